@@ -1,0 +1,1 @@
+//! Lattice proxy re-encryption.

@@ -1,0 +1,1 @@
+//! Arithmetic in power-of-two cyclotomic rings.
