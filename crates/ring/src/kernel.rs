@@ -1,0 +1,210 @@
+//! Loops over one limb, written once for all back ends.
+//!
+//! Lengths are multiples of 256. Residues are in `[0, q)` on the way in and out, unless stated.
+
+use crate::{
+    Backend, Modulus,
+    backend::{Simd, dispatch},
+    modulus::{Factor, sign_mask},
+};
+
+/// A prime in every lane.
+#[derive(Clone, Copy)]
+pub(crate) struct Field<S: Simd> {
+    pub(crate) simd: S,
+    pub(crate) q: S::Vector,
+    pub(crate) twice_q: S::Vector,
+}
+
+/// A [`Factor`] in every lane; not necessarily the same one.
+#[derive(Clone, Copy)]
+pub(crate) struct Factors<S: Simd> {
+    pub(crate) value: S::Vector,
+    pub(crate) quotient: S::Vector,
+    pub(crate) quotient_odd: S::Vector,
+}
+
+impl<S: Simd> Field<S> {
+    #[inline(always)]
+    pub(crate) fn new(simd: S, modulus: &Modulus) -> Self {
+        Self { simd, q: simd.splat(modulus.value()), twice_q: simd.splat(2 * modulus.value()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn splat(self, factor: Factor) -> Factors<S> {
+        let quotient = self.simd.splat(factor.quotient);
+        Factors { value: self.simd.splat(factor.value), quotient, quotient_odd: quotient }
+    }
+
+    /// Takes any `x` to `x · w` in `[0, 2q)`.
+    #[inline(always)]
+    pub(crate) fn mul_lazy(self, x: S::Vector, w: Factors<S>) -> S::Vector {
+        let s = self.simd;
+        s.sub(s.mul_low(x, w.value), s.mul_low(s.mul_high(x, w.quotient, w.quotient_odd), self.q))
+    }
+
+    /// Takes any `x` to `x · w` in `[0, q)`.
+    #[inline(always)]
+    pub(crate) fn mul(self, x: S::Vector, w: Factors<S>) -> S::Vector {
+        self.simd.reduce(self.mul_lazy(x, w), self.q)
+    }
+
+    #[inline(always)]
+    fn add(self, a: S::Vector, b: S::Vector) -> S::Vector {
+        self.simd.reduce(self.simd.add(a, b), self.q)
+    }
+
+    #[inline(always)]
+    fn sub(self, a: S::Vector, b: S::Vector) -> S::Vector {
+        self.add(a, self.simd.sub(self.q, b))
+    }
+}
+
+#[inline(always)]
+pub(crate) fn add<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], x: &[u32]) {
+    let field = Field::new(s, modulus);
+    for (out, x) in out.chunks_exact_mut(S::LANES).zip(x.chunks_exact(S::LANES)) {
+        s.store(out, field.add(s.load(out), s.load(x)));
+    }
+}
+
+#[inline(always)]
+pub(crate) fn sub<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], x: &[u32]) {
+    let field = Field::new(s, modulus);
+    for (out, x) in out.chunks_exact_mut(S::LANES).zip(x.chunks_exact(S::LANES)) {
+        s.store(out, field.sub(s.load(out), s.load(x)));
+    }
+}
+
+/// `out += x · factor`, for any words `x`.
+#[inline(always)]
+pub(crate) fn add_scaled<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], x: &[u32], factor: Factor) {
+    let field = Field::new(s, modulus);
+    let factor = field.splat(factor);
+    for (out, x) in out.chunks_exact_mut(S::LANES).zip(x.chunks_exact(S::LANES)) {
+        s.store(out, field.add(s.load(out), field.mul(s.load(x), factor)));
+    }
+}
+
+/// `out = (x − out) · factor`
+#[inline(always)]
+pub(crate) fn scale_difference<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], x: &[u32], factor: Factor) {
+    let field = Field::new(s, modulus);
+    let factor = field.splat(factor);
+    for (out, x) in out.chunks_exact_mut(S::LANES).zip(x.chunks_exact(S::LANES)) {
+        s.store(out, field.mul(s.sub(s.add(s.load(x), field.q), s.load(out)), factor));
+    }
+}
+
+/// `out += x`, for signed `x` of magnitude at most `bound`, itself at most 2^30.
+#[inline(always)]
+pub(crate) fn add_signed<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], x: &[u32], bound: u32) {
+    let field = Field::new(s, modulus);
+    let q = modulus.value();
+    // A multiple of q that makes every x non-negative.
+    let offset = s.splat(bound.max(1).next_multiple_of(q));
+    let chunks = out.chunks_exact_mut(S::LANES).zip(x.chunks_exact(S::LANES));
+    if bound < q {
+        for (out, x) in chunks {
+            s.store(out, field.add(s.load(out), field.add(s.load(x), offset)));
+        }
+    } else {
+        let one = field.splat(modulus.factor(1));
+        for (out, x) in chunks {
+            s.store(out, field.add(s.load(out), field.mul(s.add(s.load(x), offset), one)));
+        }
+    }
+}
+
+/// The representatives of `x` in `(−q/2, q/2)`, in two's complement.
+#[inline(always)]
+pub(crate) fn centre(modulus: &Modulus, out: &mut [u32], x: &[u32]) {
+    let q = modulus.value();
+    for (out, &x) in out.iter_mut().zip(x) {
+        *out = x.wrapping_sub(q & sign_mask((q / 2).wrapping_sub(x) as i32));
+    }
+}
+
+/// The second operand of a product: a limb, or the same residue at every position.
+pub(crate) trait Operand: Copy {
+    fn at<S: Simd>(self, s: S, position: usize) -> S::Vector;
+}
+
+impl Operand for &[u32] {
+    #[inline(always)]
+    fn at<S: Simd>(self, s: S, position: usize) -> S::Vector {
+        s.load(&self[position..position + S::LANES])
+    }
+}
+
+impl Operand for u32 {
+    #[inline(always)]
+    fn at<S: Simd>(self, s: S, _position: usize) -> S::Vector {
+        s.splat(self)
+    }
+}
+
+/// `out += Σ a · b`, position by position, for operands below 2^30.
+#[inline(always)]
+pub(crate) fn add_products<S: Simd>(
+    s: S,
+    modulus: &Modulus,
+    out: &mut [u32],
+    terms: &[(&[u32], impl Operand)],
+) {
+    /// So many 60-bit products leave room for the Montgomery step.
+    const TERMS_MAX: usize = 12;
+    /// Vectors in flight, to share the loop over the terms.
+    const WIDTH: usize = 4;
+    let field = Field::new(s, modulus);
+    let (minus_inverse, radix) = (s.splat(modulus.minus_inverse), field.splat(modulus.radix));
+    for terms in terms.chunks(TERMS_MAX) {
+        for (block, out) in out.chunks_exact_mut(WIDTH * S::LANES).enumerate() {
+            let mut sums = [s.zero_sums(); WIDTH];
+            for &(a, b) in terms {
+                for (i, sum) in sums.iter_mut().enumerate() {
+                    let position = (block * WIDTH + i) * S::LANES;
+                    *sum = s.mul_add(*sum, a.at(s, position), b.at(s, position));
+                }
+            }
+            for (out, sum) in out.chunks_exact_mut(S::LANES).zip(sums) {
+                let product = field.mul(s.montgomery(sum, field.q, minus_inverse), radix);
+                s.store(out, field.add(s.load(out), product));
+            }
+        }
+    }
+}
+
+/// [`add_products`] of whole limbs, compiled here and not again in each generic caller.
+pub(crate) fn limb_products(
+    backend: Backend,
+    modulus: &Modulus,
+    out: &mut [u32],
+    terms: &[(&[u32], &[u32])],
+) {
+    dispatch!(backend, |s| add_products(s, modulus, out, terms));
+}
+
+/// Leaves in `x[..len]` the sums of each run of `x.len() / len` neighbours.
+#[inline(always)]
+pub(crate) fn fold<S: Simd>(s: S, modulus: &Modulus, mut x: &mut [u32], len: usize) {
+    let field = Field::new(s, modulus);
+    while x.len() > len {
+        let half = x.len() / 2;
+        for i in (0..half).step_by(S::LANES) {
+            let (even, odd) = s.unzip(s.load(&x[2 * i..]), s.load(&x[2 * i + S::LANES..]));
+            s.store(&mut x[i..], field.add(even, odd));
+        }
+        x = &mut x[..half];
+    }
+}
+
+/// `out += x · ratio / 2^32` modulo 2^32, rounded down.
+#[inline(always)]
+pub(crate) fn add_fixed_point<S: Simd>(s: S, out: &mut [u32], x: &[u32], ratio: u64) {
+    let (whole, fraction) = (s.splat((ratio >> 32) as u32), s.splat(ratio as u32));
+    for (out, x) in out.chunks_exact_mut(S::LANES).zip(x.chunks_exact(S::LANES)) {
+        let x = s.load(x);
+        s.store(out, s.add(s.load(out), s.add(s.mul_low(x, whole), s.mul_high(x, fraction, fraction))));
+    }
+}
