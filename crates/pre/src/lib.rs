@@ -1,1 +1,50 @@
-//! Lattice proxy re-encryption.
+//! Lattice proxy re-encryption: a proxy turns a ciphertext for one key into a ciphertext for another,
+//! and cannot read either.
+//!
+//! The types at the root are the scheme of Cohen et al., "HRA-Secure Homomorphic Lattice-Based Proxy
+//! Re-Encryption with Tight Security". It protects honestly made ciphertexts against parties that follow
+//! the protocol. Ciphertexts are malleable, and the wrong key gives a wrong plaintext and no error, so
+//! authenticate whatever you decrypt.
+//!
+//! ```
+//! use veilbus_pre::{Params, SecretKey};
+//!
+//! let mut rng = rand::rng();
+//! let params = Params::default_capsule();
+//! let topic = SecretKey::generate(&params, &mut rng);
+//! let reader = SecretKey::generate(&params, &mut rng);
+//! let rekey = topic.rekey(&reader.public_key(), &mut rng)?;
+//!
+//! // The publisher needs only the topic's public key.
+//! let public = topic.public_key();
+//! let capsule = public.encapsulate(&[42; 32], &mut rng)?;
+//!
+//! // The proxy prepares once, from a seed that it keeps secret, and delivers to each reader.
+//! let proxy_seed: [u8; 32] = rand::random();
+//! let delivered = public.prepare(&capsule, &proxy_seed)?.deliver(&rekey)?;
+//! assert_eq!(*reader.decapsulate(&delivered)?, [42; 32]);
+//! # Ok::<(), veilbus_pre::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod hra;
+mod plaintext;
+mod scheme;
+mod security;
+mod wire;
+
+pub use error::Error;
+pub use hra::{Ciphertext, KeySwitching, Mode, Params, Prepared, PublicKey, ReKey, SecretKey, Sizes};
+pub use plaintext::Plaintext;
+pub use scheme::{Encoding, Scheme};
+pub use security::Security;
+
+/// The instruction set in use: `"avx512"`, `"avx2"` or `"portable"`.
+///
+/// It is the fastest that the processor has, unless the variable `VEILBUS_BACKEND` names one. Call this
+/// at start-up, to report a bad value as an error.
+pub fn backend() -> Result<&'static str, Error> {
+    veilbus_ring::Backend::active().map(veilbus_ring::Backend::name).map_err(Error::from)
+}

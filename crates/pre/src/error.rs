@@ -1,0 +1,52 @@
+//! The one error type of the crate.
+
+use veilbus_ring::Error as RingError;
+
+/// Why an operation was refused. No variant depends on a secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// `VEILBUS_BACKEND` names no back end, or one that this processor lacks.
+    #[error("{0}")]
+    Backend(String),
+    /// The bytes are in a format that this release does not know.
+    #[error("format version {0} is not supported; a newer release may read it")]
+    UnsupportedVersion(u8),
+    /// The bytes hold another kind of object.
+    #[error("the bytes are not a {expected}")]
+    WrongKind {
+        /// What the caller asked for.
+        expected: &'static str,
+    },
+    /// The bytes are cut short, too long, or not the one encoding of any value.
+    #[error("malformed bytes: {0}")]
+    Malformed(&'static str),
+    /// Two objects belong to different parameter sets.
+    #[error("the keys and ciphertexts belong to different parameter sets")]
+    ParamsMismatch,
+    /// The description of a parameter set contradicts itself or is out of range.
+    #[error("invalid parameter set: {0}")]
+    InvalidParams(String),
+    /// The plaintext is not one that the parameter set carries.
+    #[error("invalid plaintext: {0}")]
+    InvalidPlaintext(&'static str),
+    /// The ciphertext cannot be re-encrypted again.
+    #[error("the ciphertext has no hops left; use a parameter set with more")]
+    NoHopsLeft,
+    /// The ciphertext has one hop left, which can deliver it but not forward it.
+    #[error("the ciphertext is on its last hop, so it can be delivered but not forwarded")]
+    LastHop,
+}
+
+impl From<RingError> for Error {
+    fn from(error: RingError) -> Self {
+        match error {
+            RingError::UnknownBackend(_) | RingError::UnsupportedBackend(_) => {
+                Self::Backend(error.to_string())
+            }
+            RingError::Length { .. } => Self::Malformed("a polynomial has the wrong length"),
+            RingError::Unreduced => Self::Malformed("a coefficient is not below its modulus"),
+            _ => Self::InvalidParams(error.to_string()),
+        }
+    }
+}

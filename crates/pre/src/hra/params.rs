@@ -1,0 +1,222 @@
+//! Parameter sets, and what can be said of them.
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use veilbus_ring::Sampler;
+
+use super::{
+    noise::{self, Delivery},
+    spec::{KeySwitching, Mode, Spec, bits},
+    tables::Tables,
+};
+use crate::{
+    Error, Security,
+    wire::{HEADER_BYTES, ParamsId},
+};
+
+/// A parameter set and its tables. Clones share them.
+///
+/// `Display` gives a short name, such as `hra-flood-128-h1-n4096`: mode, security level, hops and degree.
+/// A set that is not [fit for topics](Self::is_fit_for_topics) has `weak` in place of the level. Names
+/// are for people; only [`Self::to_bytes`] identifies a set.
+#[derive(Clone)]
+pub struct Params(Arc<Shared>);
+
+struct Shared {
+    spec: Spec,
+    descriptor: Vec<u8>,
+    id: ParamsId,
+    tables: Tables,
+}
+
+/// The lengths of a parameter set's objects in bytes, headers included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sizes {
+    /// A public key.
+    pub public_key: usize,
+    /// A re-encryption key.
+    pub rekey: usize,
+    /// A fresh ciphertext. A forwarded one is no longer.
+    pub fresh: usize,
+    /// A delivered ciphertext.
+    pub delivered: usize,
+}
+
+/// Sets fit for topics fail to decrypt with probability below 2 to the minus this.
+pub(super) const FAILURE_BITS: u32 = 128;
+/// The least ν of a flooding set that is fit for topics.
+const STATISTICAL_BITS_MIN: u32 = 40;
+/// So many recently built sets keep their tables while nobody holds them.
+const CACHED_SETS: usize = 16;
+
+impl Params {
+    /// One flooded hop for a 256-bit key, at N = 4096, with ν = 48 and τ = 2^18.
+    ///
+    /// # Panics
+    /// If [`backend`](crate::backend) fails.
+    pub fn default_capsule() -> Self {
+        Self::new(Spec::default_capsule()).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// A versioned description that holds every prime and width, so it means the same to every release.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.0.descriptor.clone()
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote. Recent sets are cached, so doing it again is cheap.
+    ///
+    /// Any consistent set is accepted: ask [`Self::is_fit_for_topics`] about one from somebody else.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        Self::new(Spec::from_bytes(bytes)?)
+    }
+
+    /// How often a fresh ciphertext can be re-encrypted.
+    pub fn hops(&self) -> u32 {
+        self.spec().hops
+    }
+
+    /// What a hop does to hide its input.
+    pub fn mode(&self) -> Mode {
+        self.spec().mode
+    }
+
+    /// τ: how many distinct re-encryptions from one key the floods are sized for. `None` without flooding.
+    ///
+    /// Each doubling beyond it costs one bit of [ν](Self::statistical_bits).
+    pub fn delivery_budget(&self) -> Option<u64> {
+        (self.mode() == Mode::Flooding).then_some(self.spec().budget)
+    }
+
+    /// ν: the bits of statistical security that the floods are sized for. `None` without flooding.
+    pub fn statistical_bits(&self) -> Option<u32> {
+        (self.mode() == Mode::Flooding).then_some(self.spec().statistical_bits)
+    }
+
+    /// The ring's degree, `N`.
+    pub fn degree(&self) -> usize {
+        self.spec().degree
+    }
+
+    /// The prime factors of `Q`, the modulus of a fresh ciphertext.
+    pub fn primes(&self) -> &[u32] {
+        &self.spec().primes
+    }
+
+    /// The prime factors of `P`, by which the keys' modulus exceeds `Q` in hybrid switching.
+    pub fn special_primes(&self) -> &[u32] {
+        &self.spec().special_primes
+    }
+
+    /// The kind of key switching.
+    pub fn key_switching(&self) -> KeySwitching {
+        self.spec().switching
+    }
+
+    /// The highest level of the post-quantum table that `N` and `QP` meet, if any.
+    pub fn security(&self) -> Option<Security> {
+        Security::of(self.degree(), self.spec().log2_modulus())
+    }
+
+    /// The base-2 logarithm of the noise model's bound on a wrong decryption after the last hop.
+    pub fn log2_failure(&self) -> f64 {
+        Delivery::last(self.spec()).log2_failure(self.spec(), self.spec().delivered_bits)
+    }
+
+    /// Whether the set is inside the post-quantum table and fails with probability below 2^-128.
+    ///
+    /// A flooding set must also have ν of at least 40, and floods as wide as ν and τ call for.
+    /// [`Mode::DivideAndRound`] is never fit. The other modes are, with the limits that [`Mode`] states.
+    pub fn is_fit_for_topics(&self) -> bool {
+        self.security().is_some()
+            && self.log2_failure() < -f64::from(FAILURE_BITS)
+            && self.mode() != Mode::DivideAndRound
+            && self.statistical_bits().is_none_or(|bits| bits >= STATISTICAL_BITS_MIN)
+            && noise::stages_suffice(self.spec())
+    }
+
+    /// The lengths of its keys and ciphertexts.
+    pub fn sizes(&self) -> Sizes {
+        let spec = self.spec();
+        let (key_poly, [c0_bits, c1_bits]) = (self.tables().keys.packed_bytes(), spec.delivered_bits);
+        let ciphertext =
+            |c0_bits, c1_bits| HEADER_BYTES + 4 + (spec.slots * c0_bits + spec.degree * c1_bits) / 8;
+        Sizes {
+            public_key: HEADER_BYTES + 32 + key_poly,
+            rekey: HEADER_BYTES + 2 * spec.digits(spec.primes.len()).count() * key_poly,
+            fresh: ciphertext(bits(&spec.primes), bits(&spec.primes)),
+            delivered: ciphertext(c0_bits as usize, c1_bits as usize),
+        }
+    }
+
+    pub(super) fn new(spec: Spec) -> Result<Self, Error> {
+        static CACHE: Mutex<VecDeque<Params>> = Mutex::new(VecDeque::new());
+        let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(cached) = cache().iter().find(|params| *params.spec() == spec) {
+            return Ok(cached.clone());
+        }
+        spec.validate()?;
+        let (descriptor, tables) = (spec.to_bytes(), Tables::new(&spec)?);
+        let params = Self(Arc::new(Shared { id: ParamsId::of(&descriptor), spec, descriptor, tables }));
+        let mut cache = cache();
+        cache.truncate(CACHED_SETS - 1);
+        cache.push_front(params.clone());
+        Ok(params)
+    }
+
+    pub(super) fn spec(&self) -> &Spec {
+        &self.0.spec
+    }
+
+    pub(super) fn descriptor(&self) -> &[u8] {
+        &self.0.descriptor
+    }
+
+    pub(super) fn id(&self) -> ParamsId {
+        self.0.id
+    }
+
+    pub(super) fn tables(&self) -> &Tables {
+        &self.0.tables
+    }
+
+    pub(super) fn sampler(&self, seed: &[u8; 32], label: u64) -> Sampler {
+        Sampler::new(self.tables().keys.backend(), seed, label)
+    }
+
+    pub(super) fn check_same(&self, other: &Self) -> Result<(), Error> {
+        if self == other { Ok(()) } else { Err(Error::ParamsMismatch) }
+    }
+}
+
+impl PartialEq for Params {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.descriptor == other.0.descriptor
+    }
+}
+
+impl Eq for Params {}
+
+impl fmt::Display for Params {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mode = match self.mode() {
+            Mode::Cpa => "cpa",
+            Mode::FixedNoise => "fixed",
+            Mode::Flooding => "flood",
+            Mode::DivideAndRound => "round",
+        };
+        let level = self.security().filter(|_| self.is_fit_for_topics());
+        let level = level.map_or_else(|| "weak".to_owned(), |level| level.bits().to_string());
+        f.pad(&format!("hra-{mode}-{level}-h{}-n{}", self.hops(), self.degree()))
+    }
+}
+
+impl fmt::Debug for Params {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Params({self})")
+    }
+}
