@@ -1,0 +1,108 @@
+//! Large payloads: chunks under a key of their own, which travels in the message that ends them.
+//!
+//! The key is sealed only when the last chunk is stored. So an epoch may change during an upload, and
+//! exactly the readers of the epoch in which it ended can open it.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Result, Token,
+    batch::Upload,
+    codec::{self, Kind, Object},
+    error,
+    random::{self, Secret},
+    seal::OneTimeKey,
+    signature::{RecordSigner, RecordVerifier},
+};
+
+/// The size of every chunk but the last, and of the largest payload that stays inside a batch.
+pub const CHUNK_BYTES: usize = 512 << 10;
+
+/// The part of a chunk that the broker can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChunkHeader {
+    pub upload: Token,
+    pub index: u64,
+}
+
+impl Object for ChunkHeader {
+    const KIND: Kind = Kind::Chunk;
+    const NOUN: &'static str = "chunk";
+}
+
+impl ChunkHeader {
+    /// Reads the header without checking the signature.
+    pub fn peek(chunk: &[u8]) -> Result<Self> {
+        codec::decode_prefix(chunk).map(|(header, _)| header)
+    }
+}
+
+/// What a batch holds in place of a large payload.
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    upload: Token,
+    pub size: u64,
+    key: Secret,
+    signer: [u8; 32],
+}
+
+impl Manifest {
+    pub fn upload(&self) -> Upload {
+        Upload { id: self.upload, chunks: self.size.div_ceil(CHUNK_BYTES as u64) }
+    }
+
+    /// Checks and opens the chunk that must come at `index`.
+    pub fn open(&self, index: u64, chunk: &[u8]) -> Result<Bytes> {
+        let signed = RecordVerifier::new(&self.signer)?.check("chunk", chunk)?;
+        let (header, sealed): (ChunkHeader, _) = codec::decode_prefix(signed)?;
+        if header != (ChunkHeader { upload: self.upload, index }) {
+            return Err(error!(Tampered, "chunk {} came where chunk {index} was due", header.index));
+        }
+        let length =
+            self.size.saturating_sub(index.saturating_mul(CHUNK_BYTES as u64)).min(CHUNK_BYTES as u64);
+        let plaintext = self.chunk_key(index).open(&signed[..signed.len() - sealed.len()], sealed);
+        let plaintext = plaintext.filter(|plaintext| plaintext.len() as u64 == length);
+        plaintext
+            .map(Bytes::from)
+            .ok_or_else(|| error!(Tampered, "the publisher sealed chunk {index} wrongly"))
+    }
+
+    fn chunk_key(&self, index: u64) -> OneTimeKey {
+        OneTimeKey::derive("veilbus 1 chunk key", &[&*self.key, &index.to_le_bytes()])
+    }
+}
+
+/// Seals one large payload, chunk by chunk.
+pub struct ChunkSealer {
+    manifest: Manifest,
+    signer: RecordSigner,
+}
+
+impl ChunkSealer {
+    pub fn generate() -> Self {
+        let signer = RecordSigner::generate();
+        let manifest =
+            Manifest { upload: random::bytes(), size: 0, key: random::secret(), signer: signer.public() };
+        Self { manifest, signer }
+    }
+
+    /// Takes [`CHUNK_BYTES`] at a time, and 1 to [`CHUNK_BYTES`] the last time.
+    pub fn seal(&mut self, plaintext: &[u8]) -> Bytes {
+        assert!(
+            (1..=CHUNK_BYTES).contains(&plaintext.len())
+                && self.manifest.size.is_multiple_of(CHUNK_BYTES as u64)
+        );
+        let Upload { id, chunks: index } = self.manifest.upload();
+        let mut chunk = Vec::with_capacity(plaintext.len() + 128);
+        codec::encode_into(&ChunkHeader { upload: id, index }, &mut chunk);
+        self.manifest.chunk_key(index).seal(plaintext, &mut chunk);
+        self.signer.finish(&mut chunk);
+        self.manifest.size += plaintext.len() as u64;
+        chunk.into()
+    }
+
+    pub fn finish(self) -> Manifest {
+        self.manifest
+    }
+}

@@ -1,0 +1,105 @@
+//! The inside of a batch: a time, then one entry for each message.
+
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroize;
+
+use crate::{Result, batch::Contents, chunk::Manifest, codec, error};
+
+/// The limit on a message's subject, file name and headers together.
+pub const LABEL_BYTES_MAX: usize = 64 << 10;
+/// The limit on the number of a message's headers.
+pub const HEADERS_MAX: usize = 1024;
+/// The last microsecond of the year 9999, beyond which RFC 3339 has no dates.
+const TIME_US_MAX: u64 = 253_402_300_799_999_999;
+
+/// What a publisher says about a payload.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Labels {
+    pub subject: Option<String>,
+    pub name: Option<String>,
+    pub headers: Vec<(String, String)>,
+}
+
+impl Labels {
+    /// Checks the limits, and returns the length of the text.
+    pub fn checked_bytes(&self) -> Result<usize> {
+        let texts = self
+            .subject
+            .iter()
+            .chain(&self.name)
+            .chain(self.headers.iter().flat_map(|(key, value)| [key, value]));
+        let bytes = texts.map(String::len).sum();
+        if bytes > LABEL_BYTES_MAX || self.headers.len() > HEADERS_MAX {
+            return Err(error!(
+                Invalid,
+                "a message may have {HEADERS_MAX} headers, and {LABEL_BYTES_MAX} bytes of subject, file name and \
+                 headers together; this one has {} and {bytes}",
+                self.headers.len()
+            )
+            .with_hint("move the long text into the payload"));
+        }
+        Ok(bytes)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Body<'a> {
+    Inline(#[serde(with = "serde_bytes")] &'a [u8]),
+    Large(Box<Manifest>),
+}
+
+/// One message.
+pub struct Entry<'a> {
+    /// The publisher's clock, in microseconds since 1970.
+    pub time_us: u64,
+    pub labels: Labels,
+    pub body: Body<'a>,
+}
+
+/// Writes a batch's plaintext.
+pub struct Writer {
+    time_us: u64,
+    bytes: Vec<u8>,
+}
+
+impl Writer {
+    /// A buffer that does not outgrow `capacity` is never moved, and so can be wiped.
+    pub fn new(time_us: u64, capacity: usize) -> Self {
+        let mut bytes = Vec::with_capacity(capacity);
+        codec::append(&time_us, &mut bytes);
+        Self { time_us, bytes }
+    }
+
+    pub fn push(&mut self, time_us: u64, labels: &Labels, body: &Body) {
+        codec::append(&(time_us.saturating_sub(self.time_us), labels, body), &mut self.bytes);
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn wipe(&mut self) {
+        self.bytes.zeroize();
+    }
+}
+
+/// Reads a batch's plaintext, and checks that it holds just what the header says.
+pub fn read<'a>(plaintext: &'a [u8], contents: &Contents) -> Result<Vec<Entry<'a>>> {
+    let malformed = || error!(Tampered, "the publisher sealed a malformed batch");
+    let (start_us, mut rest) = postcard::take_from_bytes::<u64>(plaintext).map_err(|_| malformed())?;
+    let mut entries = Vec::with_capacity(contents.count as usize);
+    for _ in 0..contents.count {
+        let (delay_us, labels, body): (u64, Labels, Body);
+        ((delay_us, labels, body), rest) = postcard::take_from_bytes(rest).map_err(|_| malformed())?;
+        let time_us = start_us.saturating_add(delay_us);
+        let upload = match &body {
+            Body::Inline(_) => None,
+            Body::Large(manifest) => Some(manifest.upload()),
+        };
+        if time_us > TIME_US_MAX || upload != contents.upload || labels.checked_bytes().is_err() {
+            return Err(malformed());
+        }
+        entries.push(Entry { time_us, labels, body });
+    }
+    if rest.is_empty() { Ok(entries) } else { Err(malformed()) }
+}

@@ -1,0 +1,90 @@
+//! The one error type of the bus: a kind to act on, a cause, and the next step.
+
+use std::fmt;
+
+/// The result of any operation of the bus.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    cause: String,
+    hint: Option<String>,
+}
+
+/// The classes of failure that a caller may want to treat differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The caller gave a wrong value.
+    Invalid,
+    /// The authority has not allowed this.
+    Denied,
+    /// Something signed, sealed or stored was altered or damaged.
+    Tampered,
+    /// No broker could do this now; trying again may work.
+    Unavailable,
+    /// The message is not in the log, or no longer is.
+    Gone,
+    /// Anything else, such as a file that cannot be written.
+    Failed,
+}
+
+impl Error {
+    /// An error of the given kind, with no hint.
+    pub fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into(), hint: None }
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The next step, where one is known. `Display` gives the cause alone.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
+    /// Sets the next step.
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Puts what was being done in front of the cause.
+    #[must_use]
+    pub fn during(mut self, what: impl fmt::Display) -> Self {
+        self.cause = format!("{what}: {}", self.cause);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Builds an [`Error`] from the name of a kind and a format string.
+#[macro_export]
+macro_rules! error {
+    ($kind:ident, $($cause:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($cause)+))
+    };
+}
+
+/// Turns a foreign error into [`ErrorKind::Failed`], saying what could not be done.
+pub trait Context<T> {
+    fn context(self, what: impl fmt::Display) -> Result<T>;
+}
+
+impl<T, E: std::error::Error> Context<T> for std::result::Result<T, E> {
+    fn context(self, what: impl fmt::Display) -> Result<T> {
+        self.map_err(|cause| error!(Failed, "{what}: {cause}"))
+    }
+}

@@ -1,0 +1,194 @@
+//! Who someone is: the secret keys in a home, and the public card that a member hands to the authority.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::{
+    Digest, Name, Result, Token, armor,
+    codec::{self, Kind, Object},
+    error,
+    random::{self, Secret},
+    seal::{OpeningKey, Sealed, SealingKey},
+    signature::{KeyId, SigningKey, Unverified, VerifyingKey},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Authority,
+    Broker,
+    Member,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Authority => "authority",
+            Self::Broker => "broker",
+            Self::Member => "member",
+        })
+    }
+}
+
+/// The secret keys of one authority, broker or member, and the zone key that it pins.
+pub struct Identity {
+    stored: Stored,
+    signing: SigningKey,
+    id: KeyId,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    role: Role,
+    name: Name,
+    zone_key: VerifyingKey,
+    seed: Secret,
+    opening: OpeningKey,
+}
+
+impl Object for Stored {
+    const KIND: Kind = Kind::Identity;
+    const NOUN: &'static str = "identity";
+}
+
+impl Identity {
+    /// The authority of a new zone.
+    pub fn authority(zone: Name) -> Self {
+        Self::generate(Role::Authority, zone, None)
+    }
+
+    pub fn broker(name: Name, zone_key: &VerifyingKey) -> Self {
+        Self::generate(Role::Broker, name, Some(zone_key))
+    }
+
+    pub fn member(name: Name, zone_key: &VerifyingKey) -> Self {
+        Self::generate(Role::Member, name, Some(zone_key))
+    }
+
+    fn generate(role: Role, name: Name, zone_key: Option<&VerifyingKey>) -> Self {
+        let seed = random::secret();
+        let signing = SigningKey::from_seed(&seed);
+        let zone_key = zone_key.unwrap_or(signing.public()).clone();
+        let stored = Stored { role, name, zone_key, seed, opening: OpeningKey::generate() };
+        Self { stored, id: signing.public().id(), signing }
+    }
+
+    /// The identity followed by a checksum, since a damaged seed would be a valid key of someone else.
+    pub fn to_bytes(&self) -> Zeroizing<Vec<u8>> {
+        // Large enough never to be moved, which would leave an unwiped copy behind.
+        let mut bytes = Zeroizing::new(Vec::with_capacity(8192));
+        codec::encode_into(&self.stored, &mut bytes);
+        let checksum = checksum(&bytes);
+        bytes.extend_from_slice(&checksum.0);
+        bytes
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let (stored, rest): (Stored, _) = codec::decode_prefix(bytes)?;
+        if rest != checksum(&bytes[..bytes.len() - rest.len()]).0 {
+            return Err(error!(Tampered, "the identity is damaged: its checksum is wrong"));
+        }
+        let signing = SigningKey::from_seed(&stored.seed);
+        Ok(Self { stored, id: signing.public().id(), signing })
+    }
+
+    pub fn role(&self) -> Role {
+        self.stored.role
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.stored.name
+    }
+
+    pub fn id(&self) -> KeyId {
+        self.id
+    }
+
+    pub fn zone_key(&self) -> &VerifyingKey {
+        &self.stored.zone_key
+    }
+
+    pub fn signing_key(&self) -> &SigningKey {
+        &self.signing
+    }
+
+    pub fn card(&self) -> Card {
+        Card {
+            zone: self.zone_key().id(),
+            name: self.name().clone(),
+            verifying: self.signing.public().clone(),
+            sealing: self.stored.opening.public.clone(),
+        }
+    }
+
+    /// The card, signed by its owner, as text.
+    pub fn card_text(&self) -> String {
+        let title =
+            format!("Veilbus card of {}. It is public: send it to your zone's authority.", self.name());
+        armor::write("CARD", &title, &self.signing.sign(&self.card()))
+    }
+
+    /// The run that an idempotency key stands for. It is keyed, so the broker cannot guess the text.
+    pub fn named_run(&self, topic: &Name, id: &str) -> Token {
+        Digest::of("veilbus 1 named run", &[&*self.stored.seed, topic.as_bytes(), id.as_bytes()]).token()
+    }
+
+    pub(crate) fn unseal(&self, sealed: &Sealed) -> Option<Secret> {
+        self.stored.opening.open(sealed)
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Identity({} {})", self.role(), self.name())
+    }
+}
+
+fn checksum(bytes: &[u8]) -> Digest {
+    Digest::of("veilbus 1 identity checksum", &[bytes])
+}
+
+/// A member's name and public keys.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    pub zone: KeyId,
+    pub name: Name,
+    verifying: VerifyingKey,
+    pub(crate) sealing: SealingKey,
+}
+
+impl Object for Card {
+    const KIND: Kind = Kind::Card;
+    const NOUN: &'static str = "card";
+}
+
+impl Card {
+    /// Reads a card, and checks that its owner signed it and that secrets can be sealed to it.
+    pub fn from_text(text: &str) -> Result<Self> {
+        let bytes = armor::read("CARD", text)?;
+        let card = Unverified::<Self>::parse(&bytes)?;
+        card.check(&card.claim.verifying)?;
+        card.claim.sealing.seal(&[0; 32])?;
+        Ok(card.claim)
+    }
+
+    /// The member's identifier, shown as the card's fingerprint. That key signs the rest of the card.
+    pub fn id(&self) -> KeyId {
+        self.verifying.id()
+    }
+}
+
+/// What each end of a connection shows in place of an X.509 certificate.
+#[derive(Serialize, Deserialize)]
+pub struct Credential {
+    pub key: VerifyingKey,
+    /// A broker adds the statement that appointed it.
+    pub appointment: Option<Bytes>,
+}
+
+impl Object for Credential {
+    const KIND: Kind = Kind::Credential;
+    const NOUN: &'static str = "credential";
+}

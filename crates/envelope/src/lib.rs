@@ -1,0 +1,27 @@
+//! Everything that Veilbus signs, seals or stores, and the rules for believing it.
+//!
+//! Nothing here does I/O or reads a clock. This crate is shared by the Veilbus programs and is not a
+//! stable interface; applications use `veilbus-client`.
+
+pub mod armor;
+pub mod batch;
+pub mod chunk;
+pub mod codec;
+mod digest;
+pub mod entry;
+mod error;
+pub mod identity;
+pub mod key_record;
+pub mod ledger;
+pub mod lock;
+mod name;
+pub mod random;
+mod seal;
+pub mod signature;
+pub mod statement;
+pub mod topic;
+pub mod zone;
+
+pub use digest::{Digest, Token};
+pub use error::{Context, Error, ErrorKind, Result};
+pub use name::Name;

@@ -1,0 +1,201 @@
+//! Signatures: ML-DSA-65 with Ed25519 for long-lived keys, and Ed25519 alone for short-lived ones.
+
+use aws_lc_rs::signature::{
+    ED25519, Ed25519KeyPair, KeyPair, ML_DSA_65, ML_DSA_65_SIGNING, ParsedPublicKey, PqdsaKeyPair,
+    UnparsedPublicKey,
+};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    Digest, Result,
+    codec::{self, Object},
+    digest::derive,
+    error, random,
+};
+
+const ML_DSA_BYTES: usize = 3309;
+const ED25519_BYTES: usize = 64;
+
+/// The private half of a long-lived key. AWS-LC wipes it on drop.
+pub struct SigningKey {
+    ml_dsa: PqdsaKeyPair,
+    ed25519: Ed25519KeyPair,
+    public: VerifyingKey,
+}
+
+/// The public half of a long-lived key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VerifyingKey {
+    ml_dsa: Bytes,
+    ed25519: [u8; 32],
+}
+
+/// The hash of a [`VerifyingKey`]. It identifies a member or a broker; the authority's identifies the zone.
+pub type KeyId = Digest;
+
+impl SigningKey {
+    pub(crate) fn from_seed(seed: &[u8; 32]) -> Self {
+        let ml_dsa = PqdsaKeyPair::from_seed(&ML_DSA_65_SIGNING, &*derive("veilbus 1 ml-dsa seed", &[seed]))
+            .expect("any 32 bytes are a seed");
+        let ed25519 = ed25519_pair(&derive("veilbus 1 ed25519 seed", &[seed]));
+        let public = VerifyingKey {
+            ml_dsa: Bytes::copy_from_slice(ml_dsa.public_key().as_ref()),
+            ed25519: ed25519_public(&ed25519),
+        };
+        Self { ml_dsa, ed25519, public }
+    }
+
+    pub fn public(&self) -> &VerifyingKey {
+        &self.public
+    }
+
+    /// The object's bytes followed by both signatures.
+    pub fn sign<T: Object>(&self, object: &T) -> Bytes {
+        let mut bytes = codec::encode(object);
+        bytes.extend(self.sign_digest(&object_digest(&bytes)));
+        bytes.into()
+    }
+
+    /// Signs a TLS transcript. Its own hash context keeps it from passing for an object.
+    pub fn sign_handshake(&self, transcript: &[u8]) -> Vec<u8> {
+        self.sign_digest(&handshake_digest(transcript))
+    }
+
+    fn sign_digest(&self, digest: &Digest) -> Vec<u8> {
+        let mut signature = vec![0; ML_DSA_BYTES];
+        self.ml_dsa.sign(&digest.0, &mut signature).expect("the buffer has the signature's length");
+        signature.extend_from_slice(self.ed25519.sign(&digest.0).as_ref());
+        signature
+    }
+}
+
+impl VerifyingKey {
+    pub fn id(&self) -> KeyId {
+        Digest::of("veilbus 1 key id", &[&self.ml_dsa, &self.ed25519])
+    }
+
+    pub fn accepts_handshake(&self, transcript: &[u8], signature: &[u8]) -> bool {
+        self.accepts(&handshake_digest(transcript), signature)
+    }
+
+    fn accepts(&self, digest: &Digest, signature: &[u8]) -> bool {
+        signature.split_at_checked(ML_DSA_BYTES).is_some_and(|(ml_dsa, ed25519)| {
+            UnparsedPublicKey::new(&ML_DSA_65, &self.ml_dsa).verify(&digest.0, ml_dsa).is_ok()
+                && UnparsedPublicKey::new(&ED25519, &self.ed25519).verify(&digest.0, ed25519).is_ok()
+        })
+    }
+}
+
+/// A parsed object whose signatures have not been checked.
+pub struct Unverified<'a, T> {
+    /// What the bytes claim.
+    pub claim: T,
+    /// The object's hash. It leaves out the signatures, which are not unique.
+    pub digest: Digest,
+    signature: &'a [u8],
+}
+
+impl<'a, T: Object + DeserializeOwned> Unverified<'a, T> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let (body, signature) = bytes.split_at(bytes.len().saturating_sub(ML_DSA_BYTES + ED25519_BYTES));
+        Ok(Self { claim: codec::decode(body)?, digest: object_digest(body), signature })
+    }
+
+    pub fn check(&self, signer: &VerifyingKey) -> Result<()> {
+        if signer.accepts(&self.digest, self.signature) {
+            Ok(())
+        } else {
+            Err(error!(Tampered, "the {}'s signature is wrong", T::NOUN))
+        }
+    }
+
+    pub fn verify(self, signer: &VerifyingKey) -> Result<T> {
+        self.check(signer).map(|()| self.claim)
+    }
+}
+
+fn object_digest(body: &[u8]) -> Digest {
+    Digest::of("veilbus 1 signed object", &[body])
+}
+
+fn handshake_digest(transcript: &[u8]) -> Digest {
+    Digest::of("veilbus 1 handshake", &[transcript])
+}
+
+/// A short-lived key that signs the batches of one data key, or the chunks of one payload.
+pub(crate) struct RecordSigner(Ed25519KeyPair);
+
+impl RecordSigner {
+    pub fn generate() -> Self {
+        Self(ed25519_pair(&random::secret()))
+    }
+
+    pub fn public(&self) -> [u8; 32] {
+        ed25519_public(&self.0)
+    }
+
+    /// Appends the signature of all that `record` holds.
+    pub fn finish(&self, record: &mut Vec<u8>) {
+        let signature = self.0.sign(&record_digest(record).0);
+        record.extend_from_slice(signature.as_ref());
+    }
+}
+
+/// The public half of a [`RecordSigner`].
+pub(crate) struct RecordVerifier(ParsedPublicKey);
+
+impl RecordVerifier {
+    pub fn new(public: &[u8; 32]) -> Result<Self> {
+        let key = ParsedPublicKey::new(&ED25519, public);
+        key.map(Self).map_err(|_| error!(Tampered, "the publisher's short-lived signing key is malformed"))
+    }
+
+    /// Checks the signature that ends `record`, and returns what it covers.
+    pub fn check<'a>(&self, noun: &str, record: &'a [u8]) -> Result<&'a [u8]> {
+        let (body, signature) = record.split_at(record.len().saturating_sub(ED25519_BYTES));
+        match self.0.verify_sig(&record_digest(body).0, signature) {
+            Ok(()) => Ok(body),
+            Err(_) => Err(error!(Tampered, "the {noun}'s signature is wrong: it was altered or forged")),
+        }
+    }
+}
+
+fn record_digest(body: &[u8]) -> Digest {
+    Digest::of("veilbus 1 signed record", &[body])
+}
+
+fn ed25519_pair(seed: &[u8; 32]) -> Ed25519KeyPair {
+    Ed25519KeyPair::from_seed_unchecked(seed).expect("any 32 bytes are a seed")
+}
+
+fn ed25519_public(pair: &Ed25519KeyPair) -> [u8; 32] {
+    pair.public_key().as_ref().try_into().expect("an Ed25519 key has 32 bytes")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_signatures_are_required() {
+        let (key, other) = (SigningKey::from_seed(&[1; 32]), SigningKey::from_seed(&[2; 32]));
+        let (good, bad) = (key.sign_handshake(b"x"), other.sign_handshake(b"x"));
+        assert!(key.public.accepts_handshake(b"x", &good));
+        assert!(!key.public.accepts_handshake(b"y", &good));
+        for mixed in [
+            [&good[..ML_DSA_BYTES], &bad[ML_DSA_BYTES..]].concat(),
+            [&bad[..ML_DSA_BYTES], &good[ML_DSA_BYTES..]].concat(),
+            good[..ML_DSA_BYTES].to_vec(),
+            Vec::new(),
+        ] {
+            assert!(!key.public.accepts_handshake(b"x", &mixed));
+        }
+    }
+
+    #[test]
+    fn a_handshake_signature_is_no_object_signature() {
+        let key = SigningKey::from_seed(&[1; 32]);
+        assert!(!key.public.accepts(&object_digest(b"x"), &key.sign_handshake(b"x")));
+    }
+}

@@ -1,0 +1,130 @@
+//! A home's SQLite database: durable settings, a format version, and errors that name the file.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use veilbus_envelope::{Error, Result, error};
+
+use crate::{chains, damaged};
+
+/// Kept in SQLite's `user_version`.
+const VERSION: u32 = 1;
+
+/// What work inside a transaction can fail with.
+#[derive(Debug)]
+pub enum Fault {
+    Sql(rusqlite::Error),
+    Bus(Error),
+}
+
+pub type Sql<T> = Result<T, Fault>;
+
+impl From<rusqlite::Error> for Fault {
+    fn from(cause: rusqlite::Error) -> Self {
+        Self::Sql(cause)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(cause: Error) -> Self {
+        Self::Bus(cause)
+    }
+}
+
+#[derive(Debug)]
+pub struct Database {
+    connection: Connection,
+    path: PathBuf,
+}
+
+impl Database {
+    /// Opens an existing file: a missing one must not pass for a home with no history.
+    pub(crate) fn open(path: &Path, schema: &str) -> Result<Self> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        // An absolute path, because SQLite gives names such as `file:…` a meaning of their own.
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let connection =
+            Connection::open_with_flags(absolute, flags).map_err(|cause| explain(path, cause.into()))?;
+        let mut database = Self { connection, path: path.to_owned() };
+        database.prepare(schema).map_err(|fault| explain(path, fault))?;
+        Ok(database)
+    }
+
+    fn prepare(&mut self, schema: &str) -> Sql<()> {
+        let db = &mut self.connection;
+        db.busy_timeout(Duration::from_secs(30))?;
+        db.set_prepared_statement_cache_capacity(64);
+        db.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
+        match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            VERSION => Ok(()),
+            0 if !self.path.with_file_name(crate::IDENTITY).exists() => {
+                let tables = chains::SCHEMA;
+                let script = format!("BEGIN; {tables} {schema} PRAGMA user_version = {VERSION}; COMMIT");
+                Ok(db.execute_batch(&format!("PRAGMA journal_mode = WAL; {script}"))?)
+            }
+            0 => Err(damaged(&self.path, error!(Tampered, "it has been emptied")).into()),
+            newer => {
+                let cause =
+                    error!(Failed, "it has format version {newer}, and this Veilbus reads version {VERSION}");
+                Err(damaged(&self.path, cause.with_hint("upgrade Veilbus")).into())
+            }
+        }
+    }
+
+    /// Runs `work` on one snapshot.
+    pub fn read<T>(&mut self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
+        self.transact(TransactionBehavior::Deferred, work)
+    }
+
+    /// Runs `work` as the only writer, and returns once it is on disk. An error undoes all of it.
+    pub fn write<T>(&mut self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
+        self.transact(TransactionBehavior::Immediate, work)
+    }
+
+    /// Like [`Self::write`], and what it deletes is overwritten in the file and in the write-ahead log.
+    pub fn erase<T>(&mut self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
+        self.pragma("secure_delete = ON")?;
+        let done = self.write(work);
+        self.pragma("secure_delete = OFF")?;
+        self.pragma("wal_checkpoint(TRUNCATE)")?;
+        done
+    }
+
+    pub fn pragma(&mut self, setting: &str) -> Result<()> {
+        self.connection
+            .execute_batch(&format!("PRAGMA {setting}"))
+            .map_err(|cause| explain(&self.path, cause.into()))
+    }
+
+    fn transact<T>(
+        &mut self,
+        behaviour: TransactionBehavior,
+        work: impl FnOnce(&Connection) -> Sql<T>,
+    ) -> Result<T> {
+        let attempt = || {
+            let transaction = self.connection.transaction_with_behavior(behaviour)?;
+            let value = work(&transaction)?;
+            transaction.commit()?;
+            Ok(value)
+        };
+        attempt().map_err(|fault| explain(&self.path, fault))
+    }
+}
+
+fn explain(path: &Path, fault: Fault) -> Error {
+    let cause = match fault {
+        Fault::Bus(cause) => return cause,
+        Fault::Sql(cause) => cause,
+    };
+    match cause.sqlite_error_code() {
+        // With no code, SQLite was content and a value had the wrong type or range.
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) | None => {
+            damaged(path, error!(Tampered, "{cause}"))
+        }
+        Some(_) => error!(Failed, "cannot use {}: {cause}", path.display())
+            .with_hint("check that the file is there, its permissions, and the free space on its disk"),
+    }
+}

@@ -1,0 +1,107 @@
+//! Files that appear whole or not at all, with the right permissions.
+
+use std::{
+    fs::{DirBuilder, File, OpenOptions, Permissions},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+use veilbus_envelope::{Context, Result};
+
+pub const SECRET_MODE: u32 = 0o600;
+/// Narrowed by the user's umask.
+pub const PUBLIC_MODE: u32 = 0o666;
+
+/// A file under a temporary name, beside the place where it will appear. Dropping it removes it.
+pub struct Draft {
+    file: NamedTempFile,
+    folder: PathBuf,
+}
+
+impl Draft {
+    pub fn new(folder: &Path, mode: u32) -> Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".veilbus-").suffix(".part").permissions(Permissions::from_mode(mode));
+        let file =
+            builder.tempfile_in(folder).context(format_args!("cannot write in {}", folder.display()))?;
+        Ok(Self { file, folder: folder.to_owned() })
+    }
+
+    pub fn beside(path: &Path, mode: u32) -> Result<Self> {
+        Self::new(folder_of(path), mode)
+    }
+
+    /// Makes the file durable and renames it over `path`.
+    pub fn replace(self, path: &Path) -> Result<()> {
+        let done = self.file.as_file().sync_all().and_then(|()| Ok(self.file.persist(path)?));
+        done.and_then(|_| sync_folder(&self.folder)).context(format_args!("cannot write {}", path.display()))
+    }
+
+    /// Makes the file durable under the first of `names` that is free, and returns its path.
+    pub fn claim(self, names: impl IntoIterator<Item = String>) -> Result<PathBuf> {
+        let Self { mut file, folder } = self;
+        let claimed = file.as_file().sync_all().and_then(|()| {
+            for path in names.into_iter().map(|name| folder.join(name)) {
+                match file.persist_noclobber(&path) {
+                    Ok(_) => return sync_folder(&folder).map(|()| path),
+                    Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => file = taken.file,
+                    Err(failed) => return Err(failed.error),
+                }
+            }
+            Err(io::ErrorKind::AlreadyExists.into())
+        });
+        claimed.context(format_args!("cannot write in {}", folder.display()))
+    }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+pub fn write_secret(path: &Path, bytes: &[u8]) -> Result<()> {
+    write(path, bytes, SECRET_MODE)
+}
+
+pub fn write_public(path: &Path, text: &str) -> Result<()> {
+    write(path, text.as_bytes(), PUBLIC_MODE)
+}
+
+fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let mut draft = Draft::beside(path, mode)?;
+    draft.write_all(bytes).context(format_args!("cannot write {}", path.display()))?;
+    draft.replace(path)
+}
+
+/// Makes an empty file that must not exist yet.
+pub(crate) fn create_secret(path: &Path) -> Result<()> {
+    let file = OpenOptions::new().write(true).create_new(true).mode(SECRET_MODE).open(path);
+    file.map(drop).context(format_args!("cannot make {}", path.display()))
+}
+
+pub(crate) fn create_folder(path: &Path) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.and_then(|()| sync_folder(folder_of(path))).context(format_args!("cannot make {}", path.display()))
+}
+
+/// Opens the file whose lock keeps two authorities, or two brokers, out of one home.
+pub fn lock_file(home: &Path) -> Result<File> {
+    let path = home.join("lock");
+    let file = OpenOptions::new().append(true).create(true).mode(SECRET_MODE).open(&path);
+    file.context(format_args!("cannot open {}", path.display()))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}

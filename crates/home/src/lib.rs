@@ -1,0 +1,104 @@
+//! A home: the folder in which an authority, a broker or a member keeps its keys and its database.
+//!
+//! This crate is shared by the Veilbus programs and is not a stable interface.
+
+pub mod chains;
+pub mod db;
+pub mod files;
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use veilbus_envelope::{
+    Context, Error, Result, error,
+    identity::{Identity, Role},
+};
+use zeroize::Zeroizing;
+
+use crate::db::Database;
+
+pub const IDENTITY: &str = "identity.key";
+pub const DATABASE: &str = "state.db";
+pub const CARD: &str = "card.pub";
+pub const ZONE: &str = "zone.pub";
+
+#[derive(Clone, Debug)]
+pub struct Home {
+    pub path: PathBuf,
+    pub identity: Arc<Identity>,
+}
+
+impl Home {
+    /// Makes a home, and never overwrites one. The identity is written after `fill` has written the
+    /// rest, so a folder that has one is complete.
+    pub fn create(path: &Path, identity: Identity, fill: impl FnOnce(&Self) -> Result<()>) -> Result<Self> {
+        let public = match identity.role() {
+            Role::Authority => Some(ZONE),
+            Role::Member => Some(CARD),
+            Role::Broker => None,
+        };
+        let ours = [IDENTITY, DATABASE].into_iter().chain(public).map(|file| path.join(file));
+        if let Some(file) = ours.clone().find(|file| file.exists()) {
+            return Err(error!(Failed, "{} exists, and a home is never overwritten", file.display())
+                .with_hint("choose another folder with `--home DIR`"));
+        }
+        files::create_folder(path)?;
+        // Of two commands that race for one folder, only one can make this file.
+        files::create_secret(&path.join(DATABASE))?;
+        let home = Self { path: path.to_owned(), identity: Arc::new(identity) };
+        let made =
+            fill(&home).and_then(|()| files::write_secret(&path.join(IDENTITY), &home.identity.to_bytes()));
+        if made.is_err() {
+            // None of these existed before, and what is left would block another attempt.
+            ours.for_each(|file| drop(fs::remove_file(file)));
+        }
+        made.map(|()| home)
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = path.join(IDENTITY);
+        let bytes = match fs::read(&file) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                return Err(error!(Failed, "{} is not a Veilbus home", path.display()).with_hint(
+                    "name yours with `--home DIR`, or make one with `veilbus join` or `veilbus authority init`",
+                ));
+            }
+            read => Zeroizing::new(read.context(format_args!("cannot read {}", file.display()))?),
+        };
+        let identity = Identity::from_bytes(&bytes).map_err(|cause| damaged(&file, cause))?;
+        Ok(Self { path: path.to_owned(), identity: Arc::new(identity) })
+    }
+
+    /// Refuses a home of another role.
+    pub fn require(self, role: Role) -> Result<Self> {
+        let (found, name) = (self.identity.role(), self.identity.name());
+        if found == role {
+            return Ok(self);
+        }
+        Err(error!(
+            Denied,
+            "this needs the {role}'s home, and {} is the home of the {found} {name}",
+            self.path.display()
+        )
+        .with_hint("name the right one with `--home DIR`"))
+    }
+
+    /// Opens the home's database. `schema` makes this role's tables in a new one.
+    pub fn database(&self, schema: &str) -> Result<Database> {
+        Database::open(&self.path.join(DATABASE), schema)
+    }
+}
+
+fn damaged(file: &Path, cause: Error) -> Error {
+    let hint = cause.hint().unwrap_or("restore this home from a backup").to_owned();
+    cause.during(format_args!("cannot use {}", file.display())).with_hint(hint)
+}
+
+/// The time since 1970.
+pub fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
