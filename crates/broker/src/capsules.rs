@@ -1,0 +1,95 @@
+//! Re-encryption, off the I/O threads, with the work that a capsule's readers share done once.
+
+use std::{
+    hash::Hash,
+    num::NonZeroUsize,
+    sync::{Arc, Mutex},
+    thread::available_parallelism,
+};
+
+use bytes::Bytes;
+use lru::LruCache;
+use tokio::sync::{OnceCell, Semaphore};
+use veilbus_envelope::{
+    Context, Digest, Result,
+    lock::{Route, SharedWork, Transformer},
+    topic::Topic,
+};
+use veilbus_protocol::wire;
+use veilbus_store::Holder;
+
+use crate::shared::{Shared, Stop, lock};
+
+/// Live readers ask for a capsule at about the same time, so a few are enough.
+const CAPSULES_CACHED: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+const EPOCHS_CACHED: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+
+pub struct Capsules {
+    epochs: Cache<Digest, Transformer>,
+    prepared: Cache<u64, Prepared>,
+    /// One permit for each core, so that a thousand readers do not start a thousand threads.
+    cores: Semaphore,
+}
+
+struct Prepared {
+    record: Bytes,
+    work: SharedWork,
+}
+
+impl Capsules {
+    pub fn new() -> Self {
+        Self {
+            epochs: Cache(Mutex::new(LruCache::new(EPOCHS_CACHED))),
+            prepared: Cache(Mutex::new(LruCache::new(CAPSULES_CACHED))),
+            cores: Semaphore::new(available_parallelism().map_or(1, NonZeroUsize::get)),
+        }
+    }
+
+    /// Runs lattice or signature work on a thread that serves no sockets.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _core = self.cores.acquire().await.context("the broker is stopping")?;
+        tokio::task::spawn_blocking(work).await.context("a worker of the broker failed")?
+    }
+}
+
+impl Shared {
+    /// A stored key record, with its capsule re-encrypted along `route`.
+    pub async fn deliver_key(
+        &self,
+        topic: &Arc<Topic>,
+        epoch: u64,
+        key: u64,
+        route: Arc<Route>,
+    ) -> Result<wire::Key, Stop> {
+        let capsules = &self.capsules;
+        let prepare = async {
+            let transformer =
+                capsules.epochs.get(topic.epoch_id(epoch)?, self.transformer(topic, epoch)).await?;
+            let stored = self.store.key_record(key).await?;
+            let work = capsules.compute(move || transformer.prepare(&stored.capsule)).await?;
+            Ok(Prepared { record: stored.record, work })
+        };
+        let prepared = capsules.prepared.get(key, prepare).await?;
+        let record = prepared.record.clone();
+        Ok(wire::Key { record, capsule: capsules.compute(move || route.deliver(&prepared.work)).await? })
+    }
+
+    async fn transformer(&self, topic: &Arc<Topic>, epoch: u64) -> Result<Transformer, Stop> {
+        let key = self.key(topic, epoch, Holder::Epoch).await?.ok_or(Stop::Reopen("the topic changed"))?;
+        let topic = topic.clone();
+        Ok(self.capsules.compute(move || Transformer::new(&topic, &key)).await?)
+    }
+}
+
+/// A bounded cache in which concurrent misses on one key wait for one computation.
+struct Cache<K, V>(Mutex<LruCache<K, Arc<OnceCell<Arc<V>>>>>);
+
+impl<K: Hash + Eq, V> Cache<K, V> {
+    async fn get(&self, key: K, make: impl Future<Output = Result<V, Stop>>) -> Result<Arc<V>, Stop> {
+        let cell = lock(&self.0).get_or_insert(key, Arc::default).clone();
+        cell.get_or_try_init(|| async { make.await.map(Arc::new) }).await.cloned()
+    }
+}

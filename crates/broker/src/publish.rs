@@ -1,0 +1,199 @@
+//! One publisher's stream. It lasts for one epoch: when that ends, the publisher opens another.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::sync::{mpsc, watch};
+use tonic::{Status, Streaming};
+use veilbus_envelope::{
+    Error, ErrorKind, Result, Token,
+    batch::{Header, RECORD_BYTES_MAX},
+    chunk::ChunkHeader,
+    error,
+    key_record::VerifiedKeyRecord,
+    signature::KeyId,
+    topic::Topic,
+};
+use veilbus_protocol::{
+    from_status,
+    wire::{self, PublishReply, PublishRequest, publish_reply::Reply, publish_request::Request},
+};
+use veilbus_store::{Append, Holder, NewKey, Refusal, RunId};
+
+use crate::shared::{Shared, Stop};
+
+/// Records of one stream that may wait for the store. Past it the stream is not read, which holds the
+/// publisher back.
+const IN_FLIGHT_MAX: usize = 32;
+const EPOCH_ENDED: Stop = Stop::Reopen("the epoch has ended");
+
+pub type Replies = mpsc::Receiver<Result<PublishReply, Status>>;
+type Stored = BoxFuture<'static, Result<Result<u64, Refusal>>>;
+
+struct Session {
+    shared: Arc<Shared>,
+    topic: Arc<Topic>,
+    run: RunId,
+    acknowledged: u64,
+    /// The key record that this stream sent last.
+    key: Option<Token>,
+    appended: watch::Sender<()>,
+}
+
+/// Checks the opening request, then serves the stream in a task that outlives the caller's connection,
+/// so that readers hear of every batch that was queued.
+pub async fn open(
+    shared: Arc<Shared>,
+    publisher: KeyId,
+    mut requests: Streaming<PublishRequest>,
+) -> Result<Replies, Stop> {
+    let Some(PublishRequest { request: Some(Request::Open(open)) }) =
+        requests.message().await.map_err(from_status)?
+    else {
+        return Err(error!(Invalid, "a publisher's stream starts with `Open`").into());
+    };
+    let topic = shared.topic_to_publish(&open.topic, &publisher)?;
+    if open.epoch != topic.epoch() {
+        return Err(EPOCH_ENDED);
+    }
+    let token = Token::try_from(&*open.run).ok().filter(|_| open.unacknowledged < 1 << 62);
+    let run = RunId {
+        topic: topic.name.clone(),
+        publisher,
+        token: token.ok_or_else(|| error!(Invalid, "the run is malformed"))?,
+    };
+    let epoch_key = shared.key(&topic, open.epoch, Holder::Epoch).await?.ok_or(EPOCH_ENDED)?.signed;
+    let (next, placements) = shared.store.resume(run.clone(), open.unacknowledged).await?;
+    let placements =
+        placements.iter().map(|at| wire::Placement { first: at.first, count: at.count, seq: at.seq });
+    let opened = wire::Opened { epoch_key, next, placements: placements.collect() };
+
+    let (replies, receiver) = mpsc::channel(IN_FLIGHT_MAX);
+    let appended = shared.appended(&topic.name);
+    let mut session = Session { shared, topic, run, acknowledged: open.unacknowledged, key: None, appended };
+    tokio::spawn(async move {
+        let mut queued = VecDeque::new();
+        // A publisher that has gone away needs no answer.
+        drop(replies.send(Ok(PublishReply { reply: Some(Reply::Opened(opened)) })).await);
+        let ended = session.serve(&mut requests, &replies, &mut queued).await;
+        for stored in queued {
+            drop(stored.await);
+            session.appended.send_replace(());
+        }
+        if let Err(stop) = ended {
+            drop(replies.send(Err(stop.into())).await);
+        }
+    });
+    Ok(receiver)
+}
+
+impl Session {
+    async fn serve(
+        &mut self,
+        requests: &mut Streaming<PublishRequest>,
+        replies: &mpsc::Sender<Result<PublishReply, Status>>,
+        queued: &mut VecDeque<Stored>,
+    ) -> Result<(), Stop> {
+        let mut statements = self.shared.ledger.subscribe();
+        statements.mark_changed();
+        let mut reading = true;
+        while reading || !queued.is_empty() {
+            let has_room = reading && queued.len() < IN_FLIGHT_MAX;
+            tokio::select! {
+                biased;
+                Some(stored) = async { Some(queued.front_mut()?.await) } => {
+                    queued.pop_front();
+                    let seq = stored.inspect_err(|cause| tracing::error!("cannot store a record: {cause}"))?.map_err(refuse)?;
+                    self.appended.send_replace(());
+                    reading &= replies.send(Ok(PublishReply { reply: Some(Reply::Stored(seq)) })).await.is_ok();
+                }
+                _ = statements.changed() => {
+                    if self.shared.topic_to_publish(&self.topic.name, &self.run.publisher)?.epoch() != self.topic.epoch() {
+                        return Err(EPOCH_ENDED);
+                    }
+                }
+                request = requests.message(), if has_room => match request.ok().flatten() {
+                    Some(request) => queued.push_back(self.queue(request).await.map_err(malformed)?),
+                    None => reading = false,
+                },
+            }
+        }
+        Ok(())
+    }
+
+    async fn queue(&mut self, request: PublishRequest) -> Result<Stored> {
+        let (run, epoch) = (self.run.clone(), self.topic.epoch());
+        match request.request {
+            Some(Request::Append(wire::Append { batch, key_record, capsule })) => {
+                let header = Header::peek(&batch)?;
+                let key = if key_record.is_empty() {
+                    None
+                } else {
+                    Some(self.check_key(key_record, capsule).await?)
+                };
+                if self.key != Some(header.key) {
+                    return Err(error!(Invalid, "the batch is not under the stream's newest key record"));
+                }
+                let append = Append {
+                    epoch,
+                    acknowledged: self.acknowledged,
+                    contents: header.contents,
+                    key,
+                    body: batch,
+                };
+                Ok(self.shared.store.append(run, append).boxed())
+            }
+            Some(Request::Chunk(chunk)) if chunk.len() <= RECORD_BYTES_MAX => {
+                let stored = self.shared.store.put_chunk(run, epoch, ChunkHeader::peek(&chunk)?, chunk);
+                Ok(stored.map(|stored| stored.map(|accepted| accepted.map(|()| 0))).boxed())
+            }
+            _ => Err(error!(
+                Invalid,
+                "the request is neither a batch nor a chunk of at most {RECORD_BYTES_MAX} bytes"
+            )),
+        }
+    }
+
+    /// Readers never see the original capsule, so this is where its signed hash is compared. Batch
+    /// signatures are left to them: the connection already shows who sent each batch.
+    async fn check_key(&mut self, record: Bytes, capsule: Bytes) -> Result<NewKey> {
+        let (topic, run) = (self.topic.clone(), self.run.clone());
+        let check = move || {
+            let verified = VerifiedKeyRecord::new(&topic, &record)?;
+            let ours = (verified.publisher, verified.run, verified.epoch)
+                == (run.publisher, run.token, topic.epoch());
+            if !ours || !verified.covers(&capsule) {
+                return Err(error!(
+                    Invalid,
+                    "the key record is not for this publisher, run, epoch and capsule"
+                ));
+            }
+            Ok((verified.id, NewKey { record, capsule }))
+        };
+        let (id, key) = self.shared.capsules.compute(check).await?;
+        self.key = Some(id);
+        Ok(key)
+    }
+}
+
+/// What fails a check here is the publisher's mistake, not damage at the broker.
+fn malformed(cause: Error) -> Error {
+    match cause.kind() {
+        ErrorKind::Tampered => error!(Invalid, "the broker refused the record: {cause}"),
+        _ => cause,
+    }
+}
+
+fn refuse(refusal: Refusal) -> Stop {
+    match refusal {
+        Refusal::EpochEnded => EPOCH_ENDED,
+        Refusal::OutOfTurn => Stop::Reopen("the batch does not start at the run's next message"),
+        Refusal::KeyExpired => Stop::Reopen("retention has removed the run's key record"),
+        Refusal::UploadMissing => {
+            error!(Gone, "the broker no longer has the earlier chunks of a large message")
+                .with_hint("publish it again; an upload may pause for a day at most")
+                .into()
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! One reader's stream. It reads a page from the log only when the connection has room for it, so a slow
+//! reader costs no growing memory.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use tokio::sync::watch;
+use veilbus_envelope::{
+    Error, ErrorKind, Name, error, ledger::Ledger, lock::Route, signature::KeyId, topic::Topic,
+};
+use veilbus_home::now;
+use veilbus_protocol::{
+    STREAM_KEYS_MAX,
+    wire::{self, Delivery, SubscribeRequest, item::Item},
+};
+use veilbus_store::{Holder, Page, StoredBatch};
+
+use crate::shared::{Shared, Stop};
+
+/// How many statements travel in one message.
+pub const STATEMENTS_PER_PAGE: u64 = 64;
+const GRANT_CHANGED: Stop = Stop::Reopen("the grant has changed");
+
+pub struct Feed {
+    shared: Arc<Shared>,
+    topic: Name,
+    member: KeyId,
+    serial: u64,
+    statements: watch::Receiver<Arc<Ledger>>,
+    statements_sent: u64,
+    appended: watch::Receiver<()>,
+    next_seq: u64,
+    end_seq: u64,
+    /// The epoch whose reader key was sent last, and its re-encryption key.
+    route: Option<(u64, Arc<Route>)>,
+    keys_sent: VecDeque<u64>,
+    items: Vec<wire::Item>,
+}
+
+impl Feed {
+    pub async fn open(shared: Arc<Shared>, member: KeyId, request: SubscribeRequest) -> Result<Self, Stop> {
+        let statements = shared.ledger.subscribe();
+        let topic = shared.topic_to_read(&request.topic, &member)?;
+        let (store, name, reader) = (&shared.store, &topic.name, topic.reader(&member)?);
+        if topic.settings.has_retention() {
+            store.trim(name, topic.settings, now()).await?;
+        }
+        let end_seq = store.extent(name.clone()).await?.end_seq;
+        let granted_seq = store.epoch_start(name.clone(), reader.from_epoch).await?;
+        let unfinished = store.unfinished(name.clone()).await?.into_iter();
+        let unfinished = unfinished
+            .map(|(id, bytes)| wire::Unfinished { publisher: id.0.to_vec().into(), bytes })
+            .collect();
+        let start =
+            wire::Start { seq: request.from_seq.unwrap_or(end_seq).max(granted_seq), end_seq, unfinished };
+        Ok(Self {
+            topic: name.clone(),
+            member,
+            serial: reader.serial,
+            statements,
+            statements_sent: request.statements,
+            appended: shared.appended(name).subscribe(),
+            next_seq: start.seq,
+            end_seq: request.end_seq.unwrap_or(u64::MAX),
+            route: None,
+            keys_sent: VecDeque::new(),
+            items: vec![wire::Item { item: Some(Item::Start(start)) }],
+            shared,
+        })
+    }
+
+    /// Waits until there is something to send.
+    pub async fn next(&mut self) -> Result<Delivery, Stop> {
+        while self.items.is_empty() {
+            self.appended.mark_unchanged();
+            self.statements.mark_unchanged();
+            let page = self.shared.store.read(self.topic.clone(), self.next_seq..self.end_seq).await?;
+            // Taken after the page, so that it has every statement that the page's records rely on.
+            let topic = self.authorise()?;
+            if !self.add_statements(&topic).await? {
+                self.add_page(&topic, page).await?;
+            }
+            if self.items.is_empty() {
+                tokio::select! {
+                    _ = self.appended.changed() => {}
+                    _ = self.statements.changed() => {}
+                }
+            }
+        }
+        self.authorise()?;
+        Ok(Delivery { items: std::mem::take(&mut self.items) })
+    }
+
+    fn authorise(&self) -> Result<Arc<Topic>, Stop> {
+        let topic = self.shared.topic_to_read(&self.topic, &self.member)?;
+        if topic.reader(&self.member)?.serial == self.serial { Ok(topic) } else { Err(GRANT_CHANGED) }
+    }
+
+    fn add(&mut self, item: Item) {
+        self.items.push(wire::Item { item: Some(item) });
+    }
+
+    /// Whether the reader lacked any.
+    async fn add_statements(&mut self, topic: &Topic) -> Result<bool, Stop> {
+        let (chain, from) = (topic.chain(), self.statements_sent);
+        let length = self.shared.ledger().length(&chain);
+        if from >= length {
+            return Ok(false);
+        }
+        self.statements_sent = length.min(from + STATEMENTS_PER_PAGE);
+        for statement in self.shared.store.statements(chain, from..self.statements_sent).await? {
+            self.add(Item::Statement(statement));
+        }
+        Ok(true)
+    }
+
+    async fn add_page(&mut self, topic: &Arc<Topic>, Page { extent, batches }: Page) -> Result<(), Stop> {
+        self.skip_expired(extent.first_seq);
+        let (mut damage, mut progressed) = (None, false);
+        for batch in batches {
+            let batch = match batch {
+                Ok(batch) => batch,
+                Err(cause) => {
+                    damage = Some(cause);
+                    continue;
+                }
+            };
+            progressed = true;
+            self.skip_damaged(batch.seq, damage.take());
+            let end_seq = batch.seq + batch.count;
+            match self.add_key(topic, &batch).await {
+                Ok(()) => {
+                    self.next_seq = end_seq;
+                    self.add(Item::Batch(wire::Batch {
+                        seq: batch.seq,
+                        count: batch.count as u32,
+                        batch: batch.body,
+                    }));
+                }
+                Err(stop) => {
+                    // Retention may have taken the batch's keys since the page was read.
+                    let first_seq = self.shared.store.extent(self.topic.clone()).await?.first_seq;
+                    match stop {
+                        _ if first_seq >= end_seq => self.skip_expired(first_seq),
+                        Stop::Failed(cause) if cause.kind() == ErrorKind::Tampered => {
+                            self.skip_damaged(end_seq, Some(cause))
+                        }
+                        // What is ready goes out first; the next page meets this batch again.
+                        _ if !self.items.is_empty() => {}
+                        stop => return Err(stop),
+                    }
+                    return Ok(());
+                }
+            }
+        }
+        if !progressed {
+            self.skip_damaged(extent.end_seq.min(self.end_seq), damage);
+        }
+        Ok(())
+    }
+
+    fn skip_expired(&mut self, first_seq: u64) {
+        if self.next_seq < first_seq {
+            self.next_seq = first_seq;
+            self.add(Item::ExpiredBefore(first_seq));
+        }
+    }
+
+    /// Tells the reader that nothing usable is left before `end_seq`.
+    fn skip_damaged(&mut self, end_seq: u64, cause: Option<Error>) {
+        if self.next_seq < end_seq {
+            let cause = cause.map_or_else(
+                || "the record is missing from the broker's log".into(),
+                |cause| cause.to_string(),
+            );
+            tracing::error!(
+                "messages {} to {} of {} are damaged: {cause}",
+                self.next_seq,
+                end_seq - 1,
+                self.topic
+            );
+            self.next_seq = end_seq;
+            self.add(Item::Damaged(wire::Damaged { end_seq, cause }));
+        }
+    }
+
+    /// Adds the keys that the batch needs and the reader lacks.
+    async fn add_key(&mut self, topic: &Arc<Topic>, batch: &StoredBatch) -> Result<(), Stop> {
+        if self.keys_sent.iter().rev().any(|sent| *sent == batch.key) {
+            return Ok(());
+        }
+        let route = self.route(topic, batch.epoch).await?;
+        let key = self.shared.deliver_key(topic, batch.epoch, batch.key, route).await?;
+        self.add(Item::Key(key));
+        if self.keys_sent.len() == STREAM_KEYS_MAX {
+            self.keys_sent.pop_front();
+        }
+        self.keys_sent.push_back(batch.key);
+        Ok(())
+    }
+
+    async fn route(&mut self, topic: &Arc<Topic>, epoch: u64) -> Result<Arc<Route>, Stop> {
+        if let Some((_, route)) = self.route.as_ref().filter(|(current, _)| *current == epoch) {
+            return Ok(route.clone());
+        }
+        if !(topic.reader(&self.member)?.from_epoch..=topic.epoch()).contains(&epoch) {
+            return Err(
+                error!(Tampered, "the batch is of epoch {epoch}, which is out of place in the log").into()
+            );
+        }
+        let holder = Holder::Reader { member: self.member, serial: self.serial };
+        let key = self.shared.key(topic, epoch, holder).await?.ok_or(GRANT_CHANGED)?;
+        let (signed, topic) = (key.signed.clone(), topic.clone());
+        let route = Arc::new(self.shared.capsules.compute(move || Route::new(&topic, &key)).await?);
+        self.add(Item::ReaderKey(signed));
+        self.route = Some((epoch, route.clone()));
+        Ok(route)
+    }
+}

@@ -1,0 +1,70 @@
+//! The file that carries the authority's updates across an air gap.
+//!
+//! It is a line naming the format and its version, the zone's identifier, each update after its length,
+//! and a length of zero.
+
+use std::io::{self, Read, Write};
+
+use prost::Message;
+use veilbus_envelope::{Result, error, signature::KeyId};
+
+use crate::{MESSAGE_BYTES_MAX, wire::Update};
+
+const MAGIC: &[u8; 13] = b"veilbus sync ";
+const VERSION: &[u8; 2] = b"1\n";
+
+pub struct Writer<W>(W);
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut out: W, zone: &KeyId) -> io::Result<Self> {
+        out.write_all(&[&MAGIC[..], VERSION, &zone.0].concat()).map(|()| Self(out))
+    }
+
+    pub fn write(&mut self, update: &Update) -> io::Result<()> {
+        self.0.write_all(&(update.encoded_len() as u32).to_le_bytes())?;
+        self.0.write_all(&update.encode_to_vec())
+    }
+
+    pub fn finish(mut self) -> io::Result<W> {
+        self.0.write_all(&[0; 4]).map(|()| self.0)
+    }
+}
+
+/// Reads the updates one at a time. It checks no signature: the broker does.
+pub struct Reader<R>(R);
+
+impl<R: Read> Reader<R> {
+    pub fn new(input: R, zone: &KeyId) -> Result<Self> {
+        let mut reader = Self(input);
+        if reader.take(MAGIC.len()).ok().as_deref() != Some(MAGIC) {
+            return Err(error!(Invalid, "it was not written by `veilbus sync --out`"));
+        }
+        if reader.take(VERSION.len())? != VERSION {
+            return Err(error!(Invalid, "a newer Veilbus wrote it").with_hint("upgrade Veilbus"));
+        }
+        if reader.take(zone.0.len())? != zone.0 {
+            return Err(error!(Invalid, "it is for another zone"));
+        }
+        Ok(reader)
+    }
+
+    pub fn read(&mut self) -> Result<Option<Update>> {
+        let length = u32::from_le_bytes(self.take(4)?.try_into().expect("four bytes were taken")) as usize;
+        let damaged = || error!(Tampered, "it is damaged").with_hint("copy it again");
+        match length {
+            0 => Ok(None),
+            1..=MESSAGE_BYTES_MAX => {
+                Update::decode(bytes::Bytes::from(self.take(length)?)).map(Some).map_err(|_| damaged())
+            }
+            _ => Err(damaged()),
+        }
+    }
+
+    fn take(&mut self, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.0.read_exact(&mut bytes).map(|()| bytes).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => error!(Tampered, "it is cut short").with_hint("copy it again"),
+            _ => error!(Failed, "{cause}"),
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! The calling end of a connection.
+
+use std::{io, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::{net::TcpStream, time::timeout};
+use tokio_rustls::TlsConnector;
+use tokio_stream::Stream;
+use tonic::transport::{Channel, Endpoint};
+use veilbus_envelope::{
+    Error, ErrorKind, Result, error,
+    identity::Identity,
+    ledger::{Ledger, Link},
+    signature::KeyId,
+    statement::ChainId,
+    zone::Address,
+};
+
+use crate::{
+    CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, STREAM_WINDOW_BYTES, from_status, tls,
+    wire::{StatementsRequest, Update, broker_client::BrokerClient},
+};
+
+const DIAL_TIME_MAX: Duration = Duration::from_secs(5);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_TIME_MAX: Duration = Duration::from_secs(15);
+
+/// One connection to one broker. It never reconnects by itself, so `broker` stays true.
+#[derive(Clone, Debug)]
+pub struct Connection {
+    rpc: BrokerClient<Channel>,
+    pub broker: KeyId,
+    pub address: Address,
+}
+
+impl Connection {
+    /// Connects to the first of `addresses` at which a broker of this zone answers.
+    pub async fn dial(addresses: &[Address], identity: &Arc<Identity>, ledger: &Ledger) -> Result<Self> {
+        let connector = TlsConnector::from(Arc::new(tls::client(identity, ledger)));
+        let (mut silent, mut refused) = (Vec::new(), None);
+        for address in addresses {
+            let attempt = timeout(DIAL_TIME_MAX, Self::dial_one(address, &connector)).await;
+            match attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+                Ok(connection) => return Ok(connection),
+                Err(failure) => match tls::refusal(&failure) {
+                    Some(refusal) => refused = Some(refusal.during(format_args!("cannot use {address}"))),
+                    None => silent.push(format!("{address} ({failure})")),
+                },
+            }
+        }
+        match refused {
+            Some(refusal) if silent.is_empty() => Err(refusal),
+            _ => Err(Error::new(
+                ErrorKind::Unavailable,
+                format!("no broker answers at {}", silent.join(" or ")),
+            )
+            .with_hint("start one with `veilbus broker`, or name another address with `--broker ADDR`")),
+        }
+    }
+
+    async fn dial_one(address: &Address, connector: &TlsConnector) -> io::Result<Self> {
+        let socket = TcpStream::connect(address.as_str()).await?;
+        socket.set_nodelay(true)?;
+        let stream = connector.connect(ServerName::from(socket.peer_addr()?.ip()), socket).await?;
+        let broker = tls::peer(stream.get_ref().1).ok_or(io::ErrorKind::InvalidData)?;
+        let mut stream = Some(TokioIo::new(stream));
+        let once = tower::service_fn(move |_| {
+            std::future::ready(stream.take().ok_or(io::Error::from(io::ErrorKind::ConnectionReset)))
+        });
+        let channel = Endpoint::from_static("http://broker")
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES_MAX)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIME_MAX)
+            .connect_with_connector(once)
+            .await
+            .map_err(io::Error::other)?;
+        let rpc = BrokerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES_MAX);
+        Ok(Self { rpc, broker, address: address.clone() })
+    }
+
+    pub fn rpc(&self) -> BrokerClient<Channel> {
+        self.rpc.clone()
+    }
+
+    /// Brings one chain of `ledger` up to the broker's, and returns what was new. `newest` is the last
+    /// statement of that chain that the caller holds.
+    pub async fn catch_up(
+        &self,
+        ledger: &mut Ledger,
+        chain: &ChainId,
+        newest: Option<Bytes>,
+    ) -> Result<Vec<Link>> {
+        let request = StatementsRequest { chain: chain.to_string(), newest: newest.unwrap_or_default() };
+        let mut pages = self.rpc().statements(request).await.map_err(from_status)?.into_inner();
+        let mut links = Vec::new();
+        while let Some(page) = pages.message().await.map_err(from_status)? {
+            for statement in page.statements {
+                match ledger.accept(statement)? {
+                    Some(link) if link.chain == *chain => links.push(link),
+                    _ => {
+                        return Err(error!(
+                            Tampered,
+                            "the broker sent a statement that does not continue `{chain}`"
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(links)
+    }
+
+    /// Returns once the broker has stored every update and put it in force.
+    pub async fn push(&self, updates: impl Stream<Item = Update> + Send + 'static) -> Result<()> {
+        self.rpc().push(updates).await.map(drop).map_err(from_status)
+    }
+}

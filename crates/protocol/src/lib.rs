@@ -1,0 +1,47 @@
+//! The wire: a gRPC service over TLS 1.3, with both ends authenticated by their zone keys.
+//!
+//! This crate is shared by the Veilbus programs and is not a stable interface; the `.proto` file is.
+
+pub mod bundle;
+mod dial;
+mod listen;
+mod status;
+mod tls;
+
+pub use dial::Connection;
+pub use listen::{Peer, serve};
+pub use status::{from_status, to_status};
+use veilbus_envelope::lock::Issued;
+
+/// The generated messages, client and server.
+pub mod wire {
+    tonic::include_proto!("veilbus.v1");
+}
+
+/// How many key records a reader keeps for one stream; the broker sends an older one again.
+pub const STREAM_KEYS_MAX: usize = 1024;
+/// The limit on one gRPC message. Re-encryption keys of the largest sets need most of it.
+const MESSAGE_BYTES_MAX: usize = 64 << 20;
+/// What one stream may have in flight. It bounds what a stalled reader or writer holds in memory.
+const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+/// So large that stalled streams never hold up the others on their connection.
+const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
+const FRAME_BYTES_MAX: u32 = 256 << 10;
+
+impl From<Issued> for wire::IssuedKey {
+    fn from(Issued { signed, broker_part }: Issued) -> Self {
+        Self { signed, broker_part }
+    }
+}
+
+impl From<wire::IssuedKey> for Issued {
+    fn from(wire::IssuedKey { signed, broker_part }: wire::IssuedKey) -> Self {
+        Self { signed, broker_part }
+    }
+}
+
+impl std::fmt::Debug for wire::IssuedKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("IssuedKey(..)")
+    }
+}

@@ -1,0 +1,135 @@
+//! The listening end: accepts connections, and tells each call whose key is behind it.
+
+use std::{
+    io,
+    pin::Pin,
+    sync::Arc,
+    task::{Context as Task, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, mpsc},
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::{Server, server::Connected};
+use veilbus_envelope::{Context, Result, identity::Identity, signature::KeyId};
+
+use crate::{
+    CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, STREAM_WINDOW_BYTES, tls,
+    wire::broker_server::{Broker, BrokerServer},
+};
+
+const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(10);
+const HANDSHAKES_MAX: usize = 1024;
+const STREAMS_PER_CONNECTION_MAX: u32 = 1024;
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The key that a caller proved. Every request carries one as an extension.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer(pub KeyId);
+
+/// Serves until the future is dropped.
+pub async fn serve(
+    listener: TcpListener,
+    identity: &Arc<Identity>,
+    appointment: Bytes,
+    broker: impl Broker,
+) -> Result<()> {
+    let acceptor = TlsAcceptor::from(Arc::new(tls::server(identity, appointment)));
+    let (accepted, incoming) = mpsc::channel(64);
+    let server = Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES_MAX)
+        .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(4 * PING_INTERVAL));
+    let service = BrokerServer::new(broker).max_decoding_message_size(MESSAGE_BYTES_MAX);
+    tokio::select! {
+        ended = server.serve_with_incoming(service, ReceiverStream::new(incoming)) => ended.context("the server stopped"),
+        () = accept(listener, acceptor, accepted) => Ok(()),
+    }
+}
+
+async fn accept(
+    listener: TcpListener,
+    acceptor: TlsAcceptor,
+    accepted: mpsc::Sender<io::Result<Authenticated>>,
+) {
+    let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
+    while let Ok(permit) = handshakes.clone().acquire_owned().await {
+        let socket = match listener.accept().await {
+            Ok((socket, _)) => socket,
+            Err(cause) => {
+                tracing::warn!("cannot accept a connection: {cause}");
+                sleep(Duration::from_millis(200)).await;
+                continue;
+            }
+        };
+        let (acceptor, accepted) = (acceptor.clone(), accepted.clone());
+        tokio::spawn(async move {
+            if let Some(connection) = authenticate(socket, acceptor).await {
+                // This fails only when the server is gone, and dropping the connection is then right.
+                drop(accepted.send(Ok(connection)).await);
+            }
+            drop(permit);
+        });
+    }
+}
+
+async fn authenticate(socket: TcpStream, acceptor: TlsAcceptor) -> Option<Authenticated> {
+    socket.set_nodelay(true).ok()?;
+    let stream = timeout(HANDSHAKE_TIME_MAX, acceptor.accept(socket)).await.ok()?.ok()?;
+    Some(Authenticated { peer: Peer(tls::peer(stream.get_ref().1)?), stream })
+}
+
+struct Authenticated {
+    stream: TlsStream<TcpStream>,
+    peer: Peer,
+}
+
+impl Connected for Authenticated {
+    type ConnectInfo = Peer;
+
+    fn connect_info(&self) -> Peer {
+        self.peer
+    }
+}
+
+impl AsyncRead for Authenticated {
+    fn poll_read(mut self: Pin<&mut Self>, task: &mut Task, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(task, buffer)
+    }
+}
+
+impl AsyncWrite for Authenticated {
+    fn poll_write(mut self: Pin<&mut Self>, task: &mut Task, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(task, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        task: &mut Task,
+        parts: &[io::IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(task, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Task) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(task)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Task) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(task)
+    }
+}

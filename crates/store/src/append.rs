@@ -1,0 +1,225 @@
+//! Writing to a log: each message once, in its publisher's order, under the current epoch.
+
+use bytes::Bytes;
+use rusqlite::{Connection, OptionalExtension, params};
+use veilbus_envelope::{Name, Result, Token, batch::Contents, chunk::ChunkHeader, signature::KeyId};
+use veilbus_home::{db::Sql, now};
+
+use crate::{Extent, Store, checksum, engine::Deleted};
+
+/// More than a publisher ever has in flight.
+const PLACEMENTS_MAX: u32 = 1024;
+
+/// One publisher process on one topic.
+#[derive(Clone, Debug)]
+pub struct RunId {
+    pub topic: Name,
+    pub publisher: KeyId,
+    pub token: Token,
+}
+
+pub struct Append {
+    pub epoch: u64,
+    /// The publisher says that its messages below this number were acknowledged. That counts when the
+    /// store has forgotten the run.
+    pub acknowledged: u64,
+    pub contents: Contents,
+    /// Without one, the batch is under the same key as the run's batch before it.
+    pub key: Option<NewKey>,
+    pub body: Bytes,
+}
+
+pub struct NewKey {
+    pub record: Bytes,
+    pub capsule: Bytes,
+}
+
+/// Why a batch or a chunk was not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    EpochEnded,
+    /// It does not start at the run's next message, so it is a repeat or would leave a gap.
+    OutOfTurn,
+    /// Retention has removed the run's key record.
+    KeyExpired,
+    /// The earlier chunks of its payload are not here.
+    UploadMissing,
+}
+
+/// Where a batch of a run went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub first: u64,
+    pub count: u32,
+    pub seq: u64,
+}
+
+struct Run {
+    id: i64,
+    next: u64,
+    key: Option<u64>,
+}
+
+impl Store {
+    /// The number of the run's next message, and where its newest batches from `from` on went.
+    pub async fn resume(&self, run: RunId, from: u64) -> Result<(u64, Vec<Placement>)> {
+        let work = move |db: &Connection| {
+            let Some(run) = find_run(db, Extent::of(db, &run.topic)?.id, &run)? else {
+                return Ok((0, Vec::new()));
+            };
+            let mut select = db.prepare_cached(
+                "SELECT first, count, seq FROM batches WHERE run = ?1 AND first >= ?2 ORDER BY first DESC LIMIT ?3",
+            )?;
+            let placements = select.query_map(params![run.id, from, PLACEMENTS_MAX], |row| {
+                row.try_into().map(|(first, count, seq)| Placement { first, count, seq })
+            })?;
+            Ok((run.next, placements.collect::<Result<_, _>>()?))
+        };
+        self.engine.read(work).await
+    }
+
+    /// Queues a batch at once, and resolves to the sequence number of its first message.
+    pub fn append(
+        &self,
+        run: RunId,
+        batch: Append,
+    ) -> impl Future<Output = Result<Result<u64, Refusal>>> + use<> {
+        self.engine.write(Deleted::Reuse, move |db| append(db, &run, &batch))
+    }
+
+    /// Queues a chunk at once. One that is stored already is accepted and ignored.
+    pub fn put_chunk(
+        &self,
+        run: RunId,
+        epoch: u64,
+        header: ChunkHeader,
+        body: Bytes,
+    ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
+        self.engine.write(Deleted::Reuse, move |db| put_chunk(db, &run, epoch, header, &body))
+    }
+}
+
+fn find_run(db: &Connection, topic: i64, run: &RunId) -> Sql<Option<Run>> {
+    let mut select = db.prepare_cached(
+        "SELECT id, next, key FROM runs WHERE topic = ?1 AND publisher = ?2 AND token = ?3",
+    )?;
+    let row =
+        select.query_row(params![topic, run.publisher.0, run.token], |row| row.try_into()).optional()?;
+    Ok(row.map(|(id, next, key)| Run { id, next, key }))
+}
+
+/// The row, chunk count and size of an upload that no batch has taken over.
+fn find_upload(
+    db: &Connection,
+    topic: i64,
+    publisher: &KeyId,
+    token: &Token,
+) -> Sql<Option<(u64, u64, u64)>> {
+    let mut select = db.prepare_cached(
+        "SELECT id, chunks, bytes FROM uploads WHERE topic = ?1 AND publisher = ?2 AND token = ?3 AND touched_ms NOT NULL",
+    )?;
+    Ok(select.query_row(params![topic, publisher.0, token], |row| row.try_into()).optional()?)
+}
+
+fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Refusal>> {
+    let Extent { id: topic, epoch, end_seq: seq, .. } = Extent::of(db, &run_id.topic)?;
+    let Contents { first, count, upload } = batch.contents;
+    if epoch != batch.epoch {
+        return Ok(Err(Refusal::EpochEnded));
+    }
+    let run = find_run(db, topic, run_id)?;
+    if first != run.as_ref().map_or(0, |run| run.next).max(batch.acknowledged) {
+        return Ok(Err(Refusal::OutOfTurn));
+    }
+    let mut bytes = batch.body.len() as u64;
+    let upload = match upload {
+        None => None,
+        Some(upload) => match find_upload(db, topic, &run_id.publisher, &upload.id)? {
+            Some((id, chunks, size)) if chunks == upload.chunks => {
+                bytes += size;
+                Some(id)
+            }
+            _ => return Ok(Err(Refusal::UploadMissing)),
+        },
+    };
+    let key = match (&batch.key, run.as_ref().and_then(|run| run.key)) {
+        (Some(NewKey { record, capsule }), _) => {
+            bytes += (record.len() + capsule.len()) as u64;
+            db.prepare_cached(
+                "INSERT INTO key_records (topic, checksum, record, capsule) VALUES (?1, ?2, ?3, ?4)",
+            )?
+            .insert(params![topic, checksum(&[], &[record, capsule]), &**record, &**capsule])?
+                as u64
+        }
+        (None, Some(key)) => key,
+        (None, None) => return Ok(Err(Refusal::KeyExpired)),
+    };
+
+    let (now_ms, next) = (now().as_millis() as u64, first + u64::from(count));
+    let run = match run {
+        Some(Run { id, .. }) => {
+            db.prepare_cached("UPDATE runs SET next = ?2, key = ?3, touched_ms = ?4 WHERE id = ?1")?
+                .execute(params![id, next, key, now_ms])?;
+            id
+        }
+        None => db
+            .prepare_cached("INSERT INTO runs VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)")?
+            .insert(params![topic, run_id.publisher.0, run_id.token, next, key, now_ms])?,
+    };
+    if let Some(upload) = upload {
+        db.prepare_cached("UPDATE uploads SET touched_ms = NULL WHERE id = ?1")?.execute([upload])?;
+    }
+    let sum = checksum(&[seq, count.into(), epoch, key], &[&batch.body]);
+    db.prepare_cached("INSERT INTO batches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)")?
+        .execute(params![
+            topic,
+            seq,
+            count,
+            epoch,
+            key,
+            run,
+            first,
+            upload,
+            now_ms,
+            bytes,
+            sum,
+            &*batch.body
+        ])?;
+    db.prepare_cached("UPDATE topics SET end_seq = end_seq + ?2, bytes = bytes + ?3 WHERE id = ?1")?
+        .execute(params![topic, count, bytes])?;
+    Ok(Ok(seq))
+}
+
+fn put_chunk(
+    db: &Connection,
+    run: &RunId,
+    epoch: u64,
+    header: ChunkHeader,
+    body: &[u8],
+) -> Sql<Result<(), Refusal>> {
+    let extent = Extent::of(db, &run.topic)?;
+    if extent.epoch != epoch {
+        return Ok(Err(Refusal::EpochEnded));
+    }
+    if header.index == 0 {
+        db.prepare_cached("INSERT OR IGNORE INTO uploads VALUES (NULL, ?1, ?2, ?3, 0, 0, 0)")?
+            .execute(params![extent.id, run.publisher.0, header.upload])?;
+    }
+    match find_upload(db, extent.id, &run.publisher, &header.upload)? {
+        Some((_, chunks, _)) if header.index < chunks => Ok(Ok(())),
+        Some((upload, chunks, _)) if header.index == chunks => {
+            db.prepare_cached("INSERT INTO chunks VALUES (?1, ?2, ?3, ?4)")?.execute(params![
+                upload,
+                chunks,
+                checksum(&[upload, chunks], &[body]),
+                body
+            ])?;
+            db.prepare_cached(
+                "UPDATE uploads SET chunks = chunks + 1, bytes = bytes + ?2, touched_ms = ?3 WHERE id = ?1",
+            )?
+            .execute(params![upload, body.len(), now().as_millis() as u64])?;
+            Ok(Ok(()))
+        }
+        _ => Ok(Err(Refusal::UploadMissing)),
+    }
+}

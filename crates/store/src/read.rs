@@ -1,0 +1,133 @@
+//! Reading a log, a bounded piece at a time.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use veilbus_envelope::{Digest, Name, Result, error, signature::KeyId};
+
+use crate::{Extent, Store, verify};
+
+/// A page ends at whichever of these it reaches first.
+const PAGE_BYTES: usize = 256 << 10;
+const PAGE_BATCHES: usize = 128;
+
+/// The next batches of a log, and where the log stood when they were read.
+pub struct Page {
+    pub extent: Extent,
+    /// An error stands for a record that is damaged.
+    pub batches: Vec<Result<StoredBatch>>,
+}
+
+pub struct StoredBatch {
+    pub seq: u64,
+    pub count: u64,
+    pub epoch: u64,
+    /// For [`Store::key_record`].
+    pub key: u64,
+    pub body: Bytes,
+}
+
+pub struct StoredKey {
+    pub record: Bytes,
+    pub capsule: Bytes,
+}
+
+impl Store {
+    /// The first batches that hold messages in `seqs`. Unless the log has none, one of them is sound or
+    /// all are damaged up to the end of `seqs`.
+    pub async fn read(&self, topic: Name, seqs: Range<u64>) -> Result<Page> {
+        let work = move |db: &Connection| {
+            let extent = Extent::of(db, &topic)?;
+            let (start, end) = (seqs.start, seqs.end.min(extent.end_seq));
+            let mut batches = Vec::new();
+            if start >= end {
+                return Ok(Page { extent, batches });
+            }
+            let mut select = db.prepare_cached(
+                "SELECT seq, count, epoch, key, checksum, body FROM batches WHERE topic = ?1 AND seq < ?3
+                 AND seq >= coalesce((SELECT max(seq) FROM batches WHERE topic = ?1 AND seq <= ?2), ?2) ORDER BY seq",
+            )?;
+            let mut rows = select.query(params![extent.id, start, end])?;
+            let mut bytes = 0;
+            while (bytes == 0 || bytes < PAGE_BYTES && batches.len() < PAGE_BATCHES)
+                && let Some(row) = rows.next()?
+            {
+                match batch(row) {
+                    Ok(batch) if batch.seq + batch.count <= start => {}
+                    Ok(batch) => {
+                        bytes += batch.body.len();
+                        batches.push(Ok(batch));
+                    }
+                    Err(_) if matches!(batches.last(), Some(Err(_))) => {}
+                    damaged => batches.push(damaged),
+                }
+            }
+            Ok(Page { extent, batches })
+        };
+        self.engine.read(work).await
+    }
+
+    pub async fn key_record(&self, key: u64) -> Result<StoredKey> {
+        let work = move |db: &Connection| {
+            let mut select =
+                db.prepare_cached("SELECT checksum, record, capsule FROM key_records WHERE id = ?1")?;
+            let row = select.query_row([key], |row| row.try_into()).optional()?;
+            let (sum, record, capsule): (u32, Vec<u8>, Vec<u8>) =
+                row.ok_or_else(|| error!(Tampered, "the broker has lost the key record"))?;
+            verify("key record", sum, &[], &[&record, &capsule])?;
+            Ok(StoredKey { record: record.into(), capsule: capsule.into() })
+        };
+        self.engine.read(work).await
+    }
+
+    /// The epoch of the large message at `seq`, and one of its chunks or `None` after the last.
+    pub async fn chunk(&self, topic: Name, seq: u64, index: u64) -> Result<(u64, Option<Bytes>)> {
+        let work = move |db: &Connection| {
+            let extent = Extent::of(db, &topic)?;
+            if !(extent.first_seq..extent.end_seq).contains(&seq) {
+                return Err(error!(Gone, "retention has removed it").into());
+            }
+            let lost = || error!(Tampered, "the broker has lost chunk {index}");
+            let mut select = db.prepare_cached(
+                "SELECT epoch, upload, chunks FROM batches JOIN uploads ON uploads.id = upload
+                 WHERE batches.topic = ?1 AND seq = ?2",
+            )?;
+            let (epoch, upload, chunks): (u64, u64, u64) = select
+                .query_row(params![extent.id, seq], |row| row.try_into())
+                .optional()?
+                .ok_or_else(lost)?;
+            if index >= chunks {
+                return Ok((epoch, None));
+            }
+            let mut select =
+                db.prepare_cached("SELECT checksum, body FROM chunks WHERE upload = ?1 AND number = ?2")?;
+            let (sum, body): (u32, Vec<u8>) =
+                select.query_row([upload, index], |row| row.try_into()).optional()?.ok_or_else(lost)?;
+            verify("chunk", sum, &[upload, index], &[&body])?;
+            Ok((epoch, Some(body.into())))
+        };
+        self.engine.read(work).await
+    }
+
+    /// The publisher and size so far of the newest uploads that no message has completed.
+    pub async fn unfinished(&self, topic: Name) -> Result<Vec<(KeyId, u64)>> {
+        let work = move |db: &Connection| {
+            let mut select = db.prepare_cached(
+                "SELECT publisher, bytes FROM uploads INDEXED BY open_uploads WHERE topic = ?1 AND touched_ms NOT NULL
+                 ORDER BY touched_ms DESC LIMIT 16",
+            )?;
+            let rows = select
+                .query_map([Extent::of(db, &topic)?.id], |row| Ok((Digest(row.get(0)?), row.get(1)?)))?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        };
+        self.engine.read(work).await
+    }
+}
+
+fn batch(row: &Row) -> Result<StoredBatch> {
+    let (seq, count, epoch, key, sum, body): (u64, u64, u64, u64, u32, Vec<u8>) =
+        row.try_into().map_err(|_| error!(Tampered, "the broker's copy of the batch is damaged"))?;
+    verify("batch", sum, &[seq, count, epoch, key], &[&body])?;
+    Ok(StoredBatch { seq, count, epoch, key, body: body.into() })
+}

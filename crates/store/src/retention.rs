@@ -1,0 +1,122 @@
+//! Removing what is too old or too much, and whatever only those records needed.
+
+use std::time::Duration;
+
+use rusqlite::{Connection, OptionalExtension, params};
+use veilbus_envelope::{Name, Result, topic::Settings};
+use veilbus_home::db::Sql;
+
+use crate::{Extent, Store, engine::Deleted, keys};
+
+/// How long an upload may pause before its chunks are dropped.
+const UPLOAD_PAUSE_MAX: Duration = Duration::from_secs(24 * 3600);
+/// How long a run is recognised after its last write, even if retention has removed its messages.
+const RUN_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
+/// Appends wait behind a transaction, so a long backlog is removed in several.
+const BATCHES_PER_STEP: usize = 256;
+
+impl Store {
+    /// Removes whole batches from the start of the log. A size limit always leaves the newest.
+    pub async fn trim(&self, topic: &Name, settings: Settings, now: Duration) -> Result<()> {
+        let name = topic.clone();
+        if !self
+            .engine
+            .read(move |db| Ok(overdue(db, &Extent::of(db, &name)?, settings, now)?.is_some()))
+            .await?
+        {
+            return Ok(());
+        }
+        loop {
+            let name = topic.clone();
+            match self.engine.write(Deleted::Reuse, move |db| trim_step(db, &name, settings, now)).await? {
+                Step::More => {}
+                Step::Done => return Ok(()),
+                Step::EpochGone(id) => {
+                    return self
+                        .engine
+                        .write(Deleted::Overwrite, move |db| keys::delete_unneeded(db, id))
+                        .await;
+                }
+            }
+        }
+    }
+
+    /// Drops abandoned uploads, and forgets old runs that have no messages left.
+    pub async fn sweep(&self, now: Duration) -> Result<()> {
+        let before_ms = move |age| now.saturating_sub(age).as_millis() as u64;
+        let work = move |db: &Connection| {
+            let abandoned = [before_ms(UPLOAD_PAUSE_MAX)];
+            db.execute(
+                "DELETE FROM chunks WHERE upload IN (SELECT id FROM uploads WHERE touched_ms < ?1)",
+                abandoned,
+            )?;
+            db.execute("DELETE FROM uploads WHERE touched_ms < ?1", abandoned)?;
+            db.execute("DELETE FROM runs WHERE key IS NULL AND touched_ms < ?1", [before_ms(RUN_MEMORY)])?;
+            Ok(())
+        };
+        self.engine.write(Deleted::Reuse, work).await
+    }
+}
+
+enum Step {
+    More,
+    Done,
+    /// Done, and the last record of an ended epoch of this topic went.
+    EpochGone(i64),
+}
+
+struct Oldest {
+    seq: u64,
+    count: u64,
+    key: u64,
+    run: i64,
+    upload: Option<u64>,
+    bytes: u64,
+}
+
+/// The oldest batch, if it has to go.
+fn overdue(db: &Connection, extent: &Extent, settings: Settings, now: Duration) -> Sql<Option<Oldest>> {
+    let mut select = db.prepare_cached(
+        "SELECT seq, count, key, run, upload, bytes, stored_ms FROM batches WHERE topic = ?1 ORDER BY seq LIMIT 1",
+    )?;
+    let Some((seq, count, key, run, upload, bytes, stored_ms)) =
+        select.query_row([extent.id], |row| row.try_into()).optional()?
+    else {
+        return Ok(None);
+    };
+    let age = now.saturating_sub(Duration::from_millis(stored_ms));
+    let too_old = settings.retain_s.is_some_and(|limit| age > Duration::from_secs(limit));
+    let too_much =
+        settings.retain_bytes.is_some_and(|limit| extent.bytes > limit) && seq + count < extent.end_seq;
+    Ok((too_old || too_much).then_some(Oldest { seq, count, key, run, upload, bytes }))
+}
+
+fn trim_step(db: &Connection, topic: &str, settings: Settings, now: Duration) -> Sql<Step> {
+    for _ in 0..BATCHES_PER_STEP {
+        let extent = Extent::of(db, topic)?;
+        match overdue(db, &extent, settings, now)? {
+            Some(oldest) => remove(db, extent.id, oldest)?,
+            None if keys::has_unneeded(db, extent.id)? => return Ok(Step::EpochGone(extent.id)),
+            None => return Ok(Step::Done),
+        }
+    }
+    Ok(Step::More)
+}
+
+fn remove(db: &Connection, topic: i64, Oldest { seq, count, key, run, upload, bytes }: Oldest) -> Sql<()> {
+    db.prepare_cached("DELETE FROM batches WHERE topic = ?1 AND seq = ?2")?.execute(params![topic, seq])?;
+    db.prepare_cached("UPDATE topics SET first_seq = ?2, bytes = max(0, bytes - ?3) WHERE id = ?1")?
+        .execute(params![topic, seq + count, bytes])?;
+    if let Some(upload) = upload {
+        db.execute("DELETE FROM chunks WHERE upload = ?1", [upload])?;
+        db.execute("DELETE FROM uploads WHERE id = ?1", [upload])?;
+    }
+    // A run never goes back to an earlier key, so its oldest batch shows whether this one is still used.
+    let mut select = db.prepare_cached("SELECT key FROM batches WHERE run = ?1 ORDER BY first LIMIT 1")?;
+    if select.query_row([run], |row| row.get(0)).optional()? != Some(key) {
+        db.prepare_cached("DELETE FROM key_records WHERE id = ?1")?.execute([key])?;
+        db.prepare_cached("UPDATE runs SET key = NULL WHERE id = ?1 AND key = ?2")?
+            .execute(params![run, key])?;
+    }
+    Ok(())
+}
