@@ -1,0 +1,95 @@
+//! The authority: decides who reads what, signs it, and issues the keys.
+//!
+//! A change is made in a [`Draft`], committed to the authority's home, and then pushed to a broker, now
+//! or later. This crate is not a stable interface.
+
+mod draft;
+mod secrets;
+mod sync;
+
+use std::{fs::File, path::Path};
+
+pub use draft::{Draft, Grant, History, Rights, unknown};
+use veilbus_envelope::{
+    Context, Name, Result,
+    identity::{Identity, Role},
+    ledger::{Ledger, Link},
+    statement::{ChainId, Change, ZoneStep},
+    zone::{Address, ZoneFile},
+};
+use veilbus_home::{Home, ZONE, chains, db::Database, files, now};
+
+/// An authority with its home open. Another process that opens the same home waits for this one.
+pub struct Authority {
+    home: Home,
+    database: Database,
+    ledger: Ledger,
+    _lock: File,
+}
+
+impl Authority {
+    /// Founds a zone, and writes its `zone.pub`.
+    pub fn init(path: &Path, zone: Name, addresses: &[Address]) -> Result<Home> {
+        Home::create(path, Identity::authority(zone.clone()), |home| {
+            let distinct = addresses
+                .iter()
+                .enumerate()
+                .filter(|(index, address)| !addresses[..*index].contains(address));
+            let steps = std::iter::once(ZoneStep::Found(zone))
+                .chain(distinct.map(|(_, address)| ZoneStep::AddAddress(address.clone())));
+            let mut authority = Self::open(home.clone())?;
+            let mut ledger = authority.ledger.clone();
+            let link =
+                ledger.sign(home.identity.signing_key(), now().as_secs(), Change::Zone(steps.collect()))?;
+            authority.store(ledger, &[link], &[])
+        })
+    }
+
+    pub fn open(home: Home) -> Result<Self> {
+        let home = home.require(Role::Authority)?;
+        let lock = files::lock_file(&home.path)?;
+        lock.lock().context("cannot lock the authority's home")?;
+        let mut database = home.database(secrets::SCHEMA)?;
+        let ledger = database.read(|db| chains::load_all(db, home.identity.zone_key()))?;
+        Ok(Self { home, database, ledger, _lock: lock })
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Makes all of a change durable, or none of it. Also returns whether anything was signed.
+    pub fn commit<T>(&mut self, change: impl FnOnce(&mut Draft) -> Result<T>) -> Result<(T, bool)> {
+        let held = self.database.read(secrets::held)?;
+        let mut draft = Draft::new(self.home.identity.clone(), self.ledger.clone(), held);
+        let value = change(&mut draft)?;
+        self.store(draft.ledger, &draft.links, &draft.secrets)?;
+        Ok((value, !draft.links.is_empty()))
+    }
+
+    fn store(&mut self, ledger: Ledger, links: &[Link], new_secrets: &[secrets::EpochSecret]) -> Result<()> {
+        if links.is_empty() {
+            return Ok(());
+        }
+        self.database.erase(|db| {
+            links.iter().try_for_each(|link| chains::save(db, link))?;
+            new_secrets.iter().try_for_each(|secret| secrets::save(db, secret))?;
+            secrets::destroy_deleted(db, &ledger, links)
+        })?;
+        self.ledger = ledger;
+        if links.iter().any(|link| link.chain == ChainId::Zone) {
+            let text = self.zone_file()?.to_text(self.ledger.zone().name());
+            files::write_public(&self.home.path.join(ZONE), &text)?;
+        }
+        Ok(())
+    }
+
+    pub fn zone_file(&mut self) -> Result<ZoneFile> {
+        let statements = self.database.read(|db| chains::read(db, &ChainId::Zone, chains::ALL))?;
+        Ok(ZoneFile { key: self.ledger.key().clone(), statements })
+    }
+}

@@ -1,0 +1,175 @@
+//! Keeping the authority and a broker in step, over a connection or through a file.
+//!
+//! Keys are issued as they are sent, for just those that the broker lacks, so the authority stores
+//! nothing but statements and one secret for each epoch.
+
+use std::{collections::BTreeMap, io::Write, sync::Arc};
+
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use veilbus_envelope::{
+    Context, Digest, Result, error,
+    identity::Identity,
+    ledger::{Ledger, fork},
+    lock::Issuer,
+    random::Secret,
+    signature::{KeyId, Unverified},
+    statement::{ChainId, Statement},
+    topic::Topic,
+    zone::Address,
+};
+use veilbus_home::chains;
+use veilbus_protocol::{
+    Connection, bundle, from_status,
+    wire::{HeadsRequest, Update, WantsRequest, update},
+};
+
+use crate::{Authority, secrets};
+
+/// The keys to issue for one epoch.
+struct Order {
+    topic: Arc<Topic>,
+    epoch: u64,
+    secret: Secret,
+    epoch_key: bool,
+    readers: Vec<KeyId>,
+}
+
+impl Authority {
+    /// Connects, and takes in the statements that this home lacks, as one restored from a backup does.
+    pub async fn connect(&mut self, broker: Option<&Address>) -> Result<Connection> {
+        let addresses = broker.map_or(&*self.ledger.zone().addresses, std::slice::from_ref);
+        let connection = Connection::dial(addresses, &self.home.identity, &self.ledger).await?;
+        for (chain, length) in self.broker_lengths(&connection).await? {
+            if length > self.ledger.length(&chain) {
+                let mut ledger = self.ledger.clone();
+                let newest = self.database.read(|db| chains::newest(db, &ledger, &chain))?;
+                let links = connection.catch_up(&mut ledger, &chain, newest).await?;
+                self.store(ledger, &links, &[])?;
+                tracing::warn!(
+                    "this home lacked {} statements of `{chain}`, and has caught up from the broker",
+                    links.len()
+                );
+            }
+        }
+        self.ledger.zone().check_not_removed(&connection.broker).map(|()| connection)
+    }
+
+    /// Returns once everything committed here is in force at the broker.
+    pub async fn push(&mut self, connection: &Connection) -> Result<()> {
+        self.ledger.zone().check_not_removed(&connection.broker)?;
+        let lengths = self.broker_lengths(connection).await?;
+        connection.push(tokio_stream::iter(self.statements_after(&lengths)?)).await?;
+
+        let mut wants = connection.rpc().wants(WantsRequest {}).await.map_err(from_status)?.into_inner();
+        let mut orders = Vec::new();
+        while let Some(want) = wants.message().await.map_err(from_status)? {
+            let topic = self.ledger.topic(&want.topic).cloned();
+            let topic = topic
+                .ok_or_else(|| error!(Tampered, "the broker asks for keys of a topic that does not exist"))?;
+            let readers =
+                want.readers.iter().filter_map(|id| <[u8; 32]>::try_from(&**id).ok()).map(Digest).collect();
+            match self.database.read(|db| secrets::get(db, &topic.name, want.epoch))? {
+                Some(secret) => orders.push(Order {
+                    topic,
+                    epoch: want.epoch,
+                    secret,
+                    epoch_key: want.epoch_key,
+                    readers,
+                }),
+                None => tracing::warn!(
+                    "the broker lacks keys of epoch {} of {1}, and this home lacks its secret; \
+                     `veilbus topic rotate {1} --reissue READER` moves a reader past it",
+                    want.epoch,
+                    topic.name
+                ),
+            }
+        }
+        let (identity, ledger) = (self.home.identity.clone(), self.ledger.clone());
+        let (keys, issued) = mpsc::channel(16);
+        let send = move |update| keys.blocking_send(update).context("the broker stopped taking keys");
+        let issuing = tokio::task::spawn_blocking(move || issue(&identity, &ledger, orders, send));
+        connection.push(ReceiverStream::new(issued)).await?;
+        issuing.await.context("cannot issue keys")?
+    }
+
+    /// Writes all that a broker could lack, since one across an air gap cannot be asked.
+    pub fn export<W: Write>(&mut self, out: W) -> Result<W> {
+        const FAILED: &str = "cannot write the updates";
+        let mut bundle = bundle::Writer::new(out, &self.ledger.id()).context(FAILED)?;
+        let mut emit = |update| bundle.write(&update).context(FAILED);
+        self.statements_after(&BTreeMap::new())?.into_iter().try_for_each(&mut emit)?;
+        let mut orders = Vec::new();
+        for topic in self.ledger.topics() {
+            for epoch in topic.first_epoch..=topic.epoch() {
+                let readers =
+                    topic.readers.iter().filter(|(_, reader)| reader.from_epoch <= epoch).map(|(id, _)| *id);
+                let secret = self.database.read(|db| secrets::get(db, &topic.name, epoch))?;
+                orders.extend(secret.map(|secret| Order {
+                    topic: topic.clone(),
+                    epoch,
+                    secret,
+                    epoch_key: true,
+                    readers: readers.collect(),
+                }));
+            }
+        }
+        issue(&self.home.identity, &self.ledger, orders, emit)?;
+        bundle.finish().context(FAILED)
+    }
+
+    /// The length of each of the broker's chains, none of which contradicts this home's.
+    async fn broker_lengths(&mut self, connection: &Connection) -> Result<BTreeMap<ChainId, u64>> {
+        let mut heads = connection.rpc().heads(HeadsRequest {}).await.map_err(from_status)?.into_inner();
+        let mut lengths = BTreeMap::new();
+        while let Some(head) = heads.message().await.map_err(from_status)? {
+            let newest = Unverified::<Statement>::parse(&head.newest)?;
+            let (chain, index) = (newest.claim.change.chain(), newest.claim.index);
+            match self.ledger.hash_at(&chain, index) {
+                Some(known) if known == newest.digest => {}
+                Some(_) => return newest.check(self.ledger.key()).and(Err(fork(&chain, index))),
+                None => newest.check(self.ledger.key())?,
+            }
+            lengths.insert(chain, index + 1);
+        }
+        Ok(lengths)
+    }
+
+    /// Topics come first, so that a push that is cut short has made its revocations.
+    fn statements_after(&mut self, lengths: &BTreeMap<ChainId, u64>) -> Result<Vec<Update>> {
+        let mut updates = Vec::new();
+        for chain in self.ledger.chains().rev() {
+            let numbers = lengths.get(chain).copied().unwrap_or(0)..self.ledger.length(chain);
+            let statements = self.database.read(|db| chains::read(db, chain, numbers))?;
+            updates.extend(
+                statements.into_iter().map(|bytes| Update { update: Some(update::Update::Statement(bytes)) }),
+            );
+        }
+        Ok(updates)
+    }
+}
+
+fn issue(
+    identity: &Identity,
+    ledger: &Ledger,
+    orders: Vec<Order>,
+    mut emit: impl FnMut(Update) -> Result<()>,
+) -> Result<()> {
+    let authority = identity.signing_key();
+    for Order { topic, epoch, secret, epoch_key, readers } in orders {
+        let issuer = Issuer::new(&topic, epoch, secret)?;
+        if epoch_key {
+            emit(Update { update: Some(update::Update::EpochKey(issuer.epoch_key(authority).into())) })?;
+        }
+        for reader in readers {
+            let card = ledger
+                .roster()
+                .card(&reader)
+                .ok_or_else(|| error!(Tampered, "the broker asks for a stranger's key"))?;
+            emit(Update {
+                update: Some(update::Update::ReaderKey(issuer.reader_key(authority, card)?.into())),
+            })?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! A member's home and its connection to the zone.
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use veilbus_envelope::{
+    Name, Result,
+    identity::{Identity, Role},
+    ledger::Ledger,
+    statement::ChainId,
+    zone::{Address, ZoneFile},
+};
+use veilbus_home::{CARD, Home, files};
+use veilbus_protocol::Connection;
+
+use crate::{
+    PublishOptions, Publisher, SubscribeOptions, Subscription, lock, memory::Memory, patience::Patience,
+};
+
+/// One member of one zone. Clones share a connection, which is made when it is first needed.
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub(crate) identity: Arc<Identity>,
+    memory: Arc<Mutex<Memory>>,
+    connection: Arc<Mutex<Option<Connection>>>,
+    broker: Option<Address>,
+    pub(crate) timeout: Duration,
+}
+
+impl Client {
+    /// Makes a new home with new keys, for the zone whose `zone.pub` has this text. It needs no network.
+    ///
+    /// The member can do nothing until the authority has added the `card.pub` that this writes there.
+    pub fn join(home: impl AsRef<Path>, zone_text: &str, name: &str) -> Result<Self> {
+        let (zone, _) = ZoneFile::from_text(zone_text)?;
+        let home = Home::create(home.as_ref(), Identity::member(name.parse()?, &zone.key), |home| {
+            Memory::open(home)?.save(&zone.links())?;
+            files::write_public(&home.path.join(CARD), &home.identity.card_text())
+        })?;
+        Self::open(home.path)
+    }
+
+    /// Opens a member's home. Several processes may have the same one open.
+    pub fn open(home: impl AsRef<Path>) -> Result<Self> {
+        let home = Home::open(home.as_ref())?.require(Role::Member)?;
+        Ok(Self {
+            memory: Arc::new(Mutex::new(Memory::open(&home)?)),
+            identity: home.identity,
+            connection: Arc::default(),
+            broker: None,
+            timeout: Duration::from_secs(30),
+        })
+    }
+
+    /// Uses the broker at `HOST:PORT` in place of the zone's addresses. It must still be one of the zone's.
+    pub fn with_broker(self, address: &str) -> Result<Self> {
+        Ok(Self { broker: Some(address.parse()?), connection: Arc::default(), ..self })
+    }
+
+    /// Sets how long to go on trying without progress; 30 seconds unless set. A subscription that
+    /// follows its topic tries for ever.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The member's name.
+    pub fn name(&self) -> &str {
+        self.identity.name()
+    }
+
+    /// Starts a run of messages on a topic, once the broker has confirmed the grant.
+    pub async fn publisher(&self, topic: &str, options: PublishOptions) -> Result<Publisher> {
+        Publisher::open(self.clone(), topic.parse()?, options).await
+    }
+
+    /// Attaches to a topic. Whatever is published after this returns will be delivered.
+    pub async fn subscribe(&self, topic: &str, options: SubscribeOptions) -> Result<Subscription> {
+        Subscription::open(self.clone(), topic.parse()?, options).await
+    }
+
+    pub(crate) fn memory(&self) -> std::sync::MutexGuard<'_, Memory> {
+        lock(&self.memory)
+    }
+
+    pub(crate) fn patience(&self, for_ever: bool) -> Patience {
+        Patience::new((!for_ever).then_some(self.timeout), self.connection.clone())
+    }
+
+    pub(crate) async fn connection(&self) -> Result<Connection> {
+        if let Some(connection) = lock(&self.connection).clone() {
+            return Ok(connection);
+        }
+        let ledger = self.memory().ledger(&[ChainId::Zone])?;
+        let addresses = self.broker.as_ref().map_or(&*ledger.zone().addresses, std::slice::from_ref);
+        let connection = Connection::dial(addresses, &self.identity, &ledger).await?;
+        self.catch_up(&connection, ChainId::Zone).await?;
+        Ok(lock(&self.connection).insert(connection).clone())
+    }
+
+    /// A connection, and the zone's and the topic's chains as far as this home or its broker knows them.
+    pub(crate) async fn topic(&self, topic: &Name) -> Result<(Connection, Ledger)> {
+        let connection = self.connection().await?;
+        let ledger = self.catch_up(&connection, ChainId::Topic(topic.clone())).await?;
+        Ok((connection, ledger))
+    }
+
+    async fn catch_up(&self, connection: &Connection, chain: ChainId) -> Result<Ledger> {
+        let (mut ledger, newest) = self.memory().ledger_and_newest(&chain)?;
+        let links = connection.catch_up(&mut ledger, &chain, newest).await?;
+        self.memory().save(&links)?;
+        ledger.zone().check_not_removed(&connection.broker).map(|()| ledger)
+    }
+}

@@ -1,0 +1,42 @@
+//! Publish and subscribe through Veilbus brokers, which cannot read what they carry.
+//!
+//! A [`Client`] opens a member's home, the folder that `veilbus join` or [`Client::join`] made. It needs
+//! a Tokio runtime, and reconnects by itself.
+//!
+//! ```no_run
+//! use veilbus_client::{Client, Event, Labels, PublishOptions, Start, SubscribeOptions};
+//!
+//! # async fn example() -> veilbus_client::Result<()> {
+//! let publisher = Client::open("alice")?.publisher("vitals", PublishOptions::new()).await?;
+//! publisher.publish(b"pulse 72", &Labels::new().subject("icu/bed-3")).await?;
+//!
+//! let options = SubscribeOptions::new().start(Start::Beginning).filter("icu/#");
+//! let mut subscription = Client::open("bob")?.subscribe("vitals", options).await?;
+//! while let Some(event) = subscription.next().await? {
+//!     match event {
+//!         Event::Message(message) => println!("{}: {:?}", message.publisher(), message.bytes().await?),
+//!         Event::Rejected { seqs, cause } => eprintln!("{seqs:?} was not delivered: {cause}"),
+//!         _ => {}
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod client;
+mod memory;
+mod message;
+mod patience;
+mod publish;
+mod subscribe;
+
+pub use bytes::Bytes;
+pub use client::Client;
+pub use message::{Download, Labels, Message};
+pub use publish::{PublishOptions, Publisher, Receipt};
+pub use subscribe::{Event, Start, SubscribeOptions, Subscription};
+pub use veilbus_envelope::{Error, ErrorKind, Result};
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,159 @@
+//! What a member remembers between processes: statements, strikes and durable cursors.
+//!
+//! All of it guards against the broker, which is why none of it is kept there.
+
+use bytes::Bytes;
+use rusqlite::{OptionalExtension, params};
+use veilbus_envelope::{
+    Name, Result, Token,
+    ledger::{Ledger, Link},
+    signature::{KeyId, VerifyingKey},
+    statement::ChainId,
+};
+use veilbus_home::{Home, chains, db::Database};
+
+const SCHEMA: &str = "
+    CREATE TABLE strikes (
+        topic TEXT NOT NULL, epoch INTEGER NOT NULL, serial INTEGER NOT NULL, publisher BLOB NOT NULL,
+        PRIMARY KEY (topic, epoch, serial, publisher)) WITHOUT ROWID;
+    CREATE TABLE cursors (
+        topic TEXT NOT NULL, name TEXT NOT NULL, next_seq INTEGER NOT NULL, epoch INTEGER NOT NULL,
+        lost_before INTEGER NOT NULL, PRIMARY KEY (topic, name)) WITHOUT ROWID;
+    CREATE TABLE marks (
+        topic TEXT NOT NULL, name TEXT NOT NULL, run BLOB NOT NULL, next INTEGER NOT NULL, seq INTEGER NOT NULL,
+        PRIMARY KEY (topic, name, run)) WITHOUT ROWID;";
+
+/// The strike that retires a receiving key.
+pub const STRIKES_MAX: usize = 4;
+
+#[derive(Debug)]
+pub struct Memory {
+    database: Database,
+    zone_key: VerifyingKey,
+}
+
+/// One of the member's receiving keys.
+#[derive(Clone, Copy)]
+pub struct ReceivingKey<'a> {
+    pub topic: &'a Name,
+    pub epoch: u64,
+    pub serial: u64,
+}
+
+pub enum Unwrapped<T> {
+    Opened(T),
+    /// It failed, and this is the key's strike of that number.
+    Strike(usize),
+    /// Not tried: this publisher has a strike against this key.
+    Barred,
+    /// Not tried: the key has had all its strikes.
+    Retired,
+}
+
+/// How far a reader has checked a topic's log.
+#[derive(Clone, Debug, Default)]
+pub struct Cursor {
+    pub next_seq: u64,
+    /// The newest epoch that it has read from.
+    pub epoch: u64,
+    /// The end of the newest stretch that it was not shown. A run may have a gap there.
+    pub lost_before: u64,
+    pub marks: Vec<(Token, Mark)>,
+}
+
+/// How far a reader has followed one publisher's run.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    /// The number that the run's next message must have.
+    pub next: u64,
+    /// The sequence number of the one before.
+    pub seq: u64,
+}
+
+impl Memory {
+    pub fn open(home: &Home) -> Result<Self> {
+        Ok(Self { database: home.database(SCHEMA)?, zone_key: home.identity.zone_key().clone() })
+    }
+
+    pub fn ledger(&mut self, ids: &[ChainId]) -> Result<Ledger> {
+        self.database.read(|db| chains::load(db, &self.zone_key, ids))
+    }
+
+    /// The ledger of the zone's chain and `chain`, and the latter's newest statement.
+    pub fn ledger_and_newest(&mut self, chain: &ChainId) -> Result<(Ledger, Option<Bytes>)> {
+        self.database.read(|db| chains::load_with_newest(db, &self.zone_key, chain))
+    }
+
+    pub fn save(&mut self, links: &[Link]) -> Result<()> {
+        if links.is_empty() {
+            return Ok(());
+        }
+        self.database.write(|db| links.iter().try_for_each(|link| chains::save(db, link)))
+    }
+
+    /// Runs `unwrap` unless strikes forbid it, and records a failure before anyone can see it. The write
+    /// lock is held throughout, so processes that share the home share the limit.
+    pub fn unwrap<T>(
+        &mut self,
+        key: ReceivingKey,
+        publisher: &KeyId,
+        unwrap: impl FnOnce() -> Option<T>,
+    ) -> Result<Unwrapped<T>> {
+        let ReceivingKey { topic, epoch, serial } = key;
+        self.database.write(|db| {
+            let mut select = db.prepare_cached(
+                "SELECT publisher FROM strikes WHERE topic = ?1 AND epoch = ?2 AND serial = ?3",
+            )?;
+            let struck = select.query_map(params![&**topic, epoch, serial], |row| row.get(0))?;
+            let struck = struck.collect::<Result<Vec<[u8; 32]>, _>>()?;
+            if struck.len() >= STRIKES_MAX {
+                return Ok(Unwrapped::Retired);
+            }
+            if struck.contains(&publisher.0) {
+                return Ok(Unwrapped::Barred);
+            }
+            if let Some(opened) = unwrap() {
+                return Ok(Unwrapped::Opened(opened));
+            }
+            db.execute(
+                "INSERT INTO strikes VALUES (?1, ?2, ?3, ?4)",
+                params![&**topic, epoch, serial, publisher.0],
+            )?;
+            Ok(Unwrapped::Strike(struck.len() + 1))
+        })
+    }
+
+    pub fn cursor(&mut self, topic: &str, name: &str) -> Result<Option<Cursor>> {
+        self.database.read(|db| {
+            let sql = "SELECT next_seq, epoch, lost_before FROM cursors WHERE topic = ?1 AND name = ?2";
+            let Some((next_seq, epoch, lost_before)) =
+                db.query_row(sql, [topic, name], |row| row.try_into()).optional()?
+            else {
+                return Ok(None);
+            };
+            let mut select = db.prepare("SELECT run, next, seq FROM marks WHERE topic = ?1 AND name = ?2")?;
+            let marks = select.query_map([topic, name], |row| {
+                row.try_into().map(|(run, next, seq)| (run, Mark { next, seq }))
+            })?;
+            Ok(Some(Cursor { next_seq, epoch, lost_before, marks: marks.collect::<Result<_, _>>()? }))
+        })
+    }
+
+    /// Moves a cursor forward, and never back. `cursor.marks` holds those that changed.
+    pub fn advance(&mut self, topic: &str, name: &str, cursor: &Cursor) -> Result<()> {
+        self.database.write(|db| {
+            db.prepare_cached(
+                "INSERT INTO cursors VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
+                 SET next_seq = max(next_seq, ?3), epoch = max(epoch, ?4), lost_before = max(lost_before, ?5)",
+            )?
+            .execute(params![topic, name, cursor.next_seq, cursor.epoch, cursor.lost_before])?;
+            let mut upsert = db.prepare_cached(
+                "INSERT INTO marks VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET next = ?4, seq = ?5 WHERE next < ?4",
+            )?;
+            for (run, mark) in &cursor.marks {
+                upsert.execute(params![topic, name, run, mark.next, mark.seq])?;
+            }
+            Ok(())
+        })
+    }
+}

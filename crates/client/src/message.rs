@@ -1,0 +1,214 @@
+//! Messages as applications see them.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use tonic::Streaming;
+use veilbus_envelope::{Name, Result, chunk::Manifest, entry, error};
+use veilbus_protocol::{from_status, wire};
+
+use crate::Client;
+
+/// What a publisher says about a payload. It is sealed with it, so the broker sees none of it.
+///
+/// A message may have 1,024 headers, and 64 KiB of labels in all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(pub(crate) entry::Labels);
+
+impl Labels {
+    /// No subject, no file name and no headers.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the subject, such as `icu/bed-3/pulse`, on which subscribers can filter.
+    #[must_use]
+    pub fn subject(mut self, subject: impl Into<String>) -> Self {
+        self.0.subject = Some(subject.into());
+        self
+    }
+
+    /// Marks the payload as a file of this name.
+    #[must_use]
+    pub fn file_name(mut self, name: impl Into<String>) -> Self {
+        self.0.name = Some(name.into());
+        self
+    }
+
+    /// Adds a header. Headers keep their order, and a key may repeat.
+    #[must_use]
+    pub fn header(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.0.headers.push((key.into(), value.into()));
+        self
+    }
+}
+
+/// A message whose publisher and contents have been verified.
+#[derive(Clone)]
+pub struct Message {
+    pub(crate) origin: Arc<Origin>,
+    pub(crate) seq: u64,
+    pub(crate) time_us: u64,
+    pub(crate) labels: entry::Labels,
+    pub(crate) payload: Payload,
+}
+
+/// What all the messages of one data key have in common.
+pub(crate) struct Origin {
+    pub topic: Name,
+    pub zone: String,
+    pub publisher: Name,
+}
+
+#[derive(Clone)]
+pub(crate) enum Payload {
+    Inline(Bytes),
+    Large(Arc<Large>),
+}
+
+/// A payload that is still at the broker.
+pub(crate) struct Large {
+    pub manifest: Box<Manifest>,
+    pub client: Client,
+    pub try_for_ever: bool,
+}
+
+impl Message {
+    /// Its place in the topic's log, from 1.
+    pub fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    /// When it was published, by the publisher's clock.
+    pub fn time(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.time_us)
+    }
+
+    /// The topic that it was published on.
+    pub fn topic(&self) -> &str {
+        &self.origin.topic
+    }
+
+    /// The name under which the authority let its sender publish.
+    pub fn publisher(&self) -> &str {
+        &self.origin.publisher
+    }
+
+    /// The publisher's zone.
+    pub fn zone(&self) -> &str {
+        &self.origin.zone
+    }
+
+    /// Its subject, if it has one.
+    pub fn subject(&self) -> Option<&str> {
+        self.labels.subject.as_deref()
+    }
+
+    /// Its file name, if it is a file. The publisher chose it, so never use it as a path unchecked.
+    pub fn file_name(&self) -> Option<&str> {
+        self.labels.name.as_deref()
+    }
+
+    /// Its headers, in the order in which they were added.
+    pub fn headers(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.labels.headers.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// The size of the payload in bytes.
+    pub fn size(&self) -> u64 {
+        match &self.payload {
+            Payload::Inline(bytes) => bytes.len() as u64,
+            Payload::Large(large) => large.manifest.size,
+        }
+    }
+
+    /// The payload, if it came with the message, as those of up to 512 KiB do.
+    pub fn inline(&self) -> Option<&[u8]> {
+        match &self.payload {
+            Payload::Inline(bytes) => Some(bytes),
+            Payload::Large(_) => None,
+        }
+    }
+
+    /// The whole payload, in memory. Look at [`Self::size`] first, or use [`Self::download`].
+    pub async fn bytes(&self) -> Result<Bytes> {
+        if let Payload::Inline(bytes) = &self.payload {
+            return Ok(bytes.clone());
+        }
+        let (mut download, mut whole) = (self.download(), Vec::new());
+        while let Some(piece) = download.next().await? {
+            whole.extend_from_slice(&piece);
+        }
+        Ok(whole.into())
+    }
+
+    /// The payload piece by piece, in constant memory, whatever its size.
+    pub fn download(&self) -> Download {
+        Download { message: self.clone(), index: 0, chunks: None }
+    }
+}
+
+impl fmt::Debug for Message {
+    /// Leaves out everything that was sealed.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Message({} {} from {}, {} bytes)", self.topic(), self.seq, self.publisher(), self.size())
+    }
+}
+
+/// A payload on its way from the broker. It resumes by itself after a break.
+#[derive(Debug)]
+pub struct Download {
+    message: Message,
+    index: u64,
+    chunks: Option<Streaming<wire::Chunk>>,
+}
+
+impl Download {
+    /// The next piece, verified, or `None` once the payload is whole. After an error it is incomplete:
+    /// [`Gone`](crate::ErrorKind::Gone) if retention overtook it, and
+    /// [`Tampered`](crate::ErrorKind::Tampered) if a piece was altered or withheld.
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        let large = match &self.message.payload {
+            Payload::Inline(bytes) => {
+                return Ok((std::mem::replace(&mut self.index, 1) == 0).then(|| bytes.clone()));
+            }
+            Payload::Large(large) if self.index == large.manifest.upload().chunks => return Ok(None),
+            Payload::Large(large) => large.clone(),
+        };
+        let mut patience = large.client.patience(large.try_for_ever);
+        let seq = self.message.seq;
+        let incomplete = |cause: crate::Error| cause.during(format_args!("message {seq} is incomplete"));
+        loop {
+            match patience.bound(self.fetch(&large)).await {
+                Ok(piece) => return Ok(Some(piece)),
+                Err(failure) => {
+                    self.chunks = None;
+                    patience.after(failure).await.map_err(incomplete)?;
+                }
+            }
+        }
+    }
+
+    async fn fetch(&mut self, large: &Large) -> Result<Bytes> {
+        let chunks = match &mut self.chunks {
+            Some(chunks) => chunks,
+            None => {
+                let (topic, seq) = (self.message.topic().to_owned(), self.message.seq);
+                let request = wire::FetchRequest { topic, seq, from_chunk: self.index };
+                let chunks =
+                    large.client.connection().await?.rpc().fetch(request).await.map_err(from_status)?;
+                self.chunks.insert(chunks.into_inner())
+            }
+        };
+        let chunk = chunks.message().await.map_err(from_status)?;
+        let chunk =
+            chunk.ok_or_else(|| error!(Tampered, "the broker stopped before chunk {}", self.index))?;
+        let piece = large.manifest.open(self.index, &chunk.chunk)?;
+        self.index += 1;
+        Ok(piece)
+    }
+}

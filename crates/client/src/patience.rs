@@ -1,0 +1,74 @@
+//! Trying again: how soon, and for how long.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::time::{Instant, sleep, timeout};
+use veilbus_envelope::{Error, ErrorKind, Result, error, random};
+use veilbus_protocol::Connection;
+
+use crate::lock;
+
+const PAUSE_MAX: Duration = Duration::from_secs(1);
+/// However short the limit, an attempt gets this long.
+const ATTEMPT_MIN: Duration = Duration::from_secs(2);
+/// An epoch change costs one attempt and a restart a few, and neither is worth a warning.
+const FAILURES_BEFORE_WARNING: u32 = 6;
+
+pub struct Patience {
+    limit: Option<Duration>,
+    /// When the wait for progress began.
+    since: Option<Instant>,
+    failures: u32,
+    last: Option<Error>,
+    connection: Arc<Mutex<Option<Connection>>>,
+}
+
+impl Patience {
+    pub fn new(limit: Option<Duration>, connection: Arc<Mutex<Option<Connection>>>) -> Self {
+        Self { limit, since: None, failures: 0, last: None, connection }
+    }
+
+    pub fn progressed(&mut self) {
+        (self.since, self.failures, self.last) = (None, 0, None);
+    }
+
+    fn left(&mut self) -> Option<Duration> {
+        self.limit.map(|limit| limit.saturating_sub(self.since.get_or_insert_with(Instant::now).elapsed()))
+    }
+
+    /// Awaits `attempt`, and fails if the broker stays silent past the limit.
+    pub async fn bound<T>(&mut self, attempt: impl Future<Output = Result<T>>) -> Result<T> {
+        let Some(left) = self.left() else { return attempt.await };
+        timeout(left.max(ATTEMPT_MIN), attempt).await.unwrap_or_else(|_| {
+            let silent = error!(Unavailable, "the broker does not answer")
+                .with_hint("check the broker, or allow longer with `--timeout`");
+            Err(self.last.clone().unwrap_or(silent))
+        })
+    }
+
+    /// Pauses before the next attempt, which will use a new connection, or gives the failure back if it
+    /// is final.
+    pub async fn after(&mut self, failure: Error) -> Result<()> {
+        if failure.kind() != ErrorKind::Unavailable {
+            return Err(failure);
+        }
+        *lock(&self.connection) = None;
+        let left = self.left();
+        // An epoch change is no outage, so even a limit of zero allows a second attempt.
+        if left == Some(Duration::ZERO) && self.failures > 0 {
+            return Err(failure.during(format_args!("gave up after {:?}", self.limit.unwrap_or_default())));
+        }
+        if self.failures == FAILURES_BEFORE_WARNING {
+            tracing::warn!("{failure}; trying again");
+        }
+        let pause = (Duration::from_millis(10) * ((1 << self.failures.min(8)) - 1)).min(PAUSE_MAX);
+        (self.failures, self.last) = (self.failures.saturating_add(1), Some(failure));
+        // Spread out, so that a restarted broker is not met by all its clients at once.
+        let spread = 0.5 + f64::from(random::bytes::<1>()[0]) / 512.0;
+        sleep(pause.mul_f64(spread).min(left.unwrap_or(PAUSE_MAX))).await;
+        Ok(())
+    }
+}

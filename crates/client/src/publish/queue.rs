@@ -1,0 +1,245 @@
+//! The queue between a publisher's callers and its driver. Messages are written straight into the batch
+//! that is filling, and stay in the clear until acknowledged, in case they must be sealed again.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
+
+use bytes::Bytes;
+use tokio::sync::{Notify, SetOnce};
+use veilbus_envelope::{
+    Error, Result,
+    batch::{Contents, MESSAGES_MAX},
+    chunk::Manifest,
+    entry::{self, Body, LABEL_BYTES_MAX, Labels, Writer},
+};
+use veilbus_home::now;
+
+use super::Receipt;
+use crate::lock;
+
+/// A batch is full at this size. Larger ones would save nothing more on signatures.
+pub const BATCH_BYTES: usize = 256 << 10;
+/// Callers wait while this much is unacknowledged.
+const QUEUE_BYTES_MAX: usize = 8 << 20;
+/// What a batch counts for beyond its plaintext, so that tiny ones are bounded too.
+const BATCH_OVERHEAD_BYTES: usize = 1024;
+
+/// Set once for each batch; `None` means stored at a place that is not known.
+pub type Outcome = Arc<SetOnce<Result<Option<Placed>>>>;
+
+/// The run's message `first` has this sequence number, and the rest of its batch follows it.
+#[derive(Clone, Copy, Debug)]
+pub struct Placed {
+    pub first: u64,
+    pub seq: u64,
+}
+
+pub enum Item {
+    Batch(Batch),
+    Chunk(Bytes),
+}
+
+pub struct Batch {
+    pub contents: Contents,
+    pub writer: Writer,
+    pub outcome: Outcome,
+    pub was_sent: bool,
+    /// What it counts for in the queue.
+    weight: usize,
+}
+
+impl Batch {
+    fn new(first: u64, time_us: u64, capacity: usize) -> Self {
+        let contents = Contents { first, count: 0, upload: None };
+        Self {
+            contents,
+            writer: Writer::new(time_us, capacity),
+            outcome: Arc::default(),
+            was_sent: false,
+            weight: 0,
+        }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.contents.first + u64::from(self.contents.count)
+    }
+
+    /// Leaves out the messages before `next`, which another process of the same named run has stored.
+    pub fn trim(&mut self, next: u64) -> Result<()> {
+        let entries = entry::read(self.writer.bytes(), &self.contents)?;
+        let kept = &entries[(next - self.contents.first) as usize..];
+        let mut writer = Writer::new(kept[0].time_us, self.writer.bytes().len());
+        kept.iter().for_each(|entry| writer.push(entry.time_us, &entry.labels, &entry.body));
+        self.contents = Contents { first: next, count: kept.len() as u32, upload: None };
+        drop(entries);
+        self.writer = writer;
+        Ok(())
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        // Only a large message's plaintext holds a key.
+        if self.contents.upload.is_some() {
+            self.writer.wipe();
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    /// Wakes the driver.
+    pub work: Notify,
+    room: Notify,
+}
+
+#[derive(Default)]
+pub struct State {
+    ready: VecDeque<Item>,
+    filling: Option<Batch>,
+    newest: Option<Outcome>,
+    next_number: u64,
+    bytes: usize,
+    /// The broker has the run's messages below this number.
+    stored: u64,
+    batch_bytes: usize,
+    has_news: bool,
+    closed: bool,
+    failure: Option<Error>,
+}
+
+impl Queue {
+    /// Runs `add` as soon as the queue has room.
+    pub async fn with_room<T>(&self, add: impl FnOnce(&mut State) -> T) -> Result<T> {
+        loop {
+            {
+                let mut state = lock(&self.state);
+                if let Some(failure) = &state.failure {
+                    return Err(failure.clone());
+                }
+                if state.bytes < QUEUE_BYTES_MAX {
+                    let added = add(&mut state);
+                    if std::mem::take(&mut state.has_news) {
+                        drop(state);
+                        self.work.notify_one();
+                    }
+                    return Ok(added);
+                }
+            }
+            let room = self.room.notified();
+            if lock(&self.state).bytes >= QUEUE_BYTES_MAX {
+                room.await;
+            }
+        }
+    }
+
+    pub fn newest(&self) -> Option<Outcome> {
+        lock(&self.state).newest.clone()
+    }
+
+    pub fn close(&self) {
+        lock(&self.state).closed = true;
+        self.work.notify_one();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        lock(&self.state).bytes == 0
+    }
+
+    pub fn is_finished(&self) -> bool {
+        let state = lock(&self.state);
+        state.closed && state.bytes == 0
+    }
+
+    /// Passes on what a new stream has shown.
+    pub fn opened(&self, stored: u64, batch_bytes: usize) {
+        let mut state = lock(&self.state);
+        (state.stored, state.batch_bytes) = (stored, batch_bytes);
+    }
+
+    /// The next full batch or chunk, or failing that, if `even_unfilled`, the batch that is filling.
+    pub fn take(&self, even_unfilled: bool) -> Option<Item> {
+        let mut state = lock(&self.state);
+        state.ready.pop_front().or_else(|| state.filling.take_if(|_| even_unfilled).map(Item::Batch))
+    }
+
+    /// Ends an item's stay in the queue.
+    pub fn settle(&self, item: Item, outcome: Result<Option<Placed>>) {
+        let weight = match item {
+            Item::Chunk(chunk) => chunk.len(),
+            Item::Batch(batch) => {
+                batch.outcome.set(outcome).expect("each batch is settled once");
+                batch.weight
+            }
+        };
+        lock(&self.state).bytes -= weight;
+        self.room.notify_waiters();
+    }
+
+    /// Refuses all further messages, and fails `taken` and all that is still queued.
+    pub fn fail(&self, taken: impl Iterator<Item = Item>, failure: Error) {
+        lock(&self.state).failure.get_or_insert_with(|| failure.clone());
+        for item in taken.chain(std::iter::from_fn(|| self.take(true))) {
+            self.settle(item, Err(failure.clone()));
+        }
+    }
+}
+
+impl State {
+    /// `size` is about what the message will take in a batch.
+    pub fn add_inline(&mut self, labels: &Labels, body: &Body, size: usize) -> Receipt {
+        let batch_bytes = self.batch_bytes;
+        let full = |batch: &mut Batch| {
+            batch.writer.bytes().len() + size > batch_bytes || batch.contents.count == MESSAGES_MAX
+        };
+        let capacity = match self.filling.take_if(full) {
+            Some(batch) => {
+                self.ready.push_back(Item::Batch(batch));
+                batch_bytes.max(size)
+            }
+            None => size,
+        };
+        self.add(labels, body, capacity + 64)
+    }
+
+    /// A large message is a batch of its own, so that retention removes it together with its chunks.
+    pub fn add_large(&mut self, labels: &Labels, manifest: Manifest) -> Receipt {
+        self.ready.extend(self.filling.take().map(Item::Batch));
+        let upload = Some(manifest.upload());
+        let receipt = self.add(labels, &Body::Large(Box::new(manifest)), 2 * LABEL_BYTES_MAX);
+        if let Some(mut batch) = self.filling.take() {
+            batch.contents.upload = upload;
+            self.ready.push_back(Item::Batch(batch));
+        }
+        receipt
+    }
+
+    pub fn add_chunk(&mut self, chunk: Bytes) {
+        self.bytes += chunk.len();
+        self.ready.push_back(Item::Chunk(chunk));
+        self.has_news = true;
+    }
+
+    /// Counts the next message as sent if an earlier run stored it, which saves uploading it again.
+    pub fn skip_if_stored(&mut self) -> Option<Receipt> {
+        (self.next_number < self.stored).then(|| self.add_inline(&Labels::default(), &Body::Inline(&[]), 0))
+    }
+
+    fn add(&mut self, labels: &Labels, body: &Body, capacity: usize) -> Receipt {
+        let (number, time_us) = (self.next_number, now().as_micros() as u64);
+        let batch = self.filling.get_or_insert_with(|| {
+            let batch = Batch::new(number, time_us, capacity);
+            (self.newest, self.has_news) = (Some(batch.outcome.clone()), true);
+            batch
+        });
+        batch.writer.push(time_us, labels, body);
+        batch.contents.count += 1;
+        let weight = batch.writer.bytes().len() + BATCH_OVERHEAD_BYTES;
+        self.bytes += weight - std::mem::replace(&mut batch.weight, weight);
+        self.next_number += 1;
+        Receipt { outcome: batch.outcome.clone(), number }
+    }
+}

@@ -1,0 +1,278 @@
+//! Turns what a broker sends into events, believing none of it. It does no network I/O.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    ops::Range,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use veilbus_envelope::{
+    Error, Name, Result, Token,
+    batch::Header,
+    entry::{self, Body},
+    error,
+    ledger::Ledger,
+    statement::ChainId,
+    topic::{Topic, denied},
+};
+use veilbus_protocol::wire::{self, item::Item};
+use zeroize::Zeroizing;
+
+use super::{Event, filter::Filter, keys::Keys};
+use crate::{
+    Client, Message,
+    memory::{Cursor, Mark},
+    message::{Large, Payload},
+};
+
+/// No log gets this long, and sums of smaller numbers cannot overflow.
+pub const SEQ_MAX: u64 = 1 << 62;
+
+/// What a subscription keeps from one stream to the next.
+pub struct Checker {
+    pub client: Client,
+    pub topic: Name,
+    pub filters: Vec<Filter>,
+    pub follow: bool,
+    /// The first message that has not been accounted for; 0 until the first stream says where that is.
+    pub next_seq: u64,
+    /// Nothing from here on is wanted.
+    pub stop_seq: u64,
+    /// The log is known to have reached this.
+    pub log_end: u64,
+    pub epoch: u64,
+    pub lost_before: u64,
+    pub marks: HashMap<Token, Mark>,
+    /// For a durable subscription: the batches that have not been wholly acknowledged.
+    pub unacknowledged: Option<VecDeque<Span>>,
+    pub events: VecDeque<Event>,
+}
+
+/// What one stream adds to that.
+pub struct View {
+    pub ledger: Ledger,
+    pub keys: Keys,
+    /// Where the log ended when the stream began, and the epoch that was known by then. No later record
+    /// can be of an earlier epoch.
+    pub present: (u64, u64),
+}
+
+/// Consecutive messages of one run.
+pub struct Span {
+    seqs: Range<u64>,
+    run: Token,
+    first: u64,
+    epoch: u64,
+}
+
+impl View {
+    fn topic(&self, name: &Name) -> Result<Arc<Topic>> {
+        self.ledger.topic(name).cloned().ok_or_else(|| denied(name, "subscribe to"))
+    }
+}
+
+impl Checker {
+    /// Takes the first item of a stream. `from_now` says that only new messages were asked for.
+    pub fn start(&mut self, view: &View, start: &wire::Start, from_now: bool) -> Result<()> {
+        let topic = view.topic(&self.topic)?;
+        let from_epoch = topic.reader(&self.client.identity.id())?.from_epoch;
+        if start.end_seq < self.log_end || start.end_seq.max(start.seq) > SEQ_MAX {
+            let (now, before) = (start.end_seq.saturating_sub(1), self.log_end.saturating_sub(1));
+            return Err(error!(Tampered, "the log of {} has been rolled back: it ends at message {now}, and had reached {before}", topic.name)
+                .with_hint("if the broker was restored from a backup, subscribe afresh, under a new durable name if you used one"));
+        }
+        self.log_end = start.end_seq;
+        // A reader cannot tell where the epoch of its grant began, unless that is the first one.
+        let grant_may_start_later = from_epoch > self.epoch.max(1);
+        if self.next_seq == 0 {
+            self.next_seq = if from_now || grant_may_start_later { start.seq.max(1) } else { 1 };
+            self.lost_before = self.next_seq;
+        } else if grant_may_start_later && let Some(seqs) = self.skip_to(start.seq) {
+            self.events.push_back(Event::NotGranted { seqs });
+        }
+        Ok(())
+    }
+
+    pub fn take(&mut self, view: &mut View, item: Item) -> Result<()> {
+        match item {
+            Item::Start(_) => return Err(error!(Tampered, "the broker started the stream twice")),
+            Item::Statement(statement) => match view.ledger.accept(statement)? {
+                Some(link) if link.chain == ChainId::Topic(self.topic.clone()) => {
+                    self.client.memory().save(&[link])?
+                }
+                _ => {
+                    return Err(error!(
+                        Tampered,
+                        "the broker sent a statement that does not continue the topic's chain"
+                    ));
+                }
+            },
+            Item::ReaderKey(signed) => {
+                view.keys.set_receiving_key(&self.client, &*view.topic(&self.topic)?, &signed)?
+            }
+            Item::Key(key) => view.keys.add(&self.client, &*view.topic(&self.topic)?, &key)?,
+            Item::Batch(batch) => self.batch(view, batch),
+            Item::ExpiredBefore(seq) if view.topic(&self.topic)?.ever_had_retention => {
+                let expired = self.skip_to(seq).map(|seqs| Event::Expired { seqs });
+                self.events.extend(expired);
+            }
+            Item::ExpiredBefore(seq) => {
+                self.reject_to(
+                    seq,
+                    error!(Tampered, "the broker claims expiry, but this topic has no retention"),
+                );
+            }
+            Item::Damaged(wire::Damaged { end_seq, cause }) => {
+                self.reject_to(end_seq, error!(Tampered, "{}", cause.replace(char::is_control, "\u{fffd}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves past messages that will not be delivered, and returns those of them that were wanted.
+    fn skip_to(&mut self, seq: u64) -> Option<Range<u64>> {
+        let seqs = self.next_seq..seq.min(self.stop_seq);
+        (!seqs.is_empty()).then(|| {
+            (self.next_seq, self.lost_before) = (seqs.end, seqs.end);
+            seqs
+        })
+    }
+
+    fn reject_to(&mut self, seq: u64, cause: Error) {
+        let rejected = self.skip_to(seq).map(|seqs| Event::Rejected { seqs, cause });
+        self.events.extend(rejected);
+    }
+
+    fn batch(&mut self, view: &mut View, wire::Batch { seq, count, batch }: wire::Batch) {
+        let seq = seq.min(SEQ_MAX);
+        let end = seq + u64::from(count.max(1));
+        if seq > self.next_seq {
+            self.reject_to(seq, error!(Tampered, "the record is missing from the broker's log"));
+        }
+        if self.next_seq >= self.stop_seq {
+            return;
+        }
+        if end <= self.next_seq {
+            let cause = error!(Tampered, "the broker delivered it again");
+            return self.events.push_back(Event::Rejected { seqs: seq..end, cause });
+        }
+        self.log_end = self.log_end.max(end);
+        if let Err(cause) = self.open(view, seq..end, &batch) {
+            // Not `reject_to`: a forged record must not excuse a gap in a genuine run.
+            let seqs = self.next_seq..end.min(self.stop_seq);
+            self.events.push_back(Event::Rejected { seqs, cause });
+        }
+        self.next_seq = end.min(self.stop_seq);
+    }
+
+    /// Checks a batch whole, and then queues those of its messages that are wanted.
+    fn open(&mut self, view: &mut View, seqs: Range<u64>, batch: &[u8]) -> Result<()> {
+        let Header { key, contents, .. } = Header::peek(batch)?;
+        let key = view.keys.get(&key)?;
+        let mut plaintext = key.opener.open(batch)?;
+        let (origin, run, epoch) = (key.origin.clone(), key.run, key.epoch);
+
+        // A large message's plaintext holds its key and no payload, so it is wiped instead of shared.
+        let shared =
+            if contents.upload.is_some() { Bytes::new() } else { std::mem::take(&mut plaintext).into() };
+        let plaintext = Zeroizing::new(plaintext);
+        let entries =
+            entry::read(if contents.upload.is_some() { &plaintext[..] } else { &shared }, &contents)?;
+        if seqs.end - seqs.start != u64::from(contents.count) {
+            return Err(error!(Tampered, "the broker has miscounted the batch's messages"));
+        }
+        let epoch_due =
+            if seqs.start >= view.present.0 { view.present.1.max(self.epoch) } else { self.epoch };
+        if epoch < epoch_due {
+            return Err(error!(
+                Tampered,
+                "the batch is of epoch {epoch}, which had ended: it was replayed or backdated"
+            ));
+        }
+        let skipped = self.next_seq - seqs.start;
+        let span = Span {
+            seqs: self.next_seq..seqs.end.min(self.stop_seq),
+            run,
+            first: contents.first + skipped,
+            epoch,
+        };
+        self.follow_run(&span, &origin.publisher)?;
+
+        for (seq, entry) in span.seqs.clone().zip(entries.into_iter().skip(skipped as usize)) {
+            let subject = entry.labels.subject.as_deref();
+            if self.filters.is_empty() || self.filters.iter().any(|filter| filter.matches(subject)) {
+                let payload = match entry.body {
+                    Body::Inline(bytes) => Payload::Inline(shared.slice_ref(bytes)),
+                    Body::Large(manifest) => Payload::Large(Arc::new(Large {
+                        manifest,
+                        client: self.client.clone(),
+                        try_for_ever: self.follow,
+                    })),
+                };
+                let message = Message {
+                    origin: origin.clone(),
+                    seq,
+                    time_us: entry.time_us,
+                    labels: entry.labels,
+                    payload,
+                };
+                self.events.push_back(Event::Message(message));
+            }
+        }
+        self.epoch = epoch;
+        if let Some(unacknowledged) = &mut self.unacknowledged {
+            unacknowledged.push_back(span);
+        }
+        Ok(())
+    }
+
+    /// Refuses numbers that the run has used, and reports those that it has skipped.
+    fn follow_run(&mut self, span: &Span, publisher: &Name) -> Result<()> {
+        // A run that is new to the reader counts as last seen just before the log's first message.
+        let mark = self.marks.get(&span.run).copied().unwrap_or(Mark { next: 0, seq: 0 });
+        if span.first < mark.next {
+            return Err(error!(
+                Tampered,
+                "the batch was replayed or reordered: {publisher}'s run is past it"
+            ));
+        }
+        if span.first > mark.next && mark.seq + 1 >= self.lost_before {
+            let (missing, seq) = (span.first - mark.next, span.seqs.start);
+            let cause = error!(
+                Tampered,
+                "there is a gap in {publisher}'s run: {missing} missing before message {seq}"
+            );
+            self.events.push_back(Event::Rejected { seqs: seq..seq, cause });
+        }
+        self.marks.insert(span.run, span.mark_before(span.seqs.end));
+        Ok(())
+    }
+
+    /// What to save so that a later process carries on at `next_seq` with the same checks.
+    pub fn cursor_at(&self, next_seq: u64) -> Cursor {
+        let spans = self.unacknowledged.iter().flatten().take_while(|span| span.seqs.start < next_seq);
+        let marks: HashMap<_, _> = spans.clone().map(|span| (span.run, span.mark_before(next_seq))).collect();
+        let epoch = spans.last().map_or(0, |span| span.epoch);
+        Cursor {
+            next_seq,
+            epoch,
+            lost_before: self.lost_before.min(next_seq),
+            marks: marks.into_iter().collect(),
+        }
+    }
+
+    pub fn forget_before(&mut self, next_seq: u64) {
+        if let Some(spans) = &mut self.unacknowledged {
+            spans.drain(..spans.partition_point(|span| span.seqs.end <= next_seq));
+        }
+    }
+}
+
+impl Span {
+    /// The run's mark after those of these messages that come before `seq`.
+    fn mark_before(&self, seq: u64) -> Mark {
+        let end = seq.min(self.seqs.end);
+        Mark { next: self.first + (end - self.seqs.start), seq: end - 1 }
+    }
+}

@@ -1,0 +1,315 @@
+//! Subscribing: one stream at a time, reopened where the last one broke.
+
+mod checker;
+mod filter;
+mod keys;
+
+use std::{collections::VecDeque, fmt, ops::Range};
+
+use tonic::Streaming;
+use veilbus_envelope::{Error, Name, Result, error, statement::ChainId, topic::denied};
+use veilbus_protocol::{
+    from_status,
+    wire::{self, Delivery, item::Item},
+};
+
+use self::{
+    checker::{Checker, SEQ_MAX, View},
+    filter::Filter,
+    keys::Keys,
+};
+use crate::{Client, Message, memory::Cursor, patience::Patience};
+
+/// Where a subscription begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// The first message that the grant covers.
+    Beginning,
+    /// The next message to be published.
+    New,
+    /// The message with this sequence number.
+    Seq(u64),
+}
+
+/// What a [`Subscription`] reads.
+#[derive(Clone, Debug, Default)]
+pub struct SubscribeOptions {
+    start: Option<Start>,
+    stop_seq: Option<u64>,
+    filters: Vec<String>,
+    durable: Option<String>,
+    no_follow: bool,
+}
+
+impl SubscribeOptions {
+    /// Every new message, for as long as the subscription lives.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets where to begin. Unless set, that is [`Start::New`], or [`Start::Beginning`] for a subscription
+    /// that is durable or does not follow. A durable subscription's saved cursor wins.
+    #[must_use]
+    pub fn start(self, start: Start) -> Self {
+        Self { start: Some(start), ..self }
+    }
+
+    /// Ends the subscription before the message with this sequence number.
+    #[must_use]
+    pub fn stop_before(self, seq: u64) -> Self {
+        Self { stop_seq: Some(seq), ..self }
+    }
+
+    /// Delivers only messages whose subject matches this or another filter. `+` stands for one level of
+    /// the subject, and a final `#` for any number.
+    #[must_use]
+    pub fn filter(mut self, filter: impl Into<String>) -> Self {
+        self.filters.push(filter.into());
+        self
+    }
+
+    /// Keeps a cursor of this name in the member's home, which [`Subscription::acknowledge`] moves.
+    #[must_use]
+    pub fn durable(self, name: impl Into<String>) -> Self {
+        Self { durable: Some(name.into()), ..self }
+    }
+
+    /// With `false`, the subscription ends where the log ended when it began.
+    #[must_use]
+    pub fn follow(self, follow: bool) -> Self {
+        Self { no_follow: !follow, ..self }
+    }
+}
+
+/// What a subscription has found, in the order of the log.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A verified message.
+    Message(Message),
+    /// Tampering or damage. The subscription goes on after it.
+    Rejected {
+        /// The messages that are not delivered. For a gap in a publisher's run it is empty, and starts
+        /// at the message after the gap.
+        seqs: Range<u64>,
+        /// What was wrong.
+        cause: Error,
+    },
+    /// Retention removed messages before they were read.
+    Expired {
+        /// The messages that are lost.
+        seqs: Range<u64>,
+    },
+    /// Messages were asked for that are older than the grant.
+    NotGranted {
+        /// The messages that are left out.
+        seqs: Range<u64>,
+    },
+    /// The broker says that it holds the beginning of a large message. It is delivered if it is finished.
+    Incomplete {
+        /// Who is sending it, or was.
+        publisher: String,
+        /// How much has arrived.
+        bytes: u64,
+    },
+}
+
+/// A reader's place in a topic.
+pub struct Subscription {
+    checker: Checker,
+    stream: Option<(Streaming<Delivery>, View)>,
+    patience: Patience,
+    durable: Option<Name>,
+    /// Where the saved cursor stands.
+    acknowledged: u64,
+    from_now: bool,
+    failure: Option<Error>,
+}
+
+impl Subscription {
+    pub(crate) async fn open(client: Client, topic: Name, options: SubscribeOptions) -> Result<Self> {
+        let filters = options.filters.iter().map(|filter| Filter::parse(filter)).collect::<Result<_>>()?;
+        let durable = options.durable.map(Name::try_from).transpose()?;
+        let saved = durable.as_ref().map(|name| client.memory().cursor(&topic, name)).transpose()?.flatten();
+        let default = if options.no_follow || durable.is_some() { Start::Beginning } else { Start::New };
+        let start = options.start.unwrap_or(default);
+        let acknowledged = saved.as_ref().map_or(0, |saved| saved.next_seq);
+        let Cursor { next_seq, epoch, lost_before, marks } = saved.unwrap_or_else(|| {
+            let next_seq = if let Start::Seq(seq) = start { seq.min(SEQ_MAX) } else { 0 };
+            Cursor { next_seq, lost_before: next_seq, ..Cursor::default() }
+        });
+        let mut subscription = Self {
+            patience: client.patience(!options.no_follow),
+            checker: Checker {
+                client,
+                topic,
+                filters,
+                follow: !options.no_follow,
+                next_seq,
+                stop_seq: options.stop_seq.map_or(SEQ_MAX, |seq| seq.min(SEQ_MAX)),
+                log_end: acknowledged,
+                epoch,
+                lost_before,
+                marks: marks.into_iter().collect(),
+                unacknowledged: durable.as_ref().map(|_| VecDeque::new()),
+                events: VecDeque::new(),
+            },
+            stream: None,
+            durable,
+            acknowledged,
+            from_now: start == Start::New,
+            failure: None,
+        };
+        let start = loop {
+            match subscription.attach().await {
+                Ok(start) => break start,
+                Err(failure) => subscription.patience.after(failure).await?,
+            }
+        };
+        subscription.attached(start)?;
+        Ok(subscription)
+    }
+
+    /// What only the first stream settles: the end, and a new cursor's place.
+    fn attached(&mut self, start: wire::Start) -> Result<()> {
+        self.patience.progressed();
+        if !self.checker.follow {
+            self.checker.stop_seq = self.checker.stop_seq.min(start.end_seq);
+        }
+        let topic = self.stream.as_ref().and_then(|(_, view)| view.ledger.topic(&self.checker.topic));
+        for wire::Unfinished { publisher, bytes } in start.unfinished {
+            let known = topic.and_then(|topic| topic.publishers().find(|(id, _)| id.0 == *publisher));
+            self.checker
+                .events
+                .extend(known.map(|(_, name)| Event::Incomplete { publisher: name.to_string(), bytes }));
+        }
+        self.acknowledge_before(self.position())
+    }
+
+    /// The next event, or `None` at the end of a subscription that has one. An error ends the subscription;
+    /// a revocation is [`Denied`](crate::ErrorKind::Denied).
+    ///
+    /// Dropping the future loses nothing, so it can be used in `select!`.
+    pub async fn next(&mut self) -> Result<Option<Event>> {
+        loop {
+            if let Some(event) = self.next_ready() {
+                return Ok(Some(event));
+            }
+            if let Some(failure) = &self.failure {
+                return Err(failure.clone());
+            }
+            if self.checker.next_seq >= self.checker.stop_seq {
+                return Ok(None);
+            }
+            let before = self.checker.next_seq;
+            let received = self.receive().await;
+            if self.checker.next_seq > before {
+                self.patience.progressed();
+            }
+            if let Err(failure) = received {
+                self.stream = None;
+                self.failure = self.patience.after(failure).await.err();
+            }
+        }
+    }
+
+    /// The next event if it has arrived already. `None` is a good moment to flush and acknowledge.
+    pub fn next_ready(&mut self) -> Option<Event> {
+        self.checker.events.pop_front()
+    }
+
+    /// Records on disk that every event returned so far has been handled, so that a later subscription
+    /// of the same durable name starts after them. It does nothing if this one is not durable.
+    pub fn acknowledge(&mut self) -> Result<()> {
+        self.acknowledge_before(self.position())
+    }
+
+    /// Like [`Self::acknowledge`], for the events up to and including the message `seq`.
+    pub fn acknowledge_through(&mut self, seq: u64) -> Result<()> {
+        self.acknowledge_before(self.position().min(seq.saturating_add(1)))
+    }
+
+    fn acknowledge_before(&mut self, next_seq: u64) -> Result<()> {
+        let next_seq = next_seq.min(self.checker.log_end);
+        if let Some(name) = self.durable.as_ref().filter(|_| next_seq > self.acknowledged) {
+            self.checker.client.memory().advance(
+                &self.checker.topic,
+                name,
+                &self.checker.cursor_at(next_seq),
+            )?;
+            self.checker.forget_before(next_seq);
+            self.acknowledged = next_seq;
+        }
+        Ok(())
+    }
+
+    /// The first sequence number that the application has not heard of.
+    fn position(&self) -> u64 {
+        let first = self.checker.events.iter().find_map(|event| match event {
+            Event::Message(message) => Some(message.seq()),
+            Event::Rejected { seqs, .. } | Event::Expired { seqs } | Event::NotGranted { seqs } => {
+                Some(seqs.start)
+            }
+            Event::Incomplete { .. } => None,
+        });
+        first.unwrap_or(self.checker.next_seq)
+    }
+
+    async fn receive(&mut self) -> Result<()> {
+        let Some((deliveries, view)) = &mut self.stream else {
+            self.attach().await?;
+            // A follower may have nothing to receive for days; attaching is its progress.
+            if self.checker.follow && self.checker.next_seq >= self.checker.log_end {
+                self.patience.progressed();
+            }
+            return Ok(());
+        };
+        let items = self.patience.bound(next_items(deliveries)).await?;
+        items.into_iter().try_for_each(|item| self.checker.take(view, item))
+    }
+
+    async fn attach(&mut self) -> Result<wire::Start> {
+        let Checker { client, topic, next_seq, stop_seq, .. } = &self.checker;
+        let from_seq = Some(*next_seq).filter(|seq| *seq > 0 || !self.from_now);
+        let attempt = async {
+            let (connection, ledger) = client.topic(topic).await?;
+            let statements = ledger.length(&ChainId::Topic(topic.clone()));
+            let request = wire::SubscribeRequest {
+                topic: topic.to_string(),
+                statements,
+                from_seq,
+                end_seq: Some(*stop_seq),
+            };
+            let mut deliveries = connection.rpc().subscribe(request).await.map_err(from_status)?.into_inner();
+            Ok((next_items(&mut deliveries).await?, deliveries, connection, ledger))
+        };
+        let (items, deliveries, connection, ledger) = self.patience.bound(attempt).await?;
+        let Ok([Item::Start(start)]) = <[Item; 1]>::try_from(items) else {
+            return Err(error!(Tampered, "the broker did not say where the stream starts"));
+        };
+        let name = ledger.zone().brokers.get(&connection.broker).map_or("", |name| name);
+        let keys = Keys::new(format!("{name} at {}", connection.address), ledger.zone().name().to_owned());
+        let epoch = ledger.topic(topic).ok_or_else(|| denied(topic, "subscribe to"))?.epoch();
+        let view = View { ledger, keys, present: (start.end_seq, epoch) };
+        self.checker.start(&view, &start, from_seq.is_none())?;
+        self.stream = Some((deliveries, view));
+        Ok(start)
+    }
+}
+
+/// An item of a kind that this version does not know could matter, so it is an error.
+async fn next_items(deliveries: &mut Streaming<Delivery>) -> Result<Vec<Item>> {
+    let delivery = deliveries.message().await.map_err(from_status)?;
+    let items =
+        delivery.ok_or_else(|| error!(Unavailable, "the broker closed the stream"))?.items.into_iter();
+    let unknown =
+        || error!(Failed, "the broker sent an item of an unknown kind").with_hint("upgrade Veilbus");
+    items.map(|item| item.item.ok_or_else(unknown)).collect()
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Subscription({} at {})", self.checker.topic, self.position())
+    }
+}
