@@ -27,6 +27,14 @@ pub enum Error {
     /// The description of a parameter set contradicts itself or is out of range.
     #[error("invalid parameter set: {0}")]
     InvalidParams(String),
+    /// No parameter set meets a [`Demand`](crate::Demand).
+    #[error("no parameter set meets the demand for {demand}: {reason}")]
+    Unsatisfiable {
+        /// The name of the field that asks too much.
+        demand: &'static str,
+        /// Why, and what is possible.
+        reason: String,
+    },
     /// The plaintext is not one that the parameter set carries.
     #[error("invalid plaintext: {0}")]
     InvalidPlaintext(&'static str),

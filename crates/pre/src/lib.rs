@@ -36,7 +36,9 @@ mod security;
 mod wire;
 
 pub use error::Error;
-pub use hra::{Ciphertext, KeySwitching, Mode, Params, Prepared, PublicKey, ReKey, SecretKey, Sizes};
+pub use hra::{
+    Ciphertext, Demand, KeySwitching, Mode, Params, Prepared, PublicKey, Published, ReKey, SecretKey, Sizes,
+};
 pub use plaintext::Plaintext;
 pub use scheme::{Encoding, Scheme};
 pub use security::Security;

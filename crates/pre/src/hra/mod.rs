@@ -2,22 +2,30 @@
 //! Security", with the message in the top of each coefficient. `docs/lattice.md` lists the corrections.
 
 mod ciphertext;
+mod demand;
 mod encoding;
 mod keys;
 mod noise;
 mod params;
+mod plan;
+mod published;
 mod reencrypt;
 mod rekey;
+mod search;
 mod spec;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 use rand_core::CryptoRng;
 use zeroize::Zeroizing;
 
 pub use self::{
     ciphertext::Ciphertext,
+    demand::Demand,
     keys::{PublicKey, SecretKey},
     params::{Params, Sizes},
+    published::Published,
     reencrypt::Prepared,
     rekey::ReKey,
     spec::{KeySwitching, Mode},

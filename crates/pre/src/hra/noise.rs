@@ -25,6 +25,9 @@ const PRODUCT_TAIL_MARGIN: f64 = 1.5;
 const TAIL_DEVIATIONS: f64 = 13.33;
 
 impl Noise {
+    /// Independent coefficients of deviation 1, the noise that is cheapest to flood.
+    pub(super) const UNIT_FLOOD: Self = Self { products: 0.0, floods: 1.0 };
+
     pub(super) fn fresh(spec: &Spec) -> Self {
         Self { products: fresh_variance(spec), floods: 0.0 }
     }

@@ -141,7 +141,7 @@ impl Prepared {
         }
     }
 
-    fn flood(&self, c0: &mut Poly<Coeff>, rekey: &ReKey) {
+    pub(super) fn flood(&self, c0: &mut Poly<Coeff>, rekey: &ReKey) {
         if let Some((log_deviation, key)) = &self.flood {
             let mut sampler = self.params.sampler(&keyed_hash(key, &[rekey.digest()]), 0);
             c0.add_wide(&sampler.flood(self.params.spec().slots, *log_deviation));

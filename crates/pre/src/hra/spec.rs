@@ -89,7 +89,7 @@ const SCHEME: u8 = 1;
 const MODES: [Mode; 4] = [Mode::Cpa, Mode::FixedNoise, Mode::Flooding, Mode::DivideAndRound];
 const FIXED_LOG_FLOOD: u32 = 20;
 /// Keeps a description from committing its reader to absurd amounts of memory.
-const REKEY_WORDS_MAX: usize = 1 << 28;
+pub(super) const REKEY_WORDS_MAX: usize = 1 << 28;
 pub(super) const DELIVERED_BITS_MAX: u32 = 30;
 
 impl Mode {
@@ -148,6 +148,11 @@ impl Spec {
         (2 * self.degree + (72 * self.degree).isqrt()) / 3 + 1
     }
 
+    pub(super) fn rekey_words(&self) -> usize {
+        let limbs = self.primes.len();
+        2 * self.digits(limbs).count() * (limbs + self.special_primes.len()) * self.degree
+    }
+
     /// Of `QP`, the modulus of the keys.
     pub(super) fn log2_modulus(&self) -> f64 {
         log2_product(&self.primes) + log2_product(&self.special_primes)
@@ -177,10 +182,7 @@ impl Spec {
                 "hybrid switching needs a special prime, and digits no wider than Q",
             ),
         }?;
-        require(
-            2 * self.digits(limbs).count() * (limbs + special) * self.degree <= REKEY_WORDS_MAX,
-            "a re-encryption key would need more than 1 GiB",
-        )?;
+        require(self.rekey_words() <= REKEY_WORDS_MAX, "a re-encryption key would need more than 1 GiB")?;
         require(
             self.delivered_bits.iter().all(|bits| (1..=DELIVERED_BITS_MAX).contains(bits)),
             "delivered coefficients must have from 1 to 30 bits",

@@ -1,0 +1,152 @@
+//! Fitting a demand into a given ring: the floods, the modulus switches and the delivered widths.
+
+use std::collections::HashMap;
+
+use veilbus_ring::{FLOOD_LOG_DEVIATIONS, ntt_primes};
+
+use super::{
+    Demand, KeySwitching, Mode,
+    noise::{Delivery, Noise},
+    spec::{DELIVERED_BITS_MAX, REKEY_WORDS_MAX, Spec, Stage, log2_product},
+};
+
+/// Makes candidate sets of one degree.
+pub(super) struct Planner<'a> {
+    demand: &'a Demand,
+    degree: usize,
+    /// The largest primes of each width that has been asked for.
+    primes: HashMap<u32, Vec<u32>>,
+}
+
+/// The bits of `Q` or `P`, to be shared evenly among so many primes.
+#[derive(Clone, Copy)]
+pub(super) struct Width {
+    pub(super) bits: u32,
+    pub(super) primes: usize,
+}
+
+/// How many bits below the next key switch's noise a modulus switch may push the flood. Going lower
+/// wastes modulus, and stopping higher widens the next flood; which is better depends on the primes.
+const OVERSHOOTS: [f64; 3] = [2.0, -4.0, 8.0];
+
+impl Width {
+    pub(super) const NONE: Self = Self { bits: 0, primes: 0 };
+
+    /// Widest first.
+    fn each(self) -> impl Iterator<Item = u32> {
+        let count = self.primes as u32;
+        (0..count).map(move |i| (self.bits + count - 1 - i) / count)
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn new(demand: &'a Demand, degree: usize) -> Self {
+        Self { demand, degree, primes: HashMap::new() }
+    }
+
+    /// A set with these moduli that fails with probability below `2^-failure_bits`, if there is one.
+    pub(super) fn fit(
+        &mut self,
+        q: Width,
+        p: Width,
+        switching: KeySwitching,
+        failure_bits: f64,
+    ) -> Option<Spec> {
+        let mut special_primes = self.choose_primes(p.each().chain(q.each()))?;
+        let primes = special_primes.split_off(p.primes);
+        let mut spec = Spec { primes, special_primes, switching, ..self.outline() };
+        if spec.primes.iter().any(|&prime| prime <= spec.plaintext_modulus)
+            || spec.rekey_words() > REKEY_WORDS_MAX
+        {
+            return None;
+        }
+        let overshoots = if spec.mode == Mode::Flooding && spec.hops > 1 { &OVERSHOOTS[..] } else { &[0.0] };
+        spec.delivered_bits = overshoots.iter().find_map(|&overshoot| {
+            add_stages(&mut spec, overshoot)?;
+            narrowest_delivery(&spec, failure_bits)
+        })?;
+        Some(spec)
+    }
+
+    /// No `Q` with fewer bits can work, even with a noiseless key switch.
+    pub(super) fn modulus_bits_min(&self) -> f64 {
+        let (spec, hops) = (self.outline(), f64::from(self.demand.hops));
+        let fresh = Noise::fresh(&spec).deviation().log2();
+        let statistical = f64::from(spec.statistical_bits);
+        let growth = match spec.mode {
+            Mode::Flooding => hops * Noise::UNIT_FLOOD.log2_flood_needed(&spec),
+            Mode::DivideAndRound => hops * (statistical + (spec.budget as f64 * spec.slots as f64).log2()),
+            Mode::Cpa | Mode::FixedNoise => 0.0,
+        };
+        // Half a step between messages must be over eight deviations.
+        fresh + growth + (16.0 * f64::from(spec.plaintext_modulus)).log2()
+    }
+
+    /// All that the demand and the degree settle.
+    fn outline(&self) -> Spec {
+        let (demand, staged) = (self.demand, self.demand.mode.has_stages());
+        Spec {
+            degree: self.degree,
+            slots: demand.slots(),
+            plaintext_modulus: demand.plaintext_modulus,
+            mode: demand.mode,
+            hops: demand.hops,
+            primes: Vec::new(),
+            special_primes: Vec::new(),
+            switching: KeySwitching::Bv { window: 1 },
+            statistical_bits: if staged { demand.statistical_bits } else { 0 },
+            budget: if staged { demand.delivery_budget } else { 0 },
+            stages: Vec::new(),
+            delivered_bits: [DELIVERED_BITS_MAX; 2],
+        }
+    }
+
+    /// For each width, the largest prime not yet taken.
+    fn choose_primes(&mut self, widths: impl Iterator<Item = u32>) -> Option<Vec<u32>> {
+        let mut taken = HashMap::<u32, usize>::new();
+        let choose = |bits| {
+            let (known, count) = (self.primes.entry(bits).or_default(), taken.entry(bits).or_default());
+            *count += 1;
+            if known.len() < *count {
+                *known = ntt_primes(bits, self.degree).take(2 * *count).collect();
+            }
+            known.get(*count - 1).copied()
+        };
+        widths.map(choose).collect()
+    }
+}
+
+/// Replaces the stages with the least that hide each hop's input. `None` if the primes run out.
+fn add_stages(spec: &mut Spec, overshoot: f64) -> Option<()> {
+    spec.stages.clear();
+    let mut noise = Noise::fresh(spec);
+    for done in 0..if spec.mode.has_stages() { spec.hops } else { 0 } {
+        let hop = spec.hop(done);
+        let limbs = hop.input_limbs;
+        let log2_top = |count: usize| log2_product(&spec.primes[limbs - count..limbs]);
+        let stage = if spec.mode == Mode::Flooding {
+            let log_flood = noise.switched(spec, hop).log2_flood_needed(spec).ceil();
+            let spare = log_flood - Noise::fresh(spec).switched(spec, hop).deviation().log2() + overshoot;
+            let most = (1..limbs).take_while(|&count| count == 1 || log2_top(count) <= spare).last();
+            let log_flood = Some(log_flood as u32).filter(|log| FLOOD_LOG_DEVIATIONS.contains(log))?;
+            Stage { log_flood, dropped_primes: if done + 1 == spec.hops { 0 } else { most? } }
+        } else {
+            let needed = noise.rerandomised(spec).log2_divisor_needed(spec);
+            Stage { log_flood: 0, dropped_primes: (1..limbs).find(|&count| log2_top(count) >= needed)? }
+        };
+        spec.stages.push(stage);
+        noise = noise.forwarded(spec, spec.hop(done));
+    }
+    Some(())
+}
+
+/// The widths of `c0` and `c1` that give the shortest delivery within the failure bound.
+fn narrowest_delivery(spec: &Spec, failure_bits: f64) -> Option<[u32; 2]> {
+    let delivery = Delivery::last(spec);
+    let safe = |widths: &[u32; 2]| delivery.log2_failure(spec, *widths) < -failure_bits;
+    if !safe(&[DELIVERED_BITS_MAX; 2]) {
+        return None;
+    }
+    let pairs = (1..=DELIVERED_BITS_MAX).flat_map(|c1| (1..=DELIVERED_BITS_MAX).map(move |c0| [c0, c1]));
+    pairs.filter(safe).min_by_key(|&[c0, c1]| spec.slots * c0 as usize + spec.degree * c1 as usize)
+}
