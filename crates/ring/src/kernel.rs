@@ -125,64 +125,65 @@ pub(crate) fn centre(modulus: &Modulus, out: &mut [u32], x: &[u32]) {
     }
 }
 
-/// The second operand of a product: a limb, or the same residue at every position.
-pub(crate) trait Operand: Copy {
-    fn at<S: Simd>(self, s: S, position: usize) -> S::Vector;
-}
+/// So many 60-bit products leave room for the Montgomery step.
+const TERMS_MAX: usize = 12;
+/// Vectors in flight, to share each pass over the terms.
+const WIDTH: usize = 4;
 
-impl Operand for &[u32] {
-    #[inline(always)]
-    fn at<S: Simd>(self, s: S, position: usize) -> S::Vector {
-        s.load(&self[position..position + S::LANES])
+/// `out += Σ a · b`, position by position.
+pub(crate) fn add_products(backend: Backend, modulus: &Modulus, out: &mut [u32], terms: &[(&[u32], &[u32])]) {
+    for terms in terms.chunks(TERMS_MAX) {
+        dispatch!(backend, |s| add_few_products(s, modulus, out, terms));
     }
 }
 
-impl Operand for u32 {
-    #[inline(always)]
-    fn at<S: Simd>(self, s: S, _position: usize) -> S::Vector {
-        s.splat(self)
-    }
-}
-
-/// `out += Σ a · b`, position by position, for operands below 2^30.
 #[inline(always)]
-pub(crate) fn add_products<S: Simd>(
+fn add_few_products<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], terms: &[(&[u32], &[u32])]) {
+    let block = WIDTH * S::LANES;
+    for (index, out) in out.chunks_exact_mut(block).enumerate() {
+        let mut sums = [s.zero_sums(); WIDTH];
+        for (a, b) in terms {
+            let (a, b) = (&a[index * block..][..block], &b[index * block..][..block]);
+            for (i, sum) in sums.iter_mut().enumerate() {
+                *sum = s.mul_add(*sum, s.load(&a[i * S::LANES..]), s.load(&b[i * S::LANES..]));
+            }
+        }
+        add_sums(s, modulus, out, sums);
+    }
+}
+
+/// `out += Σ row · weight`, for rows as long as `out` that lie end to end, and words below 2^30.
+#[inline(always)]
+pub(crate) fn add_combination<S: Simd>(
     s: S,
     modulus: &Modulus,
     out: &mut [u32],
-    terms: &[(&[u32], impl Operand)],
+    rows: &[u32],
+    weights: &[u32],
 ) {
-    /// So many 60-bit products leave room for the Montgomery step.
-    const TERMS_MAX: usize = 12;
-    /// Vectors in flight, to share the loop over the terms.
-    const WIDTH: usize = 4;
-    let field = Field::new(s, modulus);
-    let (minus_inverse, radix) = (s.splat(modulus.minus_inverse), field.splat(modulus.radix));
-    for terms in terms.chunks(TERMS_MAX) {
-        for (block, out) in out.chunks_exact_mut(WIDTH * S::LANES).enumerate() {
+    let (len, block) = (out.len(), WIDTH * S::LANES);
+    for (rows, weights) in rows.chunks(TERMS_MAX * len).zip(weights.chunks(TERMS_MAX)) {
+        for (index, out) in out.chunks_exact_mut(block).enumerate() {
             let mut sums = [s.zero_sums(); WIDTH];
-            for &(a, b) in terms {
+            for (row, &weight) in weights.iter().enumerate() {
+                let (row, weight) = (&rows[row * len + index * block..][..block], s.splat(weight));
                 for (i, sum) in sums.iter_mut().enumerate() {
-                    let position = (block * WIDTH + i) * S::LANES;
-                    *sum = s.mul_add(*sum, a.at(s, position), b.at(s, position));
+                    *sum = s.mul_add(*sum, s.load(&row[i * S::LANES..]), weight);
                 }
             }
-            for (out, sum) in out.chunks_exact_mut(S::LANES).zip(sums) {
-                let product = field.mul(s.montgomery(sum, field.q, minus_inverse), radix);
-                s.store(out, field.add(s.load(out), product));
-            }
+            add_sums(s, modulus, out, sums);
         }
     }
 }
 
-/// [`add_products`] of whole limbs, compiled here and not again in each generic caller.
-pub(crate) fn limb_products(
-    backend: Backend,
-    modulus: &Modulus,
-    out: &mut [u32],
-    terms: &[(&[u32], &[u32])],
-) {
-    dispatch!(backend, |s| add_products(s, modulus, out, terms));
+#[inline(always)]
+fn add_sums<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], sums: [S::Sums; WIDTH]) {
+    let field = Field::new(s, modulus);
+    let (minus_inverse, radix) = (s.splat(modulus.minus_inverse), field.splat(modulus.radix));
+    for (out, sum) in out.chunks_exact_mut(S::LANES).zip(sums) {
+        let product = field.mul(s.montgomery(sum, field.q, minus_inverse), radix);
+        s.store(out, field.add(s.load(out), product));
+    }
 }
 
 /// Leaves in `x[..len]` the sums of each run of `x.len() / len` neighbours.
@@ -199,12 +200,22 @@ pub(crate) fn fold<S: Simd>(s: S, modulus: &Modulus, mut x: &mut [u32], len: usi
     }
 }
 
-/// `out += x · ratio / 2^32` modulo 2^32, rounded down.
+/// `y = x · factor`, and `sums += y · ratio / 2^32` modulo 2^32, rounded down.
 #[inline(always)]
-pub(crate) fn add_fixed_point<S: Simd>(s: S, out: &mut [u32], x: &[u32], ratio: u64) {
-    let (whole, fraction) = (s.splat((ratio >> 32) as u32), s.splat(ratio as u32));
-    for (out, x) in out.chunks_exact_mut(S::LANES).zip(x.chunks_exact(S::LANES)) {
-        let x = s.load(x);
-        s.store(out, s.add(s.load(out), s.add(s.mul_low(x, whole), s.mul_high(x, fraction, fraction))));
+pub(crate) fn scale_and_add_fixed_point<S: Simd>(
+    s: S,
+    modulus: &Modulus,
+    [y, sums]: [&mut [u32]; 2],
+    x: &[u32],
+    (factor, ratio): (Factor, u64),
+) {
+    let field = Field::new(s, modulus);
+    let (factor, whole, fraction) =
+        (field.splat(factor), s.splat((ratio >> 32) as u32), s.splat(ratio as u32));
+    let outputs = y.chunks_exact_mut(S::LANES).zip(sums.chunks_exact_mut(S::LANES));
+    for ((out, sum), x) in outputs.zip(x.chunks_exact(S::LANES)) {
+        let y = field.mul(s.load(x), factor);
+        s.store(out, y);
+        s.store(sum, s.add(s.load(sum), s.add(s.mul_low(y, whole), s.mul_high(y, fraction, fraction))));
     }
 }

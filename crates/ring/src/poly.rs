@@ -155,11 +155,12 @@ impl Poly<Coeff> {
         }
         pieces[5 * degree..].fill(1);
         for (modulus, limb) in self.limbs_mut() {
-            let weights =
-                std::iter::successors(Some(1), |&weight| Some(modulus.mul(weight, 1 << PIECE_BITS)));
-            let weights = weights.take(5).chain([modulus.sub(0, modulus.pow(2, 127))]);
-            let terms: Vec<(&[u32], u32)> = pieces.chunks_exact(degree).zip(weights).collect();
-            dispatch!(backend, |s| kernel::add_products(s, modulus, limb, &terms));
+            let mut weights = [1; 6];
+            for i in 1..5 {
+                weights[i] = modulus.mul(weights[i - 1], 1 << PIECE_BITS);
+            }
+            weights[5] = modulus.sub(0, modulus.mul(weights[4], 1 << (127 - 4 * PIECE_BITS)));
+            dispatch!(backend, |s| kernel::add_combination(s, modulus, limb, &pieces, &weights));
         }
     }
 
@@ -233,7 +234,7 @@ impl Poly<Ntt> {
                 .clone()
                 .map(|(a, b)| (a.residues(modulus, degree), b.residues(modulus, degree)))
                 .collect();
-            kernel::limb_products(backend, modulus, limb, &terms);
+            kernel::add_products(backend, modulus, limb, &terms);
         }
     }
 }

@@ -4,7 +4,12 @@
 //! Homomorphic Encryption Scheme": with `y_i = x · (Q/q_i)^-1 mod q_i`, the fraction `x / Q` is
 //! `Σ y_i / q_i` modulo 1. The sum is taken in fixed point, so that it is the same on every back end.
 
-use crate::{Coeff, Modulus, Poly, Ring, Small, Words, backend::dispatch, kernel, modulus::Factor};
+use crate::{
+    Coeff, Modulus, Poly, Ring, Small, Words,
+    backend::{Simd, dispatch},
+    kernel,
+    modulus::{Factor, reduce_once},
+};
 
 /// Basis extension: lifts an element to its representative in `(−Q/2, Q/2)`, modulo other primes.
 ///
@@ -32,9 +37,14 @@ pub struct Rounder(Fractions);
 #[derive(Clone, Debug)]
 struct Fractions {
     ring: Ring,
-    /// `(Q / q_i)^-1` modulo `q_i`
-    inverses: Vec<Factor>,
+    /// `(Q / q_i)^-1` modulo `q_i`, and `1 / q_i` with 32 more bits after the point than the sums have.
+    constants: Vec<(Factor, u64)>,
 }
+
+/// Coefficients converted at a time, so that their `y_i` stay in the first-level cache.
+const TILE: usize = Ring::DEGREE_MIN;
+/// Bits after the point when counting multiples of `Q`; it leaves room for [`Ring::LIMBS_MAX`] of them.
+const COUNTING_POINT: u32 = 26;
 
 impl Extender {
     /// Prepares the lift from the primes of `from` to those of `to`. The two may overlap.
@@ -44,13 +54,11 @@ impl Extender {
             let cofactors = (0..from.limbs()).map(|i| cofactor(from, i, modulus));
             cofactors.chain([modulus.sub(0, modulus.product(from.primes()))]).collect()
         });
-        Self { from: Fractions::new(from), to: to.clone(), weights: weights.collect() }
+        Self { from: Fractions::new(from, COUNTING_POINT), to: to.clone(), weights: weights.collect() }
     }
 
     /// Lifts `x`, of which only the source primes are read. The result has the degree of `x`.
     pub fn extend(&self, x: &Poly<Coeff>) -> Poly<Coeff> {
-        /// Leaves room above the point for a sum of [`Ring::LIMBS_MAX`] fractions.
-        const POINT: u32 = 26;
         let (from, degree, backend) = (&self.from.ring, x.ring().degree(), self.to.backend());
         let to = self.to.subring(degree);
         if from.limbs() == 1 {
@@ -58,18 +66,26 @@ impl Extender {
             dispatch!(backend, |_| kernel::centre(modulus, &mut words, x.residues(modulus, degree)));
             return Poly::from_small(&to, &Small { words, bound: modulus.value() / 2 });
         }
-        let numerators = self.from.numerators(x);
-        let mut wraps = self.from.sum(&numerators, POINT);
-        wraps.iter_mut().for_each(|sum| *sum = (*sum + (1 << (POINT - 1))) >> POINT);
         let mut lifted = Poly::zero(&to);
+        let mut targets = Vec::with_capacity(to.limbs());
         for ((modulus, limb), weights) in lifted.limbs_mut().zip(&self.weights) {
             if from.primes().any(|prime| prime == modulus.value()) {
                 limb.copy_from_slice(x.residues(modulus, degree));
             } else {
-                let rows = numerators.chunks_exact(degree).chain([&*wraps]);
-                let terms: Vec<(&[u32], u32)> = rows.zip(weights.iter().copied()).collect();
-                dispatch!(backend, |s| kernel::add_products(s, modulus, limb, &terms));
+                targets.push((modulus, limb, weights));
             }
+        }
+        // A row for each `y_i`, and one for the multiples of `Q` in their weighted sum.
+        let (sources, mut rows) = (self.from.limbs(x), Words::zeroed((from.limbs() + 1) * TILE));
+        for start in (0..degree).step_by(TILE) {
+            dispatch!(backend, |s| {
+                let (numerators, multiples) = rows.split_at_mut(from.limbs() * TILE);
+                self.from.sum_tile(s, &sources, start, numerators, multiples);
+                round_off(multiples, COUNTING_POINT);
+                for (modulus, limb, weights) in &mut targets {
+                    kernel::add_combination(s, modulus, &mut limb[start..][..TILE], &rows, weights);
+                }
+            });
         }
         lifted
     }
@@ -105,7 +121,7 @@ impl Divider {
 impl Rounder {
     /// Prepares for the modulus of `ring`.
     pub fn new(ring: &Ring) -> Self {
-        Self(Fractions::new(ring))
+        Self(Fractions::new(ring, 32))
     }
 
     /// `x · 2^bits / Q`, rounded, modulo `2^bits`. Before rounding it is low by less than
@@ -115,14 +131,15 @@ impl Rounder {
     /// If `bits` is not from 1 to 32.
     pub fn round(&self, x: &Poly<Coeff>, bits: u32) -> Words {
         assert!((1..=32).contains(&bits));
-        let mut sums = self.0.sum(&self.0.numerators(x), 32);
-        let half = (1u32 << (32 - bits)) / 2;
-        dispatch!(self.0.ring.backend(), |_| {
-            for sum in sums.iter_mut() {
-                *sum = sum.wrapping_add(half) >> (32 - bits);
-            }
-        });
-        sums
+        let (sources, mut numerators) = (self.0.limbs(x), Words::zeroed(self.0.ring.limbs() * TILE));
+        let mut rounded = Words::zeroed(x.ring().degree());
+        for (i, sums) in rounded.chunks_exact_mut(TILE).enumerate() {
+            dispatch!(self.0.ring.backend(), |s| {
+                self.0.sum_tile(s, &sources, i * TILE, &mut numerators, sums);
+                round_off(sums, 32 - bits);
+            });
+        }
+        rounded
     }
 
     /// The way back: `value · Q / 2^bits`, rounded, for values below `2^bits`.
@@ -138,7 +155,7 @@ impl Rounder {
             dispatch!(self.0.ring.backend(), |_| {
                 for (out, &value) in limb.iter_mut().zip(values) {
                     let nearest = (u64::from(value << (32 - bits)) * u64::from(q) + (1 << 31)) >> 32;
-                    *out = crate::modulus::reduce_once(nearest as u32, q);
+                    *out = reduce_once(nearest as u32, q);
                 }
             });
         }
@@ -147,34 +164,43 @@ impl Rounder {
 }
 
 impl Fractions {
-    fn new(ring: &Ring) -> Self {
-        let inverses = (0..ring.limbs()).map(|i| {
+    /// Sums will have `point` bits after the point.
+    fn new(ring: &Ring, point: u32) -> Self {
+        let constants = (0..ring.limbs()).map(|i| {
             let modulus = ring.modulus(i);
-            modulus.factor(modulus.invert(cofactor(ring, i, modulus)))
+            let ratio = (u64::MAX >> (32 - point)) / u64::from(modulus.value());
+            (modulus.factor(modulus.invert(cofactor(ring, i, modulus))), ratio)
         });
-        Self { ring: ring.clone(), inverses: inverses.collect() }
+        Self { ring: ring.clone(), constants: constants.collect() }
     }
 
-    /// Every `y_i`, limb after limb.
-    fn numerators(&self, x: &Poly<Coeff>) -> Words {
-        let degree = x.ring().degree();
-        let mut numerators = Words::zeroed(degree * self.ring.limbs());
-        for (i, out) in numerators.chunks_exact_mut(degree).enumerate() {
-            let (modulus, inverse) = (self.ring.modulus(i), self.inverses[i]);
-            let x = x.residues(modulus, degree);
-            dispatch!(self.ring.backend(), |s| kernel::add_scaled(s, modulus, out, x, inverse));
-        }
-        numerators
+    fn limbs<'a>(&self, x: &'a Poly<Coeff>) -> Vec<&'a [u32]> {
+        (0..self.ring.limbs()).map(|i| x.residues(self.ring.modulus(i), x.ring().degree())).collect()
     }
 
-    /// `Σ y_i / q_i` with `point` bits after the point, modulo 2^32.
-    fn sum(&self, numerators: &[u32], point: u32) -> Words {
-        let mut sums = Words::zeroed(numerators.len() / self.ring.limbs());
-        for (y, prime) in numerators.chunks_exact(sums.len()).zip(self.ring.primes()) {
-            let ratio = (u64::MAX >> (32 - point)) / u64::from(prime);
-            dispatch!(self.ring.backend(), |s| kernel::add_fixed_point(s, &mut sums, y, ratio));
+    /// For the tile at `start`, writes a row of each `y_i`, and `Σ y_i / q_i` modulo 2^32.
+    #[inline(always)]
+    fn sum_tile<S: Simd>(
+        &self,
+        s: S,
+        limbs: &[&[u32]],
+        start: usize,
+        numerators: &mut [u32],
+        sums: &mut [u32],
+    ) {
+        sums.fill(0);
+        for (i, y) in numerators.chunks_exact_mut(TILE).enumerate() {
+            let x = &limbs[i][start..][..TILE];
+            kernel::scale_and_add_fixed_point(s, self.ring.modulus(i), [y, sums], x, self.constants[i]);
         }
-        sums
+    }
+}
+
+/// Drops the low `bits` of each word, rounding to nearest.
+#[inline(always)]
+fn round_off(words: &mut [u32], bits: u32) {
+    for word in words {
+        *word = word.wrapping_add((1 << bits) / 2) >> bits;
     }
 }
 
