@@ -35,6 +35,9 @@ pub enum Error {
         /// Why, and what is possible.
         reason: String,
     },
+    /// The parameter set does not offer this way to make a re-encryption key.
+    #[error("{0}")]
+    UnsupportedRekey(&'static str),
     /// The plaintext is not one that the parameter set carries.
     #[error("invalid plaintext: {0}")]
     InvalidPlaintext(&'static str),

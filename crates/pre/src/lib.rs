@@ -28,6 +28,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod classic;
 mod error;
 mod hra;
 mod plaintext;

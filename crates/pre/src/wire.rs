@@ -17,6 +17,7 @@ pub(crate) enum Kind {
     PublicKey = 3,
     ReKey = 4,
     Ciphertext = 5,
+    Preprocessed = 6,
 }
 
 impl Kind {
@@ -27,6 +28,7 @@ impl Kind {
             Self::PublicKey => "public key",
             Self::ReKey => "re-encryption key",
             Self::Ciphertext => "ciphertext",
+            Self::Preprocessed => "preprocessed key",
         }
     }
 }
