@@ -74,6 +74,16 @@ pub trait Scheme: Clone + PartialEq + Debug + Display + Send + Sync {
         rng: &mut impl CryptoRng,
     ) -> Result<Self::ReKey, Error>;
 
+    /// [`Self::rekey`] with the target's whole key pair. It also serves the sets whose target must take part.
+    fn rekey_jointly(
+        &self,
+        source: &Self::SecretKey,
+        target: &(Self::SecretKey, Self::PublicKey),
+        rng: &mut impl CryptoRng,
+    ) -> Result<Self::ReKey, Error> {
+        self.rekey(source, &target.1, rng)
+    }
+
     /// Takes one hop, or gives [`Error::NoHopsLeft`].
     ///
     /// `source` is the key that `ciphertext` is now under. Schemes that re-randomise need it.

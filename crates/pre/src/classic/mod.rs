@@ -119,6 +119,22 @@ impl Scheme for Params {
         Ok(ReKey::from_public_key(source, target, &mut self.sampler(rng)))
     }
 
+    /// Runs both steps of Preprocess for [`Variant::BvPrePreprocess`].
+    fn rekey_jointly(
+        &self,
+        source: &SecretKey,
+        (target_secret, target): &(SecretKey, PublicKey),
+        rng: &mut impl CryptoRng,
+    ) -> Result<ReKey, Error> {
+        self.check_same(&target_secret.params)?;
+        self.check_same(&target.params)?;
+        if self.variant() == Variant::BvPrePreprocess {
+            self.rekey_preprocessed(source, self.preprocess(target_secret, rng)?)
+        } else {
+            self.rekey(source, target, rng)
+        }
+    }
+
     fn reencrypt(
         &self,
         source: &PublicKey,

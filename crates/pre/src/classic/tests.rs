@@ -52,14 +52,10 @@ fn phases(params: &Params, rng: &mut StdRng) -> Vec<Poly<Coeff>> {
     let mut ciphertext = params.encrypt(&public, &message, rng).unwrap();
     let mut phases = vec![secret.phase(&ciphertext)];
     for _ in 0..params.hops() {
-        let (next_secret, next_public) = params.generate_keys(rng);
-        let rekey = if params.variant() == Variant::BvPrePreprocess {
-            params.rekey_preprocessed(&secret, params.preprocess(&next_secret, rng).unwrap())
-        } else {
-            params.rekey(&secret, &next_public, rng)
-        };
-        ciphertext = params.reencrypt(&public, &rekey.unwrap(), &ciphertext, rng).unwrap();
-        (secret, public) = (next_secret, next_public);
+        let next = params.generate_keys(rng);
+        let rekey = params.rekey_jointly(&secret, &next, rng).unwrap();
+        ciphertext = params.reencrypt(&public, &rekey, &ciphertext, rng).unwrap();
+        (secret, public) = next;
         phases.push(secret.phase(&ciphertext));
     }
     phases

@@ -6,7 +6,7 @@ use veilbus_pre::{
     classic::{Ciphertext, Params, Preprocessed, PublicKey, ReKey, SecretKey, Variant},
 };
 
-use crate::{VARIANTS, cells, generate, random_plaintext, rekey};
+use crate::{VARIANTS, cells, generate, random_plaintext};
 
 const HEADER_BYTES: usize = 10;
 
@@ -51,7 +51,7 @@ fn a_message_arrives_when_every_object_has_been_stored() {
             let (secret, public) = params.generate_keys(rng);
             (stored(&params, &secret, HEADER_BYTES + 32), stored(&params, &public, sizes.public_key))
         });
-        let rekey = stored(&params, &rekey(&params, &alice.0, &bob, rng), sizes.rekey);
+        let rekey = stored(&params, &params.rekey_jointly(&alice.0, &bob, rng).unwrap(), sizes.rekey);
         let fresh = stored(&params, &params.encrypt(&alice.1, &message, rng).unwrap(), sizes.fresh);
         let last =
             stored(&params, &params.reencrypt(&alice.1, &rekey, &fresh, rng).unwrap(), sizes.delivered);
@@ -69,7 +69,7 @@ fn damaged_objects_are_typed_errors() {
         let ciphertext = params.encrypt(&pair.1, &random_plaintext(&params, rng), rng).unwrap().to_bytes();
         damage(&params, &pair.0.to_bytes(), SecretKey::from_bytes);
         damage(&params, &pair.1.to_bytes(), PublicKey::from_bytes);
-        damage(&params, &rekey(&params, &pair.0, &pair, rng).to_bytes(), ReKey::from_bytes);
+        damage(&params, &params.rekey_jointly(&pair.0, &pair, rng).unwrap().to_bytes(), ReKey::from_bytes);
         damage(&params, &ciphertext, Ciphertext::from_bytes);
         let extra_hop = Ciphertext::from_bytes(&params, &changed(&ciphertext, HEADER_BYTES, &[2]));
         assert!(matches!(extra_hop, Err(Error::Malformed(_))));

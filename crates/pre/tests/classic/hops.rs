@@ -6,7 +6,7 @@ use veilbus_pre::{
     classic::{Params, Variant},
 };
 
-use crate::{VARIANTS, cells, generate, random_plaintext, rekey};
+use crate::{VARIANTS, cells, generate, random_plaintext};
 
 /// Passes a random plaintext along a chain of new keys, decrypting at each, and then tries one hop more.
 fn travel(params: &Params, rng: &mut StdRng) {
@@ -16,7 +16,7 @@ fn travel(params: &Params, rng: &mut StdRng) {
     assert_eq!(params.decrypt(&holder.0, &ciphertext).as_ref(), Ok(&message), "{params}");
     for left in (0..params.hops()).rev() {
         let next = params.generate_keys(rng);
-        let rekey = rekey(params, &holder.0, &next, rng);
+        let rekey = params.rekey_jointly(&holder.0, &next, rng).unwrap();
         ciphertext = params.reencrypt(&holder.1, &rekey, &ciphertext, rng).unwrap();
         assert_eq!(params.hops_left(&ciphertext), left);
         assert_eq!(params.decrypt(&next.0, &ciphertext).as_ref(), Ok(&message), "{params}, {left} left");
@@ -111,6 +111,8 @@ fn every_argument_is_checked_against_the_set() {
         ours.encrypt(&other.1, &message, rng).err(),
         ours.rekey(&other.0, &public, rng).err(),
         ours.rekey(&secret, &other.1, rng).err(),
+        ours.rekey_jointly(&secret, &(other.0.clone(), public.clone()), rng).err(),
+        ours.rekey_jointly(&secret, &(secret.clone(), other.1.clone()), rng).err(),
         ours.reencrypt(&other.1, &rekey, &ciphertext, rng).err(),
         ours.reencrypt(&public, &other.2, &ciphertext, rng).err(),
         ours.reencrypt(&public, &rekey, &other.3, rng).err(),
@@ -120,7 +122,7 @@ fn every_argument_is_checked_against_the_set() {
         ours.rekey_preprocessed(&other.0, ours.preprocess(&secret, rng).unwrap()).err(),
         ours.rekey_preprocessed(&secret, theirs.preprocess(&other.0, rng).unwrap()).err(),
     ];
-    assert_eq!(errors, [const { Some(Error::ParamsMismatch) }; 11]);
+    assert_eq!(errors, [const { Some(Error::ParamsMismatch) }; 13]);
 }
 
 #[test]
@@ -128,7 +130,7 @@ fn secrets_stay_out_of_debug_output() {
     let (params, rng) = (generate(Variant::BvPre, 2, 8, 1), &mut StdRng::seed_from_u64(9));
     let pair = params.generate_keys(rng);
     let (preprocessed, rekey) =
-        (params.preprocess(&pair.0, rng).unwrap(), rekey(&params, &pair.0, &pair, rng));
+        (params.preprocess(&pair.0, rng).unwrap(), params.rekey_jointly(&pair.0, &pair, rng).unwrap());
     assert_eq!(format!("{:?}", pair.0), format!("SecretKey {{ params: Params({params}), .. }}"));
     assert_eq!(format!("{preprocessed:?}"), format!("Preprocessed {{ params: Params({params}), .. }}"));
     assert_eq!(format!("{rekey:?}"), format!("ReKey {{ params: Params({params}), .. }}"));

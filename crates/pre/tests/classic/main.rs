@@ -7,7 +7,7 @@ mod hops;
 use rand::{RngExt, rngs::StdRng};
 use veilbus_pre::{
     Plaintext, Scheme,
-    classic::{Demand, Params, PublicKey, ReKey, SecretKey, Variant},
+    classic::{Demand, Params, Variant},
 };
 
 const VARIANTS: [Variant; 4] =
@@ -28,15 +28,6 @@ fn random_plaintext(params: &Params, rng: &mut StdRng) -> Plaintext {
     let p = params.plaintext_modulus();
     let coefficients: Vec<u32> = (0..params.plaintext_len()).map(|_| rng.random_range(0..p)).collect();
     Plaintext::new(p, &coefficients).unwrap()
-}
-
-/// By the way that the set was sized for.
-fn rekey(params: &Params, source: &SecretKey, target: &(SecretKey, PublicKey), rng: &mut StdRng) -> ReKey {
-    if params.variant() == Variant::BvPrePreprocess {
-        params.rekey_preprocessed(source, params.preprocess(&target.0, rng).unwrap()).unwrap()
-    } else {
-        params.rekey(source, &target.1, rng).unwrap()
-    }
 }
 
 /// A cell of Tables 3 to 5 of "Fast Proxy Re-Encryption", or of PICADOR's Table 1.
