@@ -37,6 +37,15 @@ pub(super) type Row = Vec<Poly<Ntt>>;
 const SECRET_CONTEXT: &str = "veilbus-pre 1 classic secret";
 
 impl SecretKey {
+    /// Opens what [`PublicKey::encapsulate`] made, fresh or re-encrypted.
+    ///
+    /// The wrong key or an altered ciphertext gives a wrong result, and no error.
+    pub fn decapsulate(&self, ciphertext: &Ciphertext) -> Result<Zeroizing<[u8; 32]>, Error> {
+        let mut key = Zeroizing::new([0; 32]);
+        key.copy_from_slice(&self.params.decrypt(self, ciphertext)?.to_bytes()[..32]);
+        Ok(key)
+    }
+
     pub(super) fn generate(params: &Params, rng: &mut impl CryptoRng) -> Self {
         Self::from_seed(params, sample::seed(rng))
     }
@@ -83,6 +92,11 @@ impl SecretKey {
 }
 
 impl PublicKey {
+    /// Encrypts a 256-bit key, which every set has room for.
+    pub fn encapsulate(&self, key: &[u8; 32], rng: &mut impl CryptoRng) -> Result<Ciphertext, Error> {
+        self.params.encrypt(self, &Plaintext::from_bytes(self.params.plaintext_modulus(), key)?, rng)
+    }
+
     pub(super) fn encrypt(&self, plaintext: &Plaintext, sampler: &mut Sampler) -> Ciphertext {
         let (params, v) = (&self.params, sample::error_poly(sampler, self.params.ring(), 1).into_ntt());
         let mut parts: Vec<_> = self.parts.iter().map(|part| (part * &v).into_coeff()).collect();

@@ -1,9 +1,9 @@
 //! Messages survive every hop that a set promises, and nothing else is let through.
 
-use rand::{SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 use veilbus_pre::{
     Error, Plaintext, Scheme,
-    classic::{Params, Variant},
+    classic::{Params, SecretKey, Variant},
 };
 
 use crate::{VARIANTS, cells, generate, random_plaintext};
@@ -54,6 +54,20 @@ fn any_plaintext_modulus_and_window_decrypts() {
         for (window, p) in (1..=16).zip(moduli.into_iter().cycle()) {
             travel(&generate(variant, p, window, 1), rng);
         }
+    }
+}
+
+#[test]
+fn a_capsule_opens_for_its_holder_alone() {
+    let rng = &mut StdRng::seed_from_u64(10);
+    for (variant, p) in VARIANTS.into_iter().flat_map(|variant| [2, 1000, 65536].map(|p| (variant, p))) {
+        let (params, key) = (generate(variant, p, 4, 1), rng.random());
+        let (alice, bob) = (params.generate_keys(rng), params.generate_keys(rng));
+        let rekey = params.rekey_jointly(&alice.0, &bob, rng).unwrap();
+        let fresh = alice.1.encapsulate(&key, rng).unwrap();
+        let delivered = params.reencrypt(&alice.1, &rekey, &fresh, rng).unwrap();
+        let opens = |secret: &SecretKey| [&fresh, &delivered].map(|c| *secret.decapsulate(c).unwrap() == key);
+        assert_eq!([opens(&alice.0), opens(&bob.0)], [[true, false], [false, true]], "{params}");
     }
 }
 
@@ -118,11 +132,12 @@ fn every_argument_is_checked_against_the_set() {
         ours.reencrypt(&public, &rekey, &other.3, rng).err(),
         ours.decrypt(&other.0, &ciphertext).err(),
         ours.decrypt(&secret, &other.3).err(),
+        secret.decapsulate(&other.3).err(),
         ours.preprocess(&other.0, rng).err(),
         ours.rekey_preprocessed(&other.0, ours.preprocess(&secret, rng).unwrap()).err(),
         ours.rekey_preprocessed(&secret, theirs.preprocess(&other.0, rng).unwrap()).err(),
     ];
-    assert_eq!(errors, [const { Some(Error::ParamsMismatch) }; 13]);
+    assert_eq!(errors, [const { Some(Error::ParamsMismatch) }; 14]);
 }
 
 #[test]
