@@ -35,6 +35,7 @@ mod paper;
 mod params;
 mod preprocess;
 mod primes;
+mod published;
 mod rekey;
 mod sample;
 mod spec;
@@ -49,6 +50,7 @@ pub use self::{
     keys::{PublicKey, SecretKey},
     params::Params,
     preprocess::Preprocessed,
+    published::{PaperRow, Printed},
     rekey::ReKey,
 };
 use crate::{Error, Plaintext, Scheme};

@@ -2,7 +2,7 @@
 
 use veilbus_pre::{
     Error,
-    classic::{Demand, Params, Variant},
+    classic::{Demand, PaperRow, Params, Variant},
 };
 use veilbus_ring::ntt_primes;
 
@@ -59,6 +59,28 @@ fn the_presets_are_cells_of_table_4() {
     for (demand, name, bits) in presets {
         let params = Params::generate(&demand).unwrap();
         assert_eq!((params.to_string().as_str(), params.modulus_bits()), (name, bits));
+    }
+}
+
+#[test]
+fn the_rows_of_the_papers_experiments_have_the_printed_sizes() {
+    let rows = PaperRow::all();
+    let tables = rows.chunk_by(|a, b| a.table == b.table).map(|rows| (rows[0].table, rows.len()));
+    let expected = [
+        ("Fast PRE Table 6", 11),
+        ("Fast PRE Table 7", 10),
+        ("Fast PRE Table 8", 10),
+        ("Fast PRE Table 9", 7),
+        ("PICADOR Table 2", 3),
+    ];
+    assert_eq!(tables.collect::<Vec<_>>(), expected);
+    let cells = cells();
+    for (i, row) in rows.iter().enumerate() {
+        assert!(!rows[..i].iter().any(|other| other.table == row.table && other.demand == row.demand));
+        let cell = cells.iter().find(|cell| cell.demand == row.demand).unwrap();
+        let params = Params::generate(&row.demand).unwrap();
+        let size = (params.degree(), Some(params.paper_modulus_bits()));
+        assert_eq!(size, (cell.degree, cell.printed_bits), "{row:?}");
     }
 }
 
