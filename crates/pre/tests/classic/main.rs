@@ -1,6 +1,7 @@
 //! BV-PRE and NTRU-ABD-PRE through the public interface.
 
 mod bytes;
+mod formats;
 mod generator;
 mod hops;
 
