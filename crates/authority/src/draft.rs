@@ -47,7 +47,12 @@ pub enum History {
 pub struct Grant {
     pub rights: Rights,
     pub history: History,
+    /// The publishers that the readers may read; all of them if this is empty.
+    pub publishers: Vec<Name>,
 }
+
+/// One publisher, or all.
+type Approved = Option<(Name, KeyId)>;
 
 /// One statement about a topic: revocations, then perhaps a new epoch, then grants.
 #[derive(Default)]
@@ -68,9 +73,14 @@ impl Plan {
         self.new_epoch |= !self.revoke.is_empty();
     }
 
-    fn allow_subscribe(&mut self, topic: &Topic, name: &Name, member: KeyId, from_epoch: u64) {
+    fn allow_publish(&mut self, card: &Card) {
+        let (name, short_key) = (card.name.clone(), card.verifying.short_key());
+        self.allow.push(TopicStep::AllowPublish { name, member: card.id(), short_key });
+    }
+
+    fn allow_subscribe(&mut self, topic: &Topic, name: &Name, member: KeyId, publisher: Approved, from_epoch: u64) {
         self.new_epoch |= from_epoch > topic.epoch();
-        self.allow.push(TopicStep::AllowSubscribe { name: name.clone(), member, from_epoch });
+        self.allow.push(TopicStep::AllowSubscribe { name: name.clone(), member, from_epoch, publisher });
     }
 }
 
@@ -132,10 +142,19 @@ impl Draft {
             let mut plan = Plan::default();
             plan.revoke(&topic, old, Rights::BOTH);
             if topic.may_publish(&old) {
-                plan.allow.push(TopicStep::AllowPublish { name: name.clone(), member: new });
+                plan.allow_publish(card);
             }
-            if let Some(reader) = topic.readers.get(&old) {
-                plan.allow_subscribe(&topic, name, new, self.grantable(&topic, reader.from_epoch));
+            for (&id, reader) in &topic.readers {
+                let member = if id == old { new } else { id };
+                for (publisher, &from_epoch) in &reader.approvals {
+                    let from_epoch = self.grantable(&topic, from_epoch);
+                    if id == old {
+                        plan.allow_subscribe(&topic, name, new, publisher.clone(), from_epoch);
+                    }
+                    if publisher.as_ref().is_some_and(|(_, publisher)| *publisher == old) {
+                        plan.allow_subscribe(&topic, &reader.name, member, Some((name.clone(), new)), from_epoch);
+                    }
+                }
             }
             self.carry_out(&topic, plan)?;
         }
@@ -155,10 +174,9 @@ impl Draft {
         ))
     }
 
-    pub fn configure(&mut self, name: &Name, change: impl FnOnce(&mut Settings)) -> Result<()> {
+    pub fn configure(&mut self, name: &Name, change: impl FnOnce(Settings) -> Result<Settings>) -> Result<()> {
         let before = self.topic(name)?.settings;
-        let mut settings = before;
-        change(&mut settings);
+        let settings = change(before)?;
         if settings == before {
             return Ok(());
         }
@@ -168,13 +186,15 @@ impl Draft {
     /// Starts an epoch. The readers in `reissue` get new keys for their whole history, which clears strikes.
     pub fn rotate(&mut self, name: &Name, reissue: &[Name]) -> Result<()> {
         let (topic, mut plan) = (self.topic(name)?, Plan { new_epoch: true, ..Plan::default() });
-        for (reader, member) in self.members(reissue)? {
-            let from_epoch = topic
-                .reader(&member)
-                .map_err(|_| error!(Invalid, "{reader} does not subscribe to {name}"))?
-                .from_epoch;
+        if let Some(other) = reissue.iter().find(|name| topic.readers.values().all(|reader| reader.name != **name)) {
+            return Err(error!(Invalid, "{other} does not subscribe to {name}")
+                .with_hint(format!("`veilbus topic info {name}` shows who does")));
+        }
+        for (&member, reader) in topic.readers.iter().filter(|(_, reader)| reissue.contains(&reader.name)) {
             plan.revoke(&topic, member, Rights { publish: false, subscribe: true });
-            plan.allow_subscribe(&topic, reader, member, self.grantable(&topic, from_epoch));
+            for (publisher, &from_epoch) in &reader.approvals {
+                plan.allow_subscribe(&topic, &reader.name, member, publisher.clone(), self.grantable(&topic, from_epoch));
+            }
         }
         self.carry_out(&topic, plan)
     }
@@ -185,21 +205,44 @@ impl Draft {
         self.sign(Change::Topic(name.clone(), vec![TopicStep::Delete]))
     }
 
-    pub fn grant(&mut self, name: &Name, members: &[Name], Grant { rights, history }: Grant) -> Result<()> {
+    pub fn grant(&mut self, name: &Name, members: &[Name], grant: &Grant) -> Result<()> {
         let (topic, mut plan) = (self.topic(name)?, Plan::default());
+        let Grant { rights, history, publishers } = grant;
+        if !publishers.is_empty() && !topic.lock()?.has_publisher_keys() {
+            return Err(error!(Invalid, "the publishers of {name} share one key, so a reader gets all or none")
+                .with_hint("`--publishers` needs a topic that was created with `--per-publisher-keys`"));
+        }
+        let publishers = self.members(publishers)?.into_iter().map(|(name, id)| Some((name.clone(), id)));
+        let mut approved: Vec<Approved> = publishers.collect();
+        approved.extend(approved.is_empty().then_some(None));
         let from_epoch = match history {
             History::All if rights.subscribe => self.grantable(&topic, topic.first_epoch),
             _ => topic.epoch() + 1,
         };
         for (name, member) in self.members(members)? {
-            if rights.publish && !topic.may_publish(&member) {
-                plan.allow.push(TopicStep::AllowPublish { name: name.clone(), member });
+            if let Some(card) = self.ledger.roster().card(&member).filter(|_| rights.publish && !topic.may_publish(&member)) {
+                plan.allow_publish(card);
             }
-            if rights.subscribe
-                && topic.readers.get(&member).is_none_or(|reader| reader.from_epoch > from_epoch)
-            {
-                plan.allow_subscribe(&topic, name, member, from_epoch);
+            let reader = topic.readers.get(&member);
+            if !grant.publishers.is_empty() && reader.is_some_and(|reader| reader.covers(None, from_epoch)) {
+                return Err(error!(Invalid, "{name} may read every publisher of {}, and a grant takes nothing away", topic.name)
+                    .with_hint(format!("first run `veilbus revoke {} {name} --subscribe`", topic.name)));
             }
+            for publisher in approved.iter().filter(|_| rights.subscribe) {
+                if !reader.is_some_and(|reader| reader.covers(publisher.as_ref().map(|(_, id)| id), from_epoch)) {
+                    plan.allow_subscribe(&topic, name, member, publisher.clone(), from_epoch);
+                }
+            }
+        }
+        self.carry_out(&topic, plan)
+    }
+
+    /// Makes the authority a reader of the topic's whole history. It then reads re-encrypted capsules
+    /// like anyone else, so no capsule from outside ever meets the topic's own secret key.
+    pub fn read_own(&mut self, name: &Name) -> Result<()> {
+        let (topic, mut plan) = (self.topic(name)?, Plan::default());
+        if !topic.readers.contains_key(&topic.zone) {
+            plan.allow_subscribe(&topic, self.identity.name(), topic.zone, None, self.grantable(&topic, topic.first_epoch));
         }
         self.carry_out(&topic, plan)
     }

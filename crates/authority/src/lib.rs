@@ -17,7 +17,7 @@ use veilbus_envelope::{
     statement::{ChainId, Change, ZoneStep},
     zone::{Address, ZoneFile},
 };
-use veilbus_home::{Home, ZONE, chains, db::Database, files, now};
+use veilbus_home::{Home, ZONE, chains, db::Database, files, memory, now};
 
 /// An authority with its home open. Another process that opens the same home waits for this one.
 pub struct Authority {
@@ -49,7 +49,7 @@ impl Authority {
         let home = home.require(Role::Authority)?;
         let lock = files::lock_file(&home.path)?;
         lock.lock().context("cannot lock the authority's home")?;
-        let mut database = home.database(secrets::SCHEMA)?;
+        let mut database = home.database(&[secrets::SCHEMA, memory::SCHEMA].concat())?;
         let ledger = database.read(|db| chains::load_all(db, home.identity.zone_key()))?;
         Ok(Self { home, database, ledger, _lock: lock })
     }

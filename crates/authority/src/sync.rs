@@ -8,10 +8,10 @@ use std::{collections::BTreeMap, io::Write, sync::Arc};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use veilbus_envelope::{
-    Context, Digest, Result, error,
+    Context, Result, error,
     identity::Identity,
     ledger::{Ledger, fork},
-    lock::Issuer,
+    lock::{Holder, Issuer, Lock},
     random::Secret,
     signature::{KeyId, Unverified},
     statement::{ChainId, Statement},
@@ -24,15 +24,14 @@ use veilbus_protocol::{
     wire::{HeadsRequest, Update, WantsRequest, update},
 };
 
-use crate::{Authority, secrets};
+use crate::{Authority, secrets, unknown};
 
 /// The keys to issue for one epoch.
 struct Order {
     topic: Arc<Topic>,
     epoch: u64,
     secret: Secret,
-    epoch_key: bool,
-    readers: Vec<KeyId>,
+    holders: Vec<Holder>,
 }
 
 impl Authority {
@@ -67,16 +66,9 @@ impl Authority {
             let topic = self.ledger.topic(&want.topic).cloned();
             let topic = topic
                 .ok_or_else(|| error!(Tampered, "the broker asks for keys of a topic that does not exist"))?;
-            let readers =
-                want.readers.iter().filter_map(|id| <[u8; 32]>::try_from(&**id).ok()).map(Digest).collect();
+            let holders = want.holders.iter().filter_map(|holder| Holder::from_bytes(holder)).collect();
             match self.database.read(|db| secrets::get(db, &topic.name, want.epoch))? {
-                Some(secret) => orders.push(Order {
-                    topic,
-                    epoch: want.epoch,
-                    secret,
-                    epoch_key: want.epoch_key,
-                    readers,
-                }),
+                Some(secret) => orders.push(Order { topic, epoch: want.epoch, secret, holders }),
                 None => tracing::warn!(
                     "the broker lacks keys of epoch {} of {1}, and this home lacks its secret; \
                      `veilbus topic rotate {1} --reissue READER` moves a reader past it",
@@ -95,30 +87,51 @@ impl Authority {
 
     /// Writes all that a broker could lack, since one across an air gap cannot be asked.
     pub fn export<W: Write>(&mut self, out: W) -> Result<W> {
-        const FAILED: &str = "cannot write the updates";
-        let mut bundle = bundle::Writer::new(out, &self.ledger.id()).context(FAILED)?;
-        let mut emit = |update| bundle.write(&update).context(FAILED);
-        self.statements_after(&BTreeMap::new())?.into_iter().try_for_each(&mut emit)?;
-        let mut orders = Vec::new();
-        for topic in self.ledger.topics() {
-            for epoch in topic.first_epoch..=topic.epoch() {
-                let readers =
-                    topic.readers.iter().filter(|(_, reader)| reader.from_epoch <= epoch).map(|(id, _)| *id);
-                let secret = self.database.read(|db| secrets::get(db, &topic.name, epoch))?;
-                orders.extend(secret.map(|secret| Order {
-                    topic: topic.clone(),
-                    epoch,
-                    secret,
-                    epoch_key: true,
-                    readers: readers.collect(),
-                }));
-            }
-        }
-        issue(&self.home.identity, &self.ledger, orders, emit)?;
-        bundle.finish().context(FAILED)
-    }
+let statements = self.statements_after(&BTreeMap::new())?;
+let orders = self.orders(self.ledger.topics().cloned().collect(), |_, _, _| true)?;
+self.write_bundle(out, &self.ledger.id(), statements, orders)
+}
 
-    /// The length of each of the broker's chains, none of which contradicts this home's.
+/// Writes what one member needs to seal and open with no broker in reach. None of it is a broker's secret.
+pub fn export_for<W: Write>(&mut self, name: &str, out: W) -> Result<W> {
+let member = self.ledger.roster().id_of(name).ok_or_else(|| unknown("member", name, "member list"))?;
+let topics: Vec<_> = self.ledger.topics().filter(|topic| topic.admits(&member)).cloned().collect();
+let hidden = self.ledger.chains().filter(|chain| **chain != ChainId::Zone && topics.iter().all(|topic| topic.chain() != **chain));
+let lengths = hidden.map(|chain| (chain.clone(), self.ledger.length(chain))).collect();
+let statements = self.statements_after(&lengths)?;
+let orders = self.orders(topics, |topic, epoch, holder| match holder.reader {
+None => epoch == topic.epoch() && topic.may_publish(&member) && holder.publisher == topic.scope(&member),
+Some((reader, _)) => reader == member && topic.lock().is_ok_and(Lock::is_compact),
+})?;
+self.write_bundle(out, &member, statements, orders)
+}
+
+fn orders(&mut self, topics: Vec<Arc<Topic>>, wanted: impl Fn(&Topic, u64, &Holder) -> bool) -> Result<Vec<Order>> {
+let mut orders = Vec::new();
+for topic in topics {
+for epoch in topic.first_epoch..=topic.epoch() {
+let secret = self.database.read(|db| secrets::get(db, &topic.name, epoch))?;
+let holders = topic.holders(epoch).filter(|holder| wanted(&topic, epoch, holder)).collect();
+orders.extend(secret.map(|secret| Order { topic: topic.clone(), epoch, secret, holders }));
+}
+}
+Ok(orders)
+}
+
+fn write_bundle<W: Write>(&self, out: W, addressee: &KeyId, statements: Vec<Update>, orders: Vec<Order>) -> Result<W> {
+const FAILED: &str = "cannot write the updates";
+let mut bundle = bundle::Writer::new(out, &self.ledger.id(), addressee).context(FAILED)?;
+statements.iter().try_for_each(|update| bundle.write(update)).context(FAILED)?;
+issue(&self.home.identity, &self.ledger, orders, |mut update| {
+if let Some(update::Update::EpochKey(key) | update::Update::ReaderKey(key)) = &mut update.update && *addressee != self.ledger.id() {
+key.broker_part.clear();
+}
+bundle.write(&update).context(FAILED)
+})?;
+bundle.finish().context(FAILED)
+}
+
+/// The length of each of the broker's chains, none of which contradicts this home's.
     async fn broker_lengths(&mut self, connection: &Connection) -> Result<BTreeMap<ChainId, u64>> {
         let mut heads = connection.rpc().heads(HeadsRequest {}).await.map_err(from_status)?.into_inner();
         let mut lengths = BTreeMap::new();
@@ -155,20 +168,19 @@ fn issue(
     orders: Vec<Order>,
     mut emit: impl FnMut(Update) -> Result<()>,
 ) -> Result<()> {
-    let authority = identity.signing_key();
-    for Order { topic, epoch, secret, epoch_key, readers } in orders {
-        let issuer = Issuer::new(&topic, epoch, secret)?;
-        if epoch_key {
-            emit(Update { update: Some(update::Update::EpochKey(issuer.epoch_key(authority).into())) })?;
-        }
-        for reader in readers {
-            let card = ledger
-                .roster()
-                .card(&reader)
-                .ok_or_else(|| error!(Tampered, "the broker asks for a stranger's key"))?;
-            emit(Update {
-                update: Some(update::Update::ReaderKey(issuer.reader_key(authority, card)?.into())),
-            })?;
+    let (authority, own_card) = (identity.signing_key(), identity.card());
+    for Order { topic, epoch, secret, holders } in orders {
+        let issuer = Issuer { authority, topic: &topic, epoch, secret };
+        for Holder { publisher, reader } in holders {
+            let update = match reader {
+                None => update::Update::EpochKey(issuer.epoch_key(publisher)?.into()),
+                Some((member, _)) => {
+                    let card = ledger.roster().card(&member).or((member == ledger.id()).then_some(&own_card));
+                    let card = card.ok_or_else(|| error!(Tampered, "the broker asks for a stranger's key"))?;
+                    update::Update::ReaderKey(issuer.reader_key(publisher, card)?.into())
+                }
+            };
+            emit(Update { update: Some(update) })?;
         }
     }
     Ok(())

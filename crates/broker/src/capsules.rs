@@ -12,11 +12,12 @@ use lru::LruCache;
 use tokio::sync::{OnceCell, Semaphore};
 use veilbus_envelope::{
     Context, Digest, Result,
-    lock::{Route, SharedWork, Transformer},
+    lock::{Holder, Route, SharedWork, Transformer},
+    signature::KeyId,
     topic::Topic,
 };
 use veilbus_protocol::wire;
-use veilbus_store::Holder;
+use veilbus_store::StoredBatch;
 
 use crate::shared::{Shared, Stop, lock};
 
@@ -25,7 +26,7 @@ const CAPSULES_CACHED: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 const EPOCHS_CACHED: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 pub struct Capsules {
-    epochs: Cache<Digest, Transformer>,
+    epochs: Cache<(Digest, Option<KeyId>), Transformer>,
     prepared: Cache<u64, Prepared>,
     /// One permit for each core, so that a thousand readers do not start a thousand threads.
     cores: Semaphore,
@@ -60,27 +61,49 @@ impl Shared {
     pub async fn deliver_key(
         &self,
         topic: &Arc<Topic>,
-        epoch: u64,
-        key: u64,
+        batch: &StoredBatch,
         route: Arc<Route>,
     ) -> Result<wire::Key, Stop> {
         let capsules = &self.capsules;
         let prepare = async {
-            let transformer =
-                capsules.epochs.get(topic.epoch_id(epoch)?, self.transformer(topic, epoch)).await?;
-            let stored = self.store.key_record(key).await?;
+            let (epoch, publisher) = (batch.epoch, topic.scope(&batch.publisher));
+            let make = self.transformer(topic, epoch, publisher);
+            let transformer = capsules.epochs.get((topic.epoch_id(epoch)?, publisher), make).await?;
+            let stored = self.store.key_record(batch.key).await?;
             let work = capsules.compute(move || transformer.prepare(&stored.capsule)).await?;
             Ok(Prepared { record: stored.record, work })
         };
-        let prepared = capsules.prepared.get(key, prepare).await?;
+        let prepared = capsules.prepared.get(batch.key, prepare).await?;
         let record = prepared.record.clone();
         Ok(wire::Key { record, capsule: capsules.compute(move || route.deliver(&prepared.work)).await? })
     }
 
-    async fn transformer(&self, topic: &Arc<Topic>, epoch: u64) -> Result<Transformer, Stop> {
-        let key = self.key(topic, epoch, Holder::Epoch).await?.ok_or(Stop::Reopen("the topic changed"))?;
-        let topic = topic.clone();
-        Ok(self.capsules.compute(move || Transformer::new(&topic, &key)).await?)
+    /// Counts a capsule's first delivery along `route` against its epoch's budget.
+    pub fn count_delivery(
+        &self,
+        topic: &Topic,
+        batch: &StoredBatch,
+        route: &Route,
+    ) -> Result<impl Future<Output = Result<()>> + use<>> {
+        let (name, epoch, budget) = (topic.name.clone(), batch.epoch, topic.lock()?.budget()?);
+        let counted = self.store.count_delivery(name.clone(), epoch, batch.key, route.id);
+        Ok(async move {
+            if let (Some(count), Some(budget)) = (counted.await?, budget)
+                && [budget.due_at(), budget.0].contains(&count)
+            {
+                tracing::warn!(
+                    "epoch {epoch} of {name} has had {count} of its {} deliveries; run `veilbus topic rotate {name}`",
+                    budget.0
+                );
+            }
+            Ok(())
+        })
+    }
+
+    async fn transformer(&self, topic: &Arc<Topic>, epoch: u64, publisher: Option<KeyId>) -> Result<Transformer, Stop> {
+        let key = self.key(topic, epoch, Holder { publisher, reader: None }).await?;
+        let (key, params) = key.zip(topic.lock()?.params()?).ok_or(Stop::Reopen("the topic changed"))?;
+        Ok(self.capsules.compute(move || Transformer::new(params, &key)).await?)
     }
 }
 

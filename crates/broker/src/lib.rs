@@ -72,13 +72,15 @@ impl Broker {
         updates::apply(&self.shared, updates).await
     }
 
-    /// Serves until the future is dropped.
-    pub async fn serve(&self, listener: TcpListener) -> Result<()> {
+    /// Checks that the broker is still the zone's, and returns a future that serves until it is dropped.
+    pub async fn serve(&self, listener: TcpListener) -> Result<impl Future<Output = Result<()>>> {
         let (appointment, service) = (self.appointment().await?, Service(self.shared.clone()));
-        tokio::select! {
-            ended = veilbus_protocol::serve(listener, &self.home.identity, appointment, service) => ended,
-            () = self.keep_retention() => Ok(()),
-        }
+        Ok(async {
+            tokio::select! {
+                ended = veilbus_protocol::serve(listener, &self.home.identity, appointment, service) => ended,
+                () = self.keep_retention() => Ok(()),
+            }
+        })
     }
 
     /// The statement that makes clients trust this broker.

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, watch};
 use tonic::{Status, Streaming};
 use veilbus_envelope::{
     Error, ErrorKind, Result, Token,
-    batch::{Header, RECORD_BYTES_MAX},
+    batch::{Header, KeyTag, RECORD_BYTES_MAX},
     chunk::ChunkHeader,
     error,
     key_record::VerifiedKeyRecord,
@@ -19,14 +19,14 @@ use veilbus_protocol::{
     from_status,
     wire::{self, PublishReply, PublishRequest, publish_reply::Reply, publish_request::Request},
 };
-use veilbus_store::{Append, Holder, NewKey, Refusal, RunId};
+use veilbus_store::{Append, NewKey, Refusal, RunId};
 
 use crate::shared::{Shared, Stop};
 
 /// Records of one stream that may wait for the store. Past it the stream is not read, which holds the
 /// publisher back.
 const IN_FLIGHT_MAX: usize = 32;
-const EPOCH_ENDED: Stop = Stop::Reopen("the epoch has ended");
+pub const EPOCH_ENDED: Stop = Stop::Reopen("the epoch has ended");
 
 pub type Replies = mpsc::Receiver<Result<PublishReply, Status>>;
 type Stored = BoxFuture<'static, Result<Result<u64, Refusal>>>;
@@ -36,8 +36,10 @@ struct Session {
     topic: Arc<Topic>,
     run: RunId,
     acknowledged: u64,
+    /// The epoch of the stream's keys: the current one, unless the records are late.
+    sealed_in: u64,
     /// The key record that this stream sent last.
-    key: Option<Token>,
+    key: Option<KeyTag>,
     appended: watch::Sender<()>,
 }
 
@@ -63,7 +65,11 @@ pub async fn open(
         publisher,
         token: token.ok_or_else(|| error!(Invalid, "the run is malformed"))?,
     };
-    let epoch_key = shared.key(&topic, open.epoch, Holder::Epoch).await?.ok_or(EPOCH_ENDED)?.signed;
+    let epoch_key = shared.hand_out_key(&topic, &publisher).await?;
+    let sealed_in = match open.late_from {
+        0 => open.epoch,
+        ended => admit_late(&shared, &topic, &publisher, ended).await.map(|()| ended)?,
+    };
     let (next, placements) = shared.store.resume(run.clone(), open.unacknowledged).await?;
     let placements =
         placements.iter().map(|at| wire::Placement { first: at.first, count: at.count, seq: at.seq });
@@ -71,7 +77,7 @@ pub async fn open(
 
     let (replies, receiver) = mpsc::channel(IN_FLIGHT_MAX);
     let appended = shared.appended(&topic.name);
-    let mut session = Session { shared, topic, run, acknowledged: open.unacknowledged, key: None, appended };
+    let mut session = Session { shared, topic, run, acknowledged: open.unacknowledged, sealed_in, key: None, appended };
     tokio::spawn(async move {
         let mut queued = VecDeque::new();
         // A publisher that has gone away needs no answer.
@@ -86,6 +92,19 @@ pub async fn open(
         }
     });
     Ok(receiver)
+}
+
+/// Late records are taken only while every reader of their epoch can be served.
+async fn admit_late(shared: &Shared, topic: &Arc<Topic>, publisher: &KeyId, epoch: u64) -> Result<()> {
+    if epoch >= topic.epoch() || topic.tenure(publisher, epoch).is_none() {
+        return Err(error!(Denied, "you could not publish to {} in an ended epoch {epoch}", topic.name));
+    }
+    shared.store.keep_keys(topic.name.clone(), epoch).await?;
+    if shared.store.missing_keys(topic.clone()).await?.iter().any(|(lacking, _)| *lacking == epoch) {
+        return Err(error!(Gone, "the broker no longer has the keys of epoch {epoch} of {}", topic.name)
+            .with_hint("ask the authority to run `veilbus sync`, which issues them again, and then repeat this"));
+    }
+    Ok(())
 }
 
 impl Session {
@@ -137,6 +156,7 @@ impl Session {
                 }
                 let append = Append {
                     epoch,
+                    sealed_in: self.sealed_in,
                     acknowledged: self.acknowledged,
                     contents: header.contents,
                     key,
@@ -158,18 +178,18 @@ impl Session {
     /// Readers never see the original capsule, so this is where its signed hash is compared. Batch
     /// signatures are left to them: the connection already shows who sent each batch.
     async fn check_key(&mut self, record: Bytes, capsule: Bytes) -> Result<NewKey> {
-        let (topic, run) = (self.topic.clone(), self.run.clone());
+        let (topic, run, epoch) = (self.topic.clone(), self.run.clone(), self.sealed_in);
         let check = move || {
-            let verified = VerifiedKeyRecord::new(&topic, &record)?;
-            let ours = (verified.publisher, verified.run, verified.epoch)
-                == (run.publisher, run.token, topic.epoch());
+            let verified = VerifiedKeyRecord::new(&topic, &record, &capsule)?;
+            let claim = verified.claim();
+            let ours = (claim.publisher, claim.run, claim.epoch) == (run.publisher, run.token, epoch);
             if !ours || !verified.covers(&capsule) {
                 return Err(error!(
                     Invalid,
                     "the key record is not for this publisher, run, epoch and capsule"
                 ));
             }
-            Ok((verified.id, NewKey { record, capsule }))
+            Ok((verified.tag, NewKey { record, capsule }))
         };
         let (id, key) = self.shared.capsules.compute(check).await?;
         self.key = Some(id);

@@ -11,19 +11,19 @@ use tonic::{Request, Response, Status, Streaming};
 use veilbus_envelope::{
     Result, error,
     ledger::{Ledger, fork},
+    lock::Holder,
     signature::{KeyId, Unverified},
     statement::{ChainId, Statement},
     topic::denied,
 };
 use veilbus_protocol::{
     Peer, from_status, to_status,
-    wire::{self, broker_server::Broker},
+    wire::{self, broker_server::Broker, member_key},
 };
-use veilbus_store::Holder;
 
 use crate::{
     publish,
-    shared::Shared,
+    shared::{Shared, Stop},
     subscribe::{Feed, STATEMENTS_PER_PAGE},
     updates,
 };
@@ -57,6 +57,23 @@ impl Service {
             (peer, ledger, _) if peer == ledger.id() => Ok(ledger),
             _ => Err(to_status(error!(Denied, "only the authority may ask this"))),
         }
+    }
+
+    async fn member_keys(&self, member: KeyId, topic: &str, epoch: u64) -> Result<Vec<member_key::Key>, Stop> {
+        let (topic, mut keys) = (self.0.topic(topic, "use", |topic| topic.admits(&member))?, Vec::new());
+        if topic.epoch() != epoch { return Err(publish::EPOCH_ENDED); }
+if topic.may_publish(&member) {
+            keys.push(member_key::Key::EpochKey(self.0.hand_out_key(&topic, &member).await?));
+        }
+        if let (Ok(reader), true) = (topic.reader(&member), topic.lock()?.is_compact()) {
+            let holder = Holder { publisher: None, reader: Some((member, reader.serial)) };
+            // Waits for the newest key, which the authority pushes right after its statement.
+self.0.key(&topic, epoch, holder).await?;
+for epoch in self.0.store.live_epochs(topic.name.clone()).await?.into_iter().filter(|live| *live <= epoch) { let key = self.0.store.key(topic.name.clone(), epoch, holder).await?;
+                keys.extend(key.map(|key| member_key::Key::ReaderKey(key.signed)));
+            }
+        }
+        Ok(keys)
     }
 
     /// How many statements of the chain the caller has, once it is clear that they are the broker's too.
@@ -112,6 +129,7 @@ where
 impl Broker for Service {
     type StatementsStream = Items<wire::StatementPage>;
     type TopicsStream = Items<wire::TopicLog>;
+    type KeysStream = Items<wire::MemberKey>;
     type PublishStream = ReceiverStream<Result<wire::PublishReply, Status>>;
     type SubscribeStream = Items<wire::Delivery>;
     type FetchStream = Items<wire::Chunk>;
@@ -143,9 +161,16 @@ impl Broker for Service {
                     first_seq: log.first_seq,
                     end_seq: log.end_seq,
                     bytes: log.bytes,
+                    deliveries: shared.store.deliveries(name.clone(), log.epoch).await?,
                 })
             }
         })
+    }
+
+    async fn keys(&self, request: Request<wire::KeysRequest>) -> Answer<Self::KeysStream> {
+        let (peer, _, request) = self.admit(request)?;
+        let keys = self.member_keys(peer, &request.topic, request.epoch).await?;
+        Ok(Response::new(stream::iter(keys).map(|key| Ok(wire::MemberKey { key: Some(key) })).boxed()))
     }
 
     async fn publish(
@@ -170,10 +195,10 @@ impl Broker for Service {
         let chunks = stream::try_unfold(request.from_chunk, move |index| {
             let (shared, name) = (shared.clone(), name.clone());
             async move {
-                let (epoch, chunk) = shared.store.chunk(name.clone(), seq, index).await?;
+                let (epoch, publisher, chunk) = shared.store.chunk(name.clone(), seq, index).await?;
                 // Checked for each chunk, so that a revocation ends a download too.
                 shared.topic(&name, "read this message of", |topic| {
-                    topic.reader(&peer).is_ok_and(|reader| reader.from_epoch <= epoch)
+                    topic.reader(&peer).is_ok_and(|reader| reader.covers(Some(&publisher), epoch))
                 })?;
                 Ok(chunk.map(|chunk| (wire::Chunk { chunk }, index + 1)))
             }
@@ -197,14 +222,8 @@ impl Broker for Service {
         let mut wants = Vec::new();
         for topic in self.admit_authority(request)?.topics() {
             for (epoch, holders) in self.0.store.missing_keys(topic.clone()).await.map_err(to_status)? {
-                let mut want = wire::Want { topic: topic.name.to_string(), epoch, ..Default::default() };
-                for holder in holders {
-                    match holder {
-                        Holder::Epoch => want.epoch_key = true,
-                        Holder::Reader { member, .. } => want.readers.push(member.0.to_vec().into()),
-                    }
-                }
-                wants.push(Ok(want));
+                let holders = holders.iter().map(|holder| holder.to_bytes().into()).collect();
+                wants.push(Ok(wire::Want { topic: topic.name.to_string(), epoch, holders }));
             }
         }
         Ok(Response::new(stream::iter(wants).boxed()))

@@ -6,17 +6,18 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use tokio::{sync::watch, time::Instant};
 use tonic::Status;
 use veilbus_envelope::{
     Error, Name, Result, error,
     ledger::Ledger,
-    lock::Issued,
+    lock::{Holder, Issued},
     signature::KeyId,
     statement::ChainId,
     topic::{Topic, denied},
 };
-use veilbus_store::{Holder, Store};
+use veilbus_store::Store;
 
 use crate::capsules::Capsules;
 
@@ -101,6 +102,14 @@ impl Shared {
 
     pub fn topic_to_publish(&self, name: &str, member: &KeyId) -> Result<Arc<Topic>> {
         self.topic(name, "publish to", |topic| topic.may_publish(member))
+    }
+
+    /// The signed key that `publisher` encrypts to now. It may seal with it offline, so the epoch's keys
+    /// are kept for a late upload.
+    pub async fn hand_out_key(&self, topic: &Arc<Topic>, publisher: &KeyId) -> Result<Bytes, Stop> {
+        self.store.keep_keys(topic.name.clone(), topic.epoch()).await?;
+        let key = self.key(topic, topic.epoch(), Holder { publisher: topic.scope(publisher), reader: None }).await?;
+        Ok(key.ok_or(Stop::Reopen("the topic changed"))?.signed)
     }
 
     /// A key from the store, waiting a little for it. `None` if a new statement may have made it needless.

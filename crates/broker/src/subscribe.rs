@@ -1,23 +1,27 @@
 //! One reader's stream. It reads a page from the log only when the connection has room for it, so a slow
 //! reader costs no growing memory.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, num::NonZeroUsize, sync::Arc};
 
+use futures_util::{FutureExt, future::BoxFuture};
+use lru::LruCache;
 use tokio::sync::watch;
 use veilbus_envelope::{
-    Error, ErrorKind, Name, error, ledger::Ledger, lock::Route, signature::KeyId, topic::Topic,
+    Error, ErrorKind, Name, error, ledger::Ledger, lock::{Holder, Route}, signature::KeyId, topic::Topic,
 };
 use veilbus_home::now;
 use veilbus_protocol::{
     STREAM_KEYS_MAX,
     wire::{self, Delivery, SubscribeRequest, item::Item},
 };
-use veilbus_store::{Holder, Page, StoredBatch};
+use veilbus_store::{Page, StoredBatch, StoredKey};
 
 use crate::shared::{Shared, Stop};
 
 /// How many statements travel in one message.
 pub const STATEMENTS_PER_PAGE: u64 = 64;
+/// On a topic with a key for each publisher, a reader has as many re-encryption keys.
+const ROUTES_CACHED: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 const GRANT_CHANGED: Stop = Stop::Reopen("the grant has changed");
 
 pub struct Feed {
@@ -30,10 +34,14 @@ pub struct Feed {
     appended: watch::Receiver<()>,
     next_seq: u64,
     end_seq: u64,
-    /// The epoch whose reader key was sent last, and its re-encryption key.
-    route: Option<(u64, Arc<Route>)>,
+    /// The epoch whose reader key was sent last.
+    epoch: u64,
+    /// That epoch's re-encryption keys, by [`Holder::publisher`]; `None` on a compact topic.
+    routes: LruCache<Option<KeyId>, Option<Arc<Route>>>,
     keys_sent: VecDeque<u64>,
     items: Vec<wire::Item>,
+    /// The counting of the capsules in `items`, which must be on disk before they leave.
+    counts: Vec<BoxFuture<'static, Result<(), Error>>>,
 }
 
 impl Feed {
@@ -45,7 +53,7 @@ impl Feed {
             store.trim(name, topic.settings, now()).await?;
         }
         let end_seq = store.extent(name.clone()).await?.end_seq;
-        let granted_seq = store.epoch_start(name.clone(), reader.from_epoch).await?;
+        let granted_seq = store.epoch_start(name.clone(), reader.first_epoch()).await?;
         let unfinished = store.unfinished(name.clone()).await?.into_iter();
         let unfinished = unfinished
             .map(|(id, bytes)| wire::Unfinished { publisher: id.0.to_vec().into(), bytes })
@@ -61,9 +69,11 @@ impl Feed {
             appended: shared.appended(name).subscribe(),
             next_seq: start.seq,
             end_seq: request.end_seq.unwrap_or(u64::MAX),
-            route: None,
+            epoch: 0,
+            routes: LruCache::new(ROUTES_CACHED),
             keys_sent: VecDeque::new(),
             items: vec![wire::Item { item: Some(Item::Start(start)) }],
+            counts: Vec::new(),
             shared,
         })
     }
@@ -86,8 +96,18 @@ impl Feed {
                 }
             }
         }
+        self.settle_counts().await;
         self.authorise()?;
         Ok(Delivery { items: std::mem::take(&mut self.items) })
+    }
+
+    /// A spent budget warns and never blocks, and neither does a count that cannot be written.
+    async fn settle_counts(&mut self) {
+        for count in self.counts.drain(..) {
+            if let Err(cause) = count.await {
+                tracing::error!("cannot count a delivery of {}: {cause}", self.topic);
+            }
+        }
     }
 
     fn authorise(&self) -> Result<Arc<Topic>, Stop> {
@@ -127,6 +147,11 @@ impl Feed {
             progressed = true;
             self.skip_damaged(batch.seq, damage.take());
             let end_seq = batch.seq + batch.count;
+            if !topic.reader(&self.member)?.covers(Some(&batch.publisher), batch.epoch) {
+                self.next_seq = end_seq;
+                self.add(Item::WithheldBefore(end_seq));
+                continue;
+            }
             match self.add_key(topic, &batch).await {
                 Ok(()) => {
                     self.next_seq = end_seq;
@@ -134,6 +159,7 @@ impl Feed {
                         seq: batch.seq,
                         count: batch.count as u32,
                         batch: batch.body,
+                        late_in: batch.late_in,
                     }));
                 }
                 Err(stop) => {
@@ -188,8 +214,17 @@ impl Feed {
         if self.keys_sent.iter().rev().any(|sent| *sent == batch.key) {
             return Ok(());
         }
-        let route = self.route(topic, batch.epoch).await?;
-        let key = self.shared.deliver_key(topic, batch.epoch, batch.key, route).await?;
+        let key = match self.route(topic, batch).await? {
+            Some(route) => {
+                let key = self.shared.deliver_key(topic, batch, route.clone()).await?;
+                self.counts.push(self.shared.count_delivery(topic, batch, &route)?.boxed());
+                key
+            }
+            None => {
+                let StoredKey { record, capsule } = self.shared.store.key_record(batch.key).await?;
+                wire::Key { record, capsule }
+            }
+        };
         self.add(Item::Key(key));
         if self.keys_sent.len() == STREAM_KEYS_MAX {
             self.keys_sent.pop_front();
@@ -198,21 +233,24 @@ impl Feed {
         Ok(())
     }
 
-    async fn route(&mut self, topic: &Arc<Topic>, epoch: u64) -> Result<Arc<Route>, Stop> {
-        if let Some((_, route)) = self.route.as_ref().filter(|(current, _)| *current == epoch) {
+    async fn route(&mut self, topic: &Arc<Topic>, batch: &StoredBatch) -> Result<Option<Arc<Route>>, Stop> {
+        let (epoch, publisher) = (batch.epoch, topic.scope(&batch.publisher));
+        if let Some(route) = self.routes.get(&publisher).filter(|_| self.epoch == epoch) {
             return Ok(route.clone());
         }
-        if !(topic.reader(&self.member)?.from_epoch..=topic.epoch()).contains(&epoch) {
-            return Err(
-                error!(Tampered, "the batch is of epoch {epoch}, which is out of place in the log").into()
-            );
+        let holder = Holder { publisher, reader: Some((self.member, self.serial)) };
+        if !topic.calls_for(epoch, &holder) {
+            return Err(error!(Tampered, "the batch is of epoch {epoch}, which is out of place in the log").into());
         }
-        let holder = Holder::Reader { member: self.member, serial: self.serial };
         let key = self.shared.key(topic, epoch, holder).await?.ok_or(GRANT_CHANGED)?;
-        let (signed, topic) = (key.signed.clone(), topic.clone());
-        let route = Arc::new(self.shared.capsules.compute(move || Route::new(&topic, &key)).await?);
-        self.add(Item::ReaderKey(signed));
-        self.route = Some((epoch, route.clone()));
+        let (signed, params) = (key.signed.clone(), topic.lock()?.params()?);
+        let parse = move || params.map(|params| Route::new(&params, &key).map(Arc::new)).transpose();
+        let route = self.shared.capsules.compute(parse).await?;
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.routes.clear();
+            self.add(Item::ReaderKey(signed));
+        }
+        self.routes.put(publisher, route.clone());
         Ok(route)
     }
 }

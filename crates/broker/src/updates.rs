@@ -4,16 +4,16 @@ use std::{pin::pin, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, TryStreamExt, future::BoxFuture};
+use serde::de::DeserializeOwned;
 use veilbus_envelope::{
     Context, Result, error,
     ledger::Ledger,
-    lock::{EpochKey, Issued, ReaderKey},
+    lock::{EpochKey, Issued, Label, ReaderKey},
+    codec::Object,
     signature::Unverified,
     statement::ChainId,
-    topic::Topic,
 };
 use veilbus_protocol::wire::{Update, update};
-use veilbus_store::Holder;
 
 use crate::shared::Shared;
 
@@ -31,8 +31,8 @@ pub async fn apply(shared: &Arc<Shared>, updates: impl Stream<Item = Result<Upda
                 // In a task of its own, so that a caller who hangs up cannot leave it stored and not in force.
                 tokio::spawn(statement(shared.clone(), bytes)).await.context("the broker is stopping")??;
             }
-            update::Update::EpochKey(key) => queued.extend(epoch_key(shared, key.into()).await?),
-            update::Update::ReaderKey(key) => queued.extend(reader_key(shared, key.into()).await?),
+            update::Update::EpochKey(issued) => queued.extend(key(shared, issued.into(), |key: EpochKey| key.label).await?),
+            update::Update::ReaderKey(issued) => queued.extend(key(shared, issued.into(), |key: ReaderKey| key.label).await?),
         }
         if queued.len() == KEYS_IN_FLIGHT {
             settle(shared, &mut queued).await?;
@@ -66,28 +66,18 @@ async fn statement(shared: Arc<Shared>, bytes: Bytes) -> Result<()> {
 }
 
 /// A key may come late, from an old file: that of a deleted topic or a revoked reader is ignored.
-fn topic_of<'a>(ledger: &'a Ledger, name: &str, epoch: u64) -> Option<&'a Arc<Topic>> {
-    ledger.topic(name).filter(|topic| epoch >= topic.first_epoch)
-}
-
-async fn epoch_key(shared: &Shared, issued: Issued) -> Result<Option<Queued>> {
+async fn key<T: Object + DeserializeOwned>(
+    shared: &Shared,
+    issued: Issued,
+    label: fn(T) -> Label,
+) -> Result<Option<Queued>> {
     let _turn = shared.updating.lock().await;
     let ledger = shared.ledger();
-    let key = Unverified::<EpochKey>::parse(&issued.signed)?.verify(ledger.key())?;
-    let Some(topic) = topic_of(&ledger, &key.topic, key.epoch) else { return Ok(None) };
-    key.check(topic, &issued.broker_part)?;
-    Ok(Some(shared.store.put_key(key.topic, key.epoch, Holder::Epoch, issued).boxed()))
-}
-
-async fn reader_key(shared: &Shared, issued: Issued) -> Result<Option<Queued>> {
-    let _turn = shared.updating.lock().await;
-    let ledger = shared.ledger();
-    let key = Unverified::<ReaderKey>::parse(&issued.signed)?.verify(ledger.key())?;
-    let granted = |topic: &&Arc<Topic>| {
-        topic.readers.get(&key.member).is_some_and(|reader| reader.serial == key.serial)
+    let label = label(Unverified::parse(&issued.signed)?.verify(ledger.key())?);
+    let Some(topic) = ledger.topic(&label.topic).filter(|topic| topic.calls_for(label.epoch, &label.holder)) else {
+        return Ok(None);
     };
-    let Some(topic) = topic_of(&ledger, &key.topic, key.epoch).filter(granted) else { return Ok(None) };
-    key.check(topic, &issued.broker_part)?;
-    let holder = Holder::Reader { member: key.member, serial: key.serial };
-    Ok(Some(shared.store.put_key(key.topic, key.epoch, holder, issued).boxed()))
+    label.check_epoch(topic)?;
+    label.check_broker_part(&issued.broker_part)?;
+    Ok(Some(shared.store.put_key(label.topic, label.epoch, label.holder, issued).boxed()))
 }

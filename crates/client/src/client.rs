@@ -7,17 +7,16 @@ use std::{
 };
 
 use veilbus_envelope::{
-    Name, Result,
-    identity::{Identity, Role},
+    Name, Result, error, identity::{Identity, Role},
     ledger::Ledger,
     statement::ChainId,
     zone::{Address, ZoneFile},
 };
-use veilbus_home::{CARD, Home, files};
+use veilbus_home::{CARD, Home, files, memory::Memory};
 use veilbus_protocol::Connection;
 
 use crate::{
-    PublishOptions, Publisher, SubscribeOptions, Subscription, lock, memory::Memory, patience::Patience,
+    PublishOptions, Publisher, SubscribeOptions, Subscription, lock, patience::Patience,
 };
 
 /// One member of one zone. Clones share a connection, which is made when it is first needed.
@@ -27,6 +26,7 @@ pub struct Client {
     memory: Arc<Mutex<Memory>>,
     connection: Arc<Mutex<Option<Connection>>>,
     broker: Option<Address>,
+is_offline: bool,
     pub(crate) timeout: Duration,
 }
 
@@ -43,14 +43,17 @@ impl Client {
         Self::open(home.path)
     }
 
-    /// Opens a member's home. Several processes may have the same one open.
+    /// Opens a member's home, or the authority's. Several processes may have the same one open.
     pub fn open(home: impl AsRef<Path>) -> Result<Self> {
-        let home = Home::open(home.as_ref())?.require(Role::Member)?;
+        let mut home = Home::open(home.as_ref())?;
+        if home.identity.role() != Role::Authority {
+            home = home.require(Role::Member)?;
+        }
         Ok(Self {
             memory: Arc::new(Mutex::new(Memory::open(&home)?)),
             identity: home.identity,
             connection: Arc::default(),
-            broker: None,
+            broker: None, is_offline: false,
             timeout: Duration::from_secs(30),
         })
     }
@@ -67,7 +70,11 @@ impl Client {
         Self { timeout, ..self }
     }
 
-    /// The member's name.
+    /// Never calls a broker, so that sealing and opening use just what the home has.
+#[must_use]
+pub fn offline(self) -> Self { Self { is_offline: true, ..self } }
+
+/// The member's name.
     pub fn name(&self) -> &str {
         self.identity.name()
     }
@@ -91,7 +98,8 @@ impl Client {
     }
 
     pub(crate) async fn connection(&self) -> Result<Connection> {
-        if let Some(connection) = lock(&self.connection).clone() {
+        if self.is_offline { return Err(error!(Unavailable, "the client is offline")); }
+if let Some(connection) = lock(&self.connection).clone() {
             return Ok(connection);
         }
         let ledger = self.memory().ledger(&[ChainId::Zone])?;

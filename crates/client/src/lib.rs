@@ -24,16 +24,20 @@
 //! ```
 
 mod client;
-mod memory;
+mod keys;
 mod message;
 mod patience;
 mod publish;
+mod sealed;
 mod subscribe;
+mod topics;
 
 pub use bytes::Bytes;
 pub use client::Client;
+pub use topics::TopicStatus;
 pub use message::{Download, Labels, Message};
 pub use publish::{PublishOptions, Publisher, Receipt};
+pub use sealed::{Unsealer, UploadOptions, Uploaded};
 pub use subscribe::{Event, Start, SubscribeOptions, Subscription};
 pub use veilbus_envelope::{Error, ErrorKind, Result};
 

@@ -8,10 +8,10 @@ use std::{
 
 use bytes::Bytes;
 use tonic::Streaming;
-use veilbus_envelope::{Name, Result, chunk::Manifest, entry, error};
+use veilbus_envelope::{Name, Result, Token, chunk::Manifest, entry, error, signature::KeyId};
 use veilbus_protocol::{from_status, wire};
 
-use crate::Client;
+use crate::{Client, sealed::Spool};
 
 /// What a publisher says about a payload. It is sealed with it, so the broker sees none of it.
 ///
@@ -55,6 +55,7 @@ pub struct Message {
     pub(crate) time_us: u64,
     pub(crate) labels: entry::Labels,
     pub(crate) payload: Payload,
+pub(crate) is_late: bool,
 }
 
 /// What all the messages of one data key have in common.
@@ -62,6 +63,10 @@ pub(crate) struct Origin {
     pub topic: Name,
     pub zone: String,
     pub publisher: Name,
+pub publisher_id: KeyId,
+pub epoch: u64,
+/// Stands for the publisher and its run together.
+pub run: Token,
 }
 
 #[derive(Clone)]
@@ -70,15 +75,19 @@ pub(crate) enum Payload {
     Large(Arc<Large>),
 }
 
-/// A payload that is still at the broker.
+/// A payload that is still sealed in its chunks.
 pub(crate) struct Large {
-    pub manifest: Box<Manifest>,
-    pub client: Client,
-    pub try_for_ever: bool,
+pub manifest: Box<Manifest>,
+pub store: Store,
+}
+
+pub(crate) enum Store {
+Broker { client: Client, try_for_ever: bool },
+Spool(Arc<Spool>),
 }
 
 impl Message {
-    /// Its place in the topic's log, from 1.
+    /// Its place in the topic's log, or in the sealed stream that it came in, from 1.
     pub fn seq(&self) -> u64 {
         self.seq
     }
@@ -103,7 +112,11 @@ impl Message {
         &self.origin.zone
     }
 
-    /// Its subject, if it has one.
+    /// Whether it arrived after the epoch in which it was sealed had ended. Readers who were revoked at
+/// that time may have been able to open it.
+pub fn is_late(&self) -> bool { self.is_late }
+
+/// Its subject, if it has one.
     pub fn subject(&self) -> Option<&str> {
         self.labels.subject.as_deref()
     }
@@ -179,11 +192,16 @@ impl Download {
             Payload::Large(large) if self.index == large.manifest.upload().chunks => return Ok(None),
             Payload::Large(large) => large.clone(),
         };
-        let mut patience = large.client.patience(large.try_for_ever);
         let seq = self.message.seq;
-        let incomplete = |cause: crate::Error| cause.during(format_args!("message {seq} is incomplete"));
-        loop {
-            match patience.bound(self.fetch(&large)).await {
+let incomplete = |cause: crate::Error| cause.during(format_args!("message {seq} is incomplete"));
+let (client, mut patience) = match &large.store {
+Store::Broker { client, try_for_ever } => (client, client.patience(*try_for_ever)),
+Store::Spool(spool) => {
+return spool.chunk(self.index).and_then(|chunk| self.open(&large, &chunk)).map(Some).map_err(incomplete);
+}
+};
+loop {
+            match patience.bound(self.fetch(client, &large)).await {
                 Ok(piece) => return Ok(Some(piece)),
                 Err(failure) => {
                     self.chunks = None;
@@ -193,21 +211,25 @@ impl Download {
         }
     }
 
-    async fn fetch(&mut self, large: &Large) -> Result<Bytes> {
+    async fn fetch(&mut self, client: &Client, large: &Large) -> Result<Bytes> {
         let chunks = match &mut self.chunks {
             Some(chunks) => chunks,
             None => {
                 let (topic, seq) = (self.message.topic().to_owned(), self.message.seq);
                 let request = wire::FetchRequest { topic, seq, from_chunk: self.index };
                 let chunks =
-                    large.client.connection().await?.rpc().fetch(request).await.map_err(from_status)?;
+                    client.connection().await?.rpc().fetch(request).await.map_err(from_status)?;
                 self.chunks.insert(chunks.into_inner())
             }
         };
         let chunk = chunks.message().await.map_err(from_status)?;
         let chunk =
             chunk.ok_or_else(|| error!(Tampered, "the broker stopped before chunk {}", self.index))?;
-        let piece = large.manifest.open(self.index, &chunk.chunk)?;
+        self.open(large, &chunk.chunk)
+}
+
+fn open(&mut self, large: &Large, chunk: &[u8]) -> Result<Bytes> {
+let piece = large.manifest.open(self.index, chunk)?;
         self.index += 1;
         Ok(piece)
     }

@@ -49,6 +49,16 @@ impl Patience {
         })
     }
 
+    /// Makes attempts until one succeeds, one fails for good, or the limit has passed.
+    pub async fn retry<T, F: Future<Output = Result<T>>>(&mut self, attempt: impl Fn() -> F) -> Result<T> {
+        loop {
+            match self.bound(attempt()).await {
+                Ok(value) => return Ok(value),
+                Err(failure) => self.after(failure).await?,
+            }
+        }
+    }
+
     /// Pauses before the next attempt, which will use a new connection, or gives the failure back if it
     /// is final.
     pub async fn after(&mut self, failure: Error) -> Result<()> {

@@ -20,11 +20,14 @@ pub const RECORD_BYTES_MAX: usize = 640 << 10;
 /// The limit on the number of messages in a batch.
 pub const MESSAGES_MAX: u32 = 8192;
 
+/// How a batch names its key record: the start of its hash. It only finds the key; the signature decides.
+pub type KeyTag = [u8; 10];
+
 /// The part of a batch that the broker can read. The seal and the signature both cover it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
     /// The key record of its data key.
-    pub key: Token,
+    pub key: KeyTag,
     /// Its place in that key's chain.
     pub index: u32,
     pub contents: Contents,
@@ -43,7 +46,9 @@ pub struct Contents {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Upload {
     pub id: Token,
-    pub chunks: u64,
+pub chunks: u64,
+/// The key that signs the chunks.
+pub(crate) signer: [u8; 32],
 }
 
 impl Object for Header {
@@ -89,13 +94,13 @@ impl Chain {
 
 /// Seals the batches of one data key.
 pub struct Sealer {
-    key: Token,
+    key: KeyTag,
     chain: Chain,
     signer: RecordSigner,
 }
 
 impl Sealer {
-    pub(crate) fn new(key: Token, link: Secret, signer: RecordSigner) -> Self {
+    pub(crate) fn new(key: KeyTag, link: Secret, signer: RecordSigner) -> Self {
         Self { key, chain: Chain { link, index: 0 }, signer }
     }
 

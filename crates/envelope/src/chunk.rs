@@ -38,6 +38,20 @@ impl ChunkHeader {
     }
 }
 
+impl Upload {
+/// Checks the signature of the chunk that must come at `index`, which takes no secret.
+pub fn check(&self, index: u64, chunk: &[u8]) -> Result<()> { self.split(index, chunk).map(drop) }
+
+fn split<'a>(&self, index: u64, chunk: &'a [u8]) -> Result<(&'a [u8], &'a [u8])> {
+let signed = RecordVerifier::new(&self.signer)?.check("chunk", chunk)?;
+let (header, sealed): (ChunkHeader, _) = codec::decode_prefix(signed)?;
+if header != (ChunkHeader { upload: self.id, index }) {
+return Err(error!(Tampered, "chunk {} came where chunk {index} was due", header.index));
+}
+Ok(signed.split_at(signed.len() - sealed.len()))
+}
+}
+
 /// What a batch holds in place of a large payload.
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
@@ -49,19 +63,15 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn upload(&self) -> Upload {
-        Upload { id: self.upload, chunks: self.size.div_ceil(CHUNK_BYTES as u64) }
+        Upload { id: self.upload, chunks: self.size.div_ceil(CHUNK_BYTES as u64), signer: self.signer }
     }
 
     /// Checks and opens the chunk that must come at `index`.
     pub fn open(&self, index: u64, chunk: &[u8]) -> Result<Bytes> {
-        let signed = RecordVerifier::new(&self.signer)?.check("chunk", chunk)?;
-        let (header, sealed): (ChunkHeader, _) = codec::decode_prefix(signed)?;
-        if header != (ChunkHeader { upload: self.upload, index }) {
-            return Err(error!(Tampered, "chunk {} came where chunk {index} was due", header.index));
-        }
-        let length =
+        let (header, sealed) = self.upload().split(index, chunk)?;
+let length =
             self.size.saturating_sub(index.saturating_mul(CHUNK_BYTES as u64)).min(CHUNK_BYTES as u64);
-        let plaintext = self.chunk_key(index).open(&signed[..signed.len() - sealed.len()], sealed);
+        let plaintext = self.chunk_key(index).open(header, sealed);
         let plaintext = plaintext.filter(|plaintext| plaintext.len() as u64 == length);
         plaintext
             .map(Bytes::from)
@@ -93,7 +103,7 @@ impl ChunkSealer {
             (1..=CHUNK_BYTES).contains(&plaintext.len())
                 && self.manifest.size.is_multiple_of(CHUNK_BYTES as u64)
         );
-        let Upload { id, chunks: index } = self.manifest.upload();
+        let Upload { id, chunks: index, .. } = self.manifest.upload();
         let mut chunk = Vec::with_capacity(plaintext.len() + 128);
         codec::encode_into(&ChunkHeader { upload: id, index }, &mut chunk);
         self.manifest.chunk_key(index).seal(plaintext, &mut chunk);

@@ -22,6 +22,8 @@ pub enum Kind {
     Batch = 8,
     Chunk = 9,
     Credential = 10,
+    ShortKeyRecord = 11,
+    SealedKey = 12,
 }
 
 /// A type that is stored or sent on its own.

@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Digest(pub [u8; 32]);
 
-/// A 128-bit identifier: of a publisher's run, a key record or an upload.
+/// A 128-bit identifier: of a publisher's run or an upload.
 pub type Token = [u8; 16];
 
 impl Digest {
@@ -18,7 +18,8 @@ impl Digest {
         Self(*derive(context, parts))
     }
 
-    pub fn token(&self) -> Token {
+    /// The first bytes, as a short identifier.
+    pub fn prefix<const N: usize>(&self) -> [u8; N] {
         std::array::from_fn(|i| self.0[i])
     }
 }

@@ -132,7 +132,7 @@ impl Identity {
 
     /// The run that an idempotency key stands for. It is keyed, so the broker cannot guess the text.
     pub fn named_run(&self, topic: &Name, id: &str) -> Token {
-        Digest::of("veilbus 1 named run", &[&*self.stored.seed, topic.as_bytes(), id.as_bytes()]).token()
+        Digest::of("veilbus 1 named run", &[&*self.stored.seed, topic.as_bytes(), id.as_bytes()]).prefix()
     }
 
     pub(crate) fn unseal(&self, sealed: &Sealed) -> Option<Secret> {
@@ -155,7 +155,7 @@ fn checksum(bytes: &[u8]) -> Digest {
 pub struct Card {
     pub zone: KeyId,
     pub name: Name,
-    verifying: VerifyingKey,
+    pub verifying: VerifyingKey,
     pub(crate) sealing: SealingKey,
 }
 

@@ -6,49 +6,92 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Digest, Name, Result, Token,
-    batch::{Opener, Sealer},
+    batch::{KeyTag, Opener, Sealer},
     codec::{self, Kind, Object},
     digest::derive,
     error,
     identity::Identity,
     lock::{Lock, Unwrapper, Wrapper},
-    random::{self, Secret},
+    random::Secret,
     signature::{KeyId, RecordSigner, RecordVerifier, Unverified, VerifyingKey},
     topic::Topic,
 };
 
-#[derive(Serialize, Deserialize)]
-struct KeyRecord {
-    context: Context,
-    commitment: Digest,
-}
-
-impl Object for KeyRecord {
-    const KIND: Kind = Kind::KeyRecord;
-    const NOUN: &'static str = "key record";
+/// What every key record spells out.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Claim {
+    pub topic: Name,
+    pub epoch: u64,
+    pub publisher: KeyId,
+    /// The publisher process whose message numbers the batches carry.
+    pub run: Token,
+    batch_signer: [u8; 32],
 }
 
 /// All that a data key is bound to.
 #[derive(Serialize, Deserialize)]
 struct Context {
+    claim: Claim,
     zone: KeyId,
-    topic: Name,
-    epoch: u64,
     lock: Lock,
-    publisher: VerifyingKey,
-    /// The publisher process whose message numbers the batches carry.
-    run: Token,
-    batch_signer: [u8; 32],
     capsule: Digest,
 }
 
+/// Signed with ML-DSA-65 and Ed25519.
+#[derive(Serialize, Deserialize)]
+struct FullRecord {
+    context: Context,
+    commitment: Digest,
+    signer: VerifyingKey,
+}
+
+impl Object for FullRecord {
+    const KIND: Kind = Kind::KeyRecord;
+    const NOUN: &'static str = "key record";
+}
+
+/// A compact topic's, signed with Ed25519 alone. The signature covers the whole context, of which a
+/// reader knows the rest, since it gets the capsule as it was made.
+#[derive(Serialize, Deserialize)]
+struct ShortRecord {
+    claim: Claim,
+    commitment: Digest,
+}
+
+impl Object for ShortRecord {
+    const KIND: Kind = Kind::ShortKeyRecord;
+    const NOUN: &'static str = "key record";
+}
+
+impl Claim {
+    /// Reads what a key record of either kind claims, without checking it.
+    pub fn peek(record: &[u8]) -> Result<Self> {
+        match record.get(1) {
+            Some(&kind) if kind == Kind::ShortKeyRecord as u8 => Ok(codec::decode_prefix::<ShortRecord>(record)?.0.claim),
+            _ => Ok(codec::decode_prefix::<FullRecord>(record)?.0.context.claim),
+        }
+    }
+}
+
 impl Context {
-    /// The commitment to a data key, and the start of its chain of batch keys.
-    fn bind(&self, data_key: &[u8; 32]) -> (Digest, Secret) {
+    fn new(claim: Claim, topic: &Topic, capsule: &[u8]) -> Result<Self> {
+        Ok(Self { claim, zone: topic.zone, lock: topic.lock()?.clone(), capsule: capsule_digest(capsule) })
+    }
+
+    fn hash_with(&self, purpose: &'static str, value: &[u8; 32]) -> Secret {
         let mut context = Vec::new();
         codec::append(self, &mut context);
-        let parts: [&[u8]; 2] = [data_key, &context];
-        (Digest::of("veilbus 1 commitment", &parts), derive("veilbus 1 chain start", &parts))
+        derive(purpose, &[value, &context])
+    }
+
+    /// The commitment to a data key, and the start of its chain of batch keys.
+    fn bind(&self, data_key: &[u8; 32]) -> (Digest, Secret) {
+        (Digest(*self.hash_with("veilbus 1 commitment", data_key)), self.hash_with("veilbus 1 chain start", data_key))
+    }
+
+    /// The hash that stands for the record, and that a short one signs.
+    fn digest(&self, commitment: &Digest) -> Digest {
+        Digest(*self.hash_with("veilbus 1 key record", &commitment.0))
     }
 }
 
@@ -65,65 +108,94 @@ pub struct DataKey {
 
 impl DataKey {
     pub fn draw(publisher: &Identity, topic: &Topic, wrapper: &Wrapper, run: Token) -> Result<Self> {
-        let (data_key, signer) = (random::secret(), RecordSigner::generate());
-        let capsule = wrapper.wrap(&data_key)?;
-        let context = Context {
-            zone: topic.zone,
-            topic: topic.name.clone(),
-            epoch: wrapper.epoch,
-            lock: topic.lock()?.clone(),
-            publisher: publisher.signing_key().public().clone(),
-            run,
-            batch_signer: signer.public(),
-            capsule: capsule_digest(&capsule),
+        let (data_key, capsule) = wrapper.draw()?;
+        Self::sign(publisher, topic, wrapper.epoch, run, &data_key, capsule)
+    }
+
+    /// Signs that `capsule` holds `data_key`. Only a reader can find out whether it does.
+    pub fn sign(
+        publisher: &Identity,
+        topic: &Topic,
+        epoch: u64,
+        run: Token,
+        data_key: &Secret,
+        capsule: Bytes,
+    ) -> Result<Self> {
+        let (key, signer) = (publisher.signing_key(), RecordSigner::generate());
+        let claim =
+            Claim { topic: topic.name.clone(), epoch, publisher: publisher.id(), run, batch_signer: signer.public() };
+        let context = Context::new(claim, topic, &capsule)?;
+        let (commitment, chain) = context.bind(data_key);
+        let digest = context.digest(&commitment);
+        let record = if context.lock.is_compact() {
+            let mut record = codec::encode(&ShortRecord { claim: context.claim, commitment });
+            key.sign_short(&digest, &mut record);
+            record.into()
+        } else {
+            key.sign(&FullRecord { context, commitment, signer: key.public().clone() })
         };
-        let (commitment, chain) = context.bind(&data_key);
-        let record = publisher.signing_key().sign(&KeyRecord { context, commitment });
-        let id = Unverified::<KeyRecord>::parse(&record)?.digest.token();
-        Ok(Self { record, capsule, sealer: Sealer::new(id, chain, signer) })
+        Ok(Self { record, capsule, sealer: Sealer::new(digest.prefix(), chain, signer) })
     }
 }
 
 /// A key record that was signed by someone who was allowed to publish on this topic in its epoch.
 pub struct VerifiedKeyRecord {
-    pub id: Token,
-    pub epoch: u64,
-    pub run: Token,
-    pub publisher: KeyId,
+    pub tag: KeyTag,
     pub publisher_name: Name,
-    record: KeyRecord,
+    context: Context,
+    commitment: Digest,
 }
 
 impl VerifiedKeyRecord {
-    pub fn new(topic: &Topic, bytes: &[u8]) -> Result<Self> {
-        let signed = Unverified::<KeyRecord>::parse(bytes)?;
-        let context = &signed.claim.context;
-        signed.check(&context.publisher)?;
-        if (context.zone, &context.topic, &context.lock) != (topic.zone, &topic.name, topic.lock()?) {
-            return Err(error!(Tampered, "the key record belongs to another topic or zone"));
+    /// `capsule` counts only on a compact topic; elsewhere see [`Self::covers`].
+    pub fn new(topic: &Topic, record: &[u8], capsule: &[u8]) -> Result<Self> {
+        let Claim { topic: name, epoch, publisher, .. } = Claim::peek(record)?;
+        let elsewhere = || error!(Tampered, "the key record belongs to another topic or zone");
+        if name != topic.name {
+            return Err(elsewhere());
         }
-        let (publisher, epoch) = (context.publisher.id(), context.epoch);
         topic.epoch_id(epoch)?;
-        let Some(name) = topic.publisher_in(&publisher, epoch) else {
-            return Err(error!(
-                Tampered,
-                "the key record is forged: its signer could not publish in epoch {epoch}"
-            ));
+        let forged = || error!(Tampered, "the key record is forged: its signer could not publish in epoch {epoch}");
+        let tenure = topic.tenure(&publisher, epoch).ok_or_else(forged)?;
+        let (context, commitment) = if topic.lock()?.is_compact() {
+            let (ShortRecord { claim, commitment }, signature) = codec::decode_prefix(record)?;
+            let context = Context::new(claim, topic, capsule)?;
+            tenure.short_key.check(&context.digest(&commitment), signature)?;
+            (context, commitment)
+        } else {
+            let signed = Unverified::<FullRecord>::parse(record)?;
+            signed.check(&signed.claim.signer)?;
+            let FullRecord { context, commitment, signer } = signed.claim;
+            if signer.id() != publisher {
+                return Err(forged());
+            }
+            if (context.zone, &context.lock) != (topic.zone, topic.lock()?) {
+                return Err(elsewhere());
+            }
+            (context, commitment)
         };
-        let (id, run) = (signed.digest.token(), context.run);
-        Ok(Self { id, epoch, run, publisher, publisher_name: name.clone(), record: signed.claim })
+        Ok(Self { tag: context.digest(&commitment).prefix(), publisher_name: tenure.name.clone(), context, commitment })
     }
 
-    /// Whether this is the capsule that the publisher signed. Readers get it re-encrypted and cannot tell.
+    pub fn claim(&self) -> &Claim {
+        &self.context.claim
+    }
+
+    /// Whether this is the capsule that the publisher signed. A re-encrypted one is not.
     pub fn covers(&self, capsule: &[u8]) -> bool {
-        self.record.context.capsule == capsule_digest(capsule)
+        self.context.capsule == capsule_digest(capsule)
+    }
+
+    /// Checks a batch's signature, which takes no secret.
+    pub fn check_batch(&self, batch: &[u8]) -> Result<()> {
+        RecordVerifier::new(&self.claim().batch_signer)?.check("batch", batch).map(drop)
     }
 
     /// Unwraps the data key and compares it with the commitment. `None` is a strike.
     pub fn open(&self, key: &Unwrapper, capsule: &[u8]) -> Option<Opener> {
-        let verifier = RecordVerifier::new(&self.record.context.batch_signer).ok()?;
-        let (commitment, chain) = self.record.context.bind(&*key.unwrap(capsule)?);
-        verify_slices_are_equal(&commitment.0, &self.record.commitment.0).ok()?;
+        let verifier = RecordVerifier::new(&self.claim().batch_signer).ok()?;
+        let (commitment, chain) = self.context.bind(&*key.unwrap(capsule)?);
+        verify_slices_are_equal(&commitment.0, &self.commitment.0).ok()?;
         Some(Opener::new(chain, verifier))
     }
 }

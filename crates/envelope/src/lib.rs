@@ -10,6 +10,7 @@ pub mod codec;
 mod digest;
 pub mod entry;
 mod error;
+pub mod frame;
 pub mod identity;
 pub mod key_record;
 pub mod ledger;

@@ -62,6 +62,11 @@ impl SigningKey {
         self.sign_digest(&handshake_digest(transcript))
     }
 
+    /// Appends the Ed25519 signature alone. `digest` has a hash context that nothing else uses.
+    pub(crate) fn sign_short(&self, digest: &Digest, record: &mut Vec<u8>) {
+        record.extend_from_slice(self.ed25519.sign(&digest.0).as_ref());
+    }
+
     fn sign_digest(&self, digest: &Digest) -> Vec<u8> {
         let mut signature = vec![0; ML_DSA_BYTES];
         self.ml_dsa.sign(&digest.0, &mut signature).expect("the buffer has the signature's length");
@@ -75,6 +80,10 @@ impl VerifyingKey {
         Digest::of("veilbus 1 key id", &[&self.ml_dsa, &self.ed25519])
     }
 
+    pub fn short_key(&self) -> ShortKey {
+        ShortKey(self.ed25519)
+    }
+
     pub fn accepts_handshake(&self, transcript: &[u8], signature: &[u8]) -> bool {
         self.accepts(&handshake_digest(transcript), signature)
     }
@@ -84,6 +93,17 @@ impl VerifyingKey {
             UnparsedPublicKey::new(&ML_DSA_65, &self.ml_dsa).verify(&digest.0, ml_dsa).is_ok()
                 && UnparsedPublicKey::new(&ED25519, &self.ed25519).verify(&digest.0, ed25519).is_ok()
         })
+    }
+}
+
+/// The Ed25519 half of a [`VerifyingKey`], which alone checks a compact topic's key records.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ShortKey([u8; 32]);
+
+impl ShortKey {
+    pub(crate) fn check(&self, digest: &Digest, signature: &[u8]) -> Result<()> {
+        let verified = UnparsedPublicKey::new(&ED25519, &self.0).verify(&digest.0, signature);
+        verified.map_err(|_| error!(Tampered, "the key record's signature is wrong"))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
     codec::{Kind, Object},
     identity::Card,
     lock::Lock,
-    signature::KeyId,
+    signature::{KeyId, ShortKey},
     topic::Settings,
     zone::Address,
 };
@@ -64,11 +64,14 @@ pub enum TopicStep {
     AllowPublish {
         name: Name,
         member: KeyId,
+        short_key: ShortKey,
     },
     AllowSubscribe {
         name: Name,
         member: KeyId,
         from_epoch: u64,
+        /// The one publisher that this approves, or `None` for all.
+        publisher: Option<(Name, KeyId)>,
     },
     RevokePublish(KeyId),
     RevokeSubscribe(KeyId),

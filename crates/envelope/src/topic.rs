@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Digest, Error, Name, Result, error,
-    lock::Lock,
-    signature::KeyId,
+    lock::{Holder, Lock},
+    signature::{KeyId, ShortKey},
     statement::{ChainId, TopicStep},
     zone::{Broken, require},
 };
@@ -48,14 +48,31 @@ pub struct Topic {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reader {
     pub name: Name,
-    pub from_epoch: u64,
     /// The index of the statement that made this member a reader. A new grant means new keys.
     pub serial: u64,
+    /// From which epoch it may read each publisher, or with `None` all of them.
+    pub approvals: BTreeMap<Option<(Name, KeyId)>, u64>,
 }
 
+impl Reader {
+    /// The first epoch of which it may read anything.
+    pub fn first_epoch(&self) -> u64 {
+        self.approvals.values().copied().min().unwrap_or(u64::MAX)
+    }
+
+    /// Whether it may read that publisher in that epoch, or with `None` every publisher.
+    pub fn covers(&self, publisher: Option<&KeyId>, epoch: u64) -> bool {
+        self.approvals.iter().any(|(approved, from)| {
+            *from <= epoch && approved.as_ref().is_none_or(|(_, id)| Some(id) == publisher)
+        })
+    }
+}
+
+/// A time in which a member may publish.
 #[derive(Clone, Debug)]
-struct Tenure {
-    name: Name,
+pub struct Tenure {
+    pub name: Name,
+    pub(crate) short_key: ShortKey,
     epochs: Range<u64>,
 }
 
@@ -106,19 +123,18 @@ impl Topic {
         self.settings.expiry_s.map(|expiry| self.confirmed_s.saturating_add(expiry))
     }
 
-    /// The member's name, if it was allowed to publish in that epoch.
-    pub fn publisher_in(&self, member: &KeyId, epoch: u64) -> Option<&Name> {
-        let tenure = self.publishers.get(member)?.iter().find(|tenure| tenure.epochs.contains(&epoch));
-        tenure.map(|tenure| &tenure.name)
+    /// `None` unless the member was allowed to publish in that epoch.
+    pub fn tenure(&self, member: &KeyId, epoch: u64) -> Option<&Tenure> {
+        self.publishers.get(member)?.iter().find(|tenure| tenure.epochs.contains(&epoch))
     }
 
     pub fn may_publish(&self, member: &KeyId) -> bool {
-        self.publisher_in(member, self.epoch()).is_some()
+        self.tenure(member, self.epoch()).is_some()
     }
 
     /// Those who may publish now.
     pub fn publishers(&self) -> impl Iterator<Item = (&KeyId, &Name)> {
-        self.publishers.keys().filter_map(|id| Some((id, self.publisher_in(id, self.epoch())?)))
+        self.publishers.keys().filter_map(|id| Some((id, &self.tenure(id, self.epoch())?.name)))
     }
 
     pub fn admits(&self, member: &KeyId) -> bool {
@@ -127,6 +143,38 @@ impl Topic {
 
     pub fn reader(&self, member: &KeyId) -> Result<&Reader> {
         self.readers.get(member).ok_or_else(|| denied(&self.name, "subscribe to"))
+    }
+
+    fn has_publisher_keys(&self) -> bool {
+        self.lock.as_ref().is_some_and(Lock::has_publisher_keys)
+    }
+
+    /// The [`Holder::publisher`] of the keys that serve this publisher's capsules.
+    pub fn scope(&self, publisher: &KeyId) -> Option<KeyId> {
+        self.has_publisher_keys().then_some(*publisher)
+    }
+
+    /// Whether the grants call for this key.
+    pub fn calls_for(&self, epoch: u64, Holder { publisher, reader }: &Holder) -> bool {
+        let granted = |(member, serial): (KeyId, u64)| {
+            self.reader(&member).is_ok_and(|reader| reader.serial == serial && reader.covers(publisher.as_ref(), epoch))
+        };
+        (self.first_epoch..=self.epoch()).contains(&epoch)
+            && publisher.is_some() == self.has_publisher_keys()
+            && publisher.is_none_or(|publisher| self.tenure(&publisher, epoch).is_some())
+            && reader.is_none_or(granted)
+    }
+
+    /// Every key of an epoch that the grants call for.
+    pub fn holders(&self, epoch: u64) -> impl Iterator<Item = Holder> {
+        let publishers = self.publishers.keys().filter(|_| self.has_publisher_keys()).copied();
+        let readers = self.readers.iter().map(|(member, reader)| Some((*member, reader.serial)));
+        std::iter::once(None)
+            .chain(publishers.map(Some))
+            .flat_map(move |publisher| {
+                std::iter::once(None).chain(readers.clone()).map(move |reader| Holder { publisher, reader })
+            })
+            .filter(move |holder| self.calls_for(epoch, holder))
     }
 
     pub(crate) fn apply(
@@ -156,18 +204,19 @@ impl Topic {
                     self.epochs.push(hash);
                     epoch_due = false;
                 }
-                TopicStep::AllowPublish { name, member } => {
+                TopicStep::AllowPublish { name, member, short_key } => {
                     require(
                         !epoch_due && !self.may_publish(&member),
                         "a publisher is added once, in an open epoch",
                     )?;
-                    self.publishers.entry(member).or_default().push(Tenure { name, epochs: epoch..u64::MAX });
+                    self.publishers.entry(member).or_default().push(Tenure { name, short_key, epochs: epoch..u64::MAX });
                 }
-                TopicStep::AllowSubscribe { name, member, from_epoch } => {
+                TopicStep::AllowSubscribe { name, member, from_epoch, publisher } => {
                     require((self.first_epoch..=epoch).contains(&from_epoch), "no such epoch")?;
-                    let reader =
-                        self.readers.entry(member).or_insert(Reader { name, from_epoch, serial: index });
-                    reader.from_epoch = reader.from_epoch.min(from_epoch);
+                    require(publisher.is_none() || self.has_publisher_keys(), "the publishers share a key")?;
+                    let new = Reader { name, serial: index, approvals: BTreeMap::new() };
+                    let from = self.readers.entry(member).or_insert(new).approvals.entry(publisher).or_insert(from_epoch);
+                    *from = from_epoch.min(*from);
                 }
                 TopicStep::RevokePublish(member) => {
                     require(self.may_publish(&member), "no such publisher")?;

@@ -5,6 +5,8 @@
 pub mod chains;
 pub mod db;
 pub mod files;
+mod keyring;
+pub mod memory;
 
 use std::{
     fs, io,
@@ -41,11 +43,7 @@ impl Home {
             Role::Member => Some(CARD),
             Role::Broker => None,
         };
-        let ours = [IDENTITY, DATABASE].into_iter().chain(public).map(|file| path.join(file));
-        if let Some(file) = ours.clone().find(|file| file.exists()) {
-            return Err(error!(Failed, "{} exists, and a home is never overwritten", file.display())
-                .with_hint("choose another folder with `--home DIR`"));
-        }
+        Self::check_free(path, public.as_slice())?;
         files::create_folder(path)?;
         // Of two commands that race for one folder, only one can make this file.
         files::create_secret(&path.join(DATABASE))?;
@@ -54,9 +52,18 @@ impl Home {
             fill(&home).and_then(|()| files::write_secret(&path.join(IDENTITY), &home.identity.to_bytes()));
         if made.is_err() {
             // None of these existed before, and what is left would block another attempt.
-            ours.for_each(|file| drop(fs::remove_file(file)));
+            [IDENTITY, DATABASE].into_iter().chain(public).for_each(|file| drop(fs::remove_file(path.join(file))));
         }
         made.map(|()| home)
+    }
+
+    /// Refuses a folder that holds a home, or any of the files in `also`.
+    pub fn check_free(path: &Path, also: &[&str]) -> Result<()> {
+        match [IDENTITY, DATABASE].iter().chain(also).map(|file| path.join(file)).find(|file| file.exists()) {
+            Some(file) => Err(error!(Failed, "{} exists, and a home is never overwritten", file.display())
+                .with_hint("choose another folder")),
+            None => Ok(()),
+        }
     }
 
     pub fn open(path: &Path) -> Result<Self> {

@@ -1,7 +1,7 @@
 //! The file that carries the authority's updates across an air gap.
 //!
-//! It is a line naming the format and its version, the zone's identifier, each update after its length,
-//! and a length of zero.
+//! It is a line naming the format and its version, the zone's identifier, the addressee's, each update
+//! after its length, and a length of zero. A file for the zone's brokers is addressed to the zone.
 
 use std::io::{self, Read, Write};
 
@@ -16,8 +16,8 @@ const VERSION: &[u8; 2] = b"1\n";
 pub struct Writer<W>(W);
 
 impl<W: Write> Writer<W> {
-    pub fn new(mut out: W, zone: &KeyId) -> io::Result<Self> {
-        out.write_all(&[&MAGIC[..], VERSION, &zone.0].concat()).map(|()| Self(out))
+    pub fn new(mut out: W, zone: &KeyId, addressee: &KeyId) -> io::Result<Self> {
+        out.write_all(&[&MAGIC[..], VERSION, &zone.0, &addressee.0].concat()).map(|()| Self(out))
     }
 
     pub fn write(&mut self, update: &Update) -> io::Result<()> {
@@ -31,40 +31,50 @@ impl<W: Write> Writer<W> {
 }
 
 /// Reads the updates one at a time. It checks no signature: the broker does.
-pub struct Reader<R>(R);
+pub struct Reader<R> { input: R, pub addressee: KeyId }
 
 impl<R: Read> Reader<R> {
     pub fn new(input: R, zone: &KeyId) -> Result<Self> {
-        let mut reader = Self(input);
-        if reader.take(MAGIC.len()).ok().as_deref() != Some(MAGIC) {
+        let mut reader = Self { input, addressee: *zone };
+        if reader.bytes(MAGIC.len()).ok().as_deref() != Some(MAGIC) {
             return Err(error!(Invalid, "it was not written by `veilbus sync --out`"));
         }
-        if reader.take(VERSION.len())? != VERSION {
+        if reader.bytes(VERSION.len())? != VERSION {
             return Err(error!(Invalid, "a newer Veilbus wrote it").with_hint("upgrade Veilbus"));
         }
-        if reader.take(zone.0.len())? != zone.0 {
+        if reader.bytes(zone.0.len())? != zone.0 {
             return Err(error!(Invalid, "it is for another zone"));
         }
-        Ok(reader)
-    }
+        let addressee = reader.bytes(zone.0.len())?;
+reader.addressee.0.copy_from_slice(&addressee);
+Ok(reader)
+}
 
-    pub fn read(&mut self) -> Result<Option<Update>> {
-        let length = u32::from_le_bytes(self.take(4)?.try_into().expect("four bytes were taken")) as usize;
+    fn read(&mut self) -> Result<Option<Update>> {
+        let length = u32::from_le_bytes(self.bytes(4)?.try_into().expect("four bytes were taken")) as usize;
         let damaged = || error!(Tampered, "it is damaged").with_hint("copy it again");
         match length {
             0 => Ok(None),
             1..=MESSAGE_BYTES_MAX => {
-                Update::decode(bytes::Bytes::from(self.take(length)?)).map(Some).map_err(|_| damaged())
+                Update::decode(bytes::Bytes::from(self.bytes(length)?)).map(Some).map_err(|_| damaged())
             }
             _ => Err(damaged()),
         }
     }
 
-    fn take(&mut self, length: usize) -> Result<Vec<u8>> {
+    fn bytes(&mut self, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.0.read_exact(&mut bytes).map(|()| bytes).map_err(|cause| match cause.kind() {
+        self.input.read_exact(&mut bytes).map(|()| bytes).map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof => error!(Tampered, "it is cut short").with_hint("copy it again"),
             _ => error!(Failed, "{cause}"),
         })
+    }
+}
+
+impl<R: Read> Iterator for Reader<R> {
+    type Item = Result<Update>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
     }
 }

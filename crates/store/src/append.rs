@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use veilbus_envelope::{Name, Result, Token, batch::Contents, chunk::ChunkHeader, signature::KeyId};
 use veilbus_home::{db::Sql, now};
 
-use crate::{Extent, Store, checksum, engine::Deleted};
+use crate::{Extent, Store, checksum, engine::Deleted, keys};
 
 /// More than a publisher ever has in flight.
 const PLACEMENTS_MAX: u32 = 1024;
@@ -19,7 +19,10 @@ pub struct RunId {
 }
 
 pub struct Append {
+    /// The epoch that must be the current one.
     pub epoch: u64,
+    /// The epoch of its key: the same, or for a late batch an earlier one.
+    pub sealed_in: u64,
     /// The publisher says that its messages below this number were acknowledged. That counts when the
     /// store has forgotten the run.
     pub acknowledged: u64,
@@ -143,7 +146,9 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
         },
     };
     let key = match (&batch.key, run.as_ref().and_then(|run| run.key)) {
-        (Some(NewKey { record, capsule }), _) => {
+        // A stream that is opened again repeats its key record.
+(Some(new), Some(key)) if db.prepare_cached("SELECT 1 FROM key_records WHERE id = ?1 AND record = ?2")?.exists(params![key, &*new.record])? => key,
+(Some(NewKey { record, capsule }), _) => {
             bytes += (record.len() + capsule.len()) as u64;
             db.prepare_cached(
                 "INSERT INTO key_records (topic, checksum, record, capsule) VALUES (?1, ?2, ?3, ?4)",
@@ -169,22 +174,15 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
     if let Some(upload) = upload {
         db.prepare_cached("UPDATE uploads SET touched_ms = NULL WHERE id = ?1")?.execute([upload])?;
     }
-    let sum = checksum(&[seq, count.into(), epoch, key], &[&batch.body]);
-    db.prepare_cached("INSERT INTO batches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)")?
-        .execute(params![
-            topic,
-            seq,
-            count,
-            epoch,
-            key,
-            run,
-            first,
-            upload,
-            now_ms,
-            bytes,
-            sum,
-            &*batch.body
-        ])?;
+    let (sealed_in, publisher) = (batch.sealed_in, run_id.publisher.0);
+    let late_in = if sealed_in == epoch { 0 } else { epoch };
+    if late_in > 0 {
+        keys::keep(db, topic, sealed_in, seq)?;
+    }
+    let sum = checksum(&[seq, count.into(), sealed_in, late_in, key], &[&publisher, &batch.body]);
+    db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
+        topic, seq, count, sealed_in, key, run, first, upload, now_ms, bytes, late_in, publisher, sum, &*batch.body
+    ])?;
     db.prepare_cached("UPDATE topics SET end_seq = end_seq + ?2, bytes = bytes + ?3 WHERE id = ?1")?
         .execute(params![topic, count, bytes])?;
     Ok(Ok(seq))

@@ -3,32 +3,19 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use rusqlite::{Connection, OptionalExtension, params};
-use veilbus_envelope::{Digest, Name, Result, lock::Issued, signature::KeyId, topic::Topic};
+use veilbus_envelope::{Name, Result, lock::{Holder, Issued}, topic::Topic};
 use veilbus_home::db::Sql;
 
 use crate::{Extent, Store, checksum, engine::Deleted, verify};
 
-/// Whose key it is, within an epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Holder {
-    Epoch,
-    Reader { member: KeyId, serial: u64 },
-}
-
-impl Holder {
-    fn columns(&self) -> (&[u8], u64) {
-        match self {
-            Self::Epoch => (&[], 0),
-            Self::Reader { member, serial } => (&member.0, *serial),
-        }
-    }
-}
-
-/// The epochs of topic `?1` that can still need keys: the current one, and those with records left.
+/// The epochs of topic `?1` that can still need keys: the current one, those with records left, and those
+/// that are kept for late records.
 const LIVE_EPOCHS: &str = "
     SELECT this.epoch FROM epochs this JOIN topics ON topics.id = this.topic
     LEFT JOIN epochs next ON next.topic = this.topic AND next.epoch = this.epoch + 1
-    WHERE this.topic = ?1 AND (next.epoch IS NULL OR next.first_seq > max(this.first_seq, topics.first_seq))";
+    WHERE this.topic = ?1 AND (next.epoch IS NULL OR next.first_seq > max(this.first_seq, topics.first_seq)
+        OR this.keep_seq >= topics.first_seq)";
+const DELETE: &str = "DELETE FROM keys WHERE topic = ?1 AND epoch = ?2 AND holder = ?3";
 
 impl Store {
     /// Stores a key if its epoch is live. The first key stays, unless it is damaged, so that a repeated
@@ -46,10 +33,10 @@ impl Store {
                 .prepare_cached(&format!("{LIVE_EPOCHS} AND this.epoch = ?2"))?
                 .exists(params![id, epoch])?;
             if live && !matches!(get(db, id, epoch, holder)?, Some(Ok(_))) {
-                let (member, serial) = holder.columns();
-                let sum = checksum(&[epoch, serial], &[member, &key.signed, &key.broker_part]);
-                db.prepare_cached("INSERT OR REPLACE INTO keys VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)")?
-                    .execute(params![id, epoch, member, serial, sum, &*key.signed, &*key.broker_part])?;
+                let holder = holder.to_bytes();
+                let sum = checksum(&[epoch], &[&holder, &key.signed, &key.broker_part]);
+                db.prepare_cached("INSERT OR REPLACE INTO keys VALUES (?1, ?2, ?3, ?4, ?5, ?6)")?
+                    .execute(params![id, epoch, holder, sum, &*key.signed, &*key.broker_part])?;
             }
             Ok(())
         })
@@ -63,14 +50,23 @@ impl Store {
         };
         let (id, key) = self.engine.read(lookup).await?;
         if matches!(key, Some(Err(_))) {
-            let (member, serial) = holder.columns();
-            let member = member.to_vec();
-            let sql = "DELETE FROM keys WHERE topic = ?1 AND epoch = ?2 AND member = ?3 AND serial = ?4";
-            self.engine
-                .write(Deleted::Overwrite, move |db| Ok(db.execute(sql, params![id, epoch, member, serial])?))
-                .await?;
+            let delete = move |db: &Connection| Ok(db.execute(DELETE, params![id, epoch, holder.to_bytes()])?);
+            self.engine.write(Deleted::Overwrite, delete).await?;
         }
         Ok(key.and_then(Result::ok))
+    }
+
+    /// Keeps an epoch's keys after it ends, until retention has removed what is published next.
+    pub async fn keep_keys(&self, topic: Name, epoch: u64) -> Result<()> {
+        let work = move |db: &Connection| {
+            let extent = Extent::of(db, &topic)?;
+            keep(db, extent.id, epoch, extent.end_seq)
+        };
+        self.engine.write(Deleted::Reuse, work).await
+    }
+
+    pub async fn live_epochs(&self, topic: Name) -> Result<Vec<u64>> {
+        self.engine.read(move |db| live_epochs(db, Extent::of(db, &topic)?.id)).await
     }
 
     /// For each live epoch, the keys that the topic's readers and publishers need and the store lacks.
@@ -78,58 +74,45 @@ impl Store {
         let work = move |db: &Connection| {
             let id = Extent::of(db, &topic.name)?.id;
             let held = held(db, id)?;
-            let lacking = |epoch: u64| {
-                let readers = topic.readers.iter().filter(|(_, reader)| reader.from_epoch <= epoch);
-                let readers =
-                    readers.map(|(&member, reader)| Holder::Reader { member, serial: reader.serial });
-                let needed = std::iter::once(Holder::Epoch).chain(readers);
-                (epoch, needed.filter(|holder| !held.contains(&(epoch, *holder))).collect::<Vec<_>>())
-            };
-            let mut live = db.prepare_cached(LIVE_EPOCHS)?;
-            let mut missing =
-                live.query_map([id], |row| row.get(0).map(lacking))?.collect::<Result<Vec<_>, _>>()?;
-            missing.retain(|(_, holders)| !holders.is_empty());
-            Ok(missing)
+            let lacking = |epoch| topic.holders(epoch).filter(|holder| !held.contains(&(epoch, *holder))).collect();
+            let missing = live_epochs(db, id)?.into_iter().map(|epoch| (epoch, lacking(epoch)));
+            Ok(missing.filter(|(_, holders): &(_, Vec<_>)| !holders.is_empty()).collect())
         };
         self.engine.read(work).await
     }
 }
 
+fn live_epochs(db: &Connection, topic: i64) -> Sql<Vec<u64>> {
+    Ok(db.prepare_cached(LIVE_EPOCHS)?.query_map([topic], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+pub(crate) fn keep(db: &Connection, topic: i64, epoch: u64, seq: u64) -> Sql<()> {
+    db.prepare_cached("UPDATE epochs SET keep_seq = ?3 WHERE topic = ?1 AND epoch = ?2 AND keep_seq < ?3")?
+        .execute(params![topic, epoch, seq])?;
+    Ok(())
+}
+
 fn get(db: &Connection, topic: i64, epoch: u64, holder: Holder) -> Sql<Option<Result<Issued>>> {
-    let (member, serial) = holder.columns();
+    let holder = holder.to_bytes();
     let mut select = db.prepare_cached(
-        "SELECT checksum, signed, broker_part FROM keys WHERE topic = ?1 AND epoch = ?2 AND member = ?3 AND serial = ?4",
+        "SELECT checksum, signed, broker_part FROM keys WHERE topic = ?1 AND epoch = ?2 AND holder = ?3",
     )?;
-    let row = select.query_row(params![topic, epoch, member, serial], |row| row.try_into()).optional()?;
+    let row = select.query_row(params![topic, epoch, holder], |row| row.try_into()).optional()?;
     Ok(row.map(|(sum, signed, broker_part): (u32, Vec<u8>, Vec<u8>)| {
-        verify("key", sum, &[epoch, serial], &[member, &signed, &broker_part])?;
+        verify("key", sum, &[epoch], &[&holder, &signed, &broker_part])?;
         Ok(Issued { signed: signed.into(), broker_part: broker_part.into() })
     }))
 }
 
 fn held(db: &Connection, topic: i64) -> Sql<BTreeSet<(u64, Holder)>> {
-    let mut select = db.prepare_cached("SELECT epoch, member, serial FROM keys WHERE topic = ?1")?;
-    let rows = select.query_map([topic], |row| {
-        let (epoch, member, serial): (u64, Vec<u8>, u64) = row.try_into()?;
-        Ok((
-            epoch,
-            member
-                .try_into()
-                .map_or(Holder::Epoch, |member| Holder::Reader { member: Digest(member), serial }),
-        ))
-    })?;
-    Ok(rows.collect::<Result<_, _>>()?)
+    let mut select = db.prepare_cached("SELECT epoch, holder FROM keys WHERE topic = ?1")?;
+    let rows = select.query_map([topic], |row| row.try_into())?.collect::<Result<Vec<(u64, Vec<u8>)>, _>>()?;
+    Ok(rows.into_iter().filter_map(|(epoch, holder)| Some((epoch, Holder::from_bytes(&holder)?))).collect())
 }
 
 pub(crate) fn delete_revoked(db: &Connection, id: i64, topic: &Topic) -> Sql<()> {
-    let mut delete = db
-        .prepare_cached("DELETE FROM keys WHERE topic = ?1 AND epoch = ?2 AND member = ?3 AND serial = ?4")?;
-    for (epoch, holder) in held(db, id)? {
-        if let Holder::Reader { member, serial } = holder
-            && topic.readers.get(&member).is_none_or(|reader| reader.serial != serial)
-        {
-            delete.execute(params![id, epoch, member.0, serial])?;
-        }
+    for (epoch, holder) in held(db, id)?.into_iter().filter(|(epoch, holder)| !topic.calls_for(*epoch, holder)) {
+        db.prepare_cached(DELETE)?.execute(params![id, epoch, holder.to_bytes()])?;
     }
     Ok(())
 }

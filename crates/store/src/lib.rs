@@ -4,6 +4,7 @@
 //! SQLite would return a flipped bit unnoticed. This crate is not a stable interface.
 
 mod append;
+mod deliveries;
 mod engine;
 mod keys;
 mod read;
@@ -11,7 +12,6 @@ mod retention;
 mod topics;
 
 pub use append::{Append, NewKey, Placement, Refusal, RunId};
-pub use keys::Holder;
 pub use read::{Page, StoredBatch, StoredKey};
 pub use topics::Extent;
 use veilbus_envelope::{Result, error, ledger::Link};

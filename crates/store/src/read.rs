@@ -23,6 +23,9 @@ pub struct StoredBatch {
     pub seq: u64,
     pub count: u64,
     pub epoch: u64,
+    /// The epoch in which it was stored, if that is not its own; otherwise 0.
+    pub late_in: u64,
+    pub publisher: KeyId,
     /// For [`Store::key_record`].
     pub key: u64,
     pub body: Bytes,
@@ -45,7 +48,8 @@ impl Store {
                 return Ok(Page { extent, batches });
             }
             let mut select = db.prepare_cached(
-                "SELECT seq, count, epoch, key, checksum, body FROM batches WHERE topic = ?1 AND seq < ?3
+                "SELECT seq, count, epoch, late_in, key, publisher, checksum, body FROM batches
+                 WHERE topic = ?1 AND seq < ?3
                  AND seq >= coalesce((SELECT max(seq) FROM batches WHERE topic = ?1 AND seq <= ?2), ?2) ORDER BY seq",
             )?;
             let mut rows = select.query(params![extent.id, start, end])?;
@@ -81,8 +85,8 @@ impl Store {
         self.engine.read(work).await
     }
 
-    /// The epoch of the large message at `seq`, and one of its chunks or `None` after the last.
-    pub async fn chunk(&self, topic: Name, seq: u64, index: u64) -> Result<(u64, Option<Bytes>)> {
+    /// The epoch and publisher of the large message at `seq`, and one of its chunks or `None` after the last.
+    pub async fn chunk(&self, topic: Name, seq: u64, index: u64) -> Result<(u64, KeyId, Option<Bytes>)> {
         let work = move |db: &Connection| {
             let extent = Extent::of(db, &topic)?;
             if !(extent.first_seq..extent.end_seq).contains(&seq) {
@@ -90,22 +94,22 @@ impl Store {
             }
             let lost = || error!(Tampered, "the broker has lost chunk {index}");
             let mut select = db.prepare_cached(
-                "SELECT epoch, upload, chunks FROM batches JOIN uploads ON uploads.id = upload
+                "SELECT epoch, batches.publisher, upload, chunks FROM batches JOIN uploads ON uploads.id = upload
                  WHERE batches.topic = ?1 AND seq = ?2",
             )?;
-            let (epoch, upload, chunks): (u64, u64, u64) = select
+            let (epoch, publisher, upload, chunks): (u64, _, u64, u64) = select
                 .query_row(params![extent.id, seq], |row| row.try_into())
                 .optional()?
                 .ok_or_else(lost)?;
             if index >= chunks {
-                return Ok((epoch, None));
+                return Ok((epoch, Digest(publisher), None));
             }
             let mut select =
                 db.prepare_cached("SELECT checksum, body FROM chunks WHERE upload = ?1 AND number = ?2")?;
             let (sum, body): (u32, Vec<u8>) =
                 select.query_row([upload, index], |row| row.try_into()).optional()?.ok_or_else(lost)?;
             verify("chunk", sum, &[upload, index], &[&body])?;
-            Ok((epoch, Some(body.into())))
+            Ok((epoch, Digest(publisher), Some(body.into())))
         };
         self.engine.read(work).await
     }
@@ -126,8 +130,8 @@ impl Store {
 }
 
 fn batch(row: &Row) -> Result<StoredBatch> {
-    let (seq, count, epoch, key, sum, body): (u64, u64, u64, u64, u32, Vec<u8>) =
+    let (seq, count, epoch, late_in, key, publisher, sum, body): (_, _, _, _, _, [u8; 32], _, Vec<u8>) =
         row.try_into().map_err(|_| error!(Tampered, "the broker's copy of the batch is damaged"))?;
-    verify("batch", sum, &[seq, count, epoch, key], &[&body])?;
-    Ok(StoredBatch { seq, count, epoch, key, body: body.into() })
+    verify("batch", sum, &[seq, count, epoch, late_in, key], &[&publisher, &body])?;
+    Ok(StoredBatch { seq, count, epoch, late_in, publisher: Digest(publisher), key, body: body.into() })
 }

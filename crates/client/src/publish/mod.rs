@@ -1,20 +1,23 @@
 //! Publishing. Callers fill a queue; a task seals what is in it, sends it, and sends it again after a break.
 
+pub(crate) mod call;
 mod driver;
+pub(crate) mod keying;
+mod recorder;
 mod queue;
 
 use std::{fmt, sync::Arc};
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use veilbus_envelope::{
-    Context, Name, Result,
+    Context, Error, Name, Result,
     chunk::{CHUNK_BYTES, ChunkSealer},
     entry::Body,
     random,
 };
 
 use self::{
-    driver::Driver,
+    driver::Driver, keying::Run, recorder::Recorder,
     queue::{Outcome, Queue},
 };
 use crate::{Client, Labels};
@@ -44,8 +47,12 @@ impl PublishOptions {
     /// Draws a data key for every message, at the cost of a key record of about 38 KB each.
     #[must_use]
     pub fn key_per_message(self, key_per_message: bool) -> Self {
-        Self { key_per_message, ..self }
-    }
+        Self { key_per_message, ..self } }
+
+fn run(self, client: &Client, topic: &Name) -> Run {
+let token = self.id.map_or_else(random::bytes, |id| client.identity.named_run(topic, &id));
+Run { topic: topic.clone(), token, key_per_message: self.key_per_message }
+}
 }
 
 /// Publishes to one topic, in order, each message once.
@@ -59,13 +66,18 @@ pub struct Publisher {
 
 impl Publisher {
     pub(crate) async fn open(client: Client, topic: Name, options: PublishOptions) -> Result<Self> {
-        let run = options.id.map_or_else(random::bytes, |id| client.identity.named_run(&topic, &id));
-        let queue = Arc::new(Queue::default());
-        Driver::start(client, topic.clone(), run, options.key_per_message, queue.clone()).await?;
-        Ok(Self { queue, topic })
-    }
+        let (run, queue) = (options.run(&client, &topic), Arc::new(Queue::default()));
+Driver::start(client, run, queue.clone()).await?;
+Ok(Self { queue, topic })
+}
 
-    /// Sends one message and waits until it is on the broker's disk. See [`Receipt::stored`].
+pub(crate) async fn record(client: Client, topic: Name, options: PublishOptions, out: impl AsyncWrite + Send + Unpin + 'static) -> Result<Self> {
+let (run, queue) = (options.run(&client, &topic), Arc::new(Queue::default()));
+Recorder::start(client, run, queue.clone(), out).await?;
+Ok(Self { queue, topic })
+}
+
+/// Sends one message and waits until it is on the broker's disk. See [`Receipt::stored`].
     pub async fn publish(&self, payload: &[u8], labels: &Labels) -> Result<Option<u64>> {
         self.send(payload, labels).await?.stored().await
     }
@@ -111,6 +123,17 @@ impl Publisher {
             Some(outcome) => outcome.wait().await.clone().map(drop),
             None => Ok(()),
         }
+    }
+
+    /// How many of the run's messages are known to be on the broker's disk. They are its first ones. In
+    /// a [named](PublishOptions::id) run this starts at the number that earlier publishers stored.
+    pub fn acknowledged(&self) -> u64 {
+        self.queue.acknowledged()
+    }
+
+    /// Waits for the failure that ends this publisher, such as its revocation, even while it is idle.
+    pub async fn failed(&self) -> Error {
+        self.queue.failure.wait().await.clone()
     }
 }
 

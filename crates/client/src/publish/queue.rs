@@ -94,6 +94,7 @@ pub struct Queue {
     /// Wakes the driver.
     pub work: Notify,
     room: Notify,
+    pub failure: SetOnce<Error>,
 }
 
 #[derive(Default)]
@@ -105,10 +106,10 @@ pub struct State {
     bytes: usize,
     /// The broker has the run's messages below this number.
     stored: u64,
+    acknowledged: u64,
     batch_bytes: usize,
     has_news: bool,
     closed: bool,
-    failure: Option<Error>,
 }
 
 impl Queue {
@@ -117,7 +118,7 @@ impl Queue {
         loop {
             {
                 let mut state = lock(&self.state);
-                if let Some(failure) = &state.failure {
+                if let Some(failure) = self.failure.get() {
                     return Err(failure.clone());
                 }
                 if state.bytes < QUEUE_BYTES_MAX {
@@ -138,6 +139,12 @@ impl Queue {
 
     pub fn newest(&self) -> Option<Outcome> {
         lock(&self.state).newest.clone()
+    }
+
+    /// The run's messages below this number are known to be on the broker's disk.
+    pub fn acknowledged(&self) -> u64 {
+        let state = lock(&self.state);
+        state.acknowledged.max(state.stored)
     }
 
     pub fn close(&self) {
@@ -168,20 +175,27 @@ impl Queue {
 
     /// Ends an item's stay in the queue.
     pub fn settle(&self, item: Item, outcome: Result<Option<Placed>>) {
-        let weight = match item {
-            Item::Chunk(chunk) => chunk.len(),
+        let mut state = lock(&self.state);
+        match &item {
+            Item::Chunk(chunk) => state.bytes -= chunk.len(),
             Item::Batch(batch) => {
-                batch.outcome.set(outcome).expect("each batch is settled once");
-                batch.weight
+                state.bytes -= batch.weight;
+                if outcome.is_ok() {
+                    state.acknowledged = batch.end();
+                }
             }
-        };
-        lock(&self.state).bytes -= weight;
+        }
+        drop(state);
+        if let Item::Batch(batch) = item {
+            batch.outcome.set(outcome).expect("each batch is settled once");
+        }
         self.room.notify_waiters();
     }
 
     /// Refuses all further messages, and fails `taken` and all that is still queued.
     pub fn fail(&self, taken: impl Iterator<Item = Item>, failure: Error) {
-        lock(&self.state).failure.get_or_insert_with(|| failure.clone());
+        // Only the first failure counts.
+        drop(self.failure.set(failure.clone()));
         for item in taken.chain(std::iter::from_fn(|| self.take(true))) {
             self.settle(item, Err(failure.clone()));
         }

@@ -6,25 +6,21 @@ use std::{
     sync::Arc,
 };
 
-use bytes::Bytes;
+
 use veilbus_envelope::{
     Error, Name, Result, Token,
-    batch::Header,
-    entry::{self, Body},
+    
     error,
     ledger::Ledger,
-    statement::ChainId,
+    lock::Unwrapper, statement::ChainId,
     topic::{Topic, denied},
 };
+use veilbus_home::memory::{Cursor, Mark};
 use veilbus_protocol::wire::{self, item::Item};
-use zeroize::Zeroizing;
 
-use super::{Event, filter::Filter, keys::Keys};
-use crate::{
-    Client, Message,
-    memory::{Cursor, Mark},
-    message::{Large, Payload},
-};
+
+use super::{Event, filter::Filter};
+use crate::{Client, Message, keys::{Keys, Opened}, message::Store};
 
 /// No log gets this long, and sums of smaller numbers cannot overflow.
 pub const SEQ_MAX: u64 = 1 << 62;
@@ -76,7 +72,7 @@ impl Checker {
     /// Takes the first item of a stream. `from_now` says that only new messages were asked for.
     pub fn start(&mut self, view: &View, start: &wire::Start, from_now: bool) -> Result<()> {
         let topic = view.topic(&self.topic)?;
-        let from_epoch = topic.reader(&self.client.identity.id())?.from_epoch;
+        let from_epoch = topic.reader(&self.client.identity.id())?.first_epoch();
         if start.end_seq < self.log_end || start.end_seq.max(start.seq) > SEQ_MAX {
             let (now, before) = (start.end_seq.saturating_sub(1), self.log_end.saturating_sub(1));
             return Err(error!(Tampered, "the log of {} has been rolled back: it ends at message {now}, and had reached {before}", topic.name)
@@ -108,11 +104,18 @@ impl Checker {
                     ));
                 }
             },
-            Item::ReaderKey(signed) => {
-                view.keys.set_receiving_key(&self.client, &*view.topic(&self.topic)?, &signed)?
-            }
-            Item::Key(key) => view.keys.add(&self.client, &*view.topic(&self.topic)?, &key)?,
-            Item::Batch(batch) => self.batch(view, batch),
+            Item::ReaderKey(signed) => view.keys.unwrapper = Some(Unwrapper::new(&self.client.identity, &*view.topic(&self.topic)?, &signed)?),
+Item::Key(key) => view.keys.add(&self.client, &*view.topic(&self.topic)?, &key.record, &key.capsule)?,
+Item::WithheldBefore(seq) => {
+let topic = view.topic(&self.topic)?;
+if topic.reader(&self.client.identity.id())?.covers(None, topic.first_epoch) {
+self.reject_to(seq, error!(Tampered, "the broker withholds what your grant covers"));
+}
+// This excuses no gap, since a grant covers all of a run or its end.
+self.next_seq = seq.min(self.stop_seq).max(self.next_seq);
+self.log_end = self.log_end.max(self.next_seq);
+}
+Item::Batch(batch) => self.batch(view, batch),
             Item::ExpiredBefore(seq) if view.topic(&self.topic)?.ever_had_retention => {
                 let expired = self.skip_to(seq).map(|seqs| Event::Expired { seqs });
                 self.events.extend(expired);
@@ -144,7 +147,7 @@ impl Checker {
         self.events.extend(rejected);
     }
 
-    fn batch(&mut self, view: &mut View, wire::Batch { seq, count, batch }: wire::Batch) {
+    fn batch(&mut self, view: &mut View, wire::Batch { seq, count, batch, late_in }: wire::Batch) {
         let seq = seq.min(SEQ_MAX);
         let end = seq + u64::from(count.max(1));
         if seq > self.next_seq {
@@ -158,7 +161,7 @@ impl Checker {
             return self.events.push_back(Event::Rejected { seqs: seq..end, cause });
         }
         self.log_end = self.log_end.max(end);
-        if let Err(cause) = self.open(view, seq..end, &batch) {
+        if let Err(cause) = self.open(view, seq..end, &batch, late_in) {
             // Not `reject_to`: a forged record must not excuse a gap in a genuine run.
             let seqs = self.next_seq..end.min(self.stop_seq);
             self.events.push_back(Event::Rejected { seqs, cause });
@@ -167,68 +170,36 @@ impl Checker {
     }
 
     /// Checks a batch whole, and then queues those of its messages that are wanted.
-    fn open(&mut self, view: &mut View, seqs: Range<u64>, batch: &[u8]) -> Result<()> {
-        let Header { key, contents, .. } = Header::peek(batch)?;
-        let key = view.keys.get(&key)?;
-        let mut plaintext = key.opener.open(batch)?;
-        let (origin, run, epoch) = (key.origin.clone(), key.run, key.epoch);
-
-        // A large message's plaintext holds its key and no payload, so it is wiped instead of shared.
-        let shared =
-            if contents.upload.is_some() { Bytes::new() } else { std::mem::take(&mut plaintext).into() };
-        let plaintext = Zeroizing::new(plaintext);
-        let entries =
-            entry::read(if contents.upload.is_some() { &plaintext[..] } else { &shared }, &contents)?;
-        if seqs.end - seqs.start != u64::from(contents.count) {
-            return Err(error!(Tampered, "the broker has miscounted the batch's messages"));
-        }
-        let epoch_due =
-            if seqs.start >= view.present.0 { view.present.1.max(self.epoch) } else { self.epoch };
-        if epoch < epoch_due {
-            return Err(error!(
-                Tampered,
-                "the batch is of epoch {epoch}, which had ended: it was replayed or backdated"
-            ));
-        }
-        let skipped = self.next_seq - seqs.start;
-        let span = Span {
-            seqs: self.next_seq..seqs.end.min(self.stop_seq),
-            run,
-            first: contents.first + skipped,
-            epoch,
-        };
-        self.follow_run(&span, &origin.publisher)?;
-
-        for (seq, entry) in span.seqs.clone().zip(entries.into_iter().skip(skipped as usize)) {
-            let subject = entry.labels.subject.as_deref();
-            if self.filters.is_empty() || self.filters.iter().any(|filter| filter.matches(subject)) {
-                let payload = match entry.body {
-                    Body::Inline(bytes) => Payload::Inline(shared.slice_ref(bytes)),
-                    Body::Large(manifest) => Payload::Large(Arc::new(Large {
-                        manifest,
-                        client: self.client.clone(),
-                        try_for_ever: self.follow,
-                    })),
-                };
-                let message = Message {
-                    origin: origin.clone(),
-                    seq,
-                    time_us: entry.time_us,
-                    labels: entry.labels,
-                    payload,
-                };
-                self.events.push_back(Event::Message(message));
-            }
-        }
-        self.epoch = epoch;
-        if let Some(unacknowledged) = &mut self.unacknowledged {
+    fn open(&mut self, view: &mut View, seqs: Range<u64>, batch: &[u8], late_in: u64) -> Result<()> {
+let store = || Store::Broker { client: self.client.clone(), try_for_ever: self.follow };
+let Opened { header, origin, messages } = view.keys.open(batch, seqs.start, store)?;
+if seqs.end - seqs.start != u64::from(header.contents.count) {
+return Err(error!(Tampered, "the broker has miscounted the batch's messages"));
+}
+let (topic, is_late, epoch) = (view.topic(&self.topic)?, late_in > origin.epoch, late_in.max(origin.epoch));
+let epoch_due = if seqs.start >= view.present.0 { view.present.1.max(self.epoch) } else { self.epoch };
+if epoch < epoch_due || epoch > topic.epoch() || topic.tenure(&origin.publisher_id, epoch).is_none() {
+let epoch = origin.epoch;
+return Err(error!(Tampered, "the batch is of epoch {epoch}, which had ended: it was replayed or backdated"));
+}
+let first = header.contents.first + (self.next_seq - seqs.start);
+let span = Span { seqs: self.next_seq..seqs.end.min(self.stop_seq), run: origin.run, first, epoch };
+let sees_starts = topic.reader(&self.client.identity.id())?.covers(Some(&origin.publisher_id), topic.first_epoch);
+self.follow_run(&span, &origin.publisher, sees_starts)?;
+let wanted = |message: &Message| {
+span.seqs.contains(&message.seq) && (self.filters.is_empty() || self.filters.iter().any(|filter| filter.matches(message.subject())))
+};
+self.events.extend(messages.into_iter().filter(wanted).map(|message| Event::Message(Message { is_late, ..message })));
+self.epoch = epoch;
+if let Some(unacknowledged) = &mut self.unacknowledged {
             unacknowledged.push_back(span);
         }
         Ok(())
     }
 
-    /// Refuses numbers that the run has used, and reports those that it has skipped.
-    fn follow_run(&mut self, span: &Span, publisher: &Name) -> Result<()> {
+    /// Refuses numbers that the run has used, and reports those that it has skipped. Unless the reader
+/// `sees_starts`, the run may have begun before its grant.
+    fn follow_run(&mut self, span: &Span, publisher: &Name, sees_starts: bool) -> Result<()> {
         // A run that is new to the reader counts as last seen just before the log's first message.
         let mark = self.marks.get(&span.run).copied().unwrap_or(Mark { next: 0, seq: 0 });
         if span.first < mark.next {
@@ -237,7 +208,7 @@ impl Checker {
                 "the batch was replayed or reordered: {publisher}'s run is past it"
             ));
         }
-        if span.first > mark.next && mark.seq + 1 >= self.lost_before {
+        if span.first > mark.next && mark.seq + 1 >= self.lost_before && (sees_starts || mark.seq > 0) {
             let (missing, seq) = (span.first - mark.next, span.seqs.start);
             let cause = error!(
                 Tampered,

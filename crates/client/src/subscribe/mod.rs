@@ -2,12 +2,13 @@
 
 mod checker;
 mod filter;
-mod keys;
+
 
 use std::{collections::VecDeque, fmt, ops::Range};
 
 use tonic::Streaming;
-use veilbus_envelope::{Error, Name, Result, error, statement::ChainId, topic::denied};
+use veilbus_envelope::{Error, Name, Result, error, lock::Lock, statement::ChainId, topic::denied};
+use veilbus_home::memory::Cursor;
 use veilbus_protocol::{
     from_status,
     wire::{self, Delivery, item::Item},
@@ -16,9 +17,9 @@ use veilbus_protocol::{
 use self::{
     checker::{Checker, SEQ_MAX, View},
     filter::Filter,
-    keys::Keys,
+    
 };
-use crate::{Client, Message, memory::Cursor, patience::Patience};
+use crate::{Client, Message, keys::Keys, patience::Patience};
 
 /// Where a subscription begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -274,7 +275,10 @@ impl Subscription {
         let from_seq = Some(*next_seq).filter(|seq| *seq > 0 || !self.from_now);
         let attempt = async {
             let (connection, ledger) = client.topic(topic).await?;
-            let statements = ledger.length(&ChainId::Topic(topic.clone()));
+            if let Some(topic) = ledger.topic(topic).filter(|topic| topic.lock().is_ok_and(Lock::is_compact)) {
+client.keep_keys(&connection, topic).await?;
+}
+let statements = ledger.length(&ChainId::Topic(topic.clone()));
             let request = wire::SubscribeRequest {
                 topic: topic.to_string(),
                 statements,
@@ -289,7 +293,7 @@ impl Subscription {
             return Err(error!(Tampered, "the broker did not say where the stream starts"));
         };
         let name = ledger.zone().brokers.get(&connection.broker).map_or("", |name| name);
-        let keys = Keys::new(format!("{name} at {}", connection.address), ledger.zone().name().to_owned());
+        let keys = Keys::new(format!("the broker {name} at {}", connection.address), ledger.zone().name().to_owned());
         let epoch = ledger.topic(topic).ok_or_else(|| denied(topic, "subscribe to"))?.epoch();
         let view = View { ledger, keys, present: (start.end_seq, epoch) };
         self.checker.start(&view, &start, from_seq.is_none())?;

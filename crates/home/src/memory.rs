@@ -1,4 +1,4 @@
-//! What a member remembers between processes: statements, strikes and durable cursors.
+//! What a member remembers between processes: statements, strikes, durable cursors and issued keys.
 //!
 //! All of it guards against the broker, which is why none of it is kept there.
 
@@ -10,9 +10,11 @@ use veilbus_envelope::{
     signature::{KeyId, VerifyingKey},
     statement::ChainId,
 };
-use veilbus_home::{Home, chains, db::Database};
 
-const SCHEMA: &str = "
+use crate::{Home, chains, db::Database};
+
+/// The authority has these tables too, since it can read its own topics.
+pub const SCHEMA: &str = "
     CREATE TABLE strikes (
         topic TEXT NOT NULL, epoch INTEGER NOT NULL, serial INTEGER NOT NULL, publisher BLOB NOT NULL,
         PRIMARY KEY (topic, epoch, serial, publisher)) WITHOUT ROWID;
@@ -21,14 +23,16 @@ const SCHEMA: &str = "
         lost_before INTEGER NOT NULL, PRIMARY KEY (topic, name)) WITHOUT ROWID;
     CREATE TABLE marks (
         topic TEXT NOT NULL, name TEXT NOT NULL, run BLOB NOT NULL, next INTEGER NOT NULL, seq INTEGER NOT NULL,
-        PRIMARY KEY (topic, name, run)) WITHOUT ROWID;";
+        PRIMARY KEY (topic, name, run)) WITHOUT ROWID;
+    CREATE TABLE keyring (
+        topic TEXT NOT NULL, reading INTEGER NOT NULL, epoch INTEGER NOT NULL, signed BLOB NOT NULL,
+        PRIMARY KEY (topic, reading, epoch));";
 
 /// The strike that retires a receiving key.
 pub const STRIKES_MAX: usize = 4;
 
 #[derive(Debug)]
-pub struct Memory {
-    database: Database,
+pub struct Memory { pub(crate) database: Database,
     zone_key: VerifyingKey,
 }
 
@@ -77,6 +81,10 @@ impl Memory {
 
     pub fn ledger(&mut self, ids: &[ChainId]) -> Result<Ledger> {
         self.database.read(|db| chains::load(db, &self.zone_key, ids))
+    }
+
+    pub fn whole_ledger(&mut self) -> Result<Ledger> {
+        self.database.read(|db| chains::load_all(db, &self.zone_key))
     }
 
     /// The ledger of the zone's chain and `chain`, and the latter's newest statement.

@@ -1,0 +1,86 @@
+//! `veilbus grant` and `veilbus revoke`.
+
+use std::path::Path;
+
+use clap::{ArgGroup, Args, ValueEnum};
+use veilbus_authority::Rights;
+use veilbus_envelope::{Name, Result};
+
+use super::Route;
+use crate::listing::names;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("rights").args(["publish", "subscribe"]).required(true).multiple(true)))]
+pub struct Grant {
+    topic: Name,
+    #[arg(value_name = "MEMBER", required = true, value_delimiter = ',')]
+    members: Vec<Name>,
+    /// Let them publish
+    #[arg(long)]
+    publish: bool,
+    /// Let them subscribe
+    #[arg(long)]
+    subscribe: bool,
+    /// Whether they may read what was published before [default: all]
+    #[arg(long, requires = "subscribe", ignore_case = true)]
+    history: Option<History>,
+    /// On a topic with `--per-publisher-keys`: let them read these publishers alone
+    #[arg(long, value_name = "A,B", requires = "subscribe", value_delimiter = ',')]
+    publishers: Vec<Name>,
+    #[command(flatten)]
+    route: Route,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum History {
+    /// All that is retained
+    All,
+    /// Nothing; a new epoch starts
+    None,
+}
+
+impl Grant {
+    pub async fn run(self, home: &Path) -> Result<()> {
+        let Self { topic, members, publish, subscribe, history, publishers, route } = self;
+        let rights = Rights { publish, subscribe };
+        let history = match history {
+            Some(History::None) => veilbus_authority::History::None,
+            Some(History::All) | None => veilbus_authority::History::All,
+        };
+        let done = format!("{} may {} {topic}", names(&members), verbs(rights, "and"));
+        let grant = veilbus_authority::Grant { rights, history, publishers };
+        route.announce(home, done, |draft| draft.grant(&topic, &members, &grant)).await
+    }
+}
+
+#[derive(Args)]
+pub struct Revoke {
+    topic: Name,
+    #[arg(value_name = "MEMBER", required = true, value_delimiter = ',')]
+    members: Vec<Name>,
+    /// Only the right to publish
+    #[arg(long)]
+    publish: bool,
+    /// Only the right to subscribe
+    #[arg(long)]
+    subscribe: bool,
+    #[command(flatten)]
+    route: Route,
+}
+
+impl Revoke {
+    pub async fn run(self, home: &Path) -> Result<()> {
+        let Self { topic, members, publish, subscribe, route } = self;
+        let rights = if publish || subscribe { Rights { publish, subscribe } } else { Rights::BOTH };
+        let done = format!("{} may no longer {} {topic}; a new epoch has started", names(&members), verbs(rights, "or"));
+        route.announce(home, done, |draft| draft.revoke(&topic, &members, rights)).await
+    }
+}
+
+fn verbs(rights: Rights, conjunction: &str) -> String {
+    match (rights.publish, rights.subscribe) {
+        (true, true) => format!("publish {conjunction} subscribe to"),
+        (true, false) => "publish to".into(),
+        _ => "subscribe to".into(),
+    }
+}

@@ -1,0 +1,81 @@
+//! The authority's commands. Each commits in its home, and then pushes to the broker.
+
+pub mod grants;
+pub mod members;
+pub mod topics;
+pub mod zone;
+
+use std::path::Path;
+
+use clap::Args;
+use veilbus_authority::{Authority, Draft};
+use veilbus_envelope::{Error, ErrorKind, Result, error, zone::Address};
+use veilbus_home::Home;
+use veilbus_protocol::Connection;
+
+use crate::report::say;
+
+/// How the authority reaches its broker.
+#[derive(Args, Clone)]
+pub struct Route {
+    /// Use this broker in place of the zone's addresses
+    #[arg(long, value_name = "ADDR", display_order = 900)]
+    pub broker: Option<Address>,
+}
+
+/// An open authority that has caught up with its broker, if that was in reach.
+pub struct Admin {
+    pub authority: Authority,
+    broker: Option<Address>,
+    connection: Result<Connection>,
+    /// The zone's addresses when the connection was tried.
+    tried: Vec<Address>,
+}
+
+impl Route {
+    pub async fn open(self, home: &Path) -> Result<Admin> {
+        let mut authority = Authority::open(Home::open(home)?)?;
+        match authority.connect(self.broker.as_ref()).await {
+            // Signing on top of a fork would only lengthen it.
+            Err(damage) if damage.kind() == ErrorKind::Tampered => Err(damage),
+            connection => {
+                let tried = authority.ledger().zone().addresses.clone();
+                Ok(Admin { authority, broker: self.broker, connection, tried })
+            },
+        }
+    }
+
+    /// Commits a change and puts it in force. Returns whether anything had to be signed.
+    pub async fn change(self, home: &Path, change: impl FnOnce(&mut Draft) -> Result<()>) -> Result<bool> {
+        let mut admin = self.open(home).await?;
+        let ((), changed) = admin.authority.commit(change)?;
+        admin.push().await.map_err(not_in_force).map(|()| changed)
+    }
+
+    /// [`Self::change`], and then says what was `done`.
+    async fn announce(self, home: &Path, done: String, change: impl FnOnce(&mut Draft) -> Result<()>) -> Result<()> {
+        if self.change(home, change).await? { say(done) } else { say("nothing had to change") }
+        Ok(())
+    }
+}
+
+impl Admin {
+    pub async fn push(&mut self) -> Result<()> {
+        let zone = self.authority.ledger().zone();
+        let connection = match &self.connection {
+            Ok(connection) if zone.brokers.contains_key(&connection.broker) => connection.clone(),
+            Err(away) if self.tried == zone.addresses => return Err(away.clone()),
+            // The change has removed that broker, or added an address at which one may answer.
+            _ => self.authority.connect(self.broker.as_ref()).await?,
+        };
+        self.authority.push(&connection).await
+    }
+}
+
+fn not_in_force(cause: Error) -> Error {
+    if cause.kind() == ErrorKind::Tampered {
+        return cause.during("the change is saved but not yet in force");
+    }
+    error!(Failed, "the change is saved but not yet in force: {cause}")
+        .with_hint("run `veilbus sync` once the broker is running, or carry `veilbus sync --out FILE` to it")
+}

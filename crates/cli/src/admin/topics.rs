@@ -1,0 +1,178 @@
+//! `veilbus topic`.
+
+use std::{
+    io::{self, IsTerminal},
+    path::Path,
+};
+
+use clap::{Args, Subcommand, ValueEnum};
+use veilbus_authority::Draft;
+use veilbus_envelope::{Context, Name, Result, error, lock::{Lock, NevSet}, topic::Settings};
+
+use super::Route;
+use crate::{
+    listing::Style,
+    params::Strength,
+    report::say,
+    topics,
+    values::{self, Limit},
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create a topic
+    Create {
+        topic: Name,
+        #[command(flatten)]
+        lock: LockChoice,
+        #[command(flatten)]
+        limits: Limits,
+        #[command(flatten)]
+        route: Route,
+    },
+    /// List the zone's topics, or those on which you have a grant
+    List {
+        #[command(flatten)]
+        style: Style,
+        #[command(flatten)]
+        route: Route,
+    },
+    /// Show a topic's lock, epoch, log and grants
+    Info {
+        topic: Name,
+        #[command(flatten)]
+        style: Style,
+        #[command(flatten)]
+        route: Route,
+    },
+    /// Change a topic's retention or expiry
+    #[command(group(clap::ArgGroup::new("change").args(["retain", "expiry"]).required(true).multiple(true)))]
+    Set {
+        topic: Name,
+        #[command(flatten)]
+        limits: Limits,
+        #[command(flatten)]
+        route: Route,
+    },
+    /// Start a new epoch, with new keys
+    Rotate {
+        topic: Name,
+        /// Also give these readers new keys for their whole history, which clears their strikes
+        #[arg(long, value_name = "MEMBER", value_delimiter = ',')]
+        reissue: Vec<Name>,
+        #[command(flatten)]
+        route: Route,
+    },
+    /// Destroy a topic's secrets and messages, for good
+    Delete {
+        topic: Name,
+        /// Do not ask, even on a terminal
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        route: Route,
+    },
+}
+
+#[derive(Args)]
+pub struct LockChoice {
+    /// How data keys reach readers
+    #[arg(long, default_value = "delegated", ignore_case = true)]
+    lock: LockName,
+    #[command(flatten)]
+    strength: Strength,
+    /// Give each publisher its own key, so that `grant --publishers` can approve each pair
+    #[arg(long)]
+    per_publisher_keys: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LockName {
+    /// The broker re-encrypts for each reader, who never holds a topic secret
+    Delegated,
+/// For small devices and thin links: readers are given each epoch's NEV key
+Compact,
+}
+
+#[derive(Args)]
+pub struct Limits {
+    /// Keep messages this long (30d), or this much of them (10GiB), or `unlimited`; give it twice for both
+    #[arg(long, value_name = "TIME|SIZE", value_parser = values::retention, value_delimiter = ',')]
+    retain: Vec<Limit>,
+    /// Publishers stop this long after the authority last confirmed the epoch (7d), or `never`
+    #[arg(long, value_name = "TIME", value_parser = values::time_limit)]
+    expiry: Option<Limit>,
+}
+
+impl Command {
+    pub async fn run(self, home: &Path) -> Result<()> {
+        match self {
+            Self::Create { topic, lock, limits, route } => {
+                let (lock, settings) = (lock.build()?, limits.applied_to(Settings::default())?);
+                route.announce(home, format!("created {topic}"), |draft| draft.create_topic(&topic, lock, settings)).await
+            }
+            Self::List { style, route } => topics::list(home, route, style).await,
+            Self::Info { topic, style, route } => topics::info(home, &topic, route, style).await,
+            Self::Set { topic, limits, route } => {
+                let set = |draft: &mut Draft| draft.configure(&topic, |settings| limits.applied_to(settings));
+                route.announce(home, format!("changed {topic}"), set).await
+            }
+            Self::Rotate { topic, reissue, route } => {
+                route.announce(home, format!("{topic} has a new epoch"), |draft| draft.rotate(&topic, &reissue)).await
+            }
+            Self::Delete { topic, yes, route } => {
+                let delete = |draft: &mut Draft| {
+                    draft.delete_topic(&topic)?;
+                    if yes || !io::stdin().is_terminal() { Ok(()) } else { confirm_deletion(&topic) }
+                };
+                route.announce(home, format!("deleted {topic}"), delete).await
+            }
+        }
+    }
+}
+
+impl LockChoice {
+    fn build(&self) -> Result<Lock> {
+        match self.lock {
+            LockName::Delegated => Lock::delegated(&self.strength.for_topic()?, self.per_publisher_keys),
+LockName::Compact if self.per_publisher_keys || self.strength.shapes_reencryption() => Err(error!(Invalid,
+"a compact topic does not re-encrypt, so it takes no `--hops`, `--mode`, `--tau` or `--per-publisher-keys`")
+.with_hint("leave those out, or use `--lock delegated`")),
+LockName::Compact if self.strength.security.bits() == 128 => Ok(Lock::Compact(NevSet::Prime512)),
+LockName::Compact => Ok(Lock::Compact(NevSet::Prime1024)),
+}
+    }
+}
+
+impl Limits {
+    /// `--retain` replaces both limits of the retention.
+    fn applied_to(&self, mut settings: Settings) -> Result<Settings> {
+        if !self.retain.is_empty() {
+            (settings.retain_s, settings.retain_bytes) = (None, None);
+        }
+        for limit in &self.retain {
+            let repeated = match *limit {
+                Limit::Unlimited => self.retain.len() > 1,
+                Limit::Seconds(seconds) => settings.retain_s.replace(seconds).is_some(),
+                Limit::Bytes(bytes) => settings.retain_bytes.replace(bytes).is_some(),
+            };
+            if repeated {
+                return Err(error!(Invalid, "the values of `--retain` contradict each other")
+                    .with_hint("give one time, one size, one of each, or `unlimited`"));
+            }
+        }
+        match self.expiry {
+            Some(Limit::Seconds(seconds)) => settings.expiry_s = Some(seconds),
+            Some(_) => settings.expiry_s = None,
+            None => {}
+        }
+        Ok(settings)
+    }
+}
+
+fn confirm_deletion(topic: &Name) -> Result<()> {
+    say(format_args!("This destroys the secrets and messages of {topic} for good. Type its name to go on:"));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+    if answer.trim() == &**topic { Ok(()) } else { Err(error!(Failed, "{topic} was not deleted")) }
+}

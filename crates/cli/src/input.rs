@@ -1,0 +1,112 @@
+//! Where payloads come from: files, standard input, and their lines.
+
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+    pin::Pin,
+    task::{Context as Task, Poll, ready},
+};
+
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, ReadBuf};
+use veilbus_client::{Labels, Publisher};
+use veilbus_envelope::{Context, Result, chunk::CHUNK_BYTES, error};
+
+pub enum Source {
+    Stdin,
+    File(PathBuf),
+}
+
+pub type Input = Box<dyn AsyncRead + Unpin>;
+
+impl Source {
+    pub fn check(path: &Path) -> Result<Self> {
+        if path.as_os_str() == "-" {
+            return Ok(Self::Stdin);
+        }
+        let failed = format!("cannot read {}", path.display());
+        let metadata = path.metadata().context(&failed).map_err(|cause| cause.with_hint("check the file's name"))?;
+        if metadata.is_dir() {
+            return Err(error!(Invalid, "{} is a folder", path.display())
+                .with_hint("give `--file` for each file in it, or publish an archive of it"));
+        }
+        // Opening a pipe twice would lose what is in it.
+        if metadata.is_file() {
+            std::fs::File::open(path).context(&failed)?;
+        }
+        Ok(Self::File(path.to_owned()))
+    }
+
+    /// The bytes, and their number if that is known.
+    pub async fn open(&self) -> Result<(Input, Option<u64>)> {
+        let Self::File(path) = self else { return Ok((Box::new(tokio::io::stdin()), None)) };
+        let file = tokio::fs::File::open(path).await.context(format_args!("cannot read {self}"))?;
+        let size = file.metadata().await.ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+        Ok((Box::new(file), size))
+    }
+
+    pub fn file_name(&self) -> Option<String> {
+        let Self::File(path) = self else { return None };
+        path.file_name().map(|name| name.to_string_lossy().into_owned())
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stdin => f.write_str("standard input"),
+            Self::File(path) => path.display().fmt(f),
+        }
+    }
+}
+
+/// Splits at `\n` alone. A line of any length takes constant memory.
+pub struct Lines<R>(BufReader<R>);
+
+impl<R: AsyncRead + Unpin> Lines<R> {
+    pub fn new(input: R) -> Self {
+        Self(BufReader::with_capacity(256 << 10, input))
+    }
+
+    pub async fn send(mut self, publisher: &Publisher, labels: &Labels) -> Result<()> {
+        let mut line = Vec::new();
+        loop {
+            line.clear();
+            let mut start = (&mut self.0).take(CHUNK_BYTES as u64);
+            let length = start.read_until(b'\n', &mut line).await.context("cannot read a line")?;
+            match line.strip_suffix(b"\n") {
+                Some(whole) => publisher.send(whole, labels).await?,
+                None if length == 0 => return Ok(()),
+                None if length < CHUNK_BYTES => return publisher.send(&line, labels).await.map(drop),
+                None => {
+                    let mut rest = RestOfLine { input: &mut self.0, ended: false };
+                    let receipt = publisher.send_stream(line.as_slice().chain(&mut rest), labels).await?;
+                    // A line that an earlier run stored has not been read.
+                    tokio::io::copy(&mut rest, &mut tokio::io::sink()).await.context("cannot read a line")?;
+                    receipt
+                }
+            };
+        }
+    }
+}
+
+/// Reads up to the next newline, and drops that.
+struct RestOfLine<'a, R> {
+    input: &'a mut BufReader<R>,
+    ended: bool,
+}
+
+impl<R: AsyncRead + Unpin> AsyncRead for RestOfLine<'_, R> {
+    fn poll_read(mut self: Pin<&mut Self>, task: &mut Task, out: &mut ReadBuf) -> Poll<io::Result<()>> {
+        if self.ended {
+            return Poll::Ready(Ok(()));
+        }
+        let available = ready!(Pin::new(&mut *self.input).poll_fill_buf(task))?;
+        let piece = &available[..available.len().min(out.remaining())];
+        let newline = piece.iter().position(|byte| *byte == b'\n');
+        out.put_slice(&piece[..newline.unwrap_or(piece.len())]);
+        let (consumed, ended) = (newline.map_or(piece.len(), |at| at + 1), newline.is_some() || available.is_empty());
+        self.input.consume(consumed);
+        self.ended = ended;
+        Poll::Ready(Ok(()))
+    }
+}

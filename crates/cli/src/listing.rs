@@ -1,0 +1,52 @@
+//! Tables for people and JSON for scripts.
+
+use clap::Args;
+use serde::Serialize;
+use veilbus_envelope::Result;
+
+use crate::{report::print, terminal};
+
+#[derive(Args, Clone, Copy)]
+pub struct Style {
+    /// Print JSON
+    #[arg(long, display_order = 800)]
+    pub json: bool,
+}
+
+impl Style {
+    /// Prints `items` as one array, or as a table with a row for each.
+    pub fn list<T: Serialize, const N: usize>(
+        self,
+        items: &[T],
+        titles: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Result<()> {
+        if self.json {
+            return print(terminal::json(&items));
+        }
+        table(&std::iter::once(titles.map(str::to_owned)).chain(items.iter().map(row)).collect::<Vec<_>>())
+    }
+
+    /// Prints `item` as one object, or as labelled lines.
+    pub fn show(self, item: &impl Serialize, lines: impl IntoIterator<Item = (&'static str, String)>) -> Result<()> {
+        if self.json {
+            return print(terminal::json(item));
+        }
+        table(&lines.into_iter().map(|(label, value)| [format!("{label}:"), value]).collect::<Vec<_>>())
+    }
+}
+
+fn table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        print(terminal::escape(cells.join("  ").trim_end()))
+    })
+}
+
+/// Names separated by commas, or a dash for none.
+pub fn names(names: impl IntoIterator<Item = impl ToString>) -> String {
+    let names: Vec<_> = names.into_iter().map(|name| name.to_string()).collect();
+    if names.is_empty() { "-".into() } else { names.join(", ") }
+}

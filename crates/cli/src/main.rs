@@ -1,0 +1,190 @@
+//! The `veilbus` command.
+
+mod admin;
+mod bench;
+mod broker;
+mod demo;
+mod enrol;
+mod input;
+mod kem;
+mod listing;
+mod params;
+mod publish;
+mod read;
+mod report;
+mod sandbox;
+mod signals;
+mod sync;
+mod terminal;
+mod topics;
+mod troubles;
+mod values;
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::{Args, Parser, Subcommand};
+use veilbus_client::Client;
+use veilbus_envelope::{Context, Result, error, zone::Address};
+
+/// Publish/subscribe whose brokers cannot read, safe against quantum computers.
+///
+/// New here? `veilbus demo` shows every role at work.
+#[derive(Parser)]
+#[command(name = "veilbus", version, max_term_width = 110)]
+#[command(after_help = "Exit status: 0 done, 1 failed, 2 wrong usage or value, 3 not allowed, 4 tampering or damage.")]
+struct Cli {
+    /// The folder with your keys [default: `veilbus` in the platform's data folder]
+    #[arg(long, global = true, env = "VEILBUS_HOME", value_name = "DIR", display_order = 1000)]
+    home: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run every role over loopback in a temporary folder, and say what happens
+    Demo(demo::Demo),
+    /// Found a zone, and appoint its brokers
+    #[command(subcommand)]
+    Authority(admin::zone::Command),
+    /// Run a broker
+    Broker(broker::Serve),
+    /// Make a member's home and card; needs no network
+    Join(enrol::Join),
+    /// Show whose home this is, with its fingerprints
+    Whoami(enrol::Whoami),
+    /// Add, list, remove or replace members
+    #[command(subcommand)]
+    Member(admin::members::Command),
+    /// Create, inspect, change, rotate or delete topics
+    #[command(subcommand)]
+    Topic(admin::topics::Command),
+    /// Let members publish to a topic, or subscribe to it
+    Grant(admin::grants::Grant),
+    /// Take rights away, and start a new epoch
+    Revoke(admin::grants::Revoke),
+    /// Put the authority's saved changes in force, or bring a member's home up to date
+    Sync(sync::Sync),
+    /// Publish a message, files, or lines
+    Pub(publish::Pub),
+    /// Read a topic
+    Sub(read::Sub),
+    /// List a topic's messages, without their payloads
+    Ls(read::Ls),
+    /// Write one message's payload to standard output
+    Get(read::Get),
+    /// Seal messages, by default the lines of standard input, into a stream; needs no broker
+Seal(publish::Seal),
+/// Read a compact topic's sealed stream; needs no broker
+Open(read::Open),
+/// Run the NEV KEM on hex, to check another implementation
+#[command(subcommand)]
+Kem(kem::Command),
+/// Find a re-encryption parameter set, and show its sizes and failure bound
+    Params(params::Show),
+    /// Measure this machine
+    Bench(bench::Bench),
+}
+
+/// How a member's command reaches a broker.
+#[derive(Args)]
+struct Reach {
+    /// Use this broker in place of the zone's addresses
+    #[arg(long, value_name = "ADDR", display_order = 900)]
+    broker: Option<Address>,
+    /// Give up after this long without progress; a following `sub` never does
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration, display_order = 901)]
+    timeout: Duration,
+}
+
+impl Reach {
+    /// For commands that report an absent broker at once.
+    fn impatient(broker: Option<Address>) -> Self {
+        Self { broker, timeout: Duration::ZERO }
+    }
+
+    fn client(&self, home: &Path) -> Result<Client> {
+        let client = Client::open(home)?.with_timeout(self.timeout);
+        match &self.broker {
+            Some(address) => client.with_broker(address.as_str()),
+            None => Ok(client),
+        }
+    }
+}
+
+/// How a command that needs no broker learns of new epochs from one that happens to be in reach.
+#[derive(Args)]
+struct Nearby {
+/// Ask this broker for new keys, in place of the zone's addresses
+#[arg(long, value_name = "ADDR", display_order = 900)]
+broker: Option<Address>,
+/// Ask no broker, and use the keys that the home has
+#[arg(long, conflicts_with = "broker", display_order = 901)]
+offline: bool,
+}
+
+impl Nearby {
+fn client(&self, home: &Path) -> Result<Client> {
+let client = Reach::impatient(self.broker.clone()).client(home)?;
+Ok(if self.offline { client.offline() } else { client })
+}
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    report::log_to_stderr();
+    report::exit_code(start(cli))
+}
+
+fn start(cli: Cli) -> Result<()> {
+    veilbus_pre::backend().map_err(|cause| error!(Invalid, "{cause}").with_hint("unset VEILBUS_BACKEND"))?;
+    let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
+    let outcome = runtime.block_on(async {
+        signals::listen()?;
+        match cli.command {
+            // A signal is how these two are meant to end, and they see to it themselves.
+            Command::Broker(_) | Command::Sub(_) => run(cli).await,
+            _ => signals::unless_stopped(run(cli)).await.unwrap_or_else(|| signals::exit()),
+        }
+    });
+    // A read of standard input cannot be cancelled, so it is not waited for.
+    runtime.shutdown_timeout(Duration::from_millis(500));
+    outcome
+}
+
+async fn run(Cli { home, command }: Cli) -> Result<()> {
+    let home = || {
+        home.or_else(|| Some(dirs::data_dir()?.join("veilbus")))
+            .ok_or_else(|| error!(Invalid, "this account has no data folder").with_hint("use `--home DIR`"))
+    };
+    match command {
+        Command::Demo(demo) => demo.run().await,
+        Command::Authority(command) => command.run(&home()?).await,
+        Command::Broker(serve) => serve.run(&home()?).await,
+        Command::Join(join) => join.run(&home()?),
+        Command::Whoami(whoami) => whoami.run(&home()?),
+        Command::Member(command) => command.run(&home()?).await,
+        Command::Topic(command) => command.run(&home()?).await,
+        Command::Grant(grant) => grant.run(&home()?).await,
+        Command::Revoke(revoke) => revoke.run(&home()?).await,
+        Command::Sync(sync) => sync.run(&home()?).await,
+        Command::Pub(publish) => publish.run(&home()?).await,
+        Command::Sub(sub) => sub.run(&home()?).await,
+        Command::Ls(ls) => ls.run(&home()?).await,
+        Command::Get(get) => get.run(&home()?).await,
+        Command::Seal(seal) => seal.run(&home()?).await,
+Command::Open(open) => open.run(&home()?).await,
+Command::Kem(command) => command.run(),
+Command::Params(show) => show.run(),
+        Command::Bench(bench) => bench.run().await,
+    }
+}
+
+#[test]
+fn the_arguments_are_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

@@ -1,0 +1,229 @@
+//! `veilbus sub`, `ls`, `get` and `open`.
+
+mod folder;
+mod output;
+
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use veilbus_client::{Event, Start, SubscribeOptions, Subscription};
+use veilbus_envelope::{Name, Result, error, identity::Role};
+use veilbus_home::{Home, memory::Memory};
+
+use self::{
+    output::{Format, Output},
+    
+};
+use crate::{Nearby, Reach, admin::Route, input::Source, listing::Style, report::say, signals, troubles::Troubles};
+
+#[derive(Args)]
+pub struct Sub {
+    #[command(flatten)]
+    selection: Selection,
+    /// Keep a cursor of this name, and resume from it next time
+    #[arg(long, value_name = "NAME")]
+    durable: Option<Name>,
+    /// Stop at the end of the log
+    #[arg(long)]
+    no_follow: bool,
+    #[command(flatten)]
+    destination: Destination,
+}
+
+/// Where messages go.
+#[derive(Args)]
+pub struct Destination {
+    /// How to print each message
+    #[arg(long, default_value = "lines", ignore_case = true)]
+    format: Format,
+    /// Write each message to a file in this folder, which is made if need be
+    #[arg(long, value_name = "DIR")]
+    out_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Ls {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    style: Style,
+}
+
+#[derive(Args)]
+pub struct Get {
+    topic: Name,
+    /// The message's number, as `veilbus ls` shows it
+    #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 62))]
+    seq: u64,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+#[derive(Args)]
+pub struct Open {
+/// The sealed stream [default: standard input]
+#[arg(default_value = "-", hide_default_value = true)]
+file: PathBuf,
+#[command(flatten)]
+destination: Destination,
+#[command(flatten)]
+reach: Nearby,
+}
+
+/// Which messages to read.
+#[derive(Args)]
+struct Selection {
+    topic: Name,
+    /// Where to begin [default: new for a `sub` that follows and is not durable, else start]
+    #[arg(long, value_name = "start|new|SEQ", value_parser = start)]
+    from: Option<Start>,
+    /// Only subjects that match; `+` is one level and `#` the rest; may repeat
+    #[arg(long, value_name = "PATTERN")]
+    filter: Vec<String>,
+    /// Stop after this many messages
+    #[arg(long, short = 'n', value_name = "N")]
+    count: Option<u64>,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+impl Sub {
+    pub async fn run(self, home: &Path) -> Result<()> {
+        let options = self.selection.options().follow(!self.no_follow);
+        let options = self.durable.iter().fold(options, |options, name| options.durable(&**name));
+        let mut output = Output::messages(self.destination.format, self.destination.out_dir)?;
+        let mut troubles = Troubles::default();
+        let read = async {
+            let mut subscription = subscribe(home, &self.selection.topic, &self.selection.reach, options).await?;
+            say("subscribed");
+            copy(&mut subscription, self.selection.count, &mut output, &mut troubles).await
+        };
+        match signals::unless_stopped(read).await {
+            Some(ended) => troubles.verdict(ended),
+            None if self.no_follow || self.selection.count.is_some() || output.is_mid_message() => {
+                drop(output);
+                signals::exit()
+            }
+            None => troubles.verdict(output.flush()),
+        }
+    }
+}
+
+impl Ls {
+    pub async fn run(self, home: &Path) -> Result<()> {
+        let Selection { topic, reach, count, .. } = &self.selection;
+        let mut subscription = subscribe(home, topic, reach, self.selection.options().follow(false)).await?;
+        let (mut output, mut troubles) = (Output::listing(self.style)?, Troubles::default());
+        let ended = copy(&mut subscription, *count, &mut output, &mut troubles).await;
+        troubles.verdict(ended.and_then(|()| output.end_listing()))
+    }
+}
+
+impl Get {
+    pub async fn run(self, home: &Path) -> Result<()> {
+        let Self { topic, seq, reach } = self;
+        let options = SubscribeOptions::new().start(Start::Seq(seq)).stop_before(seq + 1).follow(false);
+        let mut subscription = subscribe(home, &topic, &reach, options).await?;
+        let mut troubles = Troubles::default();
+        let ended = loop {
+            match subscription.next().await? {
+                Some(Event::Message(message)) => {
+                    let mut output = Output::messages(Format::Raw, None)?;
+                    break output.write(&message).await.and_then(|()| output.flush());
+                }
+                Some(Event::NotGranted { .. }) => {
+                    break Err(error!(Denied, "message {seq} is older than your grant")
+                        .with_hint("ask the authority for a grant with `--history all`"));
+                }
+                Some(Event::Expired { .. }) => break Err(error!(Gone, "retention has removed message {seq}")),
+                Some(Event::Incomplete { .. }) => {}
+                Some(event) => troubles.note(event),
+                None => {
+                    break Err(error!(Gone, "{topic} has no message {seq} that you can read")
+                        .with_hint(format!("`veilbus ls {topic}` lists those that it has")));
+                }
+            }
+        };
+        troubles.verdict(ended)
+    }
+}
+
+impl Open {
+pub async fn run(self, home: &Path) -> Result<()> {
+let mut unsealer = self.reach.client(home)?.unsealer(Source::check(&self.file)?.open().await?.0)?;
+let mut output = Output::messages(self.destination.format, self.destination.out_dir)?;
+let mut troubles = Troubles::default();
+let read = async {
+while let Some(event) = unsealer.next().await? {
+match event {
+Event::Message(message) => output.write(&message).await.or_else(|cause| troubles.note_incomplete(cause))?,
+other => troubles.note(other),
+}
+if unsealer.is_idle() {
+output.flush()?;
+}
+}
+Ok(())
+};
+let ended = read.await.and(output.flush());
+troubles.verdict(ended)
+}
+}
+
+impl Selection {
+    fn options(&self) -> SubscribeOptions {
+        let options = self.from.into_iter().fold(SubscribeOptions::new(), SubscribeOptions::start);
+        self.filter.iter().fold(options, |options, filter| options.filter(filter))
+    }
+}
+
+/// The authority first grants itself the topic, which leaves a signed trace that it reads there.
+async fn subscribe(home: &Path, topic: &Name, reach: &Reach, options: SubscribeOptions) -> Result<Subscription> {
+    let (client, opened) = (reach.client(home)?, Home::open(home)?);
+    if opened.identity.role() == Role::Authority {
+        let ledger = Memory::open(&opened)?.whole_ledger()?;
+        if ledger.topic(topic).is_none_or(|topic| topic.reader(&ledger.id()).is_err()) {
+            Route { broker: reach.broker.clone() }.change(home, |draft| draft.read_own(topic)).await?;
+        }
+    }
+    client.subscribe(topic, options).await
+}
+
+/// Writes messages out, and acknowledges them whenever none is waiting and the output is flushed.
+async fn copy(
+    subscription: &mut Subscription,
+    count: Option<u64>,
+    output: &mut Output,
+    troubles: &mut Troubles,
+) -> Result<()> {
+    let mut left = count.unwrap_or(u64::MAX);
+    while left > 0 {
+        let event = match subscription.next_ready() {
+            Some(event) => event,
+            None => {
+                output.flush()?;
+                subscription.acknowledge()?;
+                let Some(event) = subscription.next().await? else { break };
+                event
+            }
+        };
+        match event {
+            Event::Message(message) => match output.write(&message).await {
+                Ok(()) => left -= 1,
+                Err(cause) => troubles.note_incomplete(cause)?,
+            },
+            other => troubles.note(other),
+        }
+    }
+    output.flush()?;
+    subscription.acknowledge()
+}
+
+fn start(text: &str) -> Result<Start, &'static str> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "start" | "0" => Ok(Start::Beginning),
+        "new" => Ok(Start::New),
+        number => number.parse().map(Start::Seq).map_err(|_| "write `start`, `new` or a message's number"),
+    }
+}

@@ -1,0 +1,192 @@
+//! Writing messages to standard output, in constant memory.
+
+use std::{
+    fs::File,
+    io::{self, BufWriter, IsTerminal, Write},
+    os::fd::AsFd,
+    path::PathBuf,
+};
+
+use base64::{prelude::BASE64_STANDARD, write::EncoderWriter};
+use clap::ValueEnum;
+use serde::{Serialize, Serializer};
+use veilbus_client::Message;
+use veilbus_envelope::{Context, Result};
+
+use super::folder;
+use crate::{
+    listing::Style,
+    report::{output_failed, say},
+    terminal,
+    values::show_size,
+};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// The payload and a newline
+    Lines,
+    /// The payload alone
+    Raw,
+    /// One object a line, with the payload in Base64
+    Json,
+}
+
+enum Shape {
+    Payloads(Format),
+    Files(PathBuf, Format),
+    Table,
+    Array,
+}
+
+pub struct Output {
+    shape: Shape,
+    /// Not `Stdout`, which would write each line on its own.
+    out: BufWriter<File>,
+    is_terminal: bool,
+    written: u64,
+    is_mid_message: bool,
+}
+
+impl Output {
+    pub fn messages(format: Format, folder: Option<PathBuf>) -> Result<Self> {
+        let Some(folder) = folder else { return Self::new(Shape::Payloads(format)) };
+        std::fs::create_dir_all(&folder).context(format_args!("cannot make {}", folder.display()))?;
+        Self::new(Shape::Files(folder, format))
+    }
+
+    pub fn listing(style: Style) -> Result<Self> {
+        let mut output = Self::new(if style.json { Shape::Array } else { Shape::Table })?;
+        let start = if style.json { "[".into() } else { row(["SEQ", "TIME", "PUBLISHER", "SIZE", "SUBJECT", "NAME"]) };
+        output.put(start.as_bytes()).map(|()| output)
+    }
+
+    fn new(shape: Shape) -> Result<Self> {
+        let file = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(output_failed)?);
+        let is_terminal = file.is_terminal();
+        Ok(Self { shape, out: BufWriter::with_capacity(64 << 10, file), is_terminal, written: 0, is_mid_message: false })
+    }
+
+    pub async fn write(&mut self, message: &Message) -> Result<()> {
+        self.is_mid_message = true;
+        let written = match &self.shape {
+            &Shape::Payloads(format) => {
+                let written = self.payload(message, format).await;
+                // Even after a broken download, so that the next message starts on a line of its own.
+                written.and(if format == Format::Raw { Ok(()) } else { self.put(b"\n") })
+            }
+            Shape::Files(folder, format) => match folder::save(folder, message).await {
+                Ok(path) if *format == Format::Json => {
+                    let labels = Labels { path: Some(path.display().to_string()), ..Labels::of(message) };
+                    self.put((terminal::json(&labels) + "\n").as_bytes())
+                }
+                saved => saved.map(|path| say(format_args!("wrote {}", path.display()))),
+            },
+            Shape::Table => {
+                let (seq, size) = (message.seq().to_string(), show_size(message.size()));
+                let time = humantime::format_rfc3339_seconds(message.time()).to_string();
+                let (subject, name) = (message.subject().unwrap_or("-"), message.file_name().unwrap_or("-"));
+                self.put(row([&seq, &time, message.publisher(), &size, subject, name]).as_bytes())
+            }
+            Shape::Array => {
+                let separator = if self.written == 0 { "" } else { "," };
+                self.put(format!("{separator}{}", terminal::json(&Labels::of(message))).as_bytes())
+            }
+        };
+        (self.written, self.is_mid_message) = (self.written + 1, false);
+        written
+    }
+
+    async fn payload(&mut self, message: &Message, format: Format) -> Result<()> {
+        if format == Format::Json {
+            let labels = terminal::json(&Labels::of(message));
+            write!(self.out, r#"{},"payload_base64":""#, &labels[..labels.len() - 1]).map_err(output_failed)?;
+            let mut base64 = EncoderWriter::new(&mut self.out, &BASE64_STANDARD);
+            each_piece(message, |piece| base64.write_all(piece).map_err(output_failed)).await?;
+            return base64.finish().and_then(|out| out.write_all(b"\"}")).map_err(output_failed);
+        }
+        if self.is_terminal {
+            // In `lines` a newline is escaped too, or one message could pass for two.
+            let kept: &[char] = if format == Format::Raw { &['\n', '\t'] } else { &['\t'] };
+            return each_piece(message, |piece| self.put(terminal::escape_bytes(piece, kept).as_bytes())).await;
+        }
+        each_piece(message, |piece| self.put(piece)).await
+    }
+
+    pub fn is_mid_message(&self) -> bool {
+        self.is_mid_message
+    }
+
+    pub fn end_listing(&mut self) -> Result<()> {
+        if let Shape::Array = self.shape {
+            self.put(b"]\n")?;
+        }
+        self.flush()
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.out.flush().map_err(output_failed)
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> Result<()> {
+        self.out.write_all(bytes).map_err(output_failed)
+    }
+}
+
+/// Passes the payload to `take` as it arrives, with a progress bar if that takes long.
+pub async fn each_piece(message: &Message, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    if let Some(whole) = message.inline() {
+        return take(whole);
+    }
+    let bar = terminal::progress(message.file_name().unwrap_or("payload"), Some(message.size()));
+    let mut download = message.download();
+    while let Some(piece) = download.next().await? {
+        take(&piece)?;
+        bar.inc(piece.len() as u64);
+    }
+    Ok(())
+}
+
+fn row([seq, time, publisher, size, subject, name]: [&str; 6]) -> String {
+    terminal::escape(&format!("{seq:>8}  {time:20}  {publisher:12}  {size:>10}  {subject:20}  {name}")) + "\n"
+}
+
+/// All of a message but its payload.
+#[derive(Serialize)]
+struct Labels<'a> {
+    topic: &'a str,
+    seq: u64,
+    time: String,
+    publisher: &'a str,
+    zone: &'a str,
+    subject: Option<&'a str>,
+    #[serde(serialize_with = "headers")]
+    headers: &'a Message,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<&'a str>,
+    size: u64,
+#[serde(skip_serializing_if = "std::ops::Not::not")]
+late: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
+}
+
+impl<'a> Labels<'a> {
+    fn of(message: &'a Message) -> Self {
+        Self {
+            topic: message.topic(),
+            seq: message.seq(),
+            time: humantime::format_rfc3339_micros(message.time()).to_string(),
+            publisher: message.publisher(),
+            zone: message.zone(),
+            subject: message.subject(),
+            headers: message,
+            name: message.file_name(),
+            size: message.size(), late: message.is_late(),
+            path: None,
+        }
+    }
+}
+
+fn headers<S: Serializer>(message: &&Message, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(message.headers())
+}

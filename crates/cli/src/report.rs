@@ -1,0 +1,90 @@
+//! What goes to standard error, and the exit status.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::{
+    filter::Targets,
+    fmt::{FmtContext, FormatEvent, FormatFields, format::Writer},
+    prelude::*,
+    registry::LookupSpan,
+};
+use veilbus_envelope::{Error, ErrorKind, Result, error};
+
+use crate::terminal;
+
+/// Writes one line to standard error. It may hold names that others chose, so it is escaped.
+pub fn say(line: impl Display) {
+    let line = terminal::escape(&line.to_string()) + "\n";
+    // With standard error closed there is nobody left to tell.
+    drop(io::stderr().write_all(line.as_bytes()));
+}
+
+pub fn failure(error: &Error) {
+    say(format_args!("error: {error}"));
+    if let Some(hint) = error.hint() {
+        say(format_args!("hint: {hint}"));
+    }
+}
+
+pub fn exit_code(outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if !is_closed_output(&error) {
+        failure(&error);
+    }
+    ExitCode::from(match error.kind() {
+        _ if is_closed_output(&error) => 0,
+        ErrorKind::Invalid => 2,
+        ErrorKind::Denied => 3,
+        ErrorKind::Tampered => 4,
+        _ => 1,
+    })
+}
+
+const CLOSED: &str = "standard output was closed";
+
+/// A failed write to standard output. If its reader has left, as `head` does, the command ends quietly.
+pub fn output_failed(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::BrokenPipe => error!(Failed, "{CLOSED}"),
+        _ => error!(Failed, "cannot write to standard output: {cause}"),
+    }
+}
+
+pub fn is_closed_output(error: &Error) -> bool {
+    error.to_string() == CLOSED
+}
+
+/// Writes text and a newline to standard output.
+pub fn print(text: impl Display) -> Result<()> {
+    writeln!(io::stdout(), "{text}").map_err(output_failed)
+}
+
+/// `1 message`, `2 messages`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Shows the libraries' warnings in the command's own style.
+pub fn log_to_stderr() {
+    let layer = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(io::stderr);
+    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("veilbus", Level::INFO)).init();
+}
+
+struct Plain;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Plain {
+    fn format_event(&self, context: &FmtContext<S, N>, mut out: Writer, event: &Event) -> std::fmt::Result {
+        out.write_str(match *event.metadata().level() {
+            Level::ERROR => "error: ",
+            Level::WARN => "warning: ",
+            _ => "",
+        })?;
+        context.format_fields(out.by_ref(), event)?;
+        writeln!(out)
+    }
+}

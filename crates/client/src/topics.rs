@@ -1,0 +1,61 @@
+//! The topics that a member may use, and where their logs stand.
+
+use std::ops::Range;
+
+use veilbus_envelope::{ErrorKind, Name, Result};
+use veilbus_protocol::{from_status, wire};
+
+use crate::Client;
+
+/// One topic. The rights are the authority's word, and the numbers only the broker's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicStatus {
+    /// The topic's name.
+    pub name: String,
+    /// Whether this member may publish to it.
+    pub may_publish: bool,
+    /// Whether this member may subscribe to it.
+    pub may_subscribe: bool,
+    /// The sequence numbers of the messages that the log holds.
+    pub seqs: Range<u64>,
+    /// The size of the log.
+    pub bytes: u64,
+    /// The distinct re-encryptions that the broker has made in the current epoch.
+    pub deliveries: u64,
+}
+
+impl Client {
+    /// The topics on which the member has a grant. Asking also brings the home up to date with them.
+    pub async fn topics(&self) -> Result<Vec<TopicStatus>> {
+        let (mut patience, mut topics) = (self.patience(false), Vec::new());
+        for log in patience.retry(|| self.logs()).await? {
+            let name: Name = log.topic.parse()?;
+            patience.progressed();
+            let ledger = match patience.retry(|| self.topic(&name)).await {
+                // The grant has ended since the list was made.
+                Err(refusal) if refusal.kind() == ErrorKind::Denied => continue,
+                found => found?.1,
+            };
+            topics.extend(ledger.topic(&name).map(|topic| TopicStatus {
+                name: log.topic,
+                may_publish: topic.may_publish(&self.identity.id()),
+                may_subscribe: topic.reader(&self.identity.id()).is_ok(),
+                seqs: log.first_seq..log.end_seq.max(log.first_seq),
+                bytes: log.bytes,
+                deliveries: log.deliveries,
+            }));
+        }
+        Ok(topics)
+    }
+
+    async fn logs(&self) -> Result<Vec<wire::TopicLog>> {
+        let connection = self.connection().await?;
+        let mut stream = connection.rpc().topics(wire::TopicsRequest {}).await.map_err(from_status)?.into_inner();
+        let mut logs = Vec::new();
+        while let Some(log) = stream.message().await.map_err(from_status)? {
+            logs.push(log);
+        }
+        Ok(logs)
+    }
+}

@@ -1,0 +1,158 @@
+//! The keys that the authority issues for an epoch.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use veilbus_pre::SecretKey;
+
+use super::{Scheme, malformed};
+use crate::{
+    Digest, Name, Result,
+    codec::{self, Kind, Object},
+    digest::derive,
+    error,
+    identity::Card,
+    random::{Secret, SystemRng},
+    seal::Sealed,
+    signature::{KeyId, SigningKey},
+    topic::Topic,
+};
+
+/// Which of an epoch's keys one is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Holder {
+    /// Whose capsules it serves, on a topic with a key for each publisher.
+    pub publisher: Option<KeyId>,
+    /// The reader and the serial of its grant, or `None` for the key that publishers encrypt to.
+    pub reader: Option<(KeyId, u64)>,
+}
+
+impl Holder {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        codec::append(self, &mut bytes);
+        bytes
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+}
+
+/// A signed key, with the part of it that stays at the broker.
+#[derive(Clone)]
+pub struct Issued {
+    /// An [`EpochKey`] or a [`ReaderKey`].
+    pub signed: Bytes,
+    /// The re-encryption seed, or the reader's re-encryption key; empty on a compact topic. `signed` holds
+    /// its hash.
+    pub broker_part: Bytes,
+}
+
+/// What every issued key says of itself.
+#[derive(Serialize, Deserialize)]
+pub struct Label {
+    pub topic: Name,
+    pub epoch: u64,
+    epoch_id: Digest,
+    pub holder: Holder,
+    broker_part: Digest,
+}
+
+/// The public key of one epoch, signed by the authority.
+#[derive(Serialize, Deserialize)]
+pub struct EpochKey {
+    pub label: Label,
+    pub(super) public_key: Bytes,
+}
+
+impl Object for EpochKey {
+    const KIND: Kind = Kind::EpochKey;
+    const NOUN: &'static str = "epoch key";
+}
+
+/// One reader's key for one epoch: sealed to its card, and signed by the authority.
+#[derive(Serialize, Deserialize)]
+pub struct ReaderKey {
+    pub label: Label,
+    pub(super) seed: Sealed,
+}
+
+impl Object for ReaderKey {
+    const KIND: Kind = Kind::ReaderKey;
+    const NOUN: &'static str = "reader key";
+}
+
+impl Label {
+    /// Checks that the key was issued for this topic's epoch, and not for its twin on a forked chain.
+    pub fn check_epoch(&self, topic: &Topic) -> Result<()> {
+        if topic.epoch_id(self.epoch)? == self.epoch_id {
+            return Ok(());
+        }
+        Err(error!(Tampered, "a key from elsewhere was passed off as that of epoch {} of {}", self.epoch, topic.name))
+    }
+
+    pub fn check_broker_part(&self, bytes: &[u8]) -> Result<()> {
+        if self.broker_part == broker_part_digest(bytes) {
+            return Ok(());
+        }
+        Err(error!(Tampered, "the broker's part of a key is not the one that the authority signed"))
+    }
+}
+
+fn broker_part_digest(bytes: &[u8]) -> Digest {
+    Digest::of("veilbus 1 broker part", &[bytes])
+}
+
+/// The authority's side: issues the keys of one epoch.
+pub struct Issuer<'a> {
+    pub authority: &'a SigningKey,
+    pub topic: &'a Topic,
+    pub epoch: u64,
+    pub secret: Secret,
+}
+
+impl Issuer<'_> {
+    pub fn epoch_key(&self, publisher: Option<KeyId>) -> Result<Issued> {
+        let seed = self.scoped("veilbus 1 topic key", publisher);
+        let (public_key, broker_part) = match self.topic.lock()?.scheme()? {
+            Scheme::Pre(params) => (
+                SecretKey::from_seed(&params, &seed).public_key().to_bytes().into(),
+                Bytes::from_owner(self.scoped("veilbus 1 re-encryption seed", publisher)),
+            ),
+            Scheme::Nev(set) => (set.public_key(&seed), Bytes::new()),
+        };
+        let label = self.label(Holder { publisher, reader: None }, &broker_part)?;
+        Ok(Issued { signed: self.authority.sign(&EpochKey { label, public_key }), broker_part })
+    }
+
+    pub fn reader_key(&self, publisher: Option<KeyId>, card: &Card) -> Result<Issued> {
+        let (member, source) = (card.id(), self.scoped("veilbus 1 topic key", publisher));
+        let serial = self.topic.reader(&member)?.serial;
+        let (seed, broker_part) = match self.topic.lock()?.scheme()? {
+            Scheme::Pre(params) => {
+                let seed = derive("veilbus 1 receiving key", &[&*self.secret, &member.0, &serial.to_le_bytes()]);
+                let target = SecretKey::from_seed(&params, &seed).public_key();
+                let rekey = SecretKey::from_seed(&params, &source).rekey(&target, &mut SystemRng);
+                (seed, rekey.map_err(malformed("parameter set"))?.to_bytes().into())
+            }
+            Scheme::Nev(_) => (source, Bytes::new()),
+        };
+        let label = self.label(Holder { publisher, reader: Some((member, serial)) }, &broker_part)?;
+        let key = ReaderKey { label, seed: card.sealing.seal(&seed)? };
+        Ok(Issued { signed: self.authority.sign(&key), broker_part })
+    }
+
+    fn scoped(&self, context: &'static str, publisher: Option<KeyId>) -> Secret {
+        derive(context, &[&*self.secret, publisher.as_ref().map_or(&[], |id| &id.0)])
+    }
+
+    /// A broker says which keys it lacks, so nothing is signed that the grants do not call for.
+    fn label(&self, holder: Holder, broker_part: &[u8]) -> Result<Label> {
+        let (topic, epoch) = (self.topic.name.clone(), self.epoch);
+        if !self.topic.calls_for(epoch, &holder) {
+            return Err(error!(Tampered, "the broker asks for a key of epoch {epoch} of {topic} that no grant covers"));
+        }
+        let epoch_id = self.topic.epoch_id(epoch)?;
+        Ok(Label { topic, epoch, epoch_id, holder, broker_part: broker_part_digest(broker_part) })
+    }
+}

@@ -1,0 +1,107 @@
+//! Locks: how a data key gets from a publisher to a reader.
+//!
+//! The authority keeps one secret for each epoch. From it come the topic's lattice keys, each reader's
+//! receiving key, and the seed that makes the broker's re-encryptions repeatable.
+
+mod capsule;
+mod compact;
+mod issued;
+
+use bytes::Bytes;
+pub use capsule::{Route, SharedWork, Transformer, Unwrapper, Wrapper};
+pub use compact::NevSet;
+pub use issued::{EpochKey, Holder, Issued, Issuer, Label, ReaderKey};
+use serde::{Deserialize, Serialize};
+use veilbus_pre::Params;
+
+use crate::{Error, Result, error};
+
+/// A topic's scheme, with its parameter set.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lock {
+    /// Proxy re-encryption. With `publisher_keys`, each publisher encrypts to a key of its own.
+    Delegated { params: Bytes, publisher_keys: bool },
+    /// The NEV KEM, whose secret key every reader of the epoch is given.
+    Compact(NevSet),
+}
+
+/// A lock's parameter set, parsed.
+enum Scheme {
+    Pre(Params),
+    Nev(NevSet),
+}
+
+impl Lock {
+    /// Refuses a set that is too weak for a topic.
+    pub fn delegated(params: &Params, publisher_keys: bool) -> Result<Self> {
+        if !params.is_fit_for_topics() {
+            return Err(error!(Invalid, "the parameter set {params} is too weak for a topic")
+                .with_hint("leave out the options that weaken it; `veilbus params` shows what a choice gives"));
+        }
+        Ok(Self::Delegated { params: params.to_bytes().into(), publisher_keys })
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Delegated { .. } => "delegated",
+            Self::Compact(_) => "compact",
+        }
+    }
+
+    pub fn is_compact(&self) -> bool {
+        matches!(self, Self::Compact(_))
+    }
+
+    pub fn has_publisher_keys(&self) -> bool {
+        matches!(self, Self::Delegated { publisher_keys: true, .. })
+    }
+
+    /// The name of the parameter set.
+    pub fn parameters(&self) -> Result<String> {
+        Ok(match self.scheme()? {
+            Scheme::Pre(params) => params.to_string(),
+            Scheme::Nev(set) => set.name().into(),
+        })
+    }
+
+    pub fn hops(&self) -> Result<u32> {
+        Ok(self.params()?.map_or(1, |params| params.hops()))
+    }
+
+    /// `None` if the lock does not flood, and so has nothing to spend.
+    pub fn budget(&self) -> Result<Option<Budget>> {
+        Ok(self.params()?.and_then(|params| params.delivery_budget()).map(Budget))
+    }
+
+    /// `None` if the lock does not re-encrypt.
+    pub fn params(&self) -> Result<Option<Params>> {
+        Ok(match self.scheme()? {
+            Scheme::Pre(params) => Some(params),
+            Scheme::Nev(_) => None,
+        })
+    }
+
+    fn scheme(&self) -> Result<Scheme> {
+        match self {
+            Self::Delegated { params, .. } => {
+                Params::from_bytes(params).map(Scheme::Pre).map_err(malformed("parameter set"))
+            }
+            Self::Compact(set) => Ok(Scheme::Nev(*set)),
+        }
+    }
+}
+
+/// τ: the number of distinct deliveries in one epoch that the flooding noise is sized for.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget(pub u64);
+
+impl Budget {
+    /// The count from which a rotation is due: nine tenths.
+    pub fn due_at(self) -> u64 {
+        self.0 - self.0 / 10
+    }
+}
+
+fn malformed<E: std::fmt::Display>(noun: &'static str) -> impl Fn(E) -> Error {
+    move |cause| error!(Tampered, "the {noun} is unusable: {cause}")
+}
