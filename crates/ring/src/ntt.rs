@@ -19,6 +19,8 @@ pub(crate) struct Table {
     pub(crate) degree: usize,
     forward: Twiddles,
     inverse: Twiddles,
+    /// Entry `k` is the root's inverse twiddle, divided by `2^k`.
+    scaled_roots: Vec<Factor>,
 }
 
 struct Twiddles {
@@ -29,8 +31,10 @@ struct Twiddles {
 
 /// Words in a block that is finished while it sits in the first-level cache.
 const CACHED_WORDS: usize = 4096;
-/// Vectors in a block that is finished in registers.
+/// Vectors in a leaf: a block whose layers are done without a pass over the limb.
 const LEAF_VECTORS: usize = 8;
+/// Leaves that take turns, layer by layer. One alone would leave the processor waiting for its results.
+const ABREAST: usize = 2;
 
 impl Table {
     pub(crate) fn new(prime: u32, degree: usize) -> Result<Self, Error> {
@@ -46,7 +50,10 @@ impl Table {
         let odd_powers = std::iter::successors(Some(root), |&x| Some(modulus.mul(x, square)));
         let psi = odd_powers.take(degree).fold(root, u32::min);
         let forward = Twiddles::new(&modulus, psi, degree);
-        Ok(Self { modulus, degree, forward, inverse: Twiddles::new(&modulus, modulus.invert(psi), degree) })
+        let inverse = Twiddles::new(&modulus, modulus.invert(psi), degree);
+        let scaled_root = |log: u32| modulus.factor(modulus.mul(modulus.invert(1 << log), inverse.values[1]));
+        let scaled_roots = (0..=degree.ilog2()).map(scaled_root).collect();
+        Ok(Self { modulus, degree, forward, inverse, scaled_roots })
     }
 
     /// Takes and returns residues in `[0, q)`.
@@ -69,15 +76,14 @@ impl Table {
             two_layers::<S, true>(field, twiddles, limb, size, len);
             size /= 4;
         }
-        for (i, block) in limb.chunks_exact_mut(size).enumerate() {
-            let (mut inner, position) = (size, len + i * size);
+        let span = size.max(ABREAST * leaf);
+        for (i, block) in blocks(limb, span).enumerate() {
+            let (mut inner, position) = (size, len + i * span);
             while inner > leaf {
                 two_layers::<S, true>(field, twiddles, block, inner, position);
                 inner /= 4;
             }
-            for (j, block) in block.chunks_exact_mut(leaf).enumerate() {
-                forward_leaf(field, twiddles, block, position / leaf + j);
-            }
+            leaves::<S, true>(field, twiddles, block, position);
         }
     }
 
@@ -90,11 +96,10 @@ impl Table {
         while 4 * size <= len.min(CACHED_WORDS) && 4 * size < len {
             size *= 4;
         }
-        for (i, block) in limb.chunks_exact_mut(size).enumerate() {
-            let (mut inner, position) = (leaf, len + i * size);
-            for (j, block) in block.chunks_exact_mut(leaf).enumerate() {
-                inverse_leaf(field, twiddles, block, position / leaf + j);
-            }
+        let span = size.max(ABREAST * leaf);
+        for (i, block) in blocks(limb, span).enumerate() {
+            let (mut inner, position) = (leaf, len + i * span);
+            leaves::<S, false>(field, twiddles, block, position);
             while inner < size {
                 inner *= 4;
                 two_layers::<S, false>(field, twiddles, block, inner, position);
@@ -104,20 +109,22 @@ impl Table {
             size *= 4;
             two_layers::<S, false>(field, twiddles, limb, size, len);
         }
-        self.inverse_root(field, limb, len / size, divisor);
+        self.inverse_root(field, limb, len >> size.ilog2(), divisor);
     }
 
     /// The last one or two layers, which join 2 or 4 `parts`, merged with the division.
     #[inline(always)]
     fn inverse_root<S: Simd>(&self, field: Field<S>, limb: &mut [u32], parts: usize, divisor: usize) {
-        let (s, modulus, twiddles) = (field.simd, &self.modulus, self.inverse.view());
-        let scale = modulus.value() - (modulus.value() >> divisor.ilog2());
-        let scaled_root = field.splat(modulus.factor(modulus.mul(scale, twiddles.values[1])));
-        let scales = [field.splat(modulus.factor(scale)), scaled_root];
+        let (s, twiddles, log) = (field.simd, self.inverse.view(), divisor.ilog2());
+        let scale = Scale {
+            log: s.splat(log),
+            minus_inverse: s.splat(self.modulus.value() >> log),
+            root: field.splat(self.scaled_roots[log as usize]),
+        };
         if parts == 2 {
             let (low, high) = limb.split_at_mut(limb.len() / 2);
             for (low, high) in low.chunks_exact_mut(S::LANES).zip(high.chunks_exact_mut(S::LANES)) {
-                let (x, y) = last_butterfly(field, s.load(low), s.load(high), scales);
+                let (x, y) = last_butterfly(field, s.load(low), s.load(high), scale);
                 s.store(low, x);
                 s.store(high, y);
             }
@@ -126,8 +133,8 @@ impl Table {
             for (((a, b), c), d) in quarters(limb, S::LANES) {
                 let (x0, x1) = butterfly::<S, false>(field, s.load(a), s.load(b), left);
                 let (x2, x3) = butterfly::<S, false>(field, s.load(c), s.load(d), right);
-                let (x0, x2) = last_butterfly(field, x0, x2, scales);
-                let (x1, x3) = last_butterfly(field, x1, x3, scales);
+                let (x0, x2) = last_butterfly(field, x0, x2, scale);
+                let (x1, x3) = last_butterfly(field, x1, x3, scale);
                 for (out, x) in [(a, x0), (b, x1), (c, x2), (d, x3)] {
                     s.store(out, x);
                 }
@@ -202,10 +209,28 @@ fn butterfly<S: Simd, const FORWARD: bool>(
     }
 }
 
+/// The division by `2^log` that ends the inverse transform.
+#[derive(Clone, Copy)]
+struct Scale<S: Simd> {
+    log: S::Vector,
+    /// `(q − 1) / 2^log`, which is `−1 / 2^log` modulo `q`.
+    minus_inverse: S::Vector,
+    root: Factors<S>,
+}
+
+/// Takes residues in `[0, 2q)` and returns them divided, in `[0, q)`.
 #[inline(always)]
-fn last_butterfly<S: Simd>(f: Field<S>, x: S::Vector, y: S::Vector, scales: [Factors<S>; 2]) -> Pair<S> {
-    let s = f.simd;
-    (f.mul(s.add(x, y), scales[0]), f.mul(s.sub(s.add(x, f.twice_q), y), scales[1]))
+fn last_butterfly<S: Simd>(f: Field<S>, x: S::Vector, y: S::Vector, scale: Scale<S>) -> Pair<S> {
+    let (s, sum) = (f.simd, f.simd.add(x, y));
+    // For a sum `h · 2^log + l`, this is `h − l · minus_inverse`, which is in `(−q, q)`.
+    let divided = s.sub(s.mul_low(s.shift_right(sum, scale.log), f.q), s.mul_low(sum, scale.minus_inverse));
+    (s.reduce(s.add(divided, f.q), f.q), f.mul(s.sub(s.add(x, f.twice_q), y), scale.root))
+}
+
+/// `chunks_exact_mut` without its division, which shows in the time of a short transform.
+#[inline(always)]
+fn blocks(mut words: &mut [u32], size: usize) -> impl Iterator<Item = &mut [u32]> {
+    std::iter::from_fn(move || words.split_off_mut(..size))
 }
 
 type Quarters<'a> = (((&'a mut [u32], &'a mut [u32]), &'a mut [u32]), &'a mut [u32]);
@@ -255,7 +280,7 @@ fn two_layers<S: Simd, const FORWARD: bool>(
     position: usize,
 ) {
     let s = field.simd;
-    for (node, block) in (position >> size.ilog2()..).zip(words.chunks_exact_mut(size)) {
+    for (node, block) in (position >> size.ilog2()..).zip(blocks(words, size)) {
         let w = family(field, twiddles, node);
         for (((a, b), c), d) in quarters(block, S::LANES) {
             let x = radix_four::<S, FORWARD>(field, [s.load(a), s.load(b), s.load(c), s.load(d)], w);
@@ -267,58 +292,32 @@ fn two_layers<S: Simd, const FORWARD: bool>(
     }
 }
 
-type Leaf<S> = [<S as Simd>::Vector; LEAF_VECTORS];
-
+/// The layers inside every leaf. `position` is as for [`two_layers`].
+///
+/// Each gets a short loop of its own. Taking a leaf through them all in registers makes a chain too long
+/// for the processor to look past, and code too long to stay decoded.
 #[inline(always)]
-fn load_leaf<S: Simd>(s: S, block: &[u32]) -> Leaf<S> {
-    let mut x = [s.splat(0); LEAF_VECTORS];
-    for (i, x) in x.iter_mut().enumerate() {
-        *x = s.load(&block[i * S::LANES..]);
-    }
-    x
-}
-
-#[inline(always)]
-fn forward_leaf<S: Simd>(field: Field<S>, twiddles: View<'_>, block: &mut [u32], node: usize) {
-    let s = field.simd;
-    let mut x = load_leaf(s, block);
-    across_pairs::<S, true>(field, twiddles, &mut x, node);
-    within_pairs::<S, true, 1>(field, twiddles, &mut x, node);
-    within_pairs::<S, true, 2>(field, twiddles, &mut x, node);
-    within_pairs::<S, true, 4>(field, twiddles, &mut x, node);
-    within_pairs::<S, true, 8>(field, twiddles, &mut x, node);
-    within_pairs::<S, true, 16>(field, twiddles, &mut x, node);
-    for (i, x) in x.into_iter().enumerate() {
-        s.store(&mut block[i * S::LANES..], s.reduce(s.reduce(x, field.twice_q), field.q));
-    }
-}
-
-#[inline(always)]
-fn inverse_leaf<S: Simd>(field: Field<S>, twiddles: View<'_>, block: &mut [u32], node: usize) {
-    let s = field.simd;
-    let mut x = load_leaf(s, block);
-    within_pairs::<S, false, 16>(field, twiddles, &mut x, node);
-    within_pairs::<S, false, 8>(field, twiddles, &mut x, node);
-    within_pairs::<S, false, 4>(field, twiddles, &mut x, node);
-    within_pairs::<S, false, 2>(field, twiddles, &mut x, node);
-    within_pairs::<S, false, 1>(field, twiddles, &mut x, node);
-    across_pairs::<S, false>(field, twiddles, &mut x, node);
-    for (i, x) in x.into_iter().enumerate() {
-        s.store(&mut block[i * S::LANES..], x);
-    }
-}
-
-/// The top two layers of a leaf.
-#[inline(always)]
-fn across_pairs<S: Simd, const FORWARD: bool>(
+fn leaves<S: Simd, const FORWARD: bool>(
     field: Field<S>,
     twiddles: View<'_>,
-    x: &mut Leaf<S>,
-    node: usize,
+    words: &mut [u32],
+    position: usize,
 ) {
-    let w = family(field, twiddles, node);
-    [x[0], x[2], x[4], x[6]] = radix_four::<S, FORWARD>(field, [x[0], x[2], x[4], x[6]], w);
-    [x[1], x[3], x[5], x[7]] = radix_four::<S, FORWARD>(field, [x[1], x[3], x[5], x[7]], w);
+    if FORWARD {
+        two_layers::<S, true>(field, twiddles, words, LEAF_VECTORS * S::LANES, position);
+        within_pairs::<S, true, 1>(field, twiddles, words, position);
+        within_pairs::<S, true, 2>(field, twiddles, words, position);
+        within_pairs::<S, true, 4>(field, twiddles, words, position);
+        within_pairs::<S, true, 8>(field, twiddles, words, position);
+        within_pairs::<S, true, 16>(field, twiddles, words, position);
+    } else {
+        within_pairs::<S, false, 16>(field, twiddles, words, position);
+        within_pairs::<S, false, 8>(field, twiddles, words, position);
+        within_pairs::<S, false, 4>(field, twiddles, words, position);
+        within_pairs::<S, false, 2>(field, twiddles, words, position);
+        within_pairs::<S, false, 1>(field, twiddles, words, position);
+        two_layers::<S, false>(field, twiddles, words, LEAF_VECTORS * S::LANES, position);
+    }
 }
 
 /// The layer, if there is one, in which each pair of vectors holds `BLOCKS` blocks.
@@ -329,21 +328,40 @@ fn across_pairs<S: Simd, const FORWARD: bool>(
 fn within_pairs<S: Simd, const FORWARD: bool, const BLOCKS: usize>(
     field: Field<S>,
     twiddles: View<'_>,
-    x: &mut Leaf<S>,
-    node: usize,
+    words: &mut [u32],
+    position: usize,
 ) {
     if BLOCKS > S::LANES {
         return;
     }
-    let (s, twiddles) = (field.simd, twiddles.range(4 * BLOCKS * node, 4 * BLOCKS));
-    for i in 0..4 {
-        let w = if BLOCKS == 1 { twiddles.one(field, i) } else { twiddles.repeated(s, i * BLOCKS, BLOCKS) };
-        (x[2 * i], x[2 * i + 1]) = if FORWARD {
-            let (a, b) = butterfly::<S, true>(field, x[2 * i], x[2 * i + 1], w);
-            s.zip(a, b)
-        } else {
-            let (a, b) = s.unzip(x[2 * i], x[2 * i + 1]);
-            butterfly::<S, false>(field, a, b, w)
-        };
+    let (s, pair, outermost) = (field.simd, 2 * S::LANES, BLOCKS == S::LANES);
+    for (i, leaf) in words.chunks_exact_mut(4 * pair).enumerate() {
+        let twiddles = twiddles.range((position / pair + 4 * i) * BLOCKS, 4 * BLOCKS);
+        for (j, words) in leaf.chunks_exact_mut(pair).enumerate() {
+            let w =
+                if BLOCKS == 1 { twiddles.one(field, j) } else { twiddles.repeated(s, j * BLOCKS, BLOCKS) };
+            let (low, high) = words.split_at_mut(S::LANES);
+            let (mut a, mut b) = (s.load(low), s.load(high));
+            if FORWARD {
+                (a, b) = butterfly::<S, true>(field, a, b, w);
+                if outermost {
+                    (a, b) = (
+                        s.reduce(s.reduce(a, field.twice_q), field.q),
+                        s.reduce(s.reduce(b, field.twice_q), field.q),
+                    );
+                }
+                (a, b) = s.zip(a, b);
+            } else {
+                (a, b) = s.unzip(a, b);
+                (a, b) = if outermost {
+                    // The inputs are below q, so their sum needs no reduction.
+                    (s.add(a, b), field.mul_lazy(s.sub(s.add(a, field.q), b), w))
+                } else {
+                    butterfly::<S, false>(field, a, b, w)
+                };
+            }
+            s.store(low, a);
+            s.store(high, b);
+        }
     }
 }

@@ -134,10 +134,9 @@ impl Poly<Coeff> {
     }
 
     /// Evaluates.
+    #[inline]
     pub fn into_ntt(mut self) -> Poly<Ntt> {
-        for (table, limb) in self.ring.tables().iter().zip(self.words.chunks_exact_mut(self.ring.degree())) {
-            dispatch!(self.ring.backend(), |s| table.forward(s, limb));
-        }
+        self.ring.forward(&mut self.words);
         self.relabel()
     }
 
@@ -185,10 +184,9 @@ impl Poly<Coeff> {
 
 impl Poly<Ntt> {
     /// Interpolates.
+    #[inline]
     pub fn into_coeff(mut self) -> Poly<Coeff> {
-        for (table, limb) in self.ring.tables().iter().zip(self.words.chunks_exact_mut(self.ring.degree())) {
-            dispatch!(self.ring.backend(), |s| table.inverse(s, limb, limb.len()));
-        }
+        self.ring.inverse(&mut self.words, self.ring.degree());
         self.relabel()
     }
 
@@ -207,9 +205,9 @@ impl Poly<Ntt> {
             dispatch!(self.ring.backend(), |s| {
                 kernel::fold(s, &table.modulus, limb, len);
                 out.copy_from_slice(&limb[..len]);
-                table.inverse(s, out, degree);
             });
         }
+        spaced.ring.inverse(&mut spaced.words, degree);
         spaced
     }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{Backend, Error, Modulus, ntt::Table};
+use crate::{Backend, Error, Modulus, backend::dispatch, ntt::Table};
 
 /// `Z_Q[X] / (X^N + 1)`, with `Q` a product of distinct primes. Clones and derived rings share tables.
 #[derive(Clone)]
@@ -91,6 +91,22 @@ impl Ring {
 
     pub(crate) fn tables(&self) -> &[Arc<Table>] {
         &self.tables
+    }
+
+    /// Transforms each limb of an element.
+    pub(crate) fn forward(&self, words: &mut [u32]) {
+        for (i, table) in self.tables.iter().enumerate() {
+            let limb = &mut words[i * self.degree..][..self.degree];
+            dispatch!(self.backend, |s| table.forward(s, limb));
+        }
+    }
+
+    /// Undoes [`Self::forward`], dividing by `divisor` where that would need the degree.
+    pub(crate) fn inverse(&self, words: &mut [u32], divisor: usize) {
+        for (i, table) in self.tables.iter().enumerate() {
+            let limb = &mut words[i * self.degree..][..self.degree];
+            dispatch!(self.backend, |s| table.inverse(s, limb, divisor));
+        }
     }
 }
 

@@ -78,6 +78,11 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn shift_right(self, x: __m256i, bits: __m256i) -> __m256i {
+        unsafe { _mm256_srlv_epi32(x, bits) }
+    }
+
+    #[inline(always)]
     fn reduce(self, x: __m256i, m: __m256i) -> __m256i {
         unsafe { _mm256_min_epu32(x, self.sub(x, m)) }
     }

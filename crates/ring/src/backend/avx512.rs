@@ -83,6 +83,11 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn shift_right(self, x: __m512i, bits: __m512i) -> __m512i {
+        unsafe { _mm512_srlv_epi32(x, bits) }
+    }
+
+    #[inline(always)]
     fn reduce(self, x: __m512i, m: __m512i) -> __m512i {
         unsafe { _mm512_min_epu32(x, self.sub(x, m)) }
     }

@@ -122,6 +122,8 @@ pub(crate) trait Simd: Copy {
     /// Wraps, as do `sub` and `mul_low`.
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// By fewer than 32 bits.
+    fn shift_right(self, x: Self::Vector, bits: Self::Vector) -> Self::Vector;
     /// Takes `x` in `[0, 2m)` to `[0, m)`, for `m` up to 2^31.
     fn reduce(self, x: Self::Vector, m: Self::Vector) -> Self::Vector;
     fn mul_low(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;

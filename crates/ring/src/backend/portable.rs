@@ -42,6 +42,11 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn shift_right(self, x: u32, bits: u32) -> u32 {
+        x >> bits
+    }
+
+    #[inline(always)]
     fn reduce(self, x: u32, m: u32) -> u32 {
         reduce_once(x, m)
     }
