@@ -15,6 +15,9 @@ pub enum Error {
     /// A value is out of range, or a padding bit is set.
     #[error("the bytes are not a canonical NEV encoding")]
     NonCanonical,
+    /// A slice given to the `kem` traits is not the size of their padded array.
+    #[error("the kem traits take a ciphertext padded with zeros to 624 or 1232 bytes")]
+    PaddedLength,
 }
 
 /// An unusable value of `VEILBUS_BACKEND`.

@@ -105,8 +105,15 @@ impl<P: ParameterSet> PublicKey<P> {
 
     /// Encrypts the message with 32 bytes from `rng`.
     pub fn encrypt<R: CryptoRng + ?Sized>(&self, message: &[u8; 32], rng: &mut R) -> P::Bytes {
+        self.encrypt_deterministic(message, &random(rng))
+    }
+
+    /// [`encrypt`](Self::encrypt) with its randomness given.
+    ///
+    /// The coins must be secret, uniformly random and used once.
+    pub fn encrypt_deterministic(&self, message: &[u8; 32], coins: &[u8; 32]) -> P::Bytes {
         let mut c = P::Ring::zero();
-        self.encrypt_derived(Purpose::Encryption, message, &random(rng), &mut c);
+        self.encrypt_derived(Purpose::Encryption, message, coins, &mut c);
         self.encode(&c)
     }
 

@@ -3,6 +3,8 @@
 //! Their arrays cannot be 615 or 1229 bytes long, so keys and ciphertexts are padded to the next size that
 //! exists. The padding must be zero: otherwise a ciphertext could be changed and still give the same key.
 
+use core::array::TryFromSliceError;
+
 use hybrid_array::sizes::U32;
 use hybrid_array::{Array, ArraySize};
 use kem::{
@@ -51,6 +53,13 @@ impl<P: ParameterSet> TryDecapsulate for DecapsulationKey<P> {
 
     fn try_decapsulate(&self, ciphertext: &Ciphertext<P>) -> Result<kem::SharedKey<P>, Error> {
         Ok(Array(*self.decapsulate(unpad::<P>(ciphertext)?)?.as_bytes()))
+    }
+}
+
+/// [`TryDecapsulate::try_decapsulate_slice`] exists only with this conversion.
+impl From<TryFromSliceError> for Error {
+    fn from(_: TryFromSliceError) -> Self {
+        Self::PaddedLength
     }
 }
 
