@@ -176,21 +176,20 @@ impl<P: ParameterSet> Private<P> {
 
     pub(crate) fn derive(&mut self, seed: &[u8; 32], public: &mut PublicKey<P>) {
         *self.seed = *seed;
-        self.sample(public, |stream, attempt| {
-            stream.fill(P::ID, Purpose::KeyGeneration, attempt, seed, &[], 1 + 4 * P::Ring::CHUNKS)
-        });
-    }
-
-    /// Keeps the first attempt whose f is invertible. Branching on that reveals only discarded randomness.
-    fn sample(&mut self, public: &mut PublicKey<P>, planes: impl Fn(&mut Stream, u8) -> &[Plane]) {
         let mut stream = Stream::zero();
+        // Branching on whether an attempt failed reveals only discarded randomness.
         let found = (0..=u8::MAX).any(|attempt| {
-            let planes = planes(&mut stream, attempt);
-            *self.z = planes[0];
-            P::Ring::generate(public.backend, P::VARIANT, &planes[1..], &mut self.f, &mut public.h)
+            let count = 1 + 4 * P::Ring::CHUNKS;
+            self.attempt(stream.fill(P::ID, Purpose::KeyGeneration, attempt, seed, &[], count), public)
         });
         assert!(found, "an attempt fails with probability 2^-31, so no seed fails 256 times");
         public.h.encode(public.backend, public.bytes.as_mut());
+    }
+
+    /// Overwrites z, f and h. Returns false if f has no inverse.
+    fn attempt(&mut self, planes: &[Plane], public: &mut PublicKey<P>) -> bool {
+        *self.z = planes[0];
+        P::Ring::generate(public.backend, P::VARIANT, &planes[1..], &mut self.f, &mut public.h)
     }
 }
 
@@ -198,4 +197,51 @@ pub(crate) fn random<R: CryptoRng + ?Sized>(rng: &mut R) -> Secret<32> {
     let mut bytes = Secret::zero();
     rng.fill_bytes(&mut *bytes);
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::poly::Slots;
+    use crate::{Nev512, Nev1024, NevPrime512, NevPrime1024};
+
+    /// Random seeds all but never fail, so f is thinned to a polynomial in x^8. Each slot then holds a
+    /// single value, and about one f in seven has a slot of zeros.
+    fn check_attempts<P: ParameterSet<Ring = Slots<D>>, const D: usize>(backend: Backend) {
+        let (rng, mut failures) = (&mut StdRng::seed_from_u64(769), 0);
+        for _ in 0..200 {
+            let mut planes: [Plane; 17] = rng.random();
+            for plane in &mut planes[1..=D] {
+                plane[2..16].fill(0);
+                plane[18..].fill(0);
+            }
+            let (mut private, mut public) = (Private::<P>::blank(), PublicKey::blank(backend));
+            let invertible = private.attempt(&planes, &mut public);
+            let is_zero = |slot: usize| private.f.0[slot / 16].iter().all(|row| row[slot % 16] % 769 == 0);
+            assert_eq!(invertible, !(0..128).any(is_zero), "{} on {backend:?}", P::NAME);
+            failures += usize::from(!invertible);
+
+            // Nothing of an earlier attempt may reach the key.
+            let fresh = SecretKey::<P>::from_seed_on(backend, &planes[0]);
+            private.derive(&planes[0], &mut public);
+            assert_eq!(
+                (&public, *private.z, private.f.0),
+                (&fresh.public, *fresh.private.z, fresh.private.f.0)
+            );
+        }
+        assert!((10..60).contains(&failures), "{failures}");
+    }
+
+    #[test]
+    fn an_attempt_fails_exactly_when_a_slot_of_f_is_zero() {
+        for backend in Backend::available() {
+            check_attempts::<Nev512, 4>(backend);
+            check_attempts::<Nev1024, 8>(backend);
+            check_attempts::<NevPrime512, 4>(backend);
+            check_attempts::<NevPrime1024, 8>(backend);
+        }
+    }
 }

@@ -19,6 +19,7 @@ macro_rules! test_every_set {
     };
 }
 
+mod bare;
 mod encoding;
 mod format;
 mod keys;
