@@ -1,57 +1,12 @@
-//! The stored bytes: that they never change, and that nothing else is taken for them.
+//! The stored bytes: that they round-trip, and that nothing else is taken for them.
 
-use std::{convert::Infallible, fmt::Debug};
+use std::fmt::Debug;
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use rand_core::{TryCryptoRng, TryRng};
-use veilbus_pre::{Ciphertext, Demand, Encoding, Error, Mode, Params, PublicKey, ReKey, Scheme, SecretKey};
-
-/// Gives one byte over and over, so that the test chooses the seed that an operation draws.
-struct Repeat(u8);
-
-impl TryRng for Repeat {
-    type Error = Infallible;
-
-    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
-        Ok(u32::from_le_bytes([self.0; 4]))
-    }
-
-    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
-        Ok(u64::from_le_bytes([self.0; 8]))
-    }
-
-    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
-        bytes.fill(self.0);
-        Ok(())
-    }
-}
-
-impl TryCryptoRng for Repeat {}
+use veilbus_pre::{Ciphertext, Demand, Encoding, Error, Mode, Params, PublicKey, ReKey, Scheme};
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// The answers come from a separate big-integer implementation of the rules in `docs/lattice.md`.
-#[test]
-fn seeds_give_the_same_keys_and_ciphertexts_for_ever() {
-    let digest = |bytes: Vec<u8>| hex(&blake3::hash(&bytes).as_bytes()[..16]);
-    let params = Params::default_capsule();
-    assert_eq!(
-        hex(&params.to_bytes()),
-        "010101020c080101060a30000004000000000002000000010000000201e0fe3f01a0fe3f010140ff3f013500"
-    );
-
-    let [source, target] = [1, 2].map(|byte| SecretKey::from_seed(&params, &[byte; 32]));
-    let (public, key) = (source.public_key(), std::array::from_fn(|i| i as u8));
-    let fresh = public.encapsulate(&key, &mut Repeat(3)).unwrap();
-    let rekey = source.rekey(&target.public_key(), &mut Repeat(4)).unwrap();
-    let delivered = public.prepare(&fresh, &[5; 32]).unwrap().deliver(&rekey).unwrap();
-    assert_eq!(digest(public.to_bytes()), "936fa24d7346b9a8552581eabacffa29");
-    assert_eq!(digest(fresh.to_bytes()), "7fe2d98c0941cfd07e4fa625e720d694");
-    assert_eq!(digest(rekey.to_bytes()), "f6b6eb9028322b5e53d4feab878e2c8a");
-    assert_eq!(digest(delivered.to_bytes()), "71e105ce15aee8ef5e91e362230928c0");
-    assert_eq!(*target.decapsulate(&delivered).unwrap(), key);
 }
 
 /// Checks the round trip, and each way of damaging the frame.

@@ -1,0 +1,142 @@
+//! The bytes that seeds stand for: the same in every release, and on every back end.
+
+use std::{convert::Infallible, env, process::Command};
+
+use rand_core::{TryCryptoRng, TryRng};
+use veilbus_pre::{Error, Params, Plaintext, Scheme, SecretKey};
+use veilbus_ring::Backend;
+
+const VARIABLE: &str = "VEILBUS_BACKEND";
+
+/// Gives one byte over and over, so that the test chooses the seed that an operation draws.
+struct Repeat(u8);
+
+impl TryRng for Repeat {
+    type Error = Infallible;
+
+    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
+        Ok(u32::from_le_bytes([self.0; 4]))
+    }
+
+    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
+        Ok(u64::from_le_bytes([self.0; 8]))
+    }
+
+    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
+        bytes.fill(self.0);
+        Ok(())
+    }
+}
+
+impl TryCryptoRng for Repeat {}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The answers come from a separate big-integer implementation of the rules in `docs/lattice.md`.
+#[test]
+fn bytes_of_the_default_capsule() {
+    let digest = |bytes: Vec<u8>| hex(&blake3::hash(&bytes).as_bytes()[..16]);
+    let params = Params::default_capsule();
+    assert_eq!(
+        hex(&params.to_bytes()),
+        "010101020c080101060a30000004000000000002000000010000000201e0fe3f01a0fe3f010140ff3f013500"
+    );
+
+    let [source, target] = [1, 2].map(|byte| SecretKey::from_seed(&params, &[byte; 32]));
+    let (public, key) = (source.public_key(), std::array::from_fn(|i| i as u8));
+    let fresh = public.encapsulate(&key, &mut Repeat(3)).unwrap();
+    let rekey = source.rekey(&target.public_key(), &mut Repeat(4)).unwrap();
+    let delivered = public.prepare(&fresh, &[5; 32]).unwrap().deliver(&rekey).unwrap();
+    assert_eq!(digest(public.to_bytes()), "936fa24d7346b9a8552581eabacffa29");
+    assert_eq!(digest(fresh.to_bytes()), "7fe2d98c0941cfd07e4fa625e720d694");
+    assert_eq!(digest(rekey.to_bytes()), "f6b6eb9028322b5e53d4feab878e2c8a");
+    assert_eq!(digest(delivered.to_bytes()), "71e105ce15aee8ef5e91e362230928c0");
+    assert_eq!(*target.decapsulate(&delivered).unwrap(), key);
+}
+
+/// Stored sets: the name, the bytes, and the hash of the keys and ciphertexts along a chain.
+/// The hashes are this crate's own output, so they show a change and not an error.
+const CHAINS: [(&str, &str, &str); 5] = [
+    (
+        "hra-cpa-128-h2-n2048",
+        "010101000b0800080a1100000000000000000000010000020000000201f0ff0301f0ff010000",
+        "a99596f5f275d28ca1a158d503a4e77d",
+    ),
+    (
+        "hra-fixed-128-h2-n2048",
+        "010101010b080101030a0000000000000000000200000002000000010140ff3f0101601f0000",
+        "3063c2a5043d32c6f533717dda2ce758",
+    ),
+    (
+        "hra-flood-128-h2-n8192",
+        "010101020d080104050c3000000400000000000200000002000000040100ff030140fe030180f6010100f6010401c0ff\
+         010100fc010140fa010180f9010238014700",
+        "981029c9a937de01a0acd27947480f94",
+    ),
+    (
+        "hra-flood-128-h1-n4096",
+        "010101020c0800101519300000040000000000ffff0000010000000401a0ff0301c0ff0101e0fc010100fc0100014600",
+        "9a946e7e3fa9e5d98981394fafd31ef0",
+    ),
+    (
+        "hra-round-weak-h2-n16384",
+        "010101030e080107040b3000000400000000000200000002000000070100ed3f0100de3f0180dc3f0180d73f0100d23f\
+         0180cd3f0100bb3f050180fe3f0100fc3f0180f73f0180f53f0180f23f0200030003",
+        "d340b9890b8921c32e32a70ce5d21a60",
+    ),
+];
+
+#[test]
+fn bytes_of_a_chain_in_every_mode() {
+    for (name, descriptor, expected) in CHAINS {
+        let byte = |i| u8::from_str_radix(&descriptor[i..i + 2], 16).unwrap();
+        let params =
+            Params::from_bytes(&(0..descriptor.len()).step_by(2).map(byte).collect::<Vec<_>>()).unwrap();
+        assert_eq!(params.to_string(), name);
+        let message = Plaintext::from_bytes(params.plaintext_modulus(), b"pinned").unwrap();
+        let (mut secret, mut public) = params.generate_keys(&mut Repeat(0));
+        let mut ciphertext = params.encrypt(&public, &message, &mut Repeat(100)).unwrap();
+        let mut transcript = blake3::Hasher::new();
+        transcript.update(&secret.to_bytes()).update(&public.to_bytes()).update(&ciphertext.to_bytes());
+        for hop in 1..=params.hops() as u8 {
+            let next = params.generate_keys(&mut Repeat(hop));
+            let rekey = secret.rekey(&next.1, &mut Repeat(100 + hop)).unwrap();
+            ciphertext = params.reencrypt(&public, &rekey, &ciphertext, &mut Repeat(200 + hop)).unwrap();
+            transcript.update(&rekey.to_bytes()).update(&ciphertext.to_bytes());
+            (secret, public) = next;
+        }
+        assert!(params.decrypt(&secret, &ciphertext).unwrap().to_bytes().starts_with(b"pinned"), "{name}");
+        assert_eq!(hex(&transcript.finalize().as_bytes()[..16]), expected, "{name}");
+    }
+}
+
+#[test]
+fn the_variable_is_obeyed_or_refused() {
+    let (asked, available) = (env::var(VARIABLE).unwrap_or_default(), Backend::available());
+    match available.iter().find(|backend| asked.is_empty() || backend.name() == asked) {
+        Some(backend) => assert_eq!(veilbus_pre::backend(), Ok(backend.name())),
+        None => {
+            let error = veilbus_pre::backend().unwrap_err();
+            assert!(matches!(&error, Error::Backend(why) if why.contains(VARIABLE) && why.contains(&asked)));
+            assert_eq!(Params::generate(&Default::default()), Err(error));
+        }
+    }
+}
+
+/// The variable is read once in a process, so each value needs a process of its own.
+#[test]
+fn the_tests_above_pass_under_each_value_of_the_variable() {
+    let rerun = |value: &str, filters: &[&str], tests: usize| {
+        let output = Command::new(env::current_exe().unwrap()).args(filters).env(VARIABLE, value).output();
+        let report = String::from_utf8(output.unwrap().stdout).unwrap();
+        assert!(report.contains(&format!("ok. {tests} passed")), "{VARIABLE}={value}: {report}");
+    };
+    for backend in Backend::available() {
+        rerun(backend.name(), &["the_variable_is_obeyed", "bytes_of_"], 3);
+    }
+    for value in ["", "avx512", "neon"] {
+        rerun(value, &["the_variable_is_obeyed"], 1);
+    }
+}
