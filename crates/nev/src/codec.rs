@@ -1,7 +1,7 @@
 //! Five values in 48 bits (section 6.5 of the paper), sixteen such lanes at a time.
 //!
 //! Only public keys and ciphertexts that are sent or received pass through here, so it may divide.
-//! As in `sample`, the loops are left for the compiler to vectorise.
+//! The loops are left for the compiler to vectorise.
 
 use core::array::from_fn;
 

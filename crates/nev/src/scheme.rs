@@ -107,9 +107,9 @@ fn generate<const D: usize>(
     h: &mut Slots<D>,
 ) -> bool {
     let (mut secret, mut g) = (Coefficients(f), Coefficients(h));
-    dispatch!(backend, |_| {
-        sample::binomial(secret.chunks(), &planes[..D], 1);
-        sample::binomial(g.chunks(), &planes[D..2 * D], 1);
+    dispatch!(backend, |simd| {
+        sample::binomial(simd, secret.chunks(), &planes[..D], 1);
+        sample::binomial(simd, g.chunks(), &planes[D..2 * D], 1);
         match variant {
             Variant::Plain => times_v_plus_one(secret.chunks()),
             Variant::Prime => secret.chunks().iter_mut().for_each(|chunk| chunk[0][0] += HALF),
@@ -142,18 +142,13 @@ fn encrypt<const D: usize>(
 ) {
     let mut r_slots = Slots::zero();
     let (mut r, mut e) = (Coefficients(&mut r_slots), Coefficients(c));
-    dispatch!(backend, |_| {
+    dispatch!(backend, |simd| {
         let (r_planes, e_planes) = coins.split_at(D);
         // The factor R cancels the one that the product divides by.
-        sample::binomial(r.chunks(), r_planes, R);
+        sample::binomial(simd, r.chunks(), r_planes, R);
         match variant {
-            Variant::Plain => {
-                sample::ternary(e.chunks(), &e_planes[..3 * D / 2]);
-                sample::add_message(e.chunks(), message);
-            }
-            Variant::Prime => {
-                sample::share_message(e.chunks(), &e_planes[..D - 1], message);
-            }
+            Variant::Plain => sample::ternary_plus_message(simd, e.chunks(), &e_planes[..3 * D / 2], message),
+            Variant::Prime => sample::share_message(simd, e.chunks(), &e_planes[..D - 1], message),
         }
     });
     r.into_slots(backend);
@@ -165,7 +160,7 @@ fn decrypt<const D: usize>(backend: Backend, f: &Slots<D>, c: &Slots<D>, message
     let mut product = Slots::zero();
     product.add_product(backend, f, c);
     let mut w = product.invert_transform(backend);
-    dispatch!(backend, |_| sample::decode_message(w.chunks(), message));
+    dispatch!(backend, |simd| sample::decode_message(simd, w.chunks(), message));
 }
 
 /// Zero exactly when the values are the same.

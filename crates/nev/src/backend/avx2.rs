@@ -81,6 +81,16 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn and(self, a: __m256i, b: __m256i) -> __m256i {
+        unsafe { _mm256_and_si256(a, b) }
+    }
+
+    #[inline(always)]
+    fn sign(self, x: __m256i) -> __m256i {
+        unsafe { _mm256_srai_epi16::<15>(x) }
+    }
+
+    #[inline(always)]
     fn lift(self, x: __m256i) -> __m256i {
         unsafe { _mm256_min_epu16(x, self.add(x, self.splat(Q))) }
     }

@@ -94,6 +94,16 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn and(self, a: __m512i, b: __m512i) -> __m512i {
+        unsafe { _mm512_and_si512(a, b) }
+    }
+
+    #[inline(always)]
+    fn sign(self, x: __m512i) -> __m512i {
+        unsafe { _mm512_srai_epi16::<15>(x) }
+    }
+
+    #[inline(always)]
     fn lift(self, x: __m512i) -> __m512i {
         unsafe { _mm512_min_epu16(x, self.add(x, self.splat(Q))) }
     }

@@ -146,6 +146,9 @@ pub(crate) trait Simd: Copy {
     fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_low(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_high(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// −1 where `x` is negative, and otherwise 0.
+    fn sign(self, x: Self::Vector) -> Self::Vector;
     /// Takes `x` in `(-q, q)` to `[0, q)`.
     fn lift(self, x: Self::Vector) -> Self::Vector;
 

@@ -70,6 +70,16 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn and(self, a: Row, b: Row) -> Row {
+        lanes(|l| a[l] & b[l])
+    }
+
+    #[inline(always)]
+    fn sign(self, x: Row) -> Row {
+        lanes(|l| x[l] >> 15)
+    }
+
+    #[inline(always)]
     fn lift(self, x: Row) -> Row {
         lanes(|l| x[l] + ((x[l] >> 15) & Q))
     }
