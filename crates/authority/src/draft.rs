@@ -78,7 +78,14 @@ impl Plan {
         self.allow.push(TopicStep::AllowPublish { name, member: card.id(), short_key });
     }
 
-    fn allow_subscribe(&mut self, topic: &Topic, name: &Name, member: KeyId, publisher: Approved, from_epoch: u64) {
+    fn allow_subscribe(
+        &mut self,
+        topic: &Topic,
+        name: &Name,
+        member: KeyId,
+        publisher: Approved,
+        from_epoch: u64,
+    ) {
         self.new_epoch |= from_epoch > topic.epoch();
         self.allow.push(TopicStep::AllowSubscribe { name: name.clone(), member, from_epoch, publisher });
     }
@@ -152,7 +159,13 @@ impl Draft {
                         plan.allow_subscribe(&topic, name, new, publisher.clone(), from_epoch);
                     }
                     if publisher.as_ref().is_some_and(|(_, publisher)| *publisher == old) {
-                        plan.allow_subscribe(&topic, &reader.name, member, Some((name.clone(), new)), from_epoch);
+                        plan.allow_subscribe(
+                            &topic,
+                            &reader.name,
+                            member,
+                            Some((name.clone(), new)),
+                            from_epoch,
+                        );
                     }
                 }
             }
@@ -174,7 +187,11 @@ impl Draft {
         ))
     }
 
-    pub fn configure(&mut self, name: &Name, change: impl FnOnce(Settings) -> Result<Settings>) -> Result<()> {
+    pub fn configure(
+        &mut self,
+        name: &Name,
+        change: impl FnOnce(Settings) -> Result<Settings>,
+    ) -> Result<()> {
         let before = self.topic(name)?.settings;
         let settings = change(before)?;
         if settings == before {
@@ -186,14 +203,22 @@ impl Draft {
     /// Starts an epoch. The readers in `reissue` get new keys for their whole history, which clears strikes.
     pub fn rotate(&mut self, name: &Name, reissue: &[Name]) -> Result<()> {
         let (topic, mut plan) = (self.topic(name)?, Plan { new_epoch: true, ..Plan::default() });
-        if let Some(other) = reissue.iter().find(|name| topic.readers.values().all(|reader| reader.name != **name)) {
+        if let Some(other) =
+            reissue.iter().find(|name| topic.readers.values().all(|reader| reader.name != **name))
+        {
             return Err(error!(Invalid, "{other} does not subscribe to {name}")
                 .with_hint(format!("`veilbus topic info {name}` shows who does")));
         }
         for (&member, reader) in topic.readers.iter().filter(|(_, reader)| reissue.contains(&reader.name)) {
             plan.revoke(&topic, member, Rights { publish: false, subscribe: true });
             for (publisher, &from_epoch) in &reader.approvals {
-                plan.allow_subscribe(&topic, &reader.name, member, publisher.clone(), self.grantable(&topic, from_epoch));
+                plan.allow_subscribe(
+                    &topic,
+                    &reader.name,
+                    member,
+                    publisher.clone(),
+                    self.grantable(&topic, from_epoch),
+                );
             }
         }
         self.carry_out(&topic, plan)
@@ -209,8 +234,11 @@ impl Draft {
         let (topic, mut plan) = (self.topic(name)?, Plan::default());
         let Grant { rights, history, publishers } = grant;
         if !publishers.is_empty() && !topic.lock()?.has_publisher_keys() {
-            return Err(error!(Invalid, "the publishers of {name} share one key, so a reader gets all or none")
-                .with_hint("`--publishers` needs a topic that was created with `--per-publisher-keys`"));
+            return Err(error!(
+                Invalid,
+                "the publishers of {name} share one key, so a reader gets all or none"
+            )
+            .with_hint("`--publishers` needs a topic that was created with `--per-publisher-keys`"));
         }
         let publishers = self.members(publishers)?.into_iter().map(|(name, id)| Some((name.clone(), id)));
         let mut approved: Vec<Approved> = publishers.collect();
@@ -220,16 +248,23 @@ impl Draft {
             _ => topic.epoch() + 1,
         };
         for (name, member) in self.members(members)? {
-            if let Some(card) = self.ledger.roster().card(&member).filter(|_| rights.publish && !topic.may_publish(&member)) {
+            if let Some(card) =
+                self.ledger.roster().card(&member).filter(|_| rights.publish && !topic.may_publish(&member))
+            {
                 plan.allow_publish(card);
             }
             let reader = topic.readers.get(&member);
             if !grant.publishers.is_empty() && reader.is_some_and(|reader| reader.covers(None, from_epoch)) {
-                return Err(error!(Invalid, "{name} may read every publisher of {}, and a grant takes nothing away", topic.name)
-                    .with_hint(format!("first run `veilbus revoke {} {name} --subscribe`", topic.name)));
+                return Err(error!(
+                    Invalid,
+                    "{name} may read every publisher of {}, and a grant takes nothing away", topic.name
+                )
+                .with_hint(format!("first run `veilbus revoke {} {name} --subscribe`", topic.name)));
             }
             for publisher in approved.iter().filter(|_| rights.subscribe) {
-                if !reader.is_some_and(|reader| reader.covers(publisher.as_ref().map(|(_, id)| id), from_epoch)) {
+                if !reader
+                    .is_some_and(|reader| reader.covers(publisher.as_ref().map(|(_, id)| id), from_epoch))
+                {
                     plan.allow_subscribe(&topic, name, member, publisher.clone(), from_epoch);
                 }
             }
@@ -242,7 +277,13 @@ impl Draft {
     pub fn read_own(&mut self, name: &Name) -> Result<()> {
         let (topic, mut plan) = (self.topic(name)?, Plan::default());
         if !topic.readers.contains_key(&topic.zone) {
-            plan.allow_subscribe(&topic, self.identity.name(), topic.zone, None, self.grantable(&topic, topic.first_epoch));
+            plan.allow_subscribe(
+                &topic,
+                self.identity.name(),
+                topic.zone,
+                None,
+                self.grantable(&topic, topic.first_epoch),
+            );
         }
         self.carry_out(&topic, plan)
     }

@@ -87,51 +87,71 @@ impl Authority {
 
     /// Writes all that a broker could lack, since one across an air gap cannot be asked.
     pub fn export<W: Write>(&mut self, out: W) -> Result<W> {
-let statements = self.statements_after(&BTreeMap::new())?;
-let orders = self.orders(self.ledger.topics().cloned().collect(), |_, _, _| true)?;
-self.write_bundle(out, &self.ledger.id(), statements, orders)
-}
+        let statements = self.statements_after(&BTreeMap::new())?;
+        let orders = self.orders(self.ledger.topics().cloned().collect(), |_, _, _| true)?;
+        self.write_bundle(out, &self.ledger.id(), statements, orders)
+    }
 
-/// Writes what one member needs to seal and open with no broker in reach. None of it is a broker's secret.
-pub fn export_for<W: Write>(&mut self, name: &str, out: W) -> Result<W> {
-let member = self.ledger.roster().id_of(name).ok_or_else(|| unknown("member", name, "member list"))?;
-let topics: Vec<_> = self.ledger.topics().filter(|topic| topic.admits(&member)).cloned().collect();
-let hidden = self.ledger.chains().filter(|chain| **chain != ChainId::Zone && topics.iter().all(|topic| topic.chain() != **chain));
-let lengths = hidden.map(|chain| (chain.clone(), self.ledger.length(chain))).collect();
-let statements = self.statements_after(&lengths)?;
-let orders = self.orders(topics, |topic, epoch, holder| match holder.reader {
-None => epoch == topic.epoch() && topic.may_publish(&member) && holder.publisher == topic.scope(&member),
-Some((reader, _)) => reader == member && topic.lock().is_ok_and(Lock::is_compact),
-})?;
-self.write_bundle(out, &member, statements, orders)
-}
+    /// Writes what one member needs to seal and open with no broker in reach. None of it is a broker's secret.
+    pub fn export_for<W: Write>(&mut self, name: &str, out: W) -> Result<W> {
+        let member =
+            self.ledger.roster().id_of(name).ok_or_else(|| unknown("member", name, "member list"))?;
+        let topics: Vec<_> = self.ledger.topics().filter(|topic| topic.admits(&member)).cloned().collect();
+        let hidden = self
+            .ledger
+            .chains()
+            .filter(|chain| **chain != ChainId::Zone && topics.iter().all(|topic| topic.chain() != **chain));
+        let lengths = hidden.map(|chain| (chain.clone(), self.ledger.length(chain))).collect();
+        let statements = self.statements_after(&lengths)?;
+        let orders = self.orders(topics, |topic, epoch, holder| match holder.reader {
+            None => {
+                epoch == topic.epoch()
+                    && topic.may_publish(&member)
+                    && holder.publisher == topic.scope(&member)
+            }
+            Some((reader, _)) => reader == member && topic.lock().is_ok_and(Lock::is_compact),
+        })?;
+        self.write_bundle(out, &member, statements, orders)
+    }
 
-fn orders(&mut self, topics: Vec<Arc<Topic>>, wanted: impl Fn(&Topic, u64, &Holder) -> bool) -> Result<Vec<Order>> {
-let mut orders = Vec::new();
-for topic in topics {
-for epoch in topic.first_epoch..=topic.epoch() {
-let secret = self.database.read(|db| secrets::get(db, &topic.name, epoch))?;
-let holders = topic.holders(epoch).filter(|holder| wanted(&topic, epoch, holder)).collect();
-orders.extend(secret.map(|secret| Order { topic: topic.clone(), epoch, secret, holders }));
-}
-}
-Ok(orders)
-}
+    fn orders(
+        &mut self,
+        topics: Vec<Arc<Topic>>,
+        wanted: impl Fn(&Topic, u64, &Holder) -> bool,
+    ) -> Result<Vec<Order>> {
+        let mut orders = Vec::new();
+        for topic in topics {
+            for epoch in topic.first_epoch..=topic.epoch() {
+                let secret = self.database.read(|db| secrets::get(db, &topic.name, epoch))?;
+                let holders = topic.holders(epoch).filter(|holder| wanted(&topic, epoch, holder)).collect();
+                orders.extend(secret.map(|secret| Order { topic: topic.clone(), epoch, secret, holders }));
+            }
+        }
+        Ok(orders)
+    }
 
-fn write_bundle<W: Write>(&self, out: W, addressee: &KeyId, statements: Vec<Update>, orders: Vec<Order>) -> Result<W> {
-const FAILED: &str = "cannot write the updates";
-let mut bundle = bundle::Writer::new(out, &self.ledger.id(), addressee).context(FAILED)?;
-statements.iter().try_for_each(|update| bundle.write(update)).context(FAILED)?;
-issue(&self.home.identity, &self.ledger, orders, |mut update| {
-if let Some(update::Update::EpochKey(key) | update::Update::ReaderKey(key)) = &mut update.update && *addressee != self.ledger.id() {
-key.broker_part.clear();
-}
-bundle.write(&update).context(FAILED)
-})?;
-bundle.finish().context(FAILED)
-}
+    fn write_bundle<W: Write>(
+        &self,
+        out: W,
+        addressee: &KeyId,
+        statements: Vec<Update>,
+        orders: Vec<Order>,
+    ) -> Result<W> {
+        const FAILED: &str = "cannot write the updates";
+        let mut bundle = bundle::Writer::new(out, &self.ledger.id(), addressee).context(FAILED)?;
+        statements.iter().try_for_each(|update| bundle.write(update)).context(FAILED)?;
+        issue(&self.home.identity, &self.ledger, orders, |mut update| {
+            if let Some(update::Update::EpochKey(key) | update::Update::ReaderKey(key)) = &mut update.update
+                && *addressee != self.ledger.id()
+            {
+                key.broker_part.clear();
+            }
+            bundle.write(&update).context(FAILED)
+        })?;
+        bundle.finish().context(FAILED)
+    }
 
-/// The length of each of the broker's chains, none of which contradicts this home's.
+    /// The length of each of the broker's chains, none of which contradicts this home's.
     async fn broker_lengths(&mut self, connection: &Connection) -> Result<BTreeMap<ChainId, u64>> {
         let mut heads = connection.rpc().heads(HeadsRequest {}).await.map_err(from_status)?.into_inner();
         let mut lengths = BTreeMap::new();
@@ -176,7 +196,8 @@ fn issue(
                 None => update::Update::EpochKey(issuer.epoch_key(publisher)?.into()),
                 Some((member, _)) => {
                     let card = ledger.roster().card(&member).or((member == ledger.id()).then_some(&own_card));
-                    let card = card.ok_or_else(|| error!(Tampered, "the broker asks for a stranger's key"))?;
+                    let card =
+                        card.ok_or_else(|| error!(Tampered, "the broker asks for a stranger's key"))?;
                     update::Update::ReaderKey(issuer.reader_key(publisher, card)?.into())
                 }
             };

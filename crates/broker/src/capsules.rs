@@ -100,7 +100,12 @@ impl Shared {
         })
     }
 
-    async fn transformer(&self, topic: &Arc<Topic>, epoch: u64, publisher: Option<KeyId>) -> Result<Transformer, Stop> {
+    async fn transformer(
+        &self,
+        topic: &Arc<Topic>,
+        epoch: u64,
+        publisher: Option<KeyId>,
+    ) -> Result<Transformer, Stop> {
         let key = self.key(topic, epoch, Holder { publisher, reader: None }).await?;
         let (key, params) = key.zip(topic.lock()?.params()?).ok_or(Stop::Reopen("the topic changed"))?;
         Ok(self.capsules.compute(move || Transformer::new(params, &key)).await?)

@@ -77,7 +77,8 @@ pub async fn open(
 
     let (replies, receiver) = mpsc::channel(IN_FLIGHT_MAX);
     let appended = shared.appended(&topic.name);
-    let mut session = Session { shared, topic, run, acknowledged: open.unacknowledged, sealed_in, key: None, appended };
+    let mut session =
+        Session { shared, topic, run, acknowledged: open.unacknowledged, sealed_in, key: None, appended };
     tokio::spawn(async move {
         let mut queued = VecDeque::new();
         // A publisher that has gone away needs no answer.
@@ -102,7 +103,9 @@ async fn admit_late(shared: &Shared, topic: &Arc<Topic>, publisher: &KeyId, epoc
     shared.store.keep_keys(topic.name.clone(), epoch).await?;
     if shared.store.missing_keys(topic.clone()).await?.iter().any(|(lacking, _)| *lacking == epoch) {
         return Err(error!(Gone, "the broker no longer has the keys of epoch {epoch} of {}", topic.name)
-            .with_hint("ask the authority to run `veilbus sync`, which issues them again, and then repeat this"));
+            .with_hint(
+                "ask the authority to run `veilbus sync`, which issues them again, and then repeat this",
+            ));
     }
     Ok(())
 }

@@ -59,17 +59,27 @@ impl Service {
         }
     }
 
-    async fn member_keys(&self, member: KeyId, topic: &str, epoch: u64) -> Result<Vec<member_key::Key>, Stop> {
+    async fn member_keys(
+        &self,
+        member: KeyId,
+        topic: &str,
+        epoch: u64,
+    ) -> Result<Vec<member_key::Key>, Stop> {
         let (topic, mut keys) = (self.0.topic(topic, "use", |topic| topic.admits(&member))?, Vec::new());
-        if topic.epoch() != epoch { return Err(publish::EPOCH_ENDED); }
-if topic.may_publish(&member) {
+        if topic.epoch() != epoch {
+            return Err(publish::EPOCH_ENDED);
+        }
+        if topic.may_publish(&member) {
             keys.push(member_key::Key::EpochKey(self.0.hand_out_key(&topic, &member).await?));
         }
         if let (Ok(reader), true) = (topic.reader(&member), topic.lock()?.is_compact()) {
             let holder = Holder { publisher: None, reader: Some((member, reader.serial)) };
             // Waits for the newest key, which the authority pushes right after its statement.
-self.0.key(&topic, epoch, holder).await?;
-for epoch in self.0.store.live_epochs(topic.name.clone()).await?.into_iter().filter(|live| *live <= epoch) { let key = self.0.store.key(topic.name.clone(), epoch, holder).await?;
+            self.0.key(&topic, epoch, holder).await?;
+            for epoch in
+                self.0.store.live_epochs(topic.name.clone()).await?.into_iter().filter(|live| *live <= epoch)
+            {
+                let key = self.0.store.key(topic.name.clone(), epoch, holder).await?;
                 keys.extend(key.map(|key| member_key::Key::ReaderKey(key.signed)));
             }
         }

@@ -108,7 +108,9 @@ impl Shared {
     /// are kept for a late upload.
     pub async fn hand_out_key(&self, topic: &Arc<Topic>, publisher: &KeyId) -> Result<Bytes, Stop> {
         self.store.keep_keys(topic.name.clone(), topic.epoch()).await?;
-        let key = self.key(topic, topic.epoch(), Holder { publisher: topic.scope(publisher), reader: None }).await?;
+        let key = self
+            .key(topic, topic.epoch(), Holder { publisher: topic.scope(publisher), reader: None })
+            .await?;
         Ok(key.ok_or(Stop::Reopen("the topic changed"))?.signed)
     }
 

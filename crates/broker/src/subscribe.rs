@@ -7,7 +7,11 @@ use futures_util::{FutureExt, future::BoxFuture};
 use lru::LruCache;
 use tokio::sync::watch;
 use veilbus_envelope::{
-    Error, ErrorKind, Name, error, ledger::Ledger, lock::{Holder, Route}, signature::KeyId, topic::Topic,
+    Error, ErrorKind, Name, error,
+    ledger::Ledger,
+    lock::{Holder, Route},
+    signature::KeyId,
+    topic::Topic,
 };
 use veilbus_home::now;
 use veilbus_protocol::{
@@ -240,7 +244,9 @@ impl Feed {
         }
         let holder = Holder { publisher, reader: Some((self.member, self.serial)) };
         if !topic.calls_for(epoch, &holder) {
-            return Err(error!(Tampered, "the batch is of epoch {epoch}, which is out of place in the log").into());
+            return Err(
+                error!(Tampered, "the batch is of epoch {epoch}, which is out of place in the log").into()
+            );
         }
         let key = self.shared.key(topic, epoch, holder).await?.ok_or(GRANT_CHANGED)?;
         let (signed, params) = (key.signed.clone(), topic.lock()?.params()?);

@@ -6,10 +6,11 @@ use bytes::Bytes;
 use futures_util::{FutureExt, Stream, TryStreamExt, future::BoxFuture};
 use serde::de::DeserializeOwned;
 use veilbus_envelope::{
-    Context, Result, error,
+    Context, Result,
+    codec::Object,
+    error,
     ledger::Ledger,
     lock::{EpochKey, Issued, Label, ReaderKey},
-    codec::Object,
     signature::Unverified,
     statement::ChainId,
 };
@@ -31,8 +32,12 @@ pub async fn apply(shared: &Arc<Shared>, updates: impl Stream<Item = Result<Upda
                 // In a task of its own, so that a caller who hangs up cannot leave it stored and not in force.
                 tokio::spawn(statement(shared.clone(), bytes)).await.context("the broker is stopping")??;
             }
-            update::Update::EpochKey(issued) => queued.extend(key(shared, issued.into(), |key: EpochKey| key.label).await?),
-            update::Update::ReaderKey(issued) => queued.extend(key(shared, issued.into(), |key: ReaderKey| key.label).await?),
+            update::Update::EpochKey(issued) => {
+                queued.extend(key(shared, issued.into(), |key: EpochKey| key.label).await?)
+            }
+            update::Update::ReaderKey(issued) => {
+                queued.extend(key(shared, issued.into(), |key: ReaderKey| key.label).await?)
+            }
         }
         if queued.len() == KEYS_IN_FLIGHT {
             settle(shared, &mut queued).await?;
@@ -74,7 +79,8 @@ async fn key<T: Object + DeserializeOwned>(
     let _turn = shared.updating.lock().await;
     let ledger = shared.ledger();
     let label = label(Unverified::parse(&issued.signed)?.verify(ledger.key())?);
-    let Some(topic) = ledger.topic(&label.topic).filter(|topic| topic.calls_for(label.epoch, &label.holder)) else {
+    let Some(topic) = ledger.topic(&label.topic).filter(|topic| topic.calls_for(label.epoch, &label.holder))
+    else {
         return Ok(None);
     };
     label.check_epoch(topic)?;

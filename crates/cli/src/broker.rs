@@ -20,7 +20,8 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self, home: &Path) -> Result<()> {
         let broker = Broker::open(Home::open(home)?).await?.ok_or_else(|| {
-            error!(Failed, "a broker is already running in {}", home.display()).with_hint("stop that one first")
+            error!(Failed, "a broker is already running in {}", home.display())
+                .with_hint("stop that one first")
         })?;
         let address = self.listen.map_or_else(|| broker.default_address(), Ok)?;
         let listener = TcpListener::bind(address.as_str()).await.map_err(|cause| {

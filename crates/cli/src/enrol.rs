@@ -40,7 +40,10 @@ impl Join {
         let (_, text) = read_zone(&self.zone, self.fingerprint.as_ref())?;
         Client::join(home, &text, &self.name)?;
         say(format_args!("card of {}: fingerprint {}", self.name, Home::open(home)?.identity.id()));
-        say(format_args!("next: send {} to the authority, who runs `veilbus member add`", home.join(CARD).display()));
+        say(format_args!(
+            "next: send {} to the authority, who runs `veilbus member add`",
+            home.join(CARD).display()
+        ));
         Ok(())
     }
 }
@@ -63,7 +66,8 @@ impl Whoami {
             ("zone fingerprint", ledger.id().to_string()),
             ("home", home.path.display().to_string()),
         ];
-        let mut object: serde_json::Value = lines.iter().map(|(label, value)| (label.replace(' ', "_"), &**value)).collect();
+        let mut object: serde_json::Value =
+            lines.iter().map(|(label, value)| (label.replace(' ', "_"), &**value)).collect();
         object["brokers"] = json!(ledger.zone().addresses);
         self.style.show(&object, lines.into_iter().chain([("brokers", names(&ledger.zone().addresses))]))
     }

@@ -24,7 +24,8 @@ impl Source {
             return Ok(Self::Stdin);
         }
         let failed = format!("cannot read {}", path.display());
-        let metadata = path.metadata().context(&failed).map_err(|cause| cause.with_hint("check the file's name"))?;
+        let metadata =
+            path.metadata().context(&failed).map_err(|cause| cause.with_hint("check the file's name"))?;
         if metadata.is_dir() {
             return Err(error!(Invalid, "{} is a folder", path.display())
                 .with_hint("give `--file` for each file in it, or publish an archive of it"));
@@ -40,7 +41,8 @@ impl Source {
     pub async fn open(&self) -> Result<(Input, Option<u64>)> {
         let Self::File(path) = self else { return Ok((Box::new(tokio::io::stdin()), None)) };
         let file = tokio::fs::File::open(path).await.context(format_args!("cannot read {self}"))?;
-        let size = file.metadata().await.ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
+        let size =
+            file.metadata().await.ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
         Ok((Box::new(file), size))
     }
 
@@ -104,7 +106,8 @@ impl<R: AsyncRead + Unpin> AsyncRead for RestOfLine<'_, R> {
         let piece = &available[..available.len().min(out.remaining())];
         let newline = piece.iter().position(|byte| *byte == b'\n');
         out.put_slice(&piece[..newline.unwrap_or(piece.len())]);
-        let (consumed, ended) = (newline.map_or(piece.len(), |at| at + 1), newline.is_some() || available.is_empty());
+        let (consumed, ended) =
+            (newline.map_or(piece.len(), |at| at + 1), newline.is_some() || available.is_empty());
         self.input.consume(consumed);
         self.ended = ended;
         Poll::Ready(Ok(()))

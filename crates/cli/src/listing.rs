@@ -28,7 +28,11 @@ impl Style {
     }
 
     /// Prints `item` as one object, or as labelled lines.
-    pub fn show(self, item: &impl Serialize, lines: impl IntoIterator<Item = (&'static str, String)>) -> Result<()> {
+    pub fn show(
+        self,
+        item: &impl Serialize,
+        lines: impl IntoIterator<Item = (&'static str, String)>,
+    ) -> Result<()> {
         if self.json {
             return print(terminal::json(item));
         }

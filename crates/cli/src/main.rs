@@ -35,7 +35,9 @@ use veilbus_envelope::{Context, Result, error, zone::Address};
 /// New here? `veilbus demo` shows every role at work.
 #[derive(Parser)]
 #[command(name = "veilbus", version, max_term_width = 110)]
-#[command(after_help = "Exit status: 0 done, 1 failed, 2 wrong usage or value, 3 not allowed, 4 tampering or damage.")]
+#[command(
+    after_help = "Exit status: 0 done, 1 failed, 2 wrong usage or value, 3 not allowed, 4 tampering or damage."
+)]
 struct Cli {
     /// The folder with your keys [default: `veilbus` in the platform's data folder]
     #[arg(long, global = true, env = "VEILBUS_HOME", value_name = "DIR", display_order = 1000)]
@@ -78,13 +80,13 @@ enum Command {
     /// Write one message's payload to standard output
     Get(read::Get),
     /// Seal messages, by default the lines of standard input, into a stream; needs no broker
-Seal(publish::Seal),
-/// Read a compact topic's sealed stream; needs no broker
-Open(read::Open),
-/// Run the NEV KEM on hex, to check another implementation
-#[command(subcommand)]
-Kem(kem::Command),
-/// Find a re-encryption parameter set, and show its sizes and failure bound
+    Seal(publish::Seal),
+    /// Read a compact topic's sealed stream; needs no broker
+    Open(read::Open),
+    /// Run the NEV KEM on hex, to check another implementation
+    #[command(subcommand)]
+    Kem(kem::Command),
+    /// Find a re-encryption parameter set, and show its sizes and failure bound
     Params(params::Show),
     /// Measure this machine
     Bench(bench::Bench),
@@ -119,19 +121,19 @@ impl Reach {
 /// How a command that needs no broker learns of new epochs from one that happens to be in reach.
 #[derive(Args)]
 struct Nearby {
-/// Ask this broker for new keys, in place of the zone's addresses
-#[arg(long, value_name = "ADDR", display_order = 900)]
-broker: Option<Address>,
-/// Ask no broker, and use the keys that the home has
-#[arg(long, conflicts_with = "broker", display_order = 901)]
-offline: bool,
+    /// Ask this broker for new keys, in place of the zone's addresses
+    #[arg(long, value_name = "ADDR", display_order = 900)]
+    broker: Option<Address>,
+    /// Ask no broker, and use the keys that the home has
+    #[arg(long, conflicts_with = "broker", display_order = 901)]
+    offline: bool,
 }
 
 impl Nearby {
-fn client(&self, home: &Path) -> Result<Client> {
-let client = Reach::impatient(self.broker.clone()).client(home)?;
-Ok(if self.offline { client.offline() } else { client })
-}
+    fn client(&self, home: &Path) -> Result<Client> {
+        let client = Reach::impatient(self.broker.clone()).client(home)?;
+        Ok(if self.offline { client.offline() } else { client })
+    }
 }
 
 fn main() -> ExitCode {
@@ -177,9 +179,9 @@ async fn run(Cli { home, command }: Cli) -> Result<()> {
         Command::Ls(ls) => ls.run(&home()?).await,
         Command::Get(get) => get.run(&home()?).await,
         Command::Seal(seal) => seal.run(&home()?).await,
-Command::Open(open) => open.run(&home()?).await,
-Command::Kem(command) => command.run(),
-Command::Params(show) => show.run(),
+        Command::Open(open) => open.run(&home()?).await,
+        Command::Kem(command) => command.run(),
+        Command::Params(show) => show.run(),
         Command::Bench(bench) => bench.run().await,
     }
 }

@@ -12,45 +12,47 @@ use clap::{ArgGroup, Args};
 use veilbus_client::{Labels, PublishOptions, Publisher, UploadOptions};
 use veilbus_envelope::{Error, Name, Result, error};
 
-use crate::{Nearby, Reach, troubles::Troubles,
+use crate::{
+    Nearby, Reach,
     input::{Lines, Source},
     report::{count, say},
     terminal,
+    troubles::Troubles,
 };
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("payload").args(["message", "file", "lines", "sealed"]).required(true).multiple(true)))]
 pub struct Pub {
-#[arg(required_unless_present = "sealed")]
-topic: Option<Name>,
-#[command(flatten)]
-content: Content,
-/// Upload what `veilbus seal` wrote, from standard input or the files
-#[arg(long, conflicts_with_all = ["message", "lines", "subject", "header", "id", "key_per_message"])]
-sealed: bool,
-/// With `--sealed`: take records of an epoch that has ended, and mark them late
-#[arg(long, requires = "sealed")]
-allow_old_epoch: bool,
-/// With `--sealed`: go on after missing or damaged records, which can then never be added
-#[arg(long, requires = "sealed")]
-allow_gaps: bool,
-#[command(flatten)]
-reach: Reach,
+    #[arg(required_unless_present = "sealed")]
+    topic: Option<Name>,
+    #[command(flatten)]
+    content: Content,
+    /// Upload what `veilbus seal` wrote, from standard input or the files
+    #[arg(long, conflicts_with_all = ["message", "lines", "subject", "header", "id", "key_per_message"])]
+    sealed: bool,
+    /// With `--sealed`: take records of an epoch that has ended, and mark them late
+    #[arg(long, requires = "sealed")]
+    allow_old_epoch: bool,
+    /// With `--sealed`: go on after missing or damaged records, which can then never be added
+    #[arg(long, requires = "sealed")]
+    allow_gaps: bool,
+    #[command(flatten)]
+    reach: Reach,
 }
 
 #[derive(Args)]
 pub struct Seal {
-topic: Name,
-#[command(flatten)]
-content: Content,
-#[command(flatten)]
-reach: Nearby,
+    topic: Name,
+    #[command(flatten)]
+    content: Content,
+    #[command(flatten)]
+    reach: Nearby,
 }
 
 /// What to publish.
 #[derive(Args)]
 struct Content {
-/// The message; put `--` before one that starts with a dash
+    /// The message; put `--` before one that starts with a dash
     #[arg(conflicts_with_all = ["file", "lines"], allow_negative_numbers = true)]
     message: Option<OsString>,
     /// Publish a file of any size as one message; may repeat; `-` is standard input
@@ -65,81 +67,97 @@ struct Content {
     /// A header; may repeat
     #[arg(long, short = 'H', value_name = "K=V", value_parser = header)]
     header: Vec<(String, String)>,
-/// Name this run, so that running it again stores nothing new
-#[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-id: Option<String>,
-/// Draw a new data key for every message
-#[arg(long)]
-key_per_message: bool,
+    /// Name this run, so that running it again stores nothing new
+    #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    id: Option<String>,
+    /// Draw a new data key for every message
+    #[arg(long)]
+    key_per_message: bool,
 }
 
 impl Pub {
     pub async fn run(self, home: &Path) -> Result<()> {
-        let Some(topic) = self.topic.as_ref().filter(|_| !self.sealed) else { return self.upload(home).await };
-let (labels, sources) = (self.content.labels()?, self.content.sources()?);
-let publisher = self.reach.client(home)?.publisher(topic, self.content.options()).await?;
-if let earlier @ 1.. = publisher.acknowledged() {
-            say(format_args!("skipping {} that an earlier run stored under this `--id`", count(earlier, "message")));
+        let Some(topic) = self.topic.as_ref().filter(|_| !self.sealed) else {
+            return self.upload(home).await;
+        };
+        let (labels, sources) = (self.content.labels()?, self.content.sources()?);
+        let publisher = self.reach.client(home)?.publisher(topic, self.content.options()).await?;
+        if let earlier @ 1.. = publisher.acknowledged() {
+            say(format_args!(
+                "skipping {} that an earlier run stored under this `--id`",
+                count(earlier, "message")
+            ));
         }
         let sent = self.content.send_all(&publisher, sources, &labels).await;
-sent.map_err(|cause| partly_stored(cause, publisher.acknowledged()))?;
-if io::stderr().is_terminal() {
+        sent.map_err(|cause| partly_stored(cause, publisher.acknowledged()))?;
+        if io::stderr().is_terminal() {
             say(format_args!("{} stored", count(publisher.acknowledged(), "message")));
         }
         Ok(())
-}
+    }
 
-async fn upload(&self, home: &Path) -> Result<()> {
-let options = UploadOptions::new().allow_old_epoch(self.allow_old_epoch).allow_gaps(self.allow_gaps);
-let options = self.topic.iter().fold(options, |options, topic| options.topic(&**topic));
-let (client, mut troubles) = (self.reach.client(home)?, Troubles::default());
-let uploads = async {
-for source in self.content.sources()? {
-let (input, size) = source.open().await?;
-let input = terminal::progress(&source.to_string(), size.or(Some(0))).wrap_async_read(input);
-let done = client.upload(input, options.clone(), |fault| troubles.fault(&fault)).await;
-let done = done.map_err(|cause| cause.during(format_args!("cannot upload all of {source}")))?;
-say(format_args!("{source}: {} stored, {} there already", count(done.stored, "message"), done.repeated));
-}
-Ok(())
-};
-let ended = uploads.await;
-troubles.verdict(ended)
-}
+    async fn upload(&self, home: &Path) -> Result<()> {
+        let options = UploadOptions::new().allow_old_epoch(self.allow_old_epoch).allow_gaps(self.allow_gaps);
+        let options = self.topic.iter().fold(options, |options, topic| options.topic(&**topic));
+        let (client, mut troubles) = (self.reach.client(home)?, Troubles::default());
+        let uploads = async {
+            for source in self.content.sources()? {
+                let (input, size) = source.open().await?;
+                let input = terminal::progress(&source.to_string(), size.or(Some(0))).wrap_async_read(input);
+                let done = client.upload(input, options.clone(), |fault| troubles.fault(&fault)).await;
+                let done =
+                    done.map_err(|cause| cause.during(format_args!("cannot upload all of {source}")))?;
+                say(format_args!(
+                    "{source}: {} stored, {} there already",
+                    count(done.stored, "message"),
+                    done.repeated
+                ));
+            }
+            Ok(())
+        };
+        let ended = uploads.await;
+        troubles.verdict(ended)
+    }
 }
 
 impl Seal {
-pub async fn run(mut self, home: &Path) -> Result<()> {
-if io::stdout().is_terminal() {
-return Err(error!(Invalid, "a sealed stream is not text").with_hint("send it to a file or a pipe"));
-}
-self.content.lines |= self.content.message.is_none() && self.content.file.is_empty();
-let (labels, sources) = (self.content.labels()?, self.content.sources()?);
-let sealer = self.reach.client(home)?.sealer(&self.topic, self.content.options(), tokio::io::stdout()).await?;
-self.content.send_all(&sealer, sources, &labels).await
-}
+    pub async fn run(mut self, home: &Path) -> Result<()> {
+        if io::stdout().is_terminal() {
+            return Err(
+                error!(Invalid, "a sealed stream is not text").with_hint("send it to a file or a pipe")
+            );
+        }
+        self.content.lines |= self.content.message.is_none() && self.content.file.is_empty();
+        let (labels, sources) = (self.content.labels()?, self.content.sources()?);
+        let sealer =
+            self.reach.client(home)?.sealer(&self.topic, self.content.options(), tokio::io::stdout()).await?;
+        self.content.send_all(&sealer, sources, &labels).await
+    }
 }
 
 impl Content {
-fn options(&self) -> PublishOptions {
-self.id.iter().fold(PublishOptions::new().key_per_message(self.key_per_message), |options, id| options.id(id))
-}
+    fn options(&self) -> PublishOptions {
+        self.id
+            .iter()
+            .fold(PublishOptions::new().key_per_message(self.key_per_message), |options, id| options.id(id))
+    }
 
-async fn send_all(&self, publisher: &Publisher, sources: Vec<Source>, labels: &Labels) -> Result<()> {
-let queued = tokio::select! {
-biased;
-queued = self.send(publisher, sources, labels) => queued,
-failure = publisher.failed() => Err(failure),
-};
-// Whatever came before a file that cannot be read is still published.
-queued.and(publisher.flush().await)
-}
-
+    async fn send_all(&self, publisher: &Publisher, sources: Vec<Source>, labels: &Labels) -> Result<()> {
+        let queued = tokio::select! {
+        biased;
+        queued = self.send(publisher, sources, labels) => queued,
+        failure = publisher.failed() => Err(failure),
+        };
+        // Whatever came before a file that cannot be read is still published.
+        queued.and(publisher.flush().await)
+    }
 
     fn labels(&self) -> Result<Labels> {
         let mut seen = BTreeSet::new();
         if let Some((key, _)) = self.header.iter().find(|(key, _)| !seen.insert(key)) {
-            return Err(error!(Invalid, "the header {key:?} is given twice").with_hint("join its values into one"));
+            return Err(
+                error!(Invalid, "the header {key:?} is given twice").with_hint("join its values into one")
+            );
         }
         let labels = self.subject.iter().fold(Labels::new(), |labels, subject| labels.subject(subject));
         Ok(self.header.iter().fold(labels, |labels, (key, value)| labels.header(key, value)))
@@ -148,7 +166,9 @@ queued.and(publisher.flush().await)
     /// Checks every file first, so that a typing error publishes nothing.
     fn sources(&self) -> Result<Vec<Source>> {
         if self.file.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
-            return Err(error!(Invalid, "standard input can be read only once").with_hint("give `--file -` once"));
+            return Err(
+                error!(Invalid, "standard input can be read only once").with_hint("give `--file -` once")
+            );
         }
         if self.message.is_none() && self.file.is_empty() {
             return Ok(vec![Source::Stdin]);
@@ -163,7 +183,8 @@ queued.and(publisher.flush().await)
         for source in sources {
             let (input, size) = source.open().await?;
             let hidden = self.lines || size.is_none() && io::stdin().is_terminal();
-            let input = terminal::progress(&source.to_string(), if hidden { Some(0) } else { size }).wrap_async_read(input);
+            let input = terminal::progress(&source.to_string(), if hidden { Some(0) } else { size })
+                .wrap_async_read(input);
             let sent = if self.lines {
                 Lines::new(input).send(publisher, labels).await
             } else {
@@ -183,10 +204,13 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 
 fn partly_stored(cause: Error, acknowledged: u64) -> Error {
     if acknowledged > 0 {
-        say(format_args!("the first {} stored; a run with `--id KEY` can be repeated safely", match acknowledged {
-            1 => "message is".into(),
-            _ => format!("{acknowledged} messages are"),
-        }));
+        say(format_args!(
+            "the first {} stored; a run with `--id KEY` can be repeated safely",
+            match acknowledged {
+                1 => "message is".into(),
+                _ => format!("{acknowledged} messages are"),
+            }
+        ));
     }
     cause
 }

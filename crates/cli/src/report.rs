@@ -72,12 +72,17 @@ pub fn count(number: u64, noun: &str) -> String {
 /// Shows the libraries' warnings in the command's own style.
 pub fn log_to_stderr() {
     let layer = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(io::stderr);
-    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("veilbus", Level::INFO)).init();
+    tracing_subscriber::registry()
+        .with(layer)
+        .with(Targets::new().with_target("veilbus", Level::INFO))
+        .init();
 }
 
 struct Plain;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Plain {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N>
+    for Plain
+{
     fn format_event(&self, context: &FmtContext<S, N>, mut out: Writer, event: &Event) -> std::fmt::Result {
         out.write_str(match *event.metadata().level() {
             Level::ERROR => "error: ",

@@ -11,20 +11,25 @@ use clap::Args;
 use futures_util::{StreamExt, stream};
 use veilbus_authority::{Authority, Draft};
 use veilbus_broker::Broker;
-use veilbus_envelope::{Context, Name, Result, error, identity::Role, lock::{EpochKey, ReaderKey}, signature::Unverified, statement::ChainId, zone::Address};
+use veilbus_envelope::{
+    Context, Name, Result, error,
+    identity::Role,
+    lock::{EpochKey, ReaderKey},
+    signature::Unverified,
+    statement::ChainId,
+    zone::Address,
+};
 use veilbus_home::{
     Home,
     files::{self, SECRET_MODE},
     memory::Memory,
 };
-use veilbus_protocol::{Connection, bundle, wire::{Update, update}};
-
-use crate::{
-    Reach,
-    admin::Route,
-    enrol,
-    report::say,
+use veilbus_protocol::{
+    Connection, bundle,
+    wire::{Update, update},
 };
+
+use crate::{Reach, admin::Route, enrol, report::say};
 
 #[derive(Args)]
 #[command(group(clap::ArgGroup::new("file").args(["out", "input", "zone"])))]
@@ -33,9 +38,9 @@ pub struct Sync {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// With `--out`: write just what this member needs to seal and open with no broker
-#[arg(long = "for", value_name = "MEMBER", requires = "out")]
-member: Option<Name>,
-/// Put such a file in force: in the member's home that it is for, or else in any home that reaches the broker
+    #[arg(long = "for", value_name = "MEMBER", requires = "out")]
+    member: Option<Name>,
+    /// Put such a file in force: in the member's home that it is for, or else in any home that reaches the broker
     #[arg(long = "in", value_name = "FILE")]
     input: Option<PathBuf>,
     /// In a member's home: learn new addresses and removed brokers from a newer zone.pub
@@ -54,8 +59,8 @@ impl Sync {
             (.., Some(file)) => update_zone(home, &file),
             _ if home.identity.role() == Role::Member => {
                 Reach::impatient(self.route.broker).client(&home.path)?.sync().await?;
-say("this home is up to date");
-Ok(())
+                say("this home is up to date");
+                Ok(())
             }
             _ => {
                 self.route.change(&home.path, Draft::confirm_epochs).await?;
@@ -67,33 +72,40 @@ Ok(())
 }
 
 fn export(home: Home, file: &Path, member: Option<Name>) -> Result<()> {
-let mut authority = Authority::open(home)?;
-let out = BufWriter::new(files::Draft::beside(file, SECRET_MODE)?);
-authority.commit(Draft::confirm_epochs)?;
-let out = match &member {
-Some(member) => authority.export_for(member, out)?,
-None => authority.export(out)?,
-};
-let written = out.into_inner().map_err(|cause| cause.into_error());
-written.context(format_args!("cannot write {}", file.display()))?.replace(file)?;
-say(format_args!("wrote {}", file.display()));
-match member {
-Some(member) => say(format_args!("next: run `veilbus sync --in FILE` in {member}'s home")),
-None => say("next: run `veilbus sync --in FILE` in the broker's home; guard the file like that folder, and then delete it"),
-}
-Ok(())
+    let mut authority = Authority::open(home)?;
+    let out = BufWriter::new(files::Draft::beside(file, SECRET_MODE)?);
+    authority.commit(Draft::confirm_epochs)?;
+    let out = match &member {
+        Some(member) => authority.export_for(member, out)?,
+        None => authority.export(out)?,
+    };
+    let written = out.into_inner().map_err(|cause| cause.into_error());
+    written.context(format_args!("cannot write {}", file.display()))?.replace(file)?;
+    say(format_args!("wrote {}", file.display()));
+    match member {
+        Some(member) => say(format_args!("next: run `veilbus sync --in FILE` in {member}'s home")),
+        None => say(
+            "next: run `veilbus sync --in FILE` in the broker's home; guard the file like that folder, and then delete it",
+        ),
+    }
+    Ok(())
 }
 
 async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> {
-    let unusable = |cause: veilbus_envelope::Error| cause.during(format_args!("cannot use {}", file.display()));
+    let unusable =
+        |cause: veilbus_envelope::Error| cause.during(format_args!("cannot use {}", file.display()));
     // Read through once first, so that a file that is cut short changes nothing.
     updates(&home, file).and_then(|mut all| all.try_for_each(|update| update.map(drop))).map_err(unusable)?;
     match updates(&home, file)? {
-own if own.addressee == home.identity.id() && home.identity.role() == Role::Member => return learn(&home, own).map_err(unusable),
-other if other.addressee != home.identity.zone_key().id() => return Err(unusable(error!(Invalid, "it is for another member's home"))),
-_ => {}
-}
-let stopped = match home.identity.role() {
+        own if own.addressee == home.identity.id() && home.identity.role() == Role::Member => {
+            return learn(&home, own).map_err(unusable);
+        }
+        other if other.addressee != home.identity.zone_key().id() => {
+            return Err(unusable(error!(Invalid, "it is for another member's home")));
+        }
+        _ => {}
+    }
+    let stopped = match home.identity.role() {
         Role::Broker => Broker::open(home.clone()).await?,
         _ => None,
     };
@@ -106,9 +118,8 @@ let stopped = match home.identity.role() {
         let connection = Connection::dial(addresses, &home.identity, &ledger).await?;
         let failure = Arc::new(std::sync::OnceLock::new());
         let noted = failure.clone();
-        let readable = all.scan((), move |(), update| {
-            std::future::ready(update.map_err(|cause| noted.set(cause)).ok())
-        });
+        let readable =
+            all.scan((), move |(), update| std::future::ready(update.map_err(|cause| noted.set(cause)).ok()));
         connection.push(readable).await?;
         failure.get().cloned().map_or(Ok(()), Err).map_err(unusable)?;
     }
@@ -124,28 +135,30 @@ fn updates(home: &Home, file: &Path) -> Result<bundle::Reader<BufReader<File>>> 
 
 /// Takes in a file that was written for this member. Keys that the home has moved past are left out.
 fn learn(home: &Home, updates: impl Iterator<Item = Result<Update>>) -> Result<()> {
-let mut memory = Memory::open(home)?;
-let (mut ledger, member) = (memory.whole_ledger()?, &home.identity);
-for update in updates {
-match update?.update {
-Some(update::Update::Statement(bytes)) => memory.save(ledger.accept(bytes)?.as_slice())?,
-Some(update::Update::EpochKey(key)) => {
-let label = Unverified::<EpochKey>::parse(&key.signed)?.verify(ledger.key())?.label;
-if let Some(topic) = ledger.topic(&label.topic).filter(|topic| topic.epoch() == label.epoch) {
-memory.keep_epoch_key(member, topic, &key.signed)?;
-}
-}
-Some(update::Update::ReaderKey(key)) => {
-let label = Unverified::<ReaderKey>::parse(&key.signed)?.verify(ledger.key())?.label;
-if let Some(topic) = ledger.topic(&label.topic).filter(|topic| topic.calls_for(label.epoch, &label.holder)) {
-memory.keep_reader_key(member, topic, &key.signed)?;
-}
-}
-None => return Err(error!(Tampered, "it is damaged")),
-}
-}
-say("this home knows all that the file says");
-Ok(())
+    let mut memory = Memory::open(home)?;
+    let (mut ledger, member) = (memory.whole_ledger()?, &home.identity);
+    for update in updates {
+        match update?.update {
+            Some(update::Update::Statement(bytes)) => memory.save(ledger.accept(bytes)?.as_slice())?,
+            Some(update::Update::EpochKey(key)) => {
+                let label = Unverified::<EpochKey>::parse(&key.signed)?.verify(ledger.key())?.label;
+                if let Some(topic) = ledger.topic(&label.topic).filter(|topic| topic.epoch() == label.epoch) {
+                    memory.keep_epoch_key(member, topic, &key.signed)?;
+                }
+            }
+            Some(update::Update::ReaderKey(key)) => {
+                let label = Unverified::<ReaderKey>::parse(&key.signed)?.verify(ledger.key())?.label;
+                if let Some(topic) =
+                    ledger.topic(&label.topic).filter(|topic| topic.calls_for(label.epoch, &label.holder))
+                {
+                    memory.keep_reader_key(member, topic, &key.signed)?;
+                }
+            }
+            None => return Err(error!(Tampered, "it is damaged")),
+        }
+    }
+    say("this home knows all that the file says");
+    Ok(())
 }
 
 fn update_zone(home: Home, file: &Path) -> Result<()> {

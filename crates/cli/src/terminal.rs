@@ -9,7 +9,8 @@ const BAR_BYTES_MIN: u64 = 4 << 20;
 
 /// Control characters, and those that reorder the text around them.
 pub fn is_unsafe(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 pub fn escape(text: &str) -> String {
@@ -48,7 +49,9 @@ pub fn json(value: &impl serde::Serialize) -> String {
 pub fn progress(label: &str, bytes: Option<u64>) -> ProgressBar {
     let (bar, template) = match bytes {
         Some(..BAR_BYTES_MIN) => return ProgressBar::hidden(),
-        Some(bytes) => (ProgressBar::new(bytes), "{msg:.30} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}"),
+        Some(bytes) => {
+            (ProgressBar::new(bytes), "{msg:.30} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")
+        }
         None => (ProgressBar::no_length(), "{msg:.30} {bytes} {bytes_per_sec}"),
     };
     bar.with_style(ProgressStyle::with_template(template).expect("the templates are valid"))

@@ -116,7 +116,11 @@ impl Summary {
         let subscribers = topic.readers.iter().map(|(id, reader)| Subscriber {
             name: reader.name.clone(),
             from_epoch: reader.first_epoch(),
-            publishers: reader.approvals.keys().map(|approved| approved.as_ref().map(|(name, _)| name.clone())).collect(),
+            publishers: reader
+                .approvals
+                .keys()
+                .map(|approved| approved.as_ref().map(|(name, _)| name.clone()))
+                .collect(),
             authority: *id == topic.zone,
         });
         let mut grants: Vec<_> = subscribers.collect();
@@ -134,7 +138,11 @@ impl Summary {
             expiry_s: settings.expiry_s,
             expires: topic.expires_s().map(|seconds| date(seconds).to_string()),
             publishers,
-            subscribers: grants.iter().filter(|grant| !grant.authority).map(|grant| grant.name.clone()).collect(),
+            subscribers: grants
+                .iter()
+                .filter(|grant| !grant.authority)
+                .map(|grant| grant.name.clone())
+                .collect(),
             grants,
             messages: log.map(|log| log.seqs.end - log.seqs.start),
             first_seq: log.map(|log| log.seqs.start),
@@ -157,15 +165,24 @@ impl Summary {
             ("lock", format!("{} ({}){keys}", self.lock, self.parameters)),
             ("epoch", self.epoch.to_string()),
             ("retention", self.retention.clone()),
-            ("expiry", expiry.map_or("never".into(), |(time, date)| format!("{}, next at {date}", show_seconds(time)))),
+            (
+                "expiry",
+                expiry
+                    .map_or("never".into(), |(time, date)| format!("{}, next at {date}", show_seconds(time))),
+            ),
             ("publishers", names(&self.publishers)),
             ("subscribers", names(self.grants.iter().map(Subscriber::describe))),
         ];
         if let (Some(messages), Some(next_seq), Some(bytes)) = (self.messages, self.next_seq, self.bytes) {
             let size = show_size(bytes);
-            lines.push(("log", format!("{} in {size}; the next is number {next_seq}", count(messages, "message"))));
+            lines.push((
+                "log",
+                format!("{} in {size}; the next is number {next_seq}", count(messages, "message")),
+            ));
         }
-        if let (Some(made), Some(left), Some(budget)) = (self.deliveries, self.deliveries_left, self.delivery_budget) {
+        if let (Some(made), Some(left), Some(budget)) =
+            (self.deliveries, self.deliveries_left, self.delivery_budget)
+        {
             lines.push(("deliveries", format!("{made} of {budget} in this epoch; {left} left")));
         }
         lines
@@ -174,7 +191,9 @@ impl Summary {
     fn warn(&self) {
         if self.rotation_due {
             let name = &self.name;
-            say(format_args!("warning: a rotation of {name} is due: its epoch has expired, or has spent most of its deliveries"));
+            say(format_args!(
+                "warning: a rotation of {name} is due: its epoch has expired, or has spent most of its deliveries"
+            ));
             say(format_args!("hint: the authority runs `veilbus topic rotate {name}`"));
         }
     }

@@ -13,18 +13,24 @@ use crate::{
 #[derive(Default)]
 pub struct Troubles {
     faults: u64,
-/// Messages of a sealed stream that the home has no key for, and why.
-locked: Option<(u64, Error)>,
+    /// Messages of a sealed stream that the home has no key for, and why.
+    locked: Option<(u64, Error)>,
 }
 
 impl Troubles {
     pub fn note(&mut self, event: Event) {
         match event {
-Event::Rejected { seqs, cause } if cause.kind() == ErrorKind::Denied => self.locked.get_or_insert((0, cause)).0 += seqs.end - seqs.start,
+            Event::Rejected { seqs, cause } if cause.kind() == ErrorKind::Denied => {
+                self.locked.get_or_insert((0, cause)).0 += seqs.end - seqs.start
+            }
             Event::Rejected { seqs, cause } if seqs.is_empty() => self.fault(&cause),
-            Event::Rejected { seqs, cause } => self.fault(&cause.during(format_args!("skipped {}", range(&seqs)))),
+            Event::Rejected { seqs, cause } => {
+                self.fault(&cause.during(format_args!("skipped {}", range(&seqs))))
+            }
             Event::Expired { seqs } => say(format_args!("warning: retention has removed {}", range(&seqs))),
-            Event::NotGranted { seqs } => say(format_args!("warning: your grant does not cover {}", range(&seqs))),
+            Event::NotGranted { seqs } => {
+                say(format_args!("warning: your grant does not cover {}", range(&seqs)))
+            }
             Event::Incomplete { publisher, bytes } => say(format_args!(
                 "warning: a large message of {publisher} is incomplete, at {}; it is delivered if it is finished",
                 show_size(bytes)
@@ -50,9 +56,11 @@ Event::Rejected { seqs, cause } if cause.kind() == ErrorKind::Denied => self.loc
 
     /// Tampering outranks however else the reading `ended`.
     pub fn verdict(self, ended: Result<()>) -> Result<()> {
-        let locked = self.locked.map(|(number, cause)| cause.during(format_args!("cannot open {}", count(number, "message"))));
-let ended = ended.and(locked.map_or(Ok(()), Err));
-if self.faults == 0 {
+        let locked = self
+            .locked
+            .map(|(number, cause)| cause.during(format_args!("cannot open {}", count(number, "message"))));
+        let ended = ended.and(locked.map_or(Ok(()), Err));
+        if self.faults == 0 {
             return ended;
         }
         if let Some(cause) = ended.err().filter(|cause| !report::is_closed_output(cause)) {

@@ -7,7 +7,8 @@ use std::{
 };
 
 use veilbus_envelope::{
-    Name, Result, error, identity::{Identity, Role},
+    Name, Result, error,
+    identity::{Identity, Role},
     ledger::Ledger,
     statement::ChainId,
     zone::{Address, ZoneFile},
@@ -15,9 +16,7 @@ use veilbus_envelope::{
 use veilbus_home::{CARD, Home, files, memory::Memory};
 use veilbus_protocol::Connection;
 
-use crate::{
-    PublishOptions, Publisher, SubscribeOptions, Subscription, lock, patience::Patience,
-};
+use crate::{PublishOptions, Publisher, SubscribeOptions, Subscription, lock, patience::Patience};
 
 /// One member of one zone. Clones share a connection, which is made when it is first needed.
 #[derive(Clone, Debug)]
@@ -26,7 +25,7 @@ pub struct Client {
     memory: Arc<Mutex<Memory>>,
     connection: Arc<Mutex<Option<Connection>>>,
     broker: Option<Address>,
-is_offline: bool,
+    is_offline: bool,
     pub(crate) timeout: Duration,
 }
 
@@ -53,7 +52,8 @@ impl Client {
             memory: Arc::new(Mutex::new(Memory::open(&home)?)),
             identity: home.identity,
             connection: Arc::default(),
-            broker: None, is_offline: false,
+            broker: None,
+            is_offline: false,
             timeout: Duration::from_secs(30),
         })
     }
@@ -71,10 +71,12 @@ impl Client {
     }
 
     /// Never calls a broker, so that sealing and opening use just what the home has.
-#[must_use]
-pub fn offline(self) -> Self { Self { is_offline: true, ..self } }
+    #[must_use]
+    pub fn offline(self) -> Self {
+        Self { is_offline: true, ..self }
+    }
 
-/// The member's name.
+    /// The member's name.
     pub fn name(&self) -> &str {
         self.identity.name()
     }
@@ -98,8 +100,10 @@ pub fn offline(self) -> Self { Self { is_offline: true, ..self } }
     }
 
     pub(crate) async fn connection(&self) -> Result<Connection> {
-        if self.is_offline { return Err(error!(Unavailable, "the client is offline")); }
-if let Some(connection) = lock(&self.connection).clone() {
+        if self.is_offline {
+            return Err(error!(Unavailable, "the client is offline"));
+        }
+        if let Some(connection) = lock(&self.connection).clone() {
             return Ok(connection);
         }
         let ledger = self.memory().ledger(&[ChainId::Zone])?;

@@ -4,137 +4,164 @@ use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use veilbus_envelope::{
-Digest, Error, Result,
-batch::{Header, KeyTag, Opener},
-chunk::Manifest,
-entry::{self, Body, Entry},
-error,
-key_record::VerifiedKeyRecord,
-lock::Unwrapper,
-topic::Topic,
+    Digest, Error, Result,
+    batch::{Header, KeyTag, Opener},
+    chunk::Manifest,
+    entry::{self, Body, Entry},
+    error,
+    key_record::VerifiedKeyRecord,
+    lock::Unwrapper,
+    topic::Topic,
 };
 use veilbus_home::memory::{ReceivingKey, STRIKES_MAX, Unwrapped};
 use veilbus_protocol::STREAM_KEYS_MAX;
 use zeroize::Zeroizing;
 
-use crate::{Client, Message, message::{Large, Origin, Payload, Store}};
+use crate::{
+    Client, Message,
+    message::{Large, Origin, Payload, Store},
+};
 
 pub struct Keys {
-/// How a strike names whoever brought the records.
-carrier: String,
-zone: String,
-pub unwrapper: Option<Unwrapper>,
-/// The last key records of the stream, as the broker counts them: each with its tag, if it has a
-/// genuine one, and its key or the reason that there is none.
-recent: VecDeque<(Option<KeyTag>, Result<DataKey>)>,
+    /// How a strike names whoever brought the records.
+    carrier: String,
+    zone: String,
+    pub unwrapper: Option<Unwrapper>,
+    /// The last key records of the stream, as the broker counts them: each with its tag, if it has a
+    /// genuine one, and its key or the reason that there is none.
+    recent: VecDeque<(Option<KeyTag>, Result<DataKey>)>,
 }
 
 struct DataKey {
-opener: Opener,
-origin: Arc<Origin>,
+    opener: Opener,
+    origin: Arc<Origin>,
 }
 
 /// A batch whose signature and seal are sound. Its place among the others is still to be checked.
 pub struct Opened {
-pub header: Header,
-pub origin: Arc<Origin>,
-pub messages: Vec<Message>,
+    pub header: Header,
+    pub origin: Arc<Origin>,
+    pub messages: Vec<Message>,
 }
 
 impl Keys {
-pub fn new(carrier: String, zone: String) -> Self {
-Self { carrier, zone, unwrapper: None, recent: VecDeque::new() }
-}
+    pub fn new(carrier: String, zone: String) -> Self {
+        Self { carrier, zone, unwrapper: None, recent: VecDeque::new() }
+    }
 
-/// A bad key record is no error here: it is reported with each batch that needs it.
-pub fn add(&mut self, client: &Client, topic: &Topic, record: &[u8], capsule: &[u8]) -> Result<()> {
-match VerifiedKeyRecord::new(topic, record, capsule) {
-Ok(record) => self.add_verified(client, topic, &record, capsule),
-Err(cause) => {
-self.add_unusable(None, cause);
-Ok(())
-}
-}
-}
+    /// A bad key record is no error here: it is reported with each batch that needs it.
+    pub fn add(&mut self, client: &Client, topic: &Topic, record: &[u8], capsule: &[u8]) -> Result<()> {
+        match VerifiedKeyRecord::new(topic, record, capsule) {
+            Ok(record) => self.add_verified(client, topic, &record, capsule),
+            Err(cause) => {
+                self.add_unusable(None, cause);
+                Ok(())
+            }
+        }
+    }
 
-pub fn add_verified(&mut self, client: &Client, topic: &Topic, record: &VerifiedKeyRecord, capsule: &[u8]) -> Result<()> {
-self.unwrap(client, topic, record, capsule).map(|key| self.push(Some(record.tag), key))
-}
+    pub fn add_verified(
+        &mut self,
+        client: &Client,
+        topic: &Topic,
+        record: &VerifiedKeyRecord,
+        capsule: &[u8],
+    ) -> Result<()> {
+        self.unwrap(client, topic, record, capsule).map(|key| self.push(Some(record.tag), key))
+    }
 
-pub fn add_unusable(&mut self, tag: Option<KeyTag>, cause: Error) {
-self.push(tag, Err(cause));
-}
+    pub fn add_unusable(&mut self, tag: Option<KeyTag>, cause: Error) {
+        self.push(tag, Err(cause));
+    }
 
-fn push(&mut self, tag: Option<KeyTag>, key: Result<DataKey>) {
-if self.recent.len() == STREAM_KEYS_MAX {
-self.recent.pop_front();
-}
-self.recent.push_back((tag, key));
-}
+    fn push(&mut self, tag: Option<KeyTag>, key: Result<DataKey>) {
+        if self.recent.len() == STREAM_KEYS_MAX {
+            self.recent.pop_front();
+        }
+        self.recent.push_back((tag, key));
+    }
 
-fn get(&mut self, tag: KeyTag) -> Result<&mut DataKey> {
-let newest = |wanted| self.recent.iter().rposition(|(known, _)| *known == wanted);
-match newest(Some(tag)).or_else(|| newest(None)) {
-Some(position) => self.recent[position].1.as_mut().map_err(|cause| cause.clone()),
-None => Err(error!(Tampered, "the batch's key record is missing, or the batch was altered or forged")),
-}
-}
+    fn get(&mut self, tag: KeyTag) -> Result<&mut DataKey> {
+        let newest = |wanted| self.recent.iter().rposition(|(known, _)| *known == wanted);
+        match newest(Some(tag)).or_else(|| newest(None)) {
+            Some(position) => self.recent[position].1.as_mut().map_err(|cause| cause.clone()),
+            None => {
+                Err(error!(Tampered, "the batch's key record is missing, or the batch was altered or forged"))
+            }
+        }
+    }
 
-/// Opens a batch whole, and numbers its messages from `seq`. `store` has the chunks of a large one.
-pub fn open(&mut self, batch: &[u8], seq: u64, store: impl Fn() -> Store) -> Result<Opened> {
-let header = Header::peek(batch)?;
-let key = self.get(header.key)?;
-let (mut plaintext, origin) = (Zeroizing::new(key.opener.open(batch)?), key.origin.clone());
-// A large message's plaintext holds its key and no payload, so it is wiped instead of shared.
-let is_large = header.contents.upload.is_some();
-let shared = if is_large { Bytes::new() } else { std::mem::take(&mut *plaintext).into() };
-let entries = entry::read(if is_large { &plaintext[..] } else { &shared }, &header.contents)?;
-let large = |manifest: Box<Manifest>| Payload::Large(Arc::new(Large { manifest, store: store() }));
-let messages = entries.into_iter().zip(seq..).map(|(Entry { time_us, labels, body }, seq)| {
-let payload = match body {
-Body::Inline(bytes) => Payload::Inline(shared.slice_ref(bytes)),
-Body::Large(manifest) => large(manifest),
-};
-Message { origin: origin.clone(), seq, time_us, labels, payload, is_late: false }
-});
-Ok(Opened { messages: messages.collect(), header, origin })
-}
+    /// Opens a batch whole, and numbers its messages from `seq`. `store` has the chunks of a large one.
+    pub fn open(&mut self, batch: &[u8], seq: u64, store: impl Fn() -> Store) -> Result<Opened> {
+        let header = Header::peek(batch)?;
+        let key = self.get(header.key)?;
+        let (mut plaintext, origin) = (Zeroizing::new(key.opener.open(batch)?), key.origin.clone());
+        // A large message's plaintext holds its key and no payload, so it is wiped instead of shared.
+        let is_large = header.contents.upload.is_some();
+        let shared = if is_large { Bytes::new() } else { std::mem::take(&mut *plaintext).into() };
+        let entries = entry::read(if is_large { &plaintext[..] } else { &shared }, &header.contents)?;
+        let large = |manifest: Box<Manifest>| Payload::Large(Arc::new(Large { manifest, store: store() }));
+        let messages = entries.into_iter().zip(seq..).map(|(Entry { time_us, labels, body }, seq)| {
+            let payload = match body {
+                Body::Inline(bytes) => Payload::Inline(shared.slice_ref(bytes)),
+                Body::Large(manifest) => large(manifest),
+            };
+            Message { origin: origin.clone(), seq, time_us, labels, payload, is_late: false }
+        });
+        Ok(Opened { messages: messages.collect(), header, origin })
+    }
 
-/// The outer error means that the home could not be read or written.
-fn unwrap(&self, client: &Client, topic: &Topic, record: &VerifiedKeyRecord, capsule: &[u8]) -> Result<Result<DataKey>> {
-let (claim, publisher, carrier) = (record.claim(), &record.publisher_name, &self.carrier);
-let epoch = claim.epoch;
-let Some(unwrapper) = self.unwrapper.as_ref().filter(|unwrapper| unwrapper.epoch == epoch) else {
-return Ok(Err(error!(Tampered, "the key record is of epoch {epoch}, which is out of place in the log")));
-};
-// Its capsule cannot open for this reader, so trying would only earn the publisher a strike.
-if !topic.reader(&client.identity.id())?.covers(Some(&claim.publisher), epoch) {
-return Ok(Err(error!(Tampered, "the key record is {publisher}'s, whom your grant does not cover")));
-}
-let key = ReceivingKey { topic: &topic.name, epoch, serial: unwrapper.serial };
-let cause = match client.memory().unwrap(key, &claim.publisher, || record.open(unwrapper, capsule))? {
-Unwrapped::Opened(opener) => {
-let origin = Origin {
-topic: topic.name.clone(),
-zone: self.zone.clone(),
-publisher: publisher.clone(),
-publisher_id: claim.publisher,
-epoch,
-run: Digest::of("veilbus 1 run of publisher", &[&claim.publisher.0, &claim.run]).prefix(),
-};
-return Ok(Ok(DataKey { opener, origin: Arc::new(origin) }));
-}
-Unwrapped::Strike(count) => error!(
-Tampered,
-"strike {count} of {STRIKES_MAX}: a capsule does not hold the key that was signed, so either the publisher \
+    /// The outer error means that the home could not be read or written.
+    fn unwrap(
+        &self,
+        client: &Client,
+        topic: &Topic,
+        record: &VerifiedKeyRecord,
+        capsule: &[u8],
+    ) -> Result<Result<DataKey>> {
+        let (claim, publisher, carrier) = (record.claim(), &record.publisher_name, &self.carrier);
+        let epoch = claim.epoch;
+        let Some(unwrapper) = self.unwrapper.as_ref().filter(|unwrapper| unwrapper.epoch == epoch) else {
+            return Ok(Err(error!(
+                Tampered,
+                "the key record is of epoch {epoch}, which is out of place in the log"
+            )));
+        };
+        // Its capsule cannot open for this reader, so trying would only earn the publisher a strike.
+        if !topic.reader(&client.identity.id())?.covers(Some(&claim.publisher), epoch) {
+            return Ok(Err(error!(
+                Tampered,
+                "the key record is {publisher}'s, whom your grant does not cover"
+            )));
+        }
+        let key = ReceivingKey { topic: &topic.name, epoch, serial: unwrapper.serial };
+        let cause = match client.memory().unwrap(key, &claim.publisher, || record.open(unwrapper, capsule))? {
+            Unwrapped::Opened(opener) => {
+                let origin = Origin {
+                    topic: topic.name.clone(),
+                    zone: self.zone.clone(),
+                    publisher: publisher.clone(),
+                    publisher_id: claim.publisher,
+                    epoch,
+                    run: Digest::of("veilbus 1 run of publisher", &[&claim.publisher.0, &claim.run]).prefix(),
+                };
+                return Ok(Ok(DataKey { opener, origin: Arc::new(origin) }));
+            }
+            Unwrapped::Strike(count) => error!(
+                Tampered,
+                "strike {count} of {STRIKES_MAX}: a capsule does not hold the key that was signed, so either the publisher \
                  {publisher} or {carrier} is at fault; no more of {publisher}'s capsules of epoch {epoch} will be unwrapped"
-),
-Unwrapped::Barred => error!(Tampered, "{publisher}'s capsules of epoch {epoch} are not unwrapped since a strike"),
-Unwrapped::Retired => error!(Tampered, "your key for epoch {epoch} is retired after {STRIKES_MAX} strikes"),
-};
-let (topic, reader) = (&topic.name, client.name());
-Ok(Err(cause.with_hint(format!(
+            ),
+            Unwrapped::Barred => {
+                error!(Tampered, "{publisher}'s capsules of epoch {epoch} are not unwrapped since a strike")
+            }
+            Unwrapped::Retired => {
+                error!(Tampered, "your key for epoch {epoch} is retired after {STRIKES_MAX} strikes")
+            }
+        };
+        let (topic, reader) = (&topic.name, client.name());
+        Ok(Err(cause.with_hint(format!(
 "tell the authority; once the fault is found, `veilbus topic rotate {topic} --reissue {reader}` gives you new keys"
 ))))
-}
+    }
 }

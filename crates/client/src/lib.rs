@@ -34,11 +34,11 @@ mod topics;
 
 pub use bytes::Bytes;
 pub use client::Client;
-pub use topics::TopicStatus;
 pub use message::{Download, Labels, Message};
 pub use publish::{PublishOptions, Publisher, Receipt};
 pub use sealed::{Unsealer, UploadOptions, Uploaded};
 pub use subscribe::{Event, Start, SubscribeOptions, Subscription};
+pub use topics::TopicStatus;
 pub use veilbus_envelope::{Error, ErrorKind, Result};
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -55,7 +55,7 @@ pub struct Message {
     pub(crate) time_us: u64,
     pub(crate) labels: entry::Labels,
     pub(crate) payload: Payload,
-pub(crate) is_late: bool,
+    pub(crate) is_late: bool,
 }
 
 /// What all the messages of one data key have in common.
@@ -63,10 +63,10 @@ pub(crate) struct Origin {
     pub topic: Name,
     pub zone: String,
     pub publisher: Name,
-pub publisher_id: KeyId,
-pub epoch: u64,
-/// Stands for the publisher and its run together.
-pub run: Token,
+    pub publisher_id: KeyId,
+    pub epoch: u64,
+    /// Stands for the publisher and its run together.
+    pub run: Token,
 }
 
 #[derive(Clone)]
@@ -77,13 +77,13 @@ pub(crate) enum Payload {
 
 /// A payload that is still sealed in its chunks.
 pub(crate) struct Large {
-pub manifest: Box<Manifest>,
-pub store: Store,
+    pub manifest: Box<Manifest>,
+    pub store: Store,
 }
 
 pub(crate) enum Store {
-Broker { client: Client, try_for_ever: bool },
-Spool(Arc<Spool>),
+    Broker { client: Client, try_for_ever: bool },
+    Spool(Arc<Spool>),
 }
 
 impl Message {
@@ -113,10 +113,12 @@ impl Message {
     }
 
     /// Whether it arrived after the epoch in which it was sealed had ended. Readers who were revoked at
-/// that time may have been able to open it.
-pub fn is_late(&self) -> bool { self.is_late }
+    /// that time may have been able to open it.
+    pub fn is_late(&self) -> bool {
+        self.is_late
+    }
 
-/// Its subject, if it has one.
+    /// Its subject, if it has one.
     pub fn subject(&self) -> Option<&str> {
         self.labels.subject.as_deref()
     }
@@ -193,14 +195,18 @@ impl Download {
             Payload::Large(large) => large.clone(),
         };
         let seq = self.message.seq;
-let incomplete = |cause: crate::Error| cause.during(format_args!("message {seq} is incomplete"));
-let (client, mut patience) = match &large.store {
-Store::Broker { client, try_for_ever } => (client, client.patience(*try_for_ever)),
-Store::Spool(spool) => {
-return spool.chunk(self.index).and_then(|chunk| self.open(&large, &chunk)).map(Some).map_err(incomplete);
-}
-};
-loop {
+        let incomplete = |cause: crate::Error| cause.during(format_args!("message {seq} is incomplete"));
+        let (client, mut patience) = match &large.store {
+            Store::Broker { client, try_for_ever } => (client, client.patience(*try_for_ever)),
+            Store::Spool(spool) => {
+                return spool
+                    .chunk(self.index)
+                    .and_then(|chunk| self.open(&large, &chunk))
+                    .map(Some)
+                    .map_err(incomplete);
+            }
+        };
+        loop {
             match patience.bound(self.fetch(client, &large)).await {
                 Ok(piece) => return Ok(Some(piece)),
                 Err(failure) => {
@@ -217,8 +223,7 @@ loop {
             None => {
                 let (topic, seq) = (self.message.topic().to_owned(), self.message.seq);
                 let request = wire::FetchRequest { topic, seq, from_chunk: self.index };
-                let chunks =
-                    client.connection().await?.rpc().fetch(request).await.map_err(from_status)?;
+                let chunks = client.connection().await?.rpc().fetch(request).await.map_err(from_status)?;
                 self.chunks.insert(chunks.into_inner())
             }
         };
@@ -226,10 +231,10 @@ loop {
         let chunk =
             chunk.ok_or_else(|| error!(Tampered, "the broker stopped before chunk {}", self.index))?;
         self.open(large, &chunk.chunk)
-}
+    }
 
-fn open(&mut self, large: &Large, chunk: &[u8]) -> Result<Bytes> {
-let piece = large.manifest.open(self.index, chunk)?;
+    fn open(&mut self, large: &Large, chunk: &[u8]) -> Result<Bytes> {
+        let piece = large.manifest.open(self.index, chunk)?;
         self.index += 1;
         Ok(piece)
     }

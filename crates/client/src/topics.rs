@@ -51,7 +51,8 @@ impl Client {
 
     async fn logs(&self) -> Result<Vec<wire::TopicLog>> {
         let connection = self.connection().await?;
-        let mut stream = connection.rpc().topics(wire::TopicsRequest {}).await.map_err(from_status)?.into_inner();
+        let mut stream =
+            connection.rpc().topics(wire::TopicsRequest {}).await.map_err(from_status)?.into_inner();
         let mut logs = Vec::new();
         while let Some(log) = stream.message().await.map_err(from_status)? {
             logs.push(log);

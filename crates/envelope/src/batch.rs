@@ -46,9 +46,9 @@ pub struct Contents {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Upload {
     pub id: Token,
-pub chunks: u64,
-/// The key that signs the chunks.
-pub(crate) signer: [u8; 32],
+    pub chunks: u64,
+    /// The key that signs the chunks.
+    pub(crate) signer: [u8; 32],
 }
 
 impl Object for Header {

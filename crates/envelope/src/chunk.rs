@@ -39,17 +39,19 @@ impl ChunkHeader {
 }
 
 impl Upload {
-/// Checks the signature of the chunk that must come at `index`, which takes no secret.
-pub fn check(&self, index: u64, chunk: &[u8]) -> Result<()> { self.split(index, chunk).map(drop) }
+    /// Checks the signature of the chunk that must come at `index`, which takes no secret.
+    pub fn check(&self, index: u64, chunk: &[u8]) -> Result<()> {
+        self.split(index, chunk).map(drop)
+    }
 
-fn split<'a>(&self, index: u64, chunk: &'a [u8]) -> Result<(&'a [u8], &'a [u8])> {
-let signed = RecordVerifier::new(&self.signer)?.check("chunk", chunk)?;
-let (header, sealed): (ChunkHeader, _) = codec::decode_prefix(signed)?;
-if header != (ChunkHeader { upload: self.id, index }) {
-return Err(error!(Tampered, "chunk {} came where chunk {index} was due", header.index));
-}
-Ok(signed.split_at(signed.len() - sealed.len()))
-}
+    fn split<'a>(&self, index: u64, chunk: &'a [u8]) -> Result<(&'a [u8], &'a [u8])> {
+        let signed = RecordVerifier::new(&self.signer)?.check("chunk", chunk)?;
+        let (header, sealed): (ChunkHeader, _) = codec::decode_prefix(signed)?;
+        if header != (ChunkHeader { upload: self.id, index }) {
+            return Err(error!(Tampered, "chunk {} came where chunk {index} was due", header.index));
+        }
+        Ok(signed.split_at(signed.len() - sealed.len()))
+    }
 }
 
 /// What a batch holds in place of a large payload.
@@ -69,7 +71,7 @@ impl Manifest {
     /// Checks and opens the chunk that must come at `index`.
     pub fn open(&self, index: u64, chunk: &[u8]) -> Result<Bytes> {
         let (header, sealed) = self.upload().split(index, chunk)?;
-let length =
+        let length =
             self.size.saturating_sub(index.saturating_mul(CHUNK_BYTES as u64)).min(CHUNK_BYTES as u64);
         let plaintext = self.chunk_key(index).open(header, sealed);
         let plaintext = plaintext.filter(|plaintext| plaintext.len() as u64 == length);

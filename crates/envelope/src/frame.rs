@@ -4,7 +4,13 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, batch::Header, chunk::ChunkHeader, codec::{self, Kind, Object}, error};
+use crate::{
+    Result,
+    batch::Header,
+    chunk::ChunkHeader,
+    codec::{self, Kind, Object},
+    error,
+};
 
 /// The limit on one record. A capsule of the largest sets needs most of it.
 pub const FRAME_BYTES_MAX: u64 = 64 << 20;
@@ -12,34 +18,34 @@ pub const FRAME_BYTES_MAX: u64 = 64 << 20;
 /// A key record with its capsule. It comes before the batches that need it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SealedKey {
-pub record: Bytes,
-pub capsule: Bytes,
+    pub record: Bytes,
+    pub capsule: Bytes,
 }
 
 impl Object for SealedKey {
-const KIND: Kind = Kind::SealedKey;
-const NOUN: &'static str = "key record";
+    const KIND: Kind = Kind::SealedKey;
+    const NOUN: &'static str = "key record";
 }
 
 /// What a record claims to be.
 pub enum Frame {
-Key(SealedKey),
-Batch(Header),
-/// It comes before the batch that holds its key.
-Chunk(ChunkHeader),
+    Key(SealedKey),
+    Batch(Header),
+    /// It comes before the batch that holds its key.
+    Chunk(ChunkHeader),
 }
 
 impl Frame {
-pub fn peek(record: &[u8]) -> Result<Self> {
-match record.get(1) {
-Some(&kind) if kind == Kind::SealedKey as u8 => codec::decode(record).map(Self::Key),
-Some(&kind) if kind == Kind::Batch as u8 => Header::peek(record).map(Self::Batch),
-Some(&kind) if kind == Kind::Chunk as u8 => ChunkHeader::peek(record).map(Self::Chunk),
-_ => Err(error!(Tampered, "it is no sealed record")),
-}
-}
+    pub fn peek(record: &[u8]) -> Result<Self> {
+        match record.get(1) {
+            Some(&kind) if kind == Kind::SealedKey as u8 => codec::decode(record).map(Self::Key),
+            Some(&kind) if kind == Kind::Batch as u8 => Header::peek(record).map(Self::Batch),
+            Some(&kind) if kind == Kind::Chunk as u8 => ChunkHeader::peek(record).map(Self::Chunk),
+            _ => Err(error!(Tampered, "it is no sealed record")),
+        }
+    }
 }
 
 pub fn append(record: &[u8], stream: &mut Vec<u8>) {
-codec::append(&serde_bytes::Bytes::new(record), stream);
+    codec::append(&serde_bytes::Bytes::new(record), stream);
 }

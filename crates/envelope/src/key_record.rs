@@ -67,7 +67,9 @@ impl Claim {
     /// Reads what a key record of either kind claims, without checking it.
     pub fn peek(record: &[u8]) -> Result<Self> {
         match record.get(1) {
-            Some(&kind) if kind == Kind::ShortKeyRecord as u8 => Ok(codec::decode_prefix::<ShortRecord>(record)?.0.claim),
+            Some(&kind) if kind == Kind::ShortKeyRecord as u8 => {
+                Ok(codec::decode_prefix::<ShortRecord>(record)?.0.claim)
+            }
             _ => Ok(codec::decode_prefix::<FullRecord>(record)?.0.context.claim),
         }
     }
@@ -86,7 +88,10 @@ impl Context {
 
     /// The commitment to a data key, and the start of its chain of batch keys.
     fn bind(&self, data_key: &[u8; 32]) -> (Digest, Secret) {
-        (Digest(*self.hash_with("veilbus 1 commitment", data_key)), self.hash_with("veilbus 1 chain start", data_key))
+        (
+            Digest(*self.hash_with("veilbus 1 commitment", data_key)),
+            self.hash_with("veilbus 1 chain start", data_key),
+        )
     }
 
     /// The hash that stands for the record, and that a short one signs.
@@ -122,8 +127,13 @@ impl DataKey {
         capsule: Bytes,
     ) -> Result<Self> {
         let (key, signer) = (publisher.signing_key(), RecordSigner::generate());
-        let claim =
-            Claim { topic: topic.name.clone(), epoch, publisher: publisher.id(), run, batch_signer: signer.public() };
+        let claim = Claim {
+            topic: topic.name.clone(),
+            epoch,
+            publisher: publisher.id(),
+            run,
+            batch_signer: signer.public(),
+        };
         let context = Context::new(claim, topic, &capsule)?;
         let (commitment, chain) = context.bind(data_key);
         let digest = context.digest(&commitment);
@@ -155,7 +165,8 @@ impl VerifiedKeyRecord {
             return Err(elsewhere());
         }
         topic.epoch_id(epoch)?;
-        let forged = || error!(Tampered, "the key record is forged: its signer could not publish in epoch {epoch}");
+        let forged =
+            || error!(Tampered, "the key record is forged: its signer could not publish in epoch {epoch}");
         let tenure = topic.tenure(&publisher, epoch).ok_or_else(forged)?;
         let (context, commitment) = if topic.lock()?.is_compact() {
             let (ShortRecord { claim, commitment }, signature) = codec::decode_prefix(record)?;
@@ -174,7 +185,12 @@ impl VerifiedKeyRecord {
             }
             (context, commitment)
         };
-        Ok(Self { tag: context.digest(&commitment).prefix(), publisher_name: tenure.name.clone(), context, commitment })
+        Ok(Self {
+            tag: context.digest(&commitment).prefix(),
+            publisher_name: tenure.name.clone(),
+            context,
+            commitment,
+        })
     }
 
     pub fn claim(&self) -> &Claim {

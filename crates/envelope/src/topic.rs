@@ -157,7 +157,8 @@ impl Topic {
     /// Whether the grants call for this key.
     pub fn calls_for(&self, epoch: u64, Holder { publisher, reader }: &Holder) -> bool {
         let granted = |(member, serial): (KeyId, u64)| {
-            self.reader(&member).is_ok_and(|reader| reader.serial == serial && reader.covers(publisher.as_ref(), epoch))
+            self.reader(&member)
+                .is_ok_and(|reader| reader.serial == serial && reader.covers(publisher.as_ref(), epoch))
         };
         (self.first_epoch..=self.epoch()).contains(&epoch)
             && publisher.is_some() == self.has_publisher_keys()
@@ -209,13 +210,23 @@ impl Topic {
                         !epoch_due && !self.may_publish(&member),
                         "a publisher is added once, in an open epoch",
                     )?;
-                    self.publishers.entry(member).or_default().push(Tenure { name, short_key, epochs: epoch..u64::MAX });
+                    self.publishers.entry(member).or_default().push(Tenure {
+                        name,
+                        short_key,
+                        epochs: epoch..u64::MAX,
+                    });
                 }
                 TopicStep::AllowSubscribe { name, member, from_epoch, publisher } => {
                     require((self.first_epoch..=epoch).contains(&from_epoch), "no such epoch")?;
                     require(publisher.is_none() || self.has_publisher_keys(), "the publishers share a key")?;
                     let new = Reader { name, serial: index, approvals: BTreeMap::new() };
-                    let from = self.readers.entry(member).or_insert(new).approvals.entry(publisher).or_insert(from_epoch);
+                    let from = self
+                        .readers
+                        .entry(member)
+                        .or_insert(new)
+                        .approvals
+                        .entry(publisher)
+                        .or_insert(from_epoch);
                     *from = from_epoch.min(*from);
                 }
                 TopicStep::RevokePublish(member) => {

@@ -52,7 +52,10 @@ impl Home {
             fill(&home).and_then(|()| files::write_secret(&path.join(IDENTITY), &home.identity.to_bytes()));
         if made.is_err() {
             // None of these existed before, and what is left would block another attempt.
-            [IDENTITY, DATABASE].into_iter().chain(public).for_each(|file| drop(fs::remove_file(path.join(file))));
+            [IDENTITY, DATABASE]
+                .into_iter()
+                .chain(public)
+                .for_each(|file| drop(fs::remove_file(path.join(file))));
         }
         made.map(|()| home)
     }

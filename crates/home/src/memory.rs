@@ -32,7 +32,8 @@ pub const SCHEMA: &str = "
 pub const STRIKES_MAX: usize = 4;
 
 #[derive(Debug)]
-pub struct Memory { pub(crate) database: Database,
+pub struct Memory {
+    pub(crate) database: Database,
     zone_key: VerifyingKey,
 }
 

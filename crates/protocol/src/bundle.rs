@@ -31,7 +31,10 @@ impl<W: Write> Writer<W> {
 }
 
 /// Reads the updates one at a time. It checks no signature: the broker does.
-pub struct Reader<R> { input: R, pub addressee: KeyId }
+pub struct Reader<R> {
+    input: R,
+    pub addressee: KeyId,
+}
 
 impl<R: Read> Reader<R> {
     pub fn new(input: R, zone: &KeyId) -> Result<Self> {
@@ -46,9 +49,9 @@ impl<R: Read> Reader<R> {
             return Err(error!(Invalid, "it is for another zone"));
         }
         let addressee = reader.bytes(zone.0.len())?;
-reader.addressee.0.copy_from_slice(&addressee);
-Ok(reader)
-}
+        reader.addressee.0.copy_from_slice(&addressee);
+        Ok(reader)
+    }
 
     fn read(&mut self) -> Result<Option<Update>> {
         let length = u32::from_le_bytes(self.bytes(4)?.try_into().expect("four bytes were taken")) as usize;

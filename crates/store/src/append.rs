@@ -147,8 +147,14 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
     };
     let key = match (&batch.key, run.as_ref().and_then(|run| run.key)) {
         // A stream that is opened again repeats its key record.
-(Some(new), Some(key)) if db.prepare_cached("SELECT 1 FROM key_records WHERE id = ?1 AND record = ?2")?.exists(params![key, &*new.record])? => key,
-(Some(NewKey { record, capsule }), _) => {
+        (Some(new), Some(key))
+            if db
+                .prepare_cached("SELECT 1 FROM key_records WHERE id = ?1 AND record = ?2")?
+                .exists(params![key, &*new.record])? =>
+        {
+            key
+        }
+        (Some(NewKey { record, capsule }), _) => {
             bytes += (record.len() + capsule.len()) as u64;
             db.prepare_cached(
                 "INSERT INTO key_records (topic, checksum, record, capsule) VALUES (?1, ?2, ?3, ?4)",
@@ -180,9 +186,24 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
         keys::keep(db, topic, sealed_in, seq)?;
     }
     let sum = checksum(&[seq, count.into(), sealed_in, late_in, key], &[&publisher, &batch.body]);
-    db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
-        topic, seq, count, sealed_in, key, run, first, upload, now_ms, bytes, late_in, publisher, sum, &*batch.body
-    ])?;
+    db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
+        params![
+            topic,
+            seq,
+            count,
+            sealed_in,
+            key,
+            run,
+            first,
+            upload,
+            now_ms,
+            bytes,
+            late_in,
+            publisher,
+            sum,
+            &*batch.body
+        ],
+    )?;
     db.prepare_cached("UPDATE topics SET end_seq = end_seq + ?2, bytes = bytes + ?3 WHERE id = ?1")?
         .execute(params![topic, count, bytes])?;
     Ok(Ok(seq))

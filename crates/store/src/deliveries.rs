@@ -30,7 +30,9 @@ impl Store {
     pub async fn deliveries(&self, topic: Name, epoch: u64) -> Result<u64> {
         let sql = "SELECT coalesce(sum(deliveries), 0) FROM epochs WHERE topic = ?1 AND epoch = ?2";
         self.engine
-            .read(move |db| Ok(db.query_row(sql, params![Extent::of(db, &topic)?.id, epoch], |row| row.get(0))?))
+            .read(move |db| {
+                Ok(db.query_row(sql, params![Extent::of(db, &topic)?.id, epoch], |row| row.get(0))?)
+            })
             .await
     }
 }

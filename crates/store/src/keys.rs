@@ -3,7 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use rusqlite::{Connection, OptionalExtension, params};
-use veilbus_envelope::{Name, Result, lock::{Holder, Issued}, topic::Topic};
+use veilbus_envelope::{
+    Name, Result,
+    lock::{Holder, Issued},
+    topic::Topic,
+};
 use veilbus_home::db::Sql;
 
 use crate::{Extent, Store, checksum, engine::Deleted, verify};
@@ -50,7 +54,8 @@ impl Store {
         };
         let (id, key) = self.engine.read(lookup).await?;
         if matches!(key, Some(Err(_))) {
-            let delete = move |db: &Connection| Ok(db.execute(DELETE, params![id, epoch, holder.to_bytes()])?);
+            let delete =
+                move |db: &Connection| Ok(db.execute(DELETE, params![id, epoch, holder.to_bytes()])?);
             self.engine.write(Deleted::Overwrite, delete).await?;
         }
         Ok(key.and_then(Result::ok))
@@ -74,7 +79,8 @@ impl Store {
         let work = move |db: &Connection| {
             let id = Extent::of(db, &topic.name)?.id;
             let held = held(db, id)?;
-            let lacking = |epoch| topic.holders(epoch).filter(|holder| !held.contains(&(epoch, *holder))).collect();
+            let lacking =
+                |epoch| topic.holders(epoch).filter(|holder| !held.contains(&(epoch, *holder))).collect();
             let missing = live_epochs(db, id)?.into_iter().map(|epoch| (epoch, lacking(epoch)));
             Ok(missing.filter(|(_, holders): &(_, Vec<_>)| !holders.is_empty()).collect())
         };
@@ -106,12 +112,15 @@ fn get(db: &Connection, topic: i64, epoch: u64, holder: Holder) -> Sql<Option<Re
 
 fn held(db: &Connection, topic: i64) -> Sql<BTreeSet<(u64, Holder)>> {
     let mut select = db.prepare_cached("SELECT epoch, holder FROM keys WHERE topic = ?1")?;
-    let rows = select.query_map([topic], |row| row.try_into())?.collect::<Result<Vec<(u64, Vec<u8>)>, _>>()?;
+    let rows =
+        select.query_map([topic], |row| row.try_into())?.collect::<Result<Vec<(u64, Vec<u8>)>, _>>()?;
     Ok(rows.into_iter().filter_map(|(epoch, holder)| Some((epoch, Holder::from_bytes(&holder)?))).collect())
 }
 
 pub(crate) fn delete_revoked(db: &Connection, id: i64, topic: &Topic) -> Sql<()> {
-    for (epoch, holder) in held(db, id)?.into_iter().filter(|(epoch, holder)| !topic.calls_for(*epoch, holder)) {
+    for (epoch, holder) in
+        held(db, id)?.into_iter().filter(|(epoch, holder)| !topic.calls_for(*epoch, holder))
+    {
         db.prepare_cached(DELETE)?.execute(params![id, epoch, holder.to_bytes()])?;
     }
     Ok(())

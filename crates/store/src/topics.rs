@@ -81,7 +81,10 @@ fn follow(db: &Connection, topic: &Topic) -> Sql<()> {
         return Ok(());
     }
     db.execute("UPDATE topics SET epoch = ?2 WHERE id = ?1", params![id, topic.epoch()])?;
-    db.execute("INSERT OR IGNORE INTO epochs (topic, epoch, first_seq) VALUES (?1, ?2, ?3)", params![id, topic.epoch(), end_seq])?;
+    db.execute(
+        "INSERT OR IGNORE INTO epochs (topic, epoch, first_seq) VALUES (?1, ?2, ?3)",
+        params![id, topic.epoch(), end_seq],
+    )?;
     keys::delete_revoked(db, id, topic)?;
     keys::delete_unneeded(db, id)
 }

@@ -72,7 +72,11 @@ impl Revoke {
     pub async fn run(self, home: &Path) -> Result<()> {
         let Self { topic, members, publish, subscribe, route } = self;
         let rights = if publish || subscribe { Rights { publish, subscribe } } else { Rights::BOTH };
-        let done = format!("{} may no longer {} {topic}; a new epoch has started", names(&members), verbs(rights, "or"));
+        let done = format!(
+            "{} may no longer {} {topic}; a new epoch has started",
+            names(&members),
+            verbs(rights, "or")
+        );
         route.announce(home, done, |draft| draft.revoke(&topic, &members, rights)).await
     }
 }

@@ -57,7 +57,11 @@ impl Command {
             }
             Self::List(style) => list(Authority::open(Home::open(home)?)?.ledger(), style),
             Self::Remove { members, route } => {
-                route.announce(home, format!("removed {}", names(&members)), |draft| draft.remove_members(&members)).await
+                route
+                    .announce(home, format!("removed {}", names(&members)), |draft| {
+                        draft.remove_members(&members)
+                    })
+                    .await
             }
             Self::Replace { name, card, fingerprint, route } => {
                 let cards = read_cards(&[card], fingerprint.as_slice())?;
@@ -77,7 +81,9 @@ struct Member<'a> {
 }
 
 fn list(ledger: &Ledger, style: Style) -> Result<()> {
-    let topics = |has: &dyn Fn(&Topic) -> bool| ledger.topics().filter(|topic| has(topic)).map(|topic| &topic.name).collect();
+    let topics = |has: &dyn Fn(&Topic) -> bool| {
+        ledger.topics().filter(|topic| has(topic)).map(|topic| &topic.name).collect()
+    };
     let members = ledger.roster().members().map(|(name, id)| Member {
         name,
         fingerprint: id.to_string(),
@@ -85,6 +91,11 @@ fn list(ledger: &Ledger, style: Style) -> Result<()> {
         subscribe: topics(&|topic| topic.readers.contains_key(id)),
     });
     style.list(&members.collect::<Vec<_>>(), ["NAME", "PUBLISHES", "SUBSCRIBES", "FINGERPRINT"], |member| {
-        [member.name.to_string(), names(&member.publish), names(&member.subscribe), member.fingerprint.clone()]
+        [
+            member.name.to_string(),
+            names(&member.publish),
+            names(&member.subscribe),
+            member.fingerprint.clone(),
+        ]
     })
 }

@@ -41,7 +41,7 @@ impl Route {
             connection => {
                 let tried = authority.ledger().zone().addresses.clone();
                 Ok(Admin { authority, broker: self.broker, connection, tried })
-            },
+            }
         }
     }
 
@@ -53,8 +53,17 @@ impl Route {
     }
 
     /// [`Self::change`], and then says what was `done`.
-    async fn announce(self, home: &Path, done: String, change: impl FnOnce(&mut Draft) -> Result<()>) -> Result<()> {
-        if self.change(home, change).await? { say(done) } else { say("nothing had to change") }
+    async fn announce(
+        self,
+        home: &Path,
+        done: String,
+        change: impl FnOnce(&mut Draft) -> Result<()>,
+    ) -> Result<()> {
+        if self.change(home, change).await? {
+            say(done)
+        } else {
+            say("nothing had to change")
+        }
         Ok(())
     }
 }

@@ -7,7 +7,11 @@ use std::{
 
 use clap::{Args, Subcommand, ValueEnum};
 use veilbus_authority::Draft;
-use veilbus_envelope::{Context, Name, Result, error, lock::{Lock, NevSet}, topic::Settings};
+use veilbus_envelope::{
+    Context, Name, Result, error,
+    lock::{Lock, NevSet},
+    topic::Settings,
+};
 
 use super::Route;
 use crate::{
@@ -90,8 +94,8 @@ pub struct LockChoice {
 enum LockName {
     /// The broker re-encrypts for each reader, who never holds a topic secret
     Delegated,
-/// For small devices and thin links: readers are given each epoch's NEV key
-Compact,
+    /// For small devices and thin links: readers are given each epoch's NEV key
+    Compact,
 }
 
 #[derive(Args)]
@@ -109,7 +113,11 @@ impl Command {
         match self {
             Self::Create { topic, lock, limits, route } => {
                 let (lock, settings) = (lock.build()?, limits.applied_to(Settings::default())?);
-                route.announce(home, format!("created {topic}"), |draft| draft.create_topic(&topic, lock, settings)).await
+                route
+                    .announce(home, format!("created {topic}"), |draft| {
+                        draft.create_topic(&topic, lock, settings)
+                    })
+                    .await
             }
             Self::List { style, route } => topics::list(home, route, style).await,
             Self::Info { topic, style, route } => topics::info(home, &topic, route, style).await,
@@ -118,7 +126,11 @@ impl Command {
                 route.announce(home, format!("changed {topic}"), set).await
             }
             Self::Rotate { topic, reissue, route } => {
-                route.announce(home, format!("{topic} has a new epoch"), |draft| draft.rotate(&topic, &reissue)).await
+                route
+                    .announce(home, format!("{topic} has a new epoch"), |draft| {
+                        draft.rotate(&topic, &reissue)
+                    })
+                    .await
             }
             Self::Delete { topic, yes, route } => {
                 let delete = |draft: &mut Draft| {

@@ -83,13 +83,17 @@ impl Command {
             }
             Self::Brokers(Brokers::Remove { target, route }) if target.contains(':') => {
                 let address = target.parse()?;
-                route.announce(home, format!("removed {address}"), |draft| draft.remove_address(&address)).await
+                route
+                    .announce(home, format!("removed {address}"), |draft| draft.remove_address(&address))
+                    .await
             }
             Self::Brokers(Brokers::Remove { target, route }) => {
                 let name = target.parse()?;
                 let remove = |draft: &mut Draft| {
                     draft.remove_broker(&name)?;
-                    say("members learn of this from the zone's next broker, or at once with `veilbus sync --zone ZONE.PUB`");
+                    say(
+                        "members learn of this from the zone's next broker, or at once with `veilbus sync --zone ZONE.PUB`",
+                    );
                     Ok(())
                 };
                 route.announce(home, format!("shut out {name}"), remove).await
@@ -142,9 +146,12 @@ enum Entry<'a> {
 
 fn list(ledger: &Ledger, style: Style) -> Result<()> {
     let addresses = ledger.zone().addresses.iter().map(|address| Entry::Address { address });
-    let brokers = ledger.zone().brokers.iter().map(|(id, name)| Entry::Broker { name, fingerprint: id.to_string() });
-    style.list(&addresses.chain(brokers).collect::<Vec<_>>(), ["KIND", "NAME", "FINGERPRINT"], |entry| match entry {
-        Entry::Address { address } => ["address".into(), address.to_string(), String::new()],
-        Entry::Broker { name, fingerprint } => ["broker".into(), name.to_string(), fingerprint.clone()],
+    let brokers =
+        ledger.zone().brokers.iter().map(|(id, name)| Entry::Broker { name, fingerprint: id.to_string() });
+    style.list(&addresses.chain(brokers).collect::<Vec<_>>(), ["KIND", "NAME", "FINGERPRINT"], |entry| {
+        match entry {
+            Entry::Address { address } => ["address".into(), address.to_string(), String::new()],
+            Entry::Broker { name, fingerprint } => ["broker".into(), name.to_string(), fingerprint.clone()],
+        }
     })
 }

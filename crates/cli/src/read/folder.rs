@@ -17,16 +17,20 @@ const NAME_BYTES_MAX: usize = 255;
 
 pub async fn save(folder: &Path, message: &Message) -> Result<PathBuf> {
     let mut draft = Draft::new(folder, PUBLIC_MODE)?;
-    each_piece(message, |piece| draft.write_all(piece).context(format_args!("cannot write in {}", folder.display())))
-        .await?;
+    each_piece(message, |piece| {
+        draft.write_all(piece).context(format_args!("cannot write in {}", folder.display()))
+    })
+    .await?;
     draft.claim(candidates(message.file_name(), message.seq()))
 }
 
 /// The names to try, in order. The publisher chose `name`, so only its last part counts.
 fn candidates(name: Option<&str>, seq: u64) -> impl Iterator<Item = String> + use<> {
-    let base = name.and_then(|name| name.rsplit(['/', '\\']).next()).filter(|base| !["", ".", ".."].contains(base));
+    let base =
+        name.and_then(|name| name.rsplit(['/', '\\']).next()).filter(|base| !["", ".", ".."].contains(base));
     let base = base.map_or_else(|| seq.to_string(), |base| base.replace(terminal::is_unsafe, "_"));
-    let prefixes = [String::new(), format!("{seq}-")].into_iter().chain((2..).map(move |copy| format!("{seq}-{copy}-")));
+    let prefixes =
+        [String::new(), format!("{seq}-")].into_iter().chain((2..).map(move |copy| format!("{seq}-{copy}-")));
     // A name that is too long loses its start, since its end says what kind of file it is.
     prefixes.map(move |prefix| {
         let excess = (prefix.len() + base.len()).saturating_sub(NAME_BYTES_MAX);

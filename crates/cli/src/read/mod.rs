@@ -3,7 +3,6 @@
 mod folder;
 mod output;
 
-
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -11,11 +10,10 @@ use veilbus_client::{Event, Start, SubscribeOptions, Subscription};
 use veilbus_envelope::{Name, Result, error, identity::Role};
 use veilbus_home::{Home, memory::Memory};
 
-use self::{
-    output::{Format, Output},
-    
+use self::output::{Format, Output};
+use crate::{
+    Nearby, Reach, admin::Route, input::Source, listing::Style, report::say, signals, troubles::Troubles,
 };
-use crate::{Nearby, Reach, admin::Route, input::Source, listing::Style, report::say, signals, troubles::Troubles};
 
 #[derive(Args)]
 pub struct Sub {
@@ -62,13 +60,13 @@ pub struct Get {
 
 #[derive(Args)]
 pub struct Open {
-/// The sealed stream [default: standard input]
-#[arg(default_value = "-", hide_default_value = true)]
-file: PathBuf,
-#[command(flatten)]
-destination: Destination,
-#[command(flatten)]
-reach: Nearby,
+    /// The sealed stream [default: standard input]
+    #[arg(default_value = "-", hide_default_value = true)]
+    file: PathBuf,
+    #[command(flatten)]
+    destination: Destination,
+    #[command(flatten)]
+    reach: Nearby,
 }
 
 /// Which messages to read.
@@ -95,7 +93,8 @@ impl Sub {
         let mut output = Output::messages(self.destination.format, self.destination.out_dir)?;
         let mut troubles = Troubles::default();
         let read = async {
-            let mut subscription = subscribe(home, &self.selection.topic, &self.selection.reach, options).await?;
+            let mut subscription =
+                subscribe(home, &self.selection.topic, &self.selection.reach, options).await?;
             say("subscribed");
             copy(&mut subscription, self.selection.count, &mut output, &mut troubles).await
         };
@@ -136,7 +135,9 @@ impl Get {
                     break Err(error!(Denied, "message {seq} is older than your grant")
                         .with_hint("ask the authority for a grant with `--history all`"));
                 }
-                Some(Event::Expired { .. }) => break Err(error!(Gone, "retention has removed message {seq}")),
+                Some(Event::Expired { .. }) => {
+                    break Err(error!(Gone, "retention has removed message {seq}"));
+                }
                 Some(Event::Incomplete { .. }) => {}
                 Some(event) => troubles.note(event),
                 None => {
@@ -150,25 +151,27 @@ impl Get {
 }
 
 impl Open {
-pub async fn run(self, home: &Path) -> Result<()> {
-let mut unsealer = self.reach.client(home)?.unsealer(Source::check(&self.file)?.open().await?.0)?;
-let mut output = Output::messages(self.destination.format, self.destination.out_dir)?;
-let mut troubles = Troubles::default();
-let read = async {
-while let Some(event) = unsealer.next().await? {
-match event {
-Event::Message(message) => output.write(&message).await.or_else(|cause| troubles.note_incomplete(cause))?,
-other => troubles.note(other),
-}
-if unsealer.is_idle() {
-output.flush()?;
-}
-}
-Ok(())
-};
-let ended = read.await.and(output.flush());
-troubles.verdict(ended)
-}
+    pub async fn run(self, home: &Path) -> Result<()> {
+        let mut unsealer = self.reach.client(home)?.unsealer(Source::check(&self.file)?.open().await?.0)?;
+        let mut output = Output::messages(self.destination.format, self.destination.out_dir)?;
+        let mut troubles = Troubles::default();
+        let read = async {
+            while let Some(event) = unsealer.next().await? {
+                match event {
+                    Event::Message(message) => {
+                        output.write(&message).await.or_else(|cause| troubles.note_incomplete(cause))?
+                    }
+                    other => troubles.note(other),
+                }
+                if unsealer.is_idle() {
+                    output.flush()?;
+                }
+            }
+            Ok(())
+        };
+        let ended = read.await.and(output.flush());
+        troubles.verdict(ended)
+    }
 }
 
 impl Selection {
@@ -179,7 +182,12 @@ impl Selection {
 }
 
 /// The authority first grants itself the topic, which leaves a signed trace that it reads there.
-async fn subscribe(home: &Path, topic: &Name, reach: &Reach, options: SubscribeOptions) -> Result<Subscription> {
+async fn subscribe(
+    home: &Path,
+    topic: &Name,
+    reach: &Reach,
+    options: SubscribeOptions,
+) -> Result<Subscription> {
     let (client, opened) = (reach.client(home)?, Home::open(home)?);
     if opened.identity.role() == Role::Authority {
         let ledger = Memory::open(&opened)?.whole_ledger()?;

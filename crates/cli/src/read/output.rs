@@ -56,14 +56,24 @@ impl Output {
 
     pub fn listing(style: Style) -> Result<Self> {
         let mut output = Self::new(if style.json { Shape::Array } else { Shape::Table })?;
-        let start = if style.json { "[".into() } else { row(["SEQ", "TIME", "PUBLISHER", "SIZE", "SUBJECT", "NAME"]) };
+        let start = if style.json {
+            "[".into()
+        } else {
+            row(["SEQ", "TIME", "PUBLISHER", "SIZE", "SUBJECT", "NAME"])
+        };
         output.put(start.as_bytes()).map(|()| output)
     }
 
     fn new(shape: Shape) -> Result<Self> {
         let file = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(output_failed)?);
         let is_terminal = file.is_terminal();
-        Ok(Self { shape, out: BufWriter::with_capacity(64 << 10, file), is_terminal, written: 0, is_mid_message: false })
+        Ok(Self {
+            shape,
+            out: BufWriter::with_capacity(64 << 10, file),
+            is_terminal,
+            written: 0,
+            is_mid_message: false,
+        })
     }
 
     pub async fn write(&mut self, message: &Message) -> Result<()> {
@@ -99,7 +109,8 @@ impl Output {
     async fn payload(&mut self, message: &Message, format: Format) -> Result<()> {
         if format == Format::Json {
             let labels = terminal::json(&Labels::of(message));
-            write!(self.out, r#"{},"payload_base64":""#, &labels[..labels.len() - 1]).map_err(output_failed)?;
+            write!(self.out, r#"{},"payload_base64":""#, &labels[..labels.len() - 1])
+                .map_err(output_failed)?;
             let mut base64 = EncoderWriter::new(&mut self.out, &BASE64_STANDARD);
             each_piece(message, |piece| base64.write_all(piece).map_err(output_failed)).await?;
             return base64.finish().and_then(|out| out.write_all(b"\"}")).map_err(output_failed);
@@ -107,7 +118,8 @@ impl Output {
         if self.is_terminal {
             // In `lines` a newline is escaped too, or one message could pass for two.
             let kept: &[char] = if format == Format::Raw { &['\n', '\t'] } else { &['\t'] };
-            return each_piece(message, |piece| self.put(terminal::escape_bytes(piece, kept).as_bytes())).await;
+            return each_piece(message, |piece| self.put(terminal::escape_bytes(piece, kept).as_bytes()))
+                .await;
         }
         each_piece(message, |piece| self.put(piece)).await
     }
@@ -164,8 +176,8 @@ struct Labels<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<&'a str>,
     size: u64,
-#[serde(skip_serializing_if = "std::ops::Not::not")]
-late: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    late: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<String>,
 }
@@ -181,7 +193,8 @@ impl<'a> Labels<'a> {
             subject: message.subject(),
             headers: message,
             name: message.file_name(),
-            size: message.size(), late: message.is_late(),
+            size: message.size(),
+            late: message.is_late(),
             path: None,
         }
     }

@@ -5,7 +5,11 @@ use std::{collections::VecDeque, sync::Arc};
 use veilbus_envelope::{ErrorKind, Result, Token, chunk::ChunkHeader, error};
 use veilbus_protocol::wire;
 
-use super::{call::Call, keying::{Keying, Run, is_expired, publishable}, queue::{BATCH_BYTES, Item, Placed, Queue}};
+use super::{
+    call::Call,
+    keying::{Keying, Run, is_expired, publishable},
+    queue::{BATCH_BYTES, Item, Placed, Queue},
+};
 use crate::{Client, patience::Patience};
 
 const IN_FLIGHT_MAX: usize = 64;
@@ -13,7 +17,8 @@ const IN_FLIGHT_MAX: usize = 64;
 const BATCHES_PER_SIZE_LIMIT: u64 = 16;
 
 pub struct Driver {
-    client: Client, run: Run,
+    client: Client,
+    run: Run,
     queue: Arc<Queue>,
     /// Taken from the queue and not yet acknowledged, oldest first.
     taken: VecDeque<Item>,
@@ -22,22 +27,18 @@ pub struct Driver {
 }
 
 struct Stream {
-call: Call,
-keying: Keying,
-/// The broker had the run's messages below this number when the stream opened.
+    call: Call,
+    keying: Keying,
+    /// The broker had the run's messages below this number when the stream opened.
     stored: u64,
     placements: Vec<wire::Placement>,
 }
 
 impl Driver {
     /// Opens the first stream, and leaves a task to serve the queue.
-    pub async fn start(
-        client: Client, run: Run,
-        queue: Arc<Queue>,
-    ) -> Result<()> {
+    pub async fn start(client: Client, run: Run, queue: Arc<Queue>) -> Result<()> {
         let mut patience = client.patience(false);
-        let mut driver =
-            Self { client, run, queue, taken: VecDeque::new(), unacknowledged: 0 };
+        let mut driver = Self { client, run, queue, taken: VecDeque::new(), unacknowledged: 0 };
         let stream = driver.open_patiently(&mut patience).await?;
         patience.progressed();
         tokio::spawn(async move {
@@ -75,11 +76,18 @@ impl Driver {
 
     async fn open(&mut self) -> Result<Stream> {
         let (connection, ledger) = self.client.topic(&self.run.topic).await?;
-let topic = publishable(&ledger, &self.run.topic, &self.client.identity)?;
-let open = wire::Open { topic: topic.name.to_string(), epoch: topic.epoch(), run: self.run.token.to_vec().into(), unacknowledged: self.unacknowledged, late_from: 0 };
-let (call, wire::Opened { epoch_key, next: stored, placements }) = Call::open(&connection, open).await?;
-let wrapper = self.client.memory().keep_epoch_key(&self.client.identity, &topic, &epoch_key)?;
-let size_limit = topic.settings.retain_bytes.map_or(u64::MAX, |limit| limit / BATCHES_PER_SIZE_LIMIT);
+        let topic = publishable(&ledger, &self.run.topic, &self.client.identity)?;
+        let open = wire::Open {
+            topic: topic.name.to_string(),
+            epoch: topic.epoch(),
+            run: self.run.token.to_vec().into(),
+            unacknowledged: self.unacknowledged,
+            late_from: 0,
+        };
+        let (call, wire::Opened { epoch_key, next: stored, placements }) =
+            Call::open(&connection, open).await?;
+        let wrapper = self.client.memory().keep_epoch_key(&self.client.identity, &topic, &epoch_key)?;
+        let size_limit = topic.settings.retain_bytes.map_or(u64::MAX, |limit| limit / BATCHES_PER_SIZE_LIMIT);
         self.queue.opened(
             stored,
             if self.run.key_per_message { 0 } else { size_limit.min(BATCH_BYTES as u64) as usize },
@@ -131,7 +139,7 @@ let size_limit = topic.settings.retain_bytes.map_or(u64::MAX, |limit| limit / BA
                 reply = reply => reply?,
                 () = self.queue.work.notified() => continue,
             };
-            
+
             self.settle(0, Some(seq));
             patience.progressed();
         }
@@ -158,15 +166,15 @@ let size_limit = topic.settings.retain_bytes.map_or(u64::MAX, |limit| limit / BA
                     batch.trim(stream.stored)?;
                 }
                 if is_expired(&stream.keying.topic) {
-// A new stream finds out whether the authority has confirmed the epoch since.
-return Err(error!(Unavailable, "the epoch has expired"));
-}
-batch.was_sent = true;
-let (key, sealed) = stream.keying.seal(&self.client.identity, &self.run, batch)?;
-stream.call.append(key, sealed);
-}
-}
-Ok(true)
+                    // A new stream finds out whether the authority has confirmed the epoch since.
+                    return Err(error!(Unavailable, "the epoch has expired"));
+                }
+                batch.was_sent = true;
+                let (key, sealed) = stream.keying.seal(&self.client.identity, &self.run, batch)?;
+                stream.call.append(key, sealed);
+            }
+        }
+        Ok(true)
     }
 
     fn settle(&mut self, position: usize, seq: Option<u64>) {
@@ -186,4 +194,3 @@ impl Drop for Driver {
         self.queue.fail(self.taken.drain(..), error!(Failed, "the publisher has stopped"));
     }
 }
-

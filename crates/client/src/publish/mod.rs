@@ -3,8 +3,8 @@
 pub(crate) mod call;
 mod driver;
 pub(crate) mod keying;
-mod recorder;
 mod queue;
+mod recorder;
 
 use std::{fmt, sync::Arc};
 
@@ -17,8 +17,10 @@ use veilbus_envelope::{
 };
 
 use self::{
-    driver::Driver, keying::Run, recorder::Recorder,
+    driver::Driver,
+    keying::Run,
     queue::{Outcome, Queue},
+    recorder::Recorder,
 };
 use crate::{Client, Labels};
 
@@ -47,12 +49,13 @@ impl PublishOptions {
     /// Draws a data key for every message, at the cost of a key record of about 38 KB each.
     #[must_use]
     pub fn key_per_message(self, key_per_message: bool) -> Self {
-        Self { key_per_message, ..self } }
+        Self { key_per_message, ..self }
+    }
 
-fn run(self, client: &Client, topic: &Name) -> Run {
-let token = self.id.map_or_else(random::bytes, |id| client.identity.named_run(topic, &id));
-Run { topic: topic.clone(), token, key_per_message: self.key_per_message }
-}
+    fn run(self, client: &Client, topic: &Name) -> Run {
+        let token = self.id.map_or_else(random::bytes, |id| client.identity.named_run(topic, &id));
+        Run { topic: topic.clone(), token, key_per_message: self.key_per_message }
+    }
 }
 
 /// Publishes to one topic, in order, each message once.
@@ -67,17 +70,22 @@ pub struct Publisher {
 impl Publisher {
     pub(crate) async fn open(client: Client, topic: Name, options: PublishOptions) -> Result<Self> {
         let (run, queue) = (options.run(&client, &topic), Arc::new(Queue::default()));
-Driver::start(client, run, queue.clone()).await?;
-Ok(Self { queue, topic })
-}
+        Driver::start(client, run, queue.clone()).await?;
+        Ok(Self { queue, topic })
+    }
 
-pub(crate) async fn record(client: Client, topic: Name, options: PublishOptions, out: impl AsyncWrite + Send + Unpin + 'static) -> Result<Self> {
-let (run, queue) = (options.run(&client, &topic), Arc::new(Queue::default()));
-Recorder::start(client, run, queue.clone(), out).await?;
-Ok(Self { queue, topic })
-}
+    pub(crate) async fn record(
+        client: Client,
+        topic: Name,
+        options: PublishOptions,
+        out: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<Self> {
+        let (run, queue) = (options.run(&client, &topic), Arc::new(Queue::default()));
+        Recorder::start(client, run, queue.clone(), out).await?;
+        Ok(Self { queue, topic })
+    }
 
-/// Sends one message and waits until it is on the broker's disk. See [`Receipt::stored`].
+    /// Sends one message and waits until it is on the broker's disk. See [`Receipt::stored`].
     pub async fn publish(&self, payload: &[u8], labels: &Labels) -> Result<Option<u64>> {
         self.send(payload, labels).await?.stored().await
     }

@@ -6,80 +6,93 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use veilbus_envelope::{Context, Result, codec, error, frame};
 use veilbus_home::now;
 
-use super::{keying::{KEY_AGE_MAX, Keying, Run, is_expired, publishable}, queue::{BATCH_BYTES, Item, Queue}};
+use super::{
+    keying::{KEY_AGE_MAX, Keying, Run, is_expired, publishable},
+    queue::{BATCH_BYTES, Item, Queue},
+};
 use crate::{Client, sealed::NO_KEYS};
 
 pub struct Recorder {
-client: Client,
-run: Run,
-queue: Arc<Queue>,
-keying: Keying,
-/// When the epoch was last looked up.
-checked: Duration,
-/// Taken from the queue and not yet written.
-taken: Vec<Item>,
+    client: Client,
+    run: Run,
+    queue: Arc<Queue>,
+    keying: Keying,
+    /// When the epoch was last looked up.
+    checked: Duration,
+    /// Taken from the queue and not yet written.
+    taken: Vec<Item>,
 }
 
 impl Recorder {
-/// The queue's batch size stays at zero, so each message is a record of its own, and a carrier that
-/// loses one loses no other.
-pub async fn start(client: Client, run: Run, queue: Arc<Queue>, out: impl AsyncWrite + Send + Unpin + 'static) -> Result<()> {
-let keying = keying(&client, &run).await?;
-let mut recorder = Self { client, run, queue, keying, checked: now(), taken: Vec::new() };
-tokio::spawn(async move {
-if let Err(failure) = recorder.run(out).await {
-recorder.queue.fail(recorder.taken.drain(..), failure);
-}
-});
-Ok(())
-}
+    /// The queue's batch size stays at zero, so each message is a record of its own, and a carrier that
+    /// loses one loses no other.
+    pub async fn start(
+        client: Client,
+        run: Run,
+        queue: Arc<Queue>,
+        out: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<()> {
+        let keying = keying(&client, &run).await?;
+        let mut recorder = Self { client, run, queue, keying, checked: now(), taken: Vec::new() };
+        tokio::spawn(async move {
+            if let Err(failure) = recorder.run(out).await {
+                recorder.queue.fail(recorder.taken.drain(..), failure);
+            }
+        });
+        Ok(())
+    }
 
-async fn run(&mut self, mut out: impl AsyncWrite + Unpin) -> Result<()> {
-const FAILED: &str = "cannot write the sealed stream";
-while !self.queue.is_finished() {
-if self.queue.is_empty() {
-self.queue.work.notified().await;
-continue;
-}
-if is_expired(&self.keying.topic) || now().abs_diff(self.checked) > KEY_AGE_MAX {
-(self.keying, self.checked) = (keying(&self.client, &self.run).await?, now());
-}
-out.write_all(&self.seal_waiting()?).await.context(FAILED)?;
-out.flush().await.context(FAILED)?;
-self.taken.drain(..).for_each(|item| self.queue.settle(item, Ok(None)));
-}
-Ok(())
-}
+    async fn run(&mut self, mut out: impl AsyncWrite + Unpin) -> Result<()> {
+        const FAILED: &str = "cannot write the sealed stream";
+        while !self.queue.is_finished() {
+            if self.queue.is_empty() {
+                self.queue.work.notified().await;
+                continue;
+            }
+            if is_expired(&self.keying.topic) || now().abs_diff(self.checked) > KEY_AGE_MAX {
+                (self.keying, self.checked) = (keying(&self.client, &self.run).await?, now());
+            }
+            out.write_all(&self.seal_waiting()?).await.context(FAILED)?;
+            out.flush().await.context(FAILED)?;
+            self.taken.drain(..).for_each(|item| self.queue.settle(item, Ok(None)));
+        }
+        Ok(())
+    }
 
-fn seal_waiting(&mut self) -> Result<Vec<u8>> {
-let mut stream = Vec::new();
-while stream.len() < BATCH_BYTES && let Some(item) = self.queue.take(true) {
-match &*self.taken.push_mut(item) {
-Item::Chunk(chunk) => frame::append(chunk, &mut stream),
-Item::Batch(batch) => {
-let (key, sealed) = self.keying.seal(&self.client.identity, &self.run, batch)?;
-key.inspect(|key| frame::append(&codec::encode(key), &mut stream));
-frame::append(&sealed, &mut stream);
-}
-}
-}
-Ok(stream)
-}
+    fn seal_waiting(&mut self) -> Result<Vec<u8>> {
+        let mut stream = Vec::new();
+        while stream.len() < BATCH_BYTES
+            && let Some(item) = self.queue.take(true)
+        {
+            match &*self.taken.push_mut(item) {
+                Item::Chunk(chunk) => frame::append(chunk, &mut stream),
+                Item::Batch(batch) => {
+                    let (key, sealed) = self.keying.seal(&self.client.identity, &self.run, batch)?;
+                    key.inspect(|key| frame::append(&codec::encode(key), &mut stream));
+                    frame::append(&sealed, &mut stream);
+                }
+            }
+        }
+        Ok(stream)
+    }
 }
 
 impl Drop for Recorder {
-/// Nobody may be left waiting if the runtime drops the task.
-fn drop(&mut self) {
-self.queue.fail(self.taken.drain(..), error!(Failed, "the sealer has stopped"));
-}
+    /// Nobody may be left waiting if the runtime drops the task.
+    fn drop(&mut self) {
+        self.queue.fail(self.taken.drain(..), error!(Failed, "the sealer has stopped"));
+    }
 }
 
 async fn keying(client: &Client, run: &Run) -> Result<Keying> {
-client.refresh_if_in_reach(&run.topic).await?;
-let (ledger, name) = (client.known(&run.topic)?, &run.topic);
-let lacking = || error!(Denied, "this home has no key to seal for {name}, and no broker is in reach").with_hint(NO_KEYS);
-ledger.topic(name).ok_or_else(lacking)?;
-let topic = publishable(&ledger, name, &client.identity)?;
-let wrapper = client.memory().wrapper(&client.identity, &topic)?.ok_or_else(lacking)?;
-Ok(Keying::new(topic, wrapper))
+    client.refresh_if_in_reach(&run.topic).await?;
+    let (ledger, name) = (client.known(&run.topic)?, &run.topic);
+    let lacking = || {
+        error!(Denied, "this home has no key to seal for {name}, and no broker is in reach")
+            .with_hint(NO_KEYS)
+    };
+    ledger.topic(name).ok_or_else(lacking)?;
+    let topic = publishable(&ledger, name, &client.identity)?;
+    let wrapper = client.memory().wrapper(&client.identity, &topic)?.ok_or_else(lacking)?;
+    Ok(Keying::new(topic, wrapper))
 }

@@ -7,11 +7,22 @@ mod upload;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use veilbus_envelope::{ErrorKind, Name, Result, ledger::Ledger, statement::ChainId, topic::{Topic, denied}};
-use veilbus_protocol::{Connection, from_status, wire::{KeysRequest, member_key::Key}};
+use veilbus_envelope::{
+    ErrorKind, Name, Result,
+    ledger::Ledger,
+    statement::ChainId,
+    topic::{Topic, denied},
+};
+use veilbus_protocol::{
+    Connection, from_status,
+    wire::{KeysRequest, member_key::Key},
+};
 
 pub(crate) use self::frames::Spool;
-pub use self::{open::Unsealer, upload::{UploadOptions, Uploaded}};
+pub use self::{
+    open::Unsealer,
+    upload::{UploadOptions, Uploaded},
+};
 use crate::{Client, PublishOptions, Publisher};
 
 /// How long sealing and opening wait for a broker before they use what the home has.
@@ -20,59 +31,71 @@ pub(crate) const NO_KEYS: &str = "run `veilbus sync` here while a broker is in r
     `veilbus sync --out FILE --for MEMBER` with `veilbus sync --in FILE`";
 
 impl Client {
-/// A publisher that writes its records to `out`. A message counts as stored once it is flushed there,
-/// and has no sequence number.
-///
-/// It asks a broker for the current epoch at the start and once an hour. With none in reach it uses
-/// the key that the home has from [`Self::sync`] or from publishing.
-pub async fn sealer(&self, topic: &str, options: PublishOptions, out: impl AsyncWrite + Send + Unpin + 'static) -> Result<Publisher> {
-Publisher::record(self.clone(), topic.parse()?, options, out).await
-}
+    /// A publisher that writes its records to `out`. A message counts as stored once it is flushed there,
+    /// and has no sequence number.
+    ///
+    /// It asks a broker for the current epoch at the start and once an hour. With none in reach it uses
+    /// the key that the home has from [`Self::sync`] or from publishing.
+    pub async fn sealer(
+        &self,
+        topic: &str,
+        options: PublishOptions,
+        out: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> Result<Publisher> {
+        Publisher::record(self.clone(), topic.parse()?, options, out).await
+    }
 
-/// Reads what a [`Self::sealer`] wrote for a compact topic. Other locks need their broker: see
-/// [`Self::upload`].
-pub fn unsealer<R: AsyncRead + Unpin>(&self, input: R) -> Result<Unsealer<R>> {
-Unsealer::new(self.clone(), input)
-}
+    /// Reads what a [`Self::sealer`] wrote for a compact topic. Other locks need their broker: see
+    /// [`Self::upload`].
+    pub fn unsealer<R: AsyncRead + Unpin>(&self, input: R) -> Result<Unsealer<R>> {
+        Unsealer::new(self.clone(), input)
+    }
 
-/// Brings the home up to date, with the keys that it needs to seal and open away from a broker.
-pub async fn sync(&self) -> Result<()> {
-for topic in self.topics().await?.into_iter().filter(|topic| topic.may_publish || topic.may_subscribe) {
-let name = topic.name.parse()?;
-self.patience(false).retry(|| self.refresh(&name)).await?;
-}
-Ok(())
-}
+    /// Brings the home up to date, with the keys that it needs to seal and open away from a broker.
+    pub async fn sync(&self) -> Result<()> {
+        for topic in self.topics().await?.into_iter().filter(|topic| topic.may_publish || topic.may_subscribe)
+        {
+            let name = topic.name.parse()?;
+            self.patience(false).retry(|| self.refresh(&name)).await?;
+        }
+        Ok(())
+    }
 
-/// Whether a broker answered.
-pub(crate) async fn refresh_if_in_reach(&self, topic: &Name) -> Result<bool> {
-let impatient = self.clone().with_timeout(Duration::ZERO);
-match tokio::time::timeout(REACH_TIME_MAX, impatient.patience(false).retry(|| self.refresh(topic))).await {
-Ok(Err(failure)) if failure.kind() != ErrorKind::Unavailable => Err(failure),
-outcome => Ok(matches!(outcome, Ok(Ok(())))),
-}
-}
+    /// Whether a broker answered.
+    pub(crate) async fn refresh_if_in_reach(&self, topic: &Name) -> Result<bool> {
+        let impatient = self.clone().with_timeout(Duration::ZERO);
+        match tokio::time::timeout(REACH_TIME_MAX, impatient.patience(false).retry(|| self.refresh(topic)))
+            .await
+        {
+            Ok(Err(failure)) if failure.kind() != ErrorKind::Unavailable => Err(failure),
+            outcome => Ok(matches!(outcome, Ok(Ok(())))),
+        }
+    }
 
-async fn refresh(&self, name: &Name) -> Result<()> {
-let (connection, ledger) = self.topic(name).await?;
-self.keep_keys(&connection, ledger.topic(name).ok_or_else(|| denied(name, "use"))?).await
-}
+    async fn refresh(&self, name: &Name) -> Result<()> {
+        let (connection, ledger) = self.topic(name).await?;
+        self.keep_keys(&connection, ledger.topic(name).ok_or_else(|| denied(name, "use"))?).await
+    }
 
-pub(crate) async fn keep_keys(&self, connection: &Connection, topic: &Topic) -> Result<()> {
-let request = KeysRequest { topic: topic.name.to_string(), epoch: topic.epoch() };
-let mut keys = connection.rpc().keys(request).await.map_err(from_status)?.into_inner();
-while let Some(key) = keys.message().await.map_err(from_status)? {
-match key.key {
-Some(Key::EpochKey(signed)) => drop(self.memory().keep_epoch_key(&self.identity, topic, &signed)?),
-Some(Key::ReaderKey(signed)) => self.memory().keep_reader_key(&self.identity, topic, &signed)?,
-None => {}
-}
-}
-Ok(())
-}
+    pub(crate) async fn keep_keys(&self, connection: &Connection, topic: &Topic) -> Result<()> {
+        let request = KeysRequest { topic: topic.name.to_string(), epoch: topic.epoch() };
+        let mut keys = connection.rpc().keys(request).await.map_err(from_status)?.into_inner();
+        while let Some(key) = keys.message().await.map_err(from_status)? {
+            match key.key {
+                Some(Key::EpochKey(signed)) => {
+                    drop(self.memory().keep_epoch_key(&self.identity, topic, &signed)?)
+                }
+                Some(Key::ReaderKey(signed)) => {
+                    self.memory().keep_reader_key(&self.identity, topic, &signed)?
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
 
-/// What the home knows of a topic.
-pub(crate) fn known(&self, topic: &Name) -> Result<Ledger> {
-self.memory().ledger(&[ChainId::Zone, ChainId::Topic(topic.clone())])
-}
+    /// What the home knows of a topic.
+    pub(crate) fn known(&self, topic: &Name) -> Result<Ledger> {
+        self.memory().ledger(&[ChainId::Zone, ChainId::Topic(topic.clone())])
+    }
 }

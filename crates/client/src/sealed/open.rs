@@ -1,15 +1,32 @@
 //! Opening a compact topic's sealed stream.
 
-use std::{collections::{HashMap, VecDeque}, fmt, sync::Arc, time::{Duration, Instant}};
+use std::{
+    collections::{HashMap, VecDeque},
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::io::AsyncRead;
 use veilbus_envelope::{
-Error, ErrorKind, Name, Result, Token, batch::Header, error, frame::SealedKey, key_record::{Claim, VerifiedKeyRecord},
-statement::ChainId, topic::Topic,
+    Error, ErrorKind, Name, Result, Token,
+    batch::Header,
+    error,
+    frame::SealedKey,
+    key_record::{Claim, VerifiedKeyRecord},
+    statement::ChainId,
+    topic::Topic,
 };
 
-use super::{NO_KEYS, Spool, frames::{Frames, Record}};
-use crate::{Client, Event, Message, keys::{Keys, Opened}, message::Store};
+use super::{
+    NO_KEYS, Spool,
+    frames::{Frames, Record},
+};
+use crate::{
+    Client, Event, Message,
+    keys::{Keys, Opened},
+    message::Store,
+};
 
 /// How long a broker that did not answer is left alone.
 const REST: Duration = Duration::from_secs(10);
@@ -18,129 +35,149 @@ const REST: Duration = Duration::from_secs(10);
 ///
 /// It remembers nothing from one stream to the next, so it does not notice a stream that comes twice.
 pub struct Unsealer<R> {
-client: Client,
-frames: Frames<R>,
-keys: Keys,
-/// Each topic as it was when it was last looked up.
-topics: HashMap<Name, Arc<Topic>>,
-unanswered: Option<Instant>,
-/// The number of each run's next message.
-runs: HashMap<Token, u64>,
-next_seq: u64,
-events: VecDeque<Event>,
+    client: Client,
+    frames: Frames<R>,
+    keys: Keys,
+    /// Each topic as it was when it was last looked up.
+    topics: HashMap<Name, Arc<Topic>>,
+    unanswered: Option<Instant>,
+    /// The number of each run's next message.
+    runs: HashMap<Token, u64>,
+    next_seq: u64,
+    events: VecDeque<Event>,
 }
 
 impl<R: AsyncRead + Unpin> Unsealer<R> {
-pub(super) fn new(client: Client, input: R) -> Result<Self> {
-let zone = client.memory().ledger(&[ChainId::Zone])?.zone().name().to_owned();
-Ok(Self {
-client,
-frames: Frames::new(input),
-keys: Keys::new("whoever issued your key".into(), zone),
-topics: HashMap::new(),
-unanswered: None,
-runs: HashMap::new(),
-next_seq: 1,
-events: VecDeque::new(),
-})
-}
+    pub(super) fn new(client: Client, input: R) -> Result<Self> {
+        let zone = client.memory().ledger(&[ChainId::Zone])?.zone().name().to_owned();
+        Ok(Self {
+            client,
+            frames: Frames::new(input),
+            keys: Keys::new("whoever issued your key".into(), zone),
+            topics: HashMap::new(),
+            unanswered: None,
+            runs: HashMap::new(),
+            next_seq: 1,
+            events: VecDeque::new(),
+        })
+    }
 
-/// The next event, or `None` at the end. A message that the home has no key for is
-/// [`Event::Rejected`] with a cause of [`Denied`](ErrorKind::Denied). After an error the rest of the
-/// stream cannot be read, nor after dropping this future.
-pub async fn next(&mut self) -> Result<Option<Event>> {
-while self.events.is_empty() {
-match self.frames.next().await? {
-None => break,
-Some(Record::Damaged(cause)) => self.reject(0, cause),
-Some(Record::Key(key)) => self.add_key(&key).await?,
-Some(Record::Batch(header, batch, spool)) => {
-if let Err(cause) = self.open(&batch, spool) {
-self.reject(header.contents.count.into(), cause);
-}
-self.next_seq += u64::from(header.contents.count);
-}
-}
-}
-Ok(self.events.pop_front())
-}
+    /// The next event, or `None` at the end. A message that the home has no key for is
+    /// [`Event::Rejected`] with a cause of [`Denied`](ErrorKind::Denied). After an error the rest of the
+    /// stream cannot be read, nor after dropping this future.
+    pub async fn next(&mut self) -> Result<Option<Event>> {
+        while self.events.is_empty() {
+            match self.frames.next().await? {
+                None => break,
+                Some(Record::Damaged(cause)) => self.reject(0, cause),
+                Some(Record::Key(key)) => self.add_key(&key).await?,
+                Some(Record::Batch(header, batch, spool)) => {
+                    if let Err(cause) = self.open(&batch, spool) {
+                        self.reject(header.contents.count.into(), cause);
+                    }
+                    self.next_seq += u64::from(header.contents.count);
+                }
+            }
+        }
+        Ok(self.events.pop_front())
+    }
 
-/// Whether [`Self::next`] may have to wait for input, which is a good moment to flush.
-pub fn is_idle(&self) -> bool {
-self.events.is_empty() && self.frames.is_idle()
-}
+    /// Whether [`Self::next`] may have to wait for input, which is a good moment to flush.
+    pub fn is_idle(&self) -> bool {
+        self.events.is_empty() && self.frames.is_idle()
+    }
 
-fn reject(&mut self, count: u64, cause: Error) {
-self.events.push_back(Event::Rejected { seqs: self.next_seq..self.next_seq + count, cause });
-}
+    fn reject(&mut self, count: u64, cause: Error) {
+        self.events.push_back(Event::Rejected { seqs: self.next_seq..self.next_seq + count, cause });
+    }
 
-async fn add_key(&mut self, SealedKey { record, capsule }: &SealedKey) -> Result<()> {
-match self.verify(record, capsule).await {
-Ok((topic, record)) => {
-let epoch = record.claim().epoch;
-self.keys.unwrapper = self.client.memory().unwrapper(&self.client.identity, &topic, epoch)?;
-if self.keys.unwrapper.is_some() {
-return self.keys.add_verified(&self.client, &topic, &record, capsule);
-}
-self.keys.add_unusable(Some(record.tag), no_key(&topic.name, epoch));
-}
-Err(cause) if matches!(cause.kind(), ErrorKind::Tampered | ErrorKind::Denied) => self.keys.add_unusable(None, cause),
-Err(failure) => return Err(failure),
-}
-Ok(())
-}
+    async fn add_key(&mut self, SealedKey { record, capsule }: &SealedKey) -> Result<()> {
+        match self.verify(record, capsule).await {
+            Ok((topic, record)) => {
+                let epoch = record.claim().epoch;
+                self.keys.unwrapper = self.client.memory().unwrapper(&self.client.identity, &topic, epoch)?;
+                if self.keys.unwrapper.is_some() {
+                    return self.keys.add_verified(&self.client, &topic, &record, capsule);
+                }
+                self.keys.add_unusable(Some(record.tag), no_key(&topic.name, epoch));
+            }
+            Err(cause) if matches!(cause.kind(), ErrorKind::Tampered | ErrorKind::Denied) => {
+                self.keys.add_unusable(None, cause)
+            }
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
+    }
 
-async fn verify(&mut self, record: &[u8], capsule: &[u8]) -> Result<(Arc<Topic>, VerifiedKeyRecord)> {
-let Claim { topic: name, epoch, publisher, .. } = Claim::peek(record)?;
-let explains = |topic: &Topic| epoch <= topic.epoch() && topic.tenure(&publisher, epoch).is_some();
-if !self.topics.get(&name).is_some_and(|topic| explains(topic)) {
-self.look_up(&name).await?;
-}
-let topic = self.topics.get(&name).filter(|topic| epoch <= topic.epoch()).ok_or_else(|| no_key(&name, epoch))?;
-let verified = VerifiedKeyRecord::new(topic, record, capsule)?;
-if !topic.lock()?.is_compact() {
-return Err(error!(Invalid, "{name} is not a compact topic, so only its broker can make its records readable")
+    async fn verify(&mut self, record: &[u8], capsule: &[u8]) -> Result<(Arc<Topic>, VerifiedKeyRecord)> {
+        let Claim { topic: name, epoch, publisher, .. } = Claim::peek(record)?;
+        let explains = |topic: &Topic| epoch <= topic.epoch() && topic.tenure(&publisher, epoch).is_some();
+        if !self.topics.get(&name).is_some_and(|topic| explains(topic)) {
+            self.look_up(&name).await?;
+        }
+        let topic = self
+            .topics
+            .get(&name)
+            .filter(|topic| epoch <= topic.epoch())
+            .ok_or_else(|| no_key(&name, epoch))?;
+        let verified = VerifiedKeyRecord::new(topic, record, capsule)?;
+        if !topic.lock()?.is_compact() {
+            return Err(error!(Invalid, "{name} is not a compact topic, so only its broker can make its records readable")
 .with_hint("have the publisher upload the stream with `veilbus pub --sealed`, and read it with `veilbus sub`"));
-}
-Ok((topic.clone(), verified))
-}
+        }
+        Ok((topic.clone(), verified))
+    }
 
-/// A reader that the broker turns away still has the epochs that it was given.
-async fn look_up(&mut self, name: &Name) -> Result<()> {
-if self.unanswered.is_none_or(|since| since.elapsed() > REST) {
-match self.client.refresh_if_in_reach(name).await {
-Ok(answered) => self.unanswered = (!answered).then(Instant::now),
-Err(refusal) if refusal.kind() == ErrorKind::Denied => {}
-Err(failure) => return Err(failure),
-}
-}
-self.topics.extend(self.client.known(name)?.topic(name).map(|topic| (name.clone(), topic.clone())));
-Ok(())
-}
+    /// A reader that the broker turns away still has the epochs that it was given.
+    async fn look_up(&mut self, name: &Name) -> Result<()> {
+        if self.unanswered.is_none_or(|since| since.elapsed() > REST) {
+            match self.client.refresh_if_in_reach(name).await {
+                Ok(answered) => self.unanswered = (!answered).then(Instant::now),
+                Err(refusal) if refusal.kind() == ErrorKind::Denied => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+        self.topics.extend(self.client.known(name)?.topic(name).map(|topic| (name.clone(), topic.clone())));
+        Ok(())
+    }
 
-fn open(&mut self, batch: &[u8], spool: Arc<Spool>) -> Result<()> {
-let Opened { header: Header { index, contents, .. }, origin, messages } = self.keys.open(batch, self.next_seq, || Store::Spool(spool.clone()))?;
-// A reader may join a run at any of its key records.
-let due = self.runs.get(&origin.run).copied().unwrap_or(contents.first.saturating_sub(index.into()));
-let publisher = &origin.publisher;
-match contents.first.checked_sub(due) {
-None => return Err(error!(Tampered, "the batch was replayed or reordered: {publisher}'s run is past it")),
-Some(0) => {}
-Some(missing) => self.reject(0, error!(Tampered, "there is a gap in {publisher}'s run: {missing} missing before message {}", self.next_seq)),
-}
-self.runs.insert(origin.run, contents.first + u64::from(contents.count));
-let is_late = self.topics.get(&origin.topic).is_some_and(|topic| origin.epoch < topic.epoch());
-self.events.extend(messages.into_iter().map(|message| Event::Message(Message { is_late, ..message })));
-Ok(())
-}
+    fn open(&mut self, batch: &[u8], spool: Arc<Spool>) -> Result<()> {
+        let Opened { header: Header { index, contents, .. }, origin, messages } =
+            self.keys.open(batch, self.next_seq, || Store::Spool(spool.clone()))?;
+        // A reader may join a run at any of its key records.
+        let due = self.runs.get(&origin.run).copied().unwrap_or(contents.first.saturating_sub(index.into()));
+        let publisher = &origin.publisher;
+        match contents.first.checked_sub(due) {
+            None => {
+                return Err(error!(
+                    Tampered,
+                    "the batch was replayed or reordered: {publisher}'s run is past it"
+                ));
+            }
+            Some(0) => {}
+            Some(missing) => self.reject(
+                0,
+                error!(
+                    Tampered,
+                    "there is a gap in {publisher}'s run: {missing} missing before message {}", self.next_seq
+                ),
+            ),
+        }
+        self.runs.insert(origin.run, contents.first + u64::from(contents.count));
+        let is_late = self.topics.get(&origin.topic).is_some_and(|topic| origin.epoch < topic.epoch());
+        self.events
+            .extend(messages.into_iter().map(|message| Event::Message(Message { is_late, ..message })));
+        Ok(())
+    }
 }
 
 fn no_key(topic: &Name, epoch: u64) -> Error {
-error!(Denied, "this home has no key for epoch {epoch} of {topic}").with_hint(format!("if you have a grant, {NO_KEYS}"))
+    error!(Denied, "this home has no key for epoch {epoch} of {topic}")
+        .with_hint(format!("if you have a grant, {NO_KEYS}"))
 }
 
 impl<R> fmt::Debug for Unsealer<R> {
-fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-write!(f, "Unsealer(at {})", self.next_seq)
-}
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Unsealer(at {})", self.next_seq)
+    }
 }

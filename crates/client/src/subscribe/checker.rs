@@ -6,21 +6,22 @@ use std::{
     sync::Arc,
 };
 
-
 use veilbus_envelope::{
-    Error, Name, Result, Token,
-    
-    error,
+    Error, Name, Result, Token, error,
     ledger::Ledger,
-    lock::Unwrapper, statement::ChainId,
+    lock::Unwrapper,
+    statement::ChainId,
     topic::{Topic, denied},
 };
 use veilbus_home::memory::{Cursor, Mark};
 use veilbus_protocol::wire::{self, item::Item};
 
-
 use super::{Event, filter::Filter};
-use crate::{Client, Message, keys::{Keys, Opened}, message::Store};
+use crate::{
+    Client, Message,
+    keys::{Keys, Opened},
+    message::Store,
+};
 
 /// No log gets this long, and sums of smaller numbers cannot overflow.
 pub const SEQ_MAX: u64 = 1 << 62;
@@ -104,18 +105,23 @@ impl Checker {
                     ));
                 }
             },
-            Item::ReaderKey(signed) => view.keys.unwrapper = Some(Unwrapper::new(&self.client.identity, &*view.topic(&self.topic)?, &signed)?),
-Item::Key(key) => view.keys.add(&self.client, &*view.topic(&self.topic)?, &key.record, &key.capsule)?,
-Item::WithheldBefore(seq) => {
-let topic = view.topic(&self.topic)?;
-if topic.reader(&self.client.identity.id())?.covers(None, topic.first_epoch) {
-self.reject_to(seq, error!(Tampered, "the broker withholds what your grant covers"));
-}
-// This excuses no gap, since a grant covers all of a run or its end.
-self.next_seq = seq.min(self.stop_seq).max(self.next_seq);
-self.log_end = self.log_end.max(self.next_seq);
-}
-Item::Batch(batch) => self.batch(view, batch),
+            Item::ReaderKey(signed) => {
+                view.keys.unwrapper =
+                    Some(Unwrapper::new(&self.client.identity, &*view.topic(&self.topic)?, &signed)?)
+            }
+            Item::Key(key) => {
+                view.keys.add(&self.client, &*view.topic(&self.topic)?, &key.record, &key.capsule)?
+            }
+            Item::WithheldBefore(seq) => {
+                let topic = view.topic(&self.topic)?;
+                if topic.reader(&self.client.identity.id())?.covers(None, topic.first_epoch) {
+                    self.reject_to(seq, error!(Tampered, "the broker withholds what your grant covers"));
+                }
+                // This excuses no gap, since a grant covers all of a run or its end.
+                self.next_seq = seq.min(self.stop_seq).max(self.next_seq);
+                self.log_end = self.log_end.max(self.next_seq);
+            }
+            Item::Batch(batch) => self.batch(view, batch),
             Item::ExpiredBefore(seq) if view.topic(&self.topic)?.ever_had_retention => {
                 let expired = self.skip_to(seq).map(|seqs| Event::Expired { seqs });
                 self.events.extend(expired);
@@ -171,34 +177,44 @@ Item::Batch(batch) => self.batch(view, batch),
 
     /// Checks a batch whole, and then queues those of its messages that are wanted.
     fn open(&mut self, view: &mut View, seqs: Range<u64>, batch: &[u8], late_in: u64) -> Result<()> {
-let store = || Store::Broker { client: self.client.clone(), try_for_ever: self.follow };
-let Opened { header, origin, messages } = view.keys.open(batch, seqs.start, store)?;
-if seqs.end - seqs.start != u64::from(header.contents.count) {
-return Err(error!(Tampered, "the broker has miscounted the batch's messages"));
-}
-let (topic, is_late, epoch) = (view.topic(&self.topic)?, late_in > origin.epoch, late_in.max(origin.epoch));
-let epoch_due = if seqs.start >= view.present.0 { view.present.1.max(self.epoch) } else { self.epoch };
-if epoch < epoch_due || epoch > topic.epoch() || topic.tenure(&origin.publisher_id, epoch).is_none() {
-let epoch = origin.epoch;
-return Err(error!(Tampered, "the batch is of epoch {epoch}, which had ended: it was replayed or backdated"));
-}
-let first = header.contents.first + (self.next_seq - seqs.start);
-let span = Span { seqs: self.next_seq..seqs.end.min(self.stop_seq), run: origin.run, first, epoch };
-let sees_starts = topic.reader(&self.client.identity.id())?.covers(Some(&origin.publisher_id), topic.first_epoch);
-self.follow_run(&span, &origin.publisher, sees_starts)?;
-let wanted = |message: &Message| {
-span.seqs.contains(&message.seq) && (self.filters.is_empty() || self.filters.iter().any(|filter| filter.matches(message.subject())))
-};
-self.events.extend(messages.into_iter().filter(wanted).map(|message| Event::Message(Message { is_late, ..message })));
-self.epoch = epoch;
-if let Some(unacknowledged) = &mut self.unacknowledged {
+        let store = || Store::Broker { client: self.client.clone(), try_for_ever: self.follow };
+        let Opened { header, origin, messages } = view.keys.open(batch, seqs.start, store)?;
+        if seqs.end - seqs.start != u64::from(header.contents.count) {
+            return Err(error!(Tampered, "the broker has miscounted the batch's messages"));
+        }
+        let (topic, is_late, epoch) =
+            (view.topic(&self.topic)?, late_in > origin.epoch, late_in.max(origin.epoch));
+        let epoch_due =
+            if seqs.start >= view.present.0 { view.present.1.max(self.epoch) } else { self.epoch };
+        if epoch < epoch_due || epoch > topic.epoch() || topic.tenure(&origin.publisher_id, epoch).is_none() {
+            let epoch = origin.epoch;
+            return Err(error!(
+                Tampered,
+                "the batch is of epoch {epoch}, which had ended: it was replayed or backdated"
+            ));
+        }
+        let first = header.contents.first + (self.next_seq - seqs.start);
+        let span = Span { seqs: self.next_seq..seqs.end.min(self.stop_seq), run: origin.run, first, epoch };
+        let sees_starts =
+            topic.reader(&self.client.identity.id())?.covers(Some(&origin.publisher_id), topic.first_epoch);
+        self.follow_run(&span, &origin.publisher, sees_starts)?;
+        let wanted = |message: &Message| {
+            span.seqs.contains(&message.seq)
+                && (self.filters.is_empty()
+                    || self.filters.iter().any(|filter| filter.matches(message.subject())))
+        };
+        self.events.extend(
+            messages.into_iter().filter(wanted).map(|message| Event::Message(Message { is_late, ..message })),
+        );
+        self.epoch = epoch;
+        if let Some(unacknowledged) = &mut self.unacknowledged {
             unacknowledged.push_back(span);
         }
         Ok(())
     }
 
     /// Refuses numbers that the run has used, and reports those that it has skipped. Unless the reader
-/// `sees_starts`, the run may have begun before its grant.
+    /// `sees_starts`, the run may have begun before its grant.
     fn follow_run(&mut self, span: &Span, publisher: &Name, sees_starts: bool) -> Result<()> {
         // A run that is new to the reader counts as last seen just before the log's first message.
         let mark = self.marks.get(&span.run).copied().unwrap_or(Mark { next: 0, seq: 0 });

@@ -3,7 +3,6 @@
 mod checker;
 mod filter;
 
-
 use std::{collections::VecDeque, fmt, ops::Range};
 
 use tonic::Streaming;
@@ -17,7 +16,6 @@ use veilbus_protocol::{
 use self::{
     checker::{Checker, SEQ_MAX, View},
     filter::Filter,
-    
 };
 use crate::{Client, Message, keys::Keys, patience::Patience};
 
@@ -275,10 +273,11 @@ impl Subscription {
         let from_seq = Some(*next_seq).filter(|seq| *seq > 0 || !self.from_now);
         let attempt = async {
             let (connection, ledger) = client.topic(topic).await?;
-            if let Some(topic) = ledger.topic(topic).filter(|topic| topic.lock().is_ok_and(Lock::is_compact)) {
-client.keep_keys(&connection, topic).await?;
-}
-let statements = ledger.length(&ChainId::Topic(topic.clone()));
+            if let Some(topic) = ledger.topic(topic).filter(|topic| topic.lock().is_ok_and(Lock::is_compact))
+            {
+                client.keep_keys(&connection, topic).await?;
+            }
+            let statements = ledger.length(&ChainId::Topic(topic.clone()));
             let request = wire::SubscribeRequest {
                 topic: topic.to_string(),
                 statements,
@@ -293,7 +292,10 @@ let statements = ledger.length(&ChainId::Topic(topic.clone()));
             return Err(error!(Tampered, "the broker did not say where the stream starts"));
         };
         let name = ledger.zone().brokers.get(&connection.broker).map_or("", |name| name);
-        let keys = Keys::new(format!("the broker {name} at {}", connection.address), ledger.zone().name().to_owned());
+        let keys = Keys::new(
+            format!("the broker {name} at {}", connection.address),
+            ledger.zone().name().to_owned(),
+        );
         let epoch = ledger.topic(topic).ok_or_else(|| denied(topic, "subscribe to"))?.epoch();
         let view = View { ledger, keys, present: (start.end_seq, epoch) };
         self.checker.start(&view, &start, from_seq.is_none())?;

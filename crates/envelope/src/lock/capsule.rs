@@ -28,9 +28,13 @@ impl Wrapper {
     pub fn new(publisher: &Identity, topic: &Topic, signed: &[u8]) -> Result<Self> {
         let EpochKey { label, public_key } = Unverified::parse(signed)?.verify(publisher.zone_key())?;
         label.check_epoch(topic)?;
-        let (epoch, holder) = (topic.epoch(), Holder { publisher: topic.scope(&publisher.id()), reader: None });
+        let (epoch, holder) =
+            (topic.epoch(), Holder { publisher: topic.scope(&publisher.id()), reader: None });
         if (label.epoch, label.holder) != (epoch, holder) {
-            return Err(error!(Tampered, "the broker gave another key than this publisher's for epoch {epoch}"));
+            return Err(error!(
+                Tampered,
+                "the broker gave another key than this publisher's for epoch {epoch}"
+            ));
         }
         let key = match topic.lock()?.scheme()? {
             Scheme::Pre(params) => {
@@ -131,7 +135,9 @@ impl Unwrapper {
     /// `None` if the capsule is malformed. Any well-formed capsule gives some key.
     pub fn unwrap(&self, capsule: &[u8]) -> Option<Secret> {
         match &self.key {
-            UnwrappingKey::Pre(params, key) => key.decapsulate(&Ciphertext::from_bytes(params, capsule).ok()?).ok(),
+            UnwrappingKey::Pre(params, key) => {
+                key.decapsulate(&Ciphertext::from_bytes(params, capsule).ok()?).ok()
+            }
             UnwrappingKey::Nev(set, seed) => set.decapsulate(seed, capsule).ok(),
         }
     }

@@ -88,7 +88,10 @@ impl Label {
         if topic.epoch_id(self.epoch)? == self.epoch_id {
             return Ok(());
         }
-        Err(error!(Tampered, "a key from elsewhere was passed off as that of epoch {} of {}", self.epoch, topic.name))
+        Err(error!(
+            Tampered,
+            "a key from elsewhere was passed off as that of epoch {} of {}", self.epoch, topic.name
+        ))
     }
 
     pub fn check_broker_part(&self, bytes: &[u8]) -> Result<()> {
@@ -130,7 +133,8 @@ impl Issuer<'_> {
         let serial = self.topic.reader(&member)?.serial;
         let (seed, broker_part) = match self.topic.lock()?.scheme()? {
             Scheme::Pre(params) => {
-                let seed = derive("veilbus 1 receiving key", &[&*self.secret, &member.0, &serial.to_le_bytes()]);
+                let seed =
+                    derive("veilbus 1 receiving key", &[&*self.secret, &member.0, &serial.to_le_bytes()]);
                 let target = SecretKey::from_seed(&params, &seed).public_key();
                 let rekey = SecretKey::from_seed(&params, &source).rekey(&target, &mut SystemRng);
                 (seed, rekey.map_err(malformed("parameter set"))?.to_bytes().into())
@@ -150,7 +154,10 @@ impl Issuer<'_> {
     fn label(&self, holder: Holder, broker_part: &[u8]) -> Result<Label> {
         let (topic, epoch) = (self.topic.name.clone(), self.epoch);
         if !self.topic.calls_for(epoch, &holder) {
-            return Err(error!(Tampered, "the broker asks for a key of epoch {epoch} of {topic} that no grant covers"));
+            return Err(error!(
+                Tampered,
+                "the broker asks for a key of epoch {epoch} of {topic} that no grant covers"
+            ));
         }
         let epoch_id = self.topic.epoch_id(epoch)?;
         Ok(Label { topic, epoch, epoch_id, holder, broker_part: broker_part_digest(broker_part) })

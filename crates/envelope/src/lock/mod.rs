@@ -35,8 +35,9 @@ impl Lock {
     /// Refuses a set that is too weak for a topic.
     pub fn delegated(params: &Params, publisher_keys: bool) -> Result<Self> {
         if !params.is_fit_for_topics() {
-            return Err(error!(Invalid, "the parameter set {params} is too weak for a topic")
-                .with_hint("leave out the options that weaken it; `veilbus params` shows what a choice gives"));
+            return Err(error!(Invalid, "the parameter set {params} is too weak for a topic").with_hint(
+                "leave out the options that weaken it; `veilbus params` shows what a choice gives",
+            ));
         }
         Ok(Self::Delegated { params: params.to_bytes().into(), publisher_keys })
     }

@@ -1,0 +1,207 @@
+//! Messages and a large file through a broker in its own process: encrypted, signed and fsynced.
+
+use std::{
+    collections::VecDeque,
+    path::PathBuf,
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use clap::Args;
+use rand::Rng;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Child,
+};
+use veilbus_client::{Client, Event, Labels, PublishOptions, Start, SubscribeOptions};
+use veilbus_envelope::{Context, Result, error};
+
+use super::{
+    Figures, memory,
+    timing::{median_of, rounded},
+};
+use crate::{
+    sandbox::{Sandbox, succeeded},
+    values,
+};
+
+const SMALL_BYTES: usize = 128;
+const LARGE_BYTES: usize = 16 << 10;
+const FILE_BLOCK_BYTES: usize = 1 << 20;
+
+#[derive(Args)]
+pub struct Options {
+    /// 128-byte messages to publish and consume; a 25th as many of 16 KiB, and a 250th one at a time
+    #[arg(long, value_name = "N", default_value_t = 500_000, value_parser = clap::value_parser!(u64).range(1..))]
+    messages: u64,
+    /// Unacknowledged messages allowed at once
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
+    in_flight: u32,
+    /// The size of the file to pass through; 0 leaves it out
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = file_size)]
+    file_size: u64,
+    /// Where the broker's temporary folder goes; use a real disk, or fsync costs nothing
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    dir: PathBuf,
+}
+
+impl Options {
+    pub async fn run(self) -> Result<Figures> {
+        let zone = Sandbox::start(&self.dir, &["writer", "reader"]).await?;
+        for topic in ["small", "large", "lone", "file"] {
+            zone.run("hq", &["topic", "create", topic]).await?;
+            zone.run("hq", &["grant", topic, "writer", "--publish"]).await?;
+            zone.run("hq", &["grant", topic, "reader", "--subscribe"]).await?;
+        }
+        let (writer, reader) = (zone.client("writer")?, zone.client("reader")?);
+        let mut figures = Figures::default();
+        figures.add("in_flight", self.in_flight);
+        // First, so that the broker's peak is the file's and no other workload's.
+        if self.file_size > 0 {
+            pass_file(&zone, self.file_size, &mut figures).await?;
+        }
+        let workloads = [
+            ("small", SMALL_BYTES, self.messages, ["publish_128b_per_s", "consume_128b_per_s"]),
+            (
+                "large",
+                LARGE_BYTES,
+                self.messages.div_ceil(25),
+                ["publish_16kib_per_s", "consume_16kib_per_s"],
+            ),
+        ];
+        for (topic, bytes, count, [published, consumed]) in workloads {
+            let payload = noise(bytes);
+            let rate = |took: Duration| (count as f64 / took.as_secs_f64()) as u64;
+            figures.add(
+                published,
+                rate(publish(&writer, topic, &payload, count, self.in_flight as usize).await?),
+            );
+            figures.add(consumed, rate(consume(&reader, topic, &payload, count).await?));
+        }
+        figures.add("lone_ack_us", lone_ack_us(&writer, self.messages.div_ceil(250)).await?);
+        Ok(figures)
+    }
+}
+
+fn file_size(text: &str) -> Result<u64, String> {
+    if text == "0" { Ok(0) } else { values::size(text).map_err(|cause| cause.to_string()) }
+}
+
+fn noise(bytes: usize) -> Vec<u8> {
+    let mut payload = vec![0; bytes];
+    rand::rng().fill_bytes(&mut payload);
+    payload
+}
+
+async fn publish(
+    client: &Client,
+    topic: &str,
+    payload: &[u8],
+    count: u64,
+    in_flight: usize,
+) -> Result<Duration> {
+    let mut publisher = client.publisher(topic, PublishOptions::new()).await?;
+    let labels = Labels::new();
+    let mut waiting = VecDeque::with_capacity(in_flight);
+    let started = Instant::now();
+    for _ in 0..count {
+        waiting.push_back(publisher.send(payload, &labels).await?);
+        if waiting.len() == in_flight {
+            waiting.pop_front().expect("the window is full").stored().await?;
+        }
+    }
+    for receipt in waiting {
+        receipt.stored().await?;
+    }
+    Ok(started.elapsed())
+}
+
+async fn consume(client: &Client, topic: &str, payload: &[u8], count: u64) -> Result<Duration> {
+    let started = Instant::now();
+    let mut subscription =
+        client.subscribe(topic, SubscribeOptions::new().start(Start::Beginning).follow(false)).await?;
+    let mut intact = 0;
+    while let Some(event) = subscription.next().await? {
+        intact += u64::from(
+            matches!(event, Event::Message(message) if message.inline().is_some_and(|bytes| bytes[..] == *payload)),
+        );
+    }
+    if intact != count {
+        return Err(error!(Failed, "{count} messages were published, but {intact} arrived intact"));
+    }
+    Ok(started.elapsed())
+}
+
+async fn lone_ack_us(client: &Client, count: u64) -> Result<f64> {
+    let mut publisher = client.publisher("lone", PublishOptions::new()).await?;
+    let (payload, labels) = (noise(SMALL_BYTES), Labels::new());
+    let mut samples = Vec::new();
+    for _ in 0..count {
+        let started = Instant::now();
+        publisher.send(&payload, &labels).await?.stored().await?;
+        samples.push(started.elapsed());
+    }
+    Ok(median_of(samples))
+}
+
+/// Pipes a file into `veilbus pub` and out of `veilbus get`, and compares the two.
+async fn pass_file(zone: &Sandbox, size: u64, figures: &mut Figures) -> Result<()> {
+    let rate = |started: Instant| rounded(size as f64 / 1e6 / started.elapsed().as_secs_f64());
+    let mut block = noise(FILE_BLOCK_BYTES);
+    let (mut sent, mut received) = (blake3::Hasher::new(), blake3::Hasher::new());
+    figures.add("file_bytes", size);
+
+    let started = Instant::now();
+    let args = ["pub", "file", "--file", "-"];
+    let mut child =
+        zone.command("writer", &args)?.stdin(Stdio::piped()).spawn().context("cannot run this program")?;
+    let mut input = child.stdin.take().expect("standard input is piped");
+    let feed = async {
+        for offset in (0..size).step_by(FILE_BLOCK_BYTES) {
+            block[..8].copy_from_slice(&offset.to_le_bytes());
+            let part = &block[..(size - offset).min(FILE_BLOCK_BYTES as u64) as usize];
+            sent.update(part);
+            input.write_all(part).await?;
+        }
+        drop(input);
+        std::io::Result::Ok(())
+    };
+    let (peak, fed) = tokio::join!(watch(&args, child), feed);
+    figures.add("file_publisher_peak_mb", peak?);
+    fed.context("cannot write to the publisher")?;
+    figures.add("file_publish_mb_per_s", rate(started));
+
+    let started = Instant::now();
+    let args = ["get", "file", "1"];
+    let mut child = zone.command("reader", &args)?.spawn().context("cannot run this program")?;
+    let mut output = child.stdout.take().expect("standard output is piped");
+    let drain = async {
+        while let read @ 1.. = output.read(&mut block).await? {
+            received.update(&block[..read]);
+        }
+        std::io::Result::Ok(())
+    };
+    let (peak, drained) = tokio::join!(watch(&args, child), drain);
+    figures.add("file_subscriber_peak_mb", peak?);
+    drained.context("cannot read from the subscriber")?;
+    figures.add("file_read_mb_per_s", rate(started));
+    figures.add("file_broker_peak_mb", zone.broker_pid().and_then(memory::peak_mb));
+    if sent.finalize() != received.finalize() {
+        return Err(error!(Failed, "the file that arrived differs from the one sent"));
+    }
+    Ok(())
+}
+
+/// Waits for a command to succeed, and returns the last peak of resident memory seen while it ran.
+async fn watch(args: &[&str], child: Child) -> Result<Option<f64>> {
+    let pid = child.id();
+    let mut peak = None;
+    let mut ticks = tokio::time::interval(Duration::from_millis(10));
+    let mut output = std::pin::pin!(child.wait_with_output());
+    loop {
+        tokio::select! {
+            _ = ticks.tick() => peak = pid.and_then(memory::peak_mb).or(peak),
+            output = &mut output => return succeeded(args, output.context("cannot wait for a child process")?).map(|_| peak),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! `veilbus bench`: measurements of the code that the product runs.
+
+mod bus;
+mod memory;
+mod nev;
+mod papers;
+mod pre;
+mod timing;
+
+use clap::{Args, Subcommand};
+use serde_json::{Map, Value};
+use veilbus_envelope::{Context, Result};
+
+use crate::{listing::Style, report::say};
+
+#[derive(Args)]
+pub struct Bench {
+    #[command(subcommand)]
+    suite: Suite,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Suite {
+    /// Time each re-encryption operation on one thread
+    Pre(pre::Options),
+    /// Time publishing and reading through a real broker, and watch memory while a large file passes
+    Bus(bus::Options),
+    /// Run the rows of the re-encryption papers' tables
+    Papers(papers::Options),
+    /// Time NEV beside ML-KEM, and check random round trips
+    Nev(nev::Options),
+}
+
+impl Bench {
+    pub async fn run(self) -> Result<()> {
+        if cfg!(debug_assertions) {
+            say("warning: this is a debug build; measure one made with `cargo build --release`");
+        }
+        let style = Style { json: self.json };
+        // On a thread of its own, a suite leaves this one free to notice a signal.
+        let suite = match self.suite {
+            Suite::Bus(options) => return options.run().await?.print(style),
+            Suite::Pre(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
+            Suite::Nev(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
+            Suite::Papers(options) => tokio::task::spawn_blocking(move || options.run(style)),
+        };
+        suite.await.context("the benchmark stopped")?
+    }
+}
+
+/// Named results, in the order in which they are shown.
+#[derive(Default)]
+struct Figures(Vec<(&'static str, Value)>);
+
+impl Figures {
+    fn add(&mut self, name: &'static str, value: impl Into<Value>) {
+        self.0.push((name, value.into()));
+    }
+
+    fn print(self, style: Style) -> Result<()> {
+        let object: Map<_, _> = self.0.iter().map(|(name, value)| ((*name).into(), value.clone())).collect();
+        let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        style.show(&object, self.0.into_iter().map(|(name, value)| (name, text(value))))
+    }
+}

@@ -1,0 +1,207 @@
+//! The rows of the papers' tables, measured here and set beside the printed figures.
+//!
+//! "Fast PRE" is Polyakov, Rohloff, Sahu and Vaikuntanathan, "Fast Proxy Re-Encryption for
+//! Publish/Subscribe Systems". `docs/benchmarks.md` cites the other two.
+
+use std::time::Duration;
+
+use clap::Args;
+use rand::RngExt;
+use serde::Serialize;
+use veilbus_envelope::{Result, error, random::SystemRng};
+use veilbus_pre::{
+    Encoding, Mode, Params, Plaintext, Published, Scheme, Sizes,
+    classic::{self, PaperRow, Printed},
+};
+
+use super::{
+    memory,
+    timing::{failed, median_us, rounded},
+};
+use crate::{
+    listing::{Style, names},
+    values,
+};
+
+/// The HRA paper's Tables 1 and 2: its sets, with the sizes and times that it prints.
+const HRA_SETS: [(&str, Published, &str); 2] = [
+    (
+        "Bounded HRA*",
+        Published::BoundedHra,
+        "ms: keygen 0.38, rekey 1.15, enc 0.41, reenc 0.76, dec 0.08; KB: pk 32.63, rekey 96.92, ct 32.81",
+    ),
+    (
+        "HRA-Secure",
+        Published::HraSecure,
+        "ms: keygen 24.16, rekey 57.79, enc 20.09, reenc 32.68, dec 1.57; MB: pk 4.01, rekey 12.01, ct 3.25",
+    ),
+];
+
+/// Its Table 3: ciphertext expansion for each of these plaintext moduli, with 1024 coefficients of payload.
+const EXPANSION_MODULI: [u32; 5] = [2, 4, 16, 256, 65536];
+const EXPANSIONS: [(&str, Mode, [f64; 5]); 3] = [
+    ("CPA", Mode::Cpa, [134.34, 67.17, 33.59, 16.8, 16.4]),
+    ("fixed noise", Mode::FixedNoise, [262.5, 131.2, 65.6, 32.8, 16.4]),
+    ("flooding", Mode::Flooding, [520.0, 260.0, 130.0, 65.0, 32.5]),
+];
+
+#[derive(Args)]
+pub struct Options {
+    /// Run only the tables whose name contains this, such as `picador` or `table 6`
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    table: String,
+    /// How long to repeat each operation
+    #[arg(long, value_name = "TIME", default_value = "30ms", value_parser = values::duration)]
+    time: Duration,
+}
+
+#[derive(Serialize)]
+struct Row {
+    table: &'static str,
+    row: String,
+    set: String,
+    #[serde(flatten)]
+    times: Times,
+    public_key_bytes: usize,
+    rekey_bytes: usize,
+    peak_resident_mb: Option<f64>,
+    /// What the paper's table shows in a form that the columns above do not.
+    measured: String,
+    printed: String,
+}
+
+#[derive(Serialize)]
+struct Times {
+    keygen_us: f64,
+    rekeygen_us: f64,
+    encrypt_us: f64,
+    decrypt_fresh_us: f64,
+    reencrypt_us: f64,
+    decrypt_us: f64,
+    /// After the first hop.
+    ciphertext_bytes: usize,
+}
+
+impl Options {
+    pub fn run(self, style: Style) -> Result<()> {
+        let wanted = |table: &str| table.to_lowercase().contains(&self.table.trim().to_lowercase());
+        let mut rows = Vec::new();
+        for paper in PaperRow::all().into_iter().filter(|row| wanted(row.table)) {
+            rows.push(self.classic(paper)?);
+        }
+        let table = "HRA Tables 1 and 2";
+        for (label, set, printed) in HRA_SETS.into_iter().filter(|_| wanted(table)) {
+            let params = Params::published(set).map_err(failed)?;
+            rows.push(self.measure(table, label.into(), &params, params.sizes(), printed.into())?);
+        }
+        let table = "HRA Table 3";
+        for (label, mode, printed) in EXPANSIONS.into_iter().filter(|_| wanted(table)) {
+            for (p, printed) in EXPANSION_MODULI.into_iter().zip(printed) {
+                let params =
+                    Params::published(Published::Expansion { mode, plaintext_modulus: p }).map_err(failed)?;
+                let (label, printed) = (format!("{label}, p={p}"), format!("expansion {printed}"));
+                let mut row = self.measure(table, label, &params, params.sizes(), printed)?;
+                let expansion = (8 * row.times.ciphertext_bytes) as f64 / f64::from(1024 * p.ilog2());
+                row.measured = format!("expansion {}", rounded(expansion));
+                rows.push(row);
+            }
+        }
+        if rows.is_empty() {
+            return Err(error!(Invalid, "no table's name contains `{}`", self.table)
+                .with_hint("try `fast pre`, `hra`, `picador` or `table 6`"));
+        }
+        let titles =
+            ["TABLE", "ROW", "ENC ms", "REENC ms", "DEC ms", "CT bytes", "PEAK MB", "ALSO", "THE PAPER"];
+        style.list(&rows, titles, |row| {
+            let ms = |us: f64| format!("{:.3}", us / 1000.0);
+            [
+                row.table.into(),
+                row.row.clone(),
+                ms(row.times.encrypt_us),
+                ms(row.times.reencrypt_us),
+                ms(row.times.decrypt_us),
+                row.times.ciphertext_bytes.to_string(),
+                names(row.peak_resident_mb),
+                row.measured.clone(),
+                row.printed.clone(),
+            ]
+        })
+    }
+
+    fn classic(&self, paper: PaperRow) -> Result<Row> {
+        let params = classic::Params::generate(&paper.demand).map_err(failed)?;
+        let mut row = self.measure(paper.table, paper.label, &params, params.sizes(), String::new())?;
+        match paper.printed {
+            Printed::Latency { encrypt_ms, reencrypt_ms, decrypt_ms, .. } => {
+                row.printed = format!("ms: enc {encrypt_ms}, reenc {reencrypt_ms}, dec {decrypt_ms}");
+            }
+            Printed::Throughput { publisher_kb_per_s, subscriber_kb_per_s } => {
+                // The paper times a whole system, so these rates of the cryptography alone give no ratio to it.
+                let payload_kb =
+                    params.plaintext_len() as f64 * f64::from(params.plaintext_modulus()).log2() / 8e3;
+                let rate = |us: f64| (payload_kb / us * 1e6).round();
+                let (publisher, subscriber) =
+                    (row.times.encrypt_us, row.times.reencrypt_us + row.times.decrypt_us);
+                row.measured = format!("KB/s, no network: pub {}, sub {}", rate(publisher), rate(subscriber));
+                row.printed = format!("KB/s: pub {publisher_kb_per_s}, sub {subscriber_kb_per_s}");
+            }
+        }
+        Ok(row)
+    }
+
+    fn measure(
+        &self,
+        table: &'static str,
+        row: String,
+        scheme: &impl Scheme,
+        sizes: Sizes,
+        printed: String,
+    ) -> Result<Row> {
+        let (times, peak_resident_mb) = memory::peak_during(|| time(scheme, self.time));
+        Ok(Row {
+            times: times.map_err(|cause| error!(Failed, "{table}, {row}: {cause}"))?,
+            table,
+            row,
+            set: scheme.to_string(),
+            public_key_bytes: sizes.public_key,
+            rekey_bytes: sizes.rekey,
+            peak_resident_mb,
+            measured: String::new(),
+            printed,
+        })
+    }
+}
+
+/// Times the first hop, then takes a random plaintext through every hop and times its decryption.
+fn time<S: Scheme>(scheme: &S, budget: Duration) -> Result<Times> {
+    let p = scheme.plaintext_modulus();
+    let coefficients: Vec<_> = (0..scheme.plaintext_len()).map(|_| rand::rng().random_range(0..p)).collect();
+    let plaintext = Plaintext::new(p, &coefficients).map_err(failed)?;
+    let (source, target) = (scheme.generate_keys(&mut SystemRng), scheme.generate_keys(&mut SystemRng));
+    let rekey = scheme.rekey_jointly(&source.0, &target, &mut SystemRng).map_err(failed)?;
+    let fresh = scheme.encrypt(&source.1, &plaintext, &mut SystemRng).map_err(failed)?;
+    let first_hop = || scheme.reencrypt(&source.1, &rekey, &fresh, &mut SystemRng);
+
+    let mut ciphertext = first_hop().map_err(failed)?;
+    let ciphertext_bytes = ciphertext.to_bytes().as_ref().len();
+    let rekeygen_us = median_us(budget, || scheme.rekey_jointly(&source.0, &target, &mut SystemRng))?;
+    let mut holder = target;
+    for _ in 1..scheme.hops() {
+        let next = scheme.generate_keys(&mut SystemRng);
+        let rekey = scheme.rekey_jointly(&holder.0, &next, &mut SystemRng).map_err(failed)?;
+        ciphertext = scheme.reencrypt(&holder.1, &rekey, &ciphertext, &mut SystemRng).map_err(failed)?;
+        holder = next;
+    }
+    if scheme.decrypt(&holder.0, &ciphertext).map_err(failed)?.coefficients() != plaintext.coefficients() {
+        return Err(error!(Failed, "the last hop decrypts to another plaintext"));
+    }
+    Ok(Times {
+        keygen_us: median_us(budget, || Result::<_>::Ok(scheme.generate_keys(&mut SystemRng)))?,
+        rekeygen_us,
+        encrypt_us: median_us(budget, || scheme.encrypt(&source.1, &plaintext, &mut SystemRng))?,
+        decrypt_fresh_us: median_us(budget, || scheme.decrypt(&source.0, &fresh))?,
+        reencrypt_us: median_us(budget, first_hop)?,
+        decrypt_us: median_us(budget, || scheme.decrypt(&holder.0, &ciphertext))?,
+        ciphertext_bytes,
+    })
+}

@@ -1,0 +1,39 @@
+//! Medians of repeated calls.
+
+use std::{
+    hint::black_box,
+    time::{Duration, Instant},
+};
+
+use veilbus_envelope::{Result, error};
+
+const SAMPLES_MIN: usize = 3;
+
+/// The median time of `call` in microseconds, over `budget` or three calls, whichever is longer.
+pub fn median_us<T, E: std::fmt::Display>(
+    budget: Duration,
+    mut call: impl FnMut() -> Result<T, E>,
+) -> Result<f64> {
+    let mut samples = Vec::new();
+    let began = Instant::now();
+    while samples.len() < SAMPLES_MIN || began.elapsed() < budget {
+        let started = Instant::now();
+        drop(black_box(call().map_err(failed)?));
+        samples.push(started.elapsed());
+    }
+    Ok(median_of(samples))
+}
+
+/// The median in microseconds, to two decimals.
+pub fn median_of(mut samples: Vec<Duration>) -> f64 {
+    samples.sort_unstable();
+    rounded(samples[samples.len() / 2].as_secs_f64() * 1e6)
+}
+
+pub fn rounded(value: f64) -> f64 {
+    (value * 100.0).round() / 100.0
+}
+
+pub fn failed(cause: impl std::fmt::Display) -> veilbus_envelope::Error {
+    error!(Failed, "{cause}")
+}
