@@ -76,7 +76,7 @@ pub struct Show {
     window: Option<u32>,
     /// Use hybrid key switching with digits of this many primes
     #[arg(long, value_name = "PRIMES", conflicts_with = "window")]
-    hybrid: Option<u32>,
+    hybrid: Option<usize>,
     /// A set from section 9 of Polyakov et al., "Fast Proxy Re-Encryption for Publish/Subscribe Systems"
     #[arg(long, ignore_case = true)]
     #[arg(conflicts_with_all = ["security", "hops", "mode", "tau", "payload", "plaintext_modulus", "nu", "window", "hybrid"])]

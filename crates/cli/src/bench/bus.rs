@@ -100,7 +100,7 @@ async fn publish(
     count: u64,
     in_flight: usize,
 ) -> Result<Duration> {
-    let mut publisher = client.publisher(topic, PublishOptions::new()).await?;
+    let publisher = client.publisher(topic, PublishOptions::new()).await?;
     let labels = Labels::new();
     let mut waiting = VecDeque::with_capacity(in_flight);
     let started = Instant::now();
@@ -133,7 +133,7 @@ async fn consume(client: &Client, topic: &str, payload: &[u8], count: u64) -> Re
 }
 
 async fn lone_ack_us(client: &Client, count: u64) -> Result<f64> {
-    let mut publisher = client.publisher("lone", PublishOptions::new()).await?;
+    let publisher = client.publisher("lone", PublishOptions::new()).await?;
     let (payload, labels) = (noise(SMALL_BYTES), Labels::new());
     let mut samples = Vec::new();
     for _ in 0..count {
