@@ -1,0 +1,166 @@
+//! What is published is what is read.
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use crate::harness::{Running, Zone, contains, files_under, noise};
+
+fn payload(message: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(message["payload_base64"].as_str().unwrap()).unwrap()
+}
+
+#[test]
+fn two_publishers_reach_three_subscribers() {
+    for lock in ["delegated", "compact"] {
+        let zone = Zone::with_topic(&format!("--lock {lock}"), "ann carol dave");
+        zone.hq("grant t ann --publish");
+        zone.hq("grant t carol dave --subscribe");
+        let readers = ["bob", "carol", "dave"].map(|name| zone.follow(name, "sub t --count 4 --format json"));
+        let (binary, file) = ((0..=255).collect::<Vec<u8>>(), noise(1_700_000));
+        zone.write("scan.dcm", &file);
+
+        Running::start(
+            zone.command("alice", "pub t --subject icu/bed-3 --header unit=bpm").arg("pulse 72 ♥"),
+        )
+        .finish()
+        .ok();
+        Running::start(zone.command("ann", "pub t").arg("")).finish().ok();
+        zone.pipe("alice", "pub t --file -", &binary).ok();
+        zone.run("ann", "pub t --file scan.dcm").ok();
+
+        for reader in readers {
+            let got = reader.finish().ok().json_lines();
+            assert!(got.iter().map(payload).eq(["pulse 72 ♥".into(), vec![], binary.clone(), file.clone()]));
+            let field = |name: &str| got.iter().map(|message| message[name].clone()).collect::<Value>();
+            assert_eq!(field("seq"), json!([1, 2, 3, 4]));
+            assert_eq!(field("publisher"), json!(["alice", "ann", "alice", "ann"]));
+            assert_eq!(field("name"), json!([null, null, null, "scan.dcm"]));
+            let first = &got[0];
+            assert_eq!([&first["topic"], &first["zone"], &first["subject"]], ["t", "hq", "icu/bed-3"]);
+            assert_eq!(first["headers"], json!({ "unit": "bpm" }));
+            assert!(humantime::parse_rfc3339(first["time"].as_str().unwrap()).is_ok());
+        }
+    }
+}
+
+#[test]
+fn the_broker_keeps_and_logs_no_plaintext() {
+    let mut zone = Zone::with_topic("", "");
+    zone.write("secret-name", "secret-file ".repeat(60_000));
+    zone.run("alice", "pub t secret-payload --subject secret-subject --header secret-key=secret-value").ok();
+    zone.run("alice", "pub t --file secret-name --id secret-id").ok();
+    assert_eq!(zone.history("bob")[0], "secret-payload");
+    zone.kill_broker();
+    let kept: Vec<u8> =
+        files_under(&zone.path("srv")).iter().flat_map(|file| std::fs::read(file).unwrap()).collect();
+    assert!(
+        kept.len() > 720_000 && contains(&kept, b"alice"),
+        "the search must cover what the broker stores"
+    );
+    assert!(!contains(&kept, b"secret-"));
+    assert!(zone.broker_log.contains("listening on") && !zone.broker_log.contains("secret-"));
+}
+
+#[test]
+fn lines_are_split_at_newlines_only() {
+    let zone = Zone::with_topic("", "");
+    zone.pipe("alice", "pub t --lines", b"a\r\n\n\xff\x1b[2J\nlast").ok();
+    assert_eq!(zone.run("bob", "sub t --no-follow").ok().stdout, b"a\r\n\n\xff\x1b[2J\nlast\n");
+    assert_eq!(zone.run("bob", "sub t --no-follow --format raw").ok().stdout, b"a\r\xff\x1b[2Jlast");
+}
+
+#[test]
+fn readers_choose_where_to_start_and_what_to_see() {
+    let zone = Zone::with_topic("", "");
+    for (message, subject) in [("1", "icu/a/pulse"), ("2", "ward/a/pulse"), ("3", "icu/b/temp"), ("4", "icu")]
+    {
+        zone.run("alice", &format!("pub t {message} --subject {subject}")).ok();
+    }
+    let read = |options| zone.run("bob", &format!("sub t --no-follow {options}")).ok().lines().concat();
+    assert_eq!(read("--from 3"), "34");
+    assert_eq!(read("--from new"), "");
+    assert_eq!(read("--filter icu/#"), "134");
+    assert_eq!(read("--filter +/+/pulse"), "12");
+    assert_eq!(read("--filter icu/# --count 2"), "13");
+    zone.run("bob", "sub t --filter icu/#/x").exits(2, "#");
+
+    let follower = zone.follow("bob", "sub t --count 1");
+    zone.run("alice", "pub t 5").ok();
+    assert_eq!(follower.finish().ok().lines(), ["5"]);
+}
+
+#[test]
+fn a_durable_reader_resumes_inside_a_batch() {
+    let zone = Zone::with_topic("", "");
+    zone.pipe("alice", "pub t --lines", "1\n2\n3\n4\n5\n").ok();
+    let read = |options| zone.run("bob", &format!("sub t --no-follow {options}")).ok().lines().concat();
+    assert_eq!(read("--durable d --count 2"), "12");
+    assert_eq!(read("--durable other --count 1"), "1");
+    assert_eq!(read("--durable d --from start"), "345");
+    assert_eq!(read("--durable d"), "");
+    zone.run("alice", "pub t 6").ok();
+    assert_eq!(read("--durable d"), "6");
+}
+
+#[test]
+fn a_named_run_stores_nothing_twice() {
+    let zone = Zone::with_topic("", "");
+    zone.pipe("alice", "pub t --lines --id day-1", "1\n2\n").ok();
+    zone.hq("topic rotate t");
+    zone.pipe("alice", "pub t --lines --id day-1", "1\n2\n").ok();
+    zone.pipe("alice", "pub t --lines --id day-1", "1\n2\n3\n").ok();
+    zone.pipe("alice", "pub t --lines --id day-2 --key-per-message", "1\n2\n").ok();
+    assert_eq!(zone.history("bob").concat(), "12312");
+}
+
+#[test]
+fn files_of_every_size_arrive_under_their_names() {
+    let zone = Zone::with_topic("", "");
+    let sizes = [0, 1, 512 << 10, (512 << 10) + 1, 1 << 20];
+    let files = sizes.map(noise);
+    for (number, file) in files.iter().enumerate() {
+        zone.write(&format!("f{number}"), file);
+    }
+    zone.run("alice", "pub t --file f0 --file f1 --file f2 --file f3 --file f4 --file ./f1").ok();
+    zone.run("alice", "pub t text").ok();
+    zone.run("alice", "pub t --file f0 --file absent").exits(2, "absent");
+
+    zone.run("bob", "sub t --no-follow --out-dir out").ok();
+    for (number, file) in files.iter().enumerate() {
+        assert!(zone.read(&format!("out/f{number}")) == *file);
+        assert!(zone.run("bob", &format!("get t {}", number + 1)).ok().stdout == *file);
+    }
+    assert_eq!((zone.read("out/6-f1"), zone.read("out/7")), (files[1].clone(), b"text".into()));
+    assert_eq!(files_under(&zone.path("out")).len(), 7);
+    let listed = zone.run("bob", "ls t --json").ok().json();
+    assert!(listed.as_array().unwrap().iter().map(|message| &message["size"]).take(5).eq(&sizes));
+    zone.run("bob", "get t 8").exits(1, "8");
+}
+
+#[test]
+fn a_file_name_cannot_leave_the_folder() {
+    use veilbus_client::{Client, Labels, PublishOptions};
+    let zone = Zone::with_topic("", "");
+    let outside = zone.path("outside");
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let publisher =
+            Client::open(zone.path("alice")).unwrap().publisher("t", PublishOptions::new()).await.unwrap();
+        for name in ["../outside", outside.to_str().unwrap(), "..", "a\0b", &"x".repeat(400)] {
+            publisher.publish(b"x", &Labels::new().name(name)).await.unwrap();
+        }
+    });
+    zone.run("bob", "sub t --no-follow --out-dir out").ok();
+    assert_eq!(files_under(&zone.path("out")).len(), 5);
+    assert!(!outside.exists());
+}
+
+#[test]
+fn the_back_ends_read_each_other() {
+    let zone = Zone::with_topic("", "");
+    let portable =
+        |home, words| Running::start(zone.command(home, words).env("VEILBUS_BACKEND", "portable")).finish();
+    portable("alice", "pub t slow").ok();
+    zone.run("alice", "pub t fast").ok();
+    assert_eq!(portable("bob", "sub t --no-follow").ok().lines(), ["slow", "fast"]);
+    assert_eq!(zone.history("bob"), ["slow", "fast"]);
+}

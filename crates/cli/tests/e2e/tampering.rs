@@ -1,0 +1,252 @@
+//! A dishonest broker, played by editing a stopped one's store and making the checksums right again.
+
+use rusqlite::{Connection, params};
+use veilbus_envelope::{
+    batch::Contents,
+    entry::{Body, Labels, Writer},
+    key_record::DataKey,
+    random,
+};
+use veilbus_home::{Home, memory::Memory};
+
+use crate::harness::{Zone, files_under, noise};
+
+#[derive(Clone)]
+pub struct Batch {
+    pub seq: u64,
+    pub count: u64,
+    pub epoch: u64,
+    pub key: u64,
+    pub publisher: [u8; 32],
+    pub body: Vec<u8>,
+}
+
+pub struct Key {
+    record: Vec<u8>,
+    capsule: Vec<u8>,
+}
+
+fn checksum(place: &[u64], parts: &[&[u8]]) -> u32 {
+    let place: Vec<u8> = place.iter().flat_map(|number| number.to_le_bytes()).collect();
+    crc32fast::hash(&[place, parts.concat()].concat())
+}
+
+/// These are for a zone whose only topic is `t`.
+impl Zone {
+    fn store(&self) -> Connection {
+        Connection::open(self.path("srv/state.db")).unwrap()
+    }
+
+    pub fn stored_batch(&self, seq: u64) -> Batch {
+        let select = "SELECT count, epoch, key, publisher, body FROM batches WHERE seq = ?1";
+        let (count, epoch, key, publisher, body) =
+            self.store().query_row(select, [seq], |row| row.try_into()).unwrap();
+        Batch { seq, count, epoch, key, publisher, body }
+    }
+
+    /// Puts a batch at its `seq`, in place of any that is there.
+    pub fn store_batch(&self, Batch { seq, count, epoch, key, publisher, body }: &Batch) {
+        let sum = checksum(&[*seq, *count, *epoch, 0, *key], &[publisher, body]);
+        let store = self.store();
+        let insert = "REPLACE INTO batches (topic, run, first, stored_ms, bytes, late_in, seq, count, epoch, key, publisher, checksum, body)
+                      VALUES (1, 0, 0, 0, 0, 0, ?1, ?2, ?3, ?4, ?5, ?6, ?7)";
+        store.execute(insert, params![seq, count, epoch, key, publisher, sum, body]).unwrap();
+        store.execute("UPDATE topics SET end_seq = max(end_seq, ?1)", [seq + count]).unwrap();
+    }
+
+    pub fn stored_key(&self, id: u64) -> Key {
+        let select = "SELECT record, capsule FROM key_records WHERE id = ?1";
+        let (record, capsule) = self.store().query_row(select, [id], |row| row.try_into()).unwrap();
+        Key { record, capsule }
+    }
+
+    pub fn store_key(&self, Key { record, capsule }: &Key) -> u64 {
+        let store = self.store();
+        let mut insert = store.prepare("INSERT INTO key_records VALUES (NULL, 1, ?1, ?2, ?3)").unwrap();
+        insert.insert(params![checksum(&[], &[record, capsule]), record, capsule]).unwrap() as u64
+    }
+
+    fn tamper(&mut self, edit: impl FnOnce(&Self)) {
+        self.kill_broker();
+        edit(self);
+        self.start_broker();
+    }
+
+    /// Stores `text` at `seq`, signed by `signer`, under a capsule that holds the signed key only if `honest`.
+    fn store_signed(&self, seq: u64, signer: &str, text: &str, honest: bool) {
+        let (alice, signer) =
+            (Home::open(&self.path("alice")).unwrap(), Home::open(&self.path(signer)).unwrap().identity);
+        let mut memory = Memory::open(&alice).unwrap();
+        let ledger = memory.whole_ledger().unwrap();
+        let topic = ledger.topics().next().unwrap();
+        let (key, capsule) = memory.wrapper(&alice.identity, topic).unwrap().unwrap().draw().unwrap();
+        let key = if honest { key } else { random::secret() };
+        let DataKey { record, capsule, mut sealer } =
+            DataKey::sign(&signer, topic, topic.epoch(), random::bytes(), &key, capsule).unwrap();
+        let mut plaintext = Writer::new(0, 0);
+        plaintext.push(0, &Labels::default(), &Body::Inline(text.as_bytes()));
+        self.store_batch(&Batch {
+            seq,
+            count: 1,
+            epoch: topic.epoch(),
+            key: self.store_key(&Key { record: record.into(), capsule: capsule.into() }),
+            publisher: signer.id().0,
+            body: sealer.seal(Contents { first: 0, count: 1, upload: None }, plaintext.bytes()).into(),
+        });
+    }
+}
+
+/// Alice's run is messages 1 to 3, and ann's is message 4.
+fn two_runs() -> Zone {
+    let zone = Zone::with_topic("", "ann");
+    zone.hq("grant t ann --publish");
+    zone.publish_singly("alice", &["a1", "a2", "a3"]);
+    zone.publish_singly("ann", &["n1"]);
+    zone
+}
+
+#[track_caller]
+fn caught(zone: &Zone, report: &str, delivered: &[&str]) -> String {
+    let ended = zone.run("bob", "sub t --no-follow").exits(4, report);
+    assert_eq!(ended.lines(), delivered, "{}", ended.stderr);
+    ended.stderr
+}
+
+#[test]
+fn a_batch_altered_anywhere_is_reported_and_skipped() {
+    let mut zone = two_runs();
+    let sound = zone.stored_batch(2);
+    for position in (0..sound.body.len()).step_by(6).chain([1, sound.body.len() - 1]) {
+        let mut altered = sound.clone();
+        altered.body[position] ^= 1;
+        zone.tamper(|zone| zone.store_batch(&altered));
+        caught(&zone, "message 2", &["a1", "a3", "n1"]);
+    }
+    assert_eq!(zone.run("bob", "get t 2").exits(4, "message 2").stdout, b"");
+    zone.tamper(|zone| zone.store_batch(&sound));
+    assert_eq!(zone.history("bob"), ["a1", "a2", "a3", "n1"], "a bad signature must cost no strike");
+}
+
+#[test]
+fn a_replayed_batch_is_reported_even_to_a_later_process() {
+    let mut zone = two_runs();
+    zone.run("bob", "sub t --no-follow --durable d").ok();
+    zone.tamper(|zone| zone.store_batch(&Batch { seq: 5, ..zone.stored_batch(2) }));
+    zone.run("ann", "pub t n2").ok();
+    assert!(caught(&zone, "message 5", &["a1", "a2", "a3", "n1", "n2"]).contains("replayed"));
+    assert_eq!(zone.run("bob", "sub t --no-follow --durable d").exits(4, "message 5").lines(), ["n2"]);
+}
+
+#[test]
+fn reordered_batches_are_reported() {
+    let mut zone = two_runs();
+    zone.tamper(|zone| {
+        let (second, third) = (zone.stored_batch(2), zone.stored_batch(3));
+        zone.store_batch(&Batch { seq: 3, ..second });
+        zone.store_batch(&Batch { seq: 2, ..third });
+    });
+    caught(&zone, "message 3", &["a1", "a3", "n1"]);
+}
+
+#[test]
+fn a_gap_in_a_run_is_reported_though_the_log_is_renumbered() {
+    let mut zone = two_runs();
+    zone.tamper(|zone| {
+        zone.store_batch(&Batch { seq: 2, ..zone.stored_batch(3) });
+        zone.store_batch(&Batch { seq: 3, ..zone.stored_batch(4) });
+        zone.store()
+            .execute_batch("DELETE FROM batches WHERE seq = 4; UPDATE topics SET end_seq = 4")
+            .unwrap();
+    });
+    caught(&zone, "gap in alice's run: 1 missing before message 2", &["a1", "a3", "n1"]);
+}
+
+#[test]
+fn a_missing_record_or_a_false_expiry_is_reported() {
+    let mut zone = two_runs();
+    zone.tamper(|zone| zone.store().execute_batch("DELETE FROM batches WHERE seq = 2").unwrap());
+    caught(&zone, "message 2", &["a1", "a3", "n1"]);
+    zone.tamper(|zone| {
+        zone.store()
+            .execute_batch("DELETE FROM batches WHERE seq < 4; UPDATE topics SET first_seq = 4")
+            .unwrap()
+    });
+    caught(&zone, "no retention", &["n1"]);
+}
+
+#[test]
+fn a_reader_cannot_forge_a_publisher() {
+    let mut zone = two_runs();
+    zone.tamper(|zone| {
+        zone.store_signed(5, "bob", "forged", true);
+        zone.store_batch(&Batch { publisher: zone.stored_batch(1).publisher, ..zone.stored_batch(5) });
+        zone.store_signed(6, "alice", "genuine", true);
+    });
+    assert!(caught(&zone, "message 5", &["a1", "a2", "a3", "n1", "genuine"]).contains("forged"));
+}
+
+#[test]
+fn an_altered_key_record_costs_no_strike() {
+    let mut zone = two_runs();
+    let sound = zone.stored_batch(4);
+    zone.tamper(|zone| {
+        let mut key = zone.stored_key(sound.key);
+        *key.record.last_mut().unwrap() ^= 1;
+        zone.store_batch(&Batch { key: zone.store_key(&key), ..sound.clone() });
+    });
+    assert!(!caught(&zone, "message 4", &["a1", "a2", "a3"]).contains("strike"));
+    zone.tamper(|zone| zone.store_batch(&sound));
+    assert_eq!(zone.history("bob").len(), 4);
+}
+
+#[test]
+fn a_bad_capsule_is_a_strike_that_lasts_until_the_authority_reissues() {
+    let mut zone = two_runs();
+    zone.tamper(|zone| zone.store_signed(5, "alice", "bad", false));
+    zone.run("alice", "pub t a4").ok();
+    zone.run("ann", "pub t n2").ok();
+    let report = caught(&zone, "message 5: strike 1 of 4", &["a1", "a2", "a3", "n1", "n2"]);
+    assert!(report.contains("publisher alice") && report.contains("broker srv"));
+    assert!(!caught(&zone, "since a strike", &["n1", "n2"]).contains("strike 2"));
+
+    zone.hq("topic rotate t --reissue bob");
+    zone.run("alice", "pub t a5").ok();
+    assert_eq!(zone.run("bob", "sub t --no-follow --from 6").ok().lines(), ["a4", "n2", "a5"]);
+}
+
+#[test]
+fn the_fourth_strike_retires_the_key() {
+    let mut zone = Zone::with_topic("", "p1 p2 p3 p4");
+    zone.hq("grant t p1 p2 p3 p4 --publish");
+    zone.run("alice", "pub t before").ok();
+    zone.tamper(|zone| {
+        (1..=4).for_each(|number| zone.store_signed(1 + number, &format!("p{number}"), "bad", false))
+    });
+    zone.run("alice", "pub t after").ok();
+    assert!(caught(&zone, "strike 4 of 4", &["before"]).contains("retired"));
+    caught(&zone, "retired", &[]);
+}
+
+#[test]
+fn damage_on_the_brokers_disk_is_found_by_its_checksum() {
+    let mut zone = two_runs();
+    zone.tamper(|zone| {
+        zone.store().execute_batch("UPDATE batches SET body = zeroblob(length(body)) WHERE seq = 2").unwrap()
+    });
+    assert!(caught(&zone, "message 2", &["a1", "a3", "n1"]).contains("checksum"));
+}
+
+#[test]
+fn a_large_file_is_delivered_whole_or_not_at_all() {
+    let mut zone = Zone::with_topic("", "");
+    zone.write("scan", noise(1_200_000));
+    zone.run("alice", "pub t --file scan").ok();
+    zone.run("alice", "pub t after").ok();
+    zone.tamper(|zone| {
+        zone.store()
+            .execute_batch("DELETE FROM chunks WHERE number = 2; UPDATE uploads SET chunks = 2")
+            .unwrap()
+    });
+    zone.run("bob", "sub t --no-follow --out-dir out").exits(4, "message 1");
+    assert_eq!(files_under(&zone.path("out")), [zone.path("out/2")]);
+}

@@ -1,0 +1,95 @@
+//! The commands that need no zone: `demo`, `params`, `kem` and `bench`.
+
+use serde_json::Value;
+
+use crate::harness::{Ended, Zone, files_under, noise};
+
+fn run(words: &str) -> Ended {
+    Zone::empty().run("unused", words)
+}
+
+#[track_caller]
+fn has_figures(object: &Value, names: &str) {
+    for name in names.split_whitespace() {
+        assert!(object[name].as_f64().is_some_and(|figure| figure > 0.0), "no {name} in {object}");
+    }
+}
+
+#[test]
+fn the_demo_carries_a_file() {
+    let zone = Zone::empty();
+    zone.write("scan.dcm", noise(1 << 20));
+    zone.run("unused", "demo scan.dcm").exits(0, "arrived, identical");
+    zone.run("unused", "demo absent.dcm").exits(2, "absent.dcm");
+    assert_eq!(files_under(&zone.path("")).len(), 1);
+}
+
+#[test]
+fn params_prints_a_set_or_names_the_demand_that_fails() {
+    let default = run("params --json").ok().json();
+    assert!(default["fit_for_topics"] == true && default["bytes"]["delivered"].as_u64().unwrap() <= 5500);
+    let stronger = run("params --security 256 --hops 3 --tau 2^20 --nu 64 --json").ok().json();
+    assert_eq!(
+        [&stronger["security"], &stronger["hops"], &stronger["tau"], &stronger["nu"]],
+        [256, 3, 1 << 20, 64]
+    );
+    assert!(stronger["degree"].as_u64() > default["degree"].as_u64());
+    for weak in ["--mode cpa", "--preset enterprise", "--preset embedded", "--preset embedded-32-bit"] {
+        assert!(run(&format!("params {weak}")).ok().lines().concat().contains("weak"), "{weak}");
+    }
+    run("params --hops 1000").exits(2, "--hops");
+    run("params --payload 100000000").exits(2, "--payload");
+    run("params --plaintext-modulus 1").exits(2, "--plaintext-modulus");
+}
+
+#[test]
+fn kem_round_trips_rejects_and_refuses() {
+    let (seed, message) = ("07".repeat(32), "A5".repeat(32));
+    for (set, bytes) in
+        [("nev-512", 615), ("nev-1024", 1229), ("nev-prime-512", 615), ("nev-prime-1024", 1229)]
+    {
+        let kem = |words: String| run(&format!("kem {words} --set {set}"));
+        let text = |object: &Value, name: &str| object[name].as_str().unwrap().to_owned();
+        let pk = text(&kem(format!("keygen --seed {seed}")).ok().json(), "pk");
+        let sent = kem(format!("encaps --pk {pk} --message {message}")).ok().json();
+        let ct = text(&sent, "ct");
+        assert_eq!([pk.len(), ct.len()], [2 * bytes; 2]);
+        assert_eq!(kem(format!("decaps --seed {seed} --ct {ct}")).ok().json()["key"], sent["key"]);
+        assert_ne!(kem(format!("decaps --seed {message} --ct {ct}")).ok().json()["key"], sent["key"]);
+        kem(format!("decaps --seed {seed} --ct {}", &ct[2..])).exits(2, "--ct");
+        kem(format!("encaps --pk {} --message {message}", "ff".repeat(bytes))).exits(2, "--pk");
+        kem("keygen --seed 07".into()).exits(2, "32 bytes");
+    }
+}
+
+#[test]
+fn the_benchmarks_print_their_figures() {
+    for options in ["", "--hops 3", "--mode cpa", "--mode fixed-noise"] {
+        let pre = run(&format!("bench pre --json --time 1ms {options}")).ok().json();
+        has_figures(
+            &pre,
+            "keygen_us rekeygen_us encrypt_us reencrypt_us decrypt_us fanout_us delivered_bytes",
+        );
+        assert!(pre["backend"].is_string());
+    }
+    let nev = run("bench nev --json --round-trips 1000").ok().json();
+    has_figures(&nev, "nev_prime_512_us ml_kem_512_us nev_prime_1024_us ml_kem_1024_us round_trips_agreed");
+    let bus = run("bench bus --json --messages 1000 --file-size 2MiB").ok().json();
+    has_figures(
+        &bus,
+        "publish_128b_per_s consume_128b_per_s publish_16kib_per_s lone_ack_us file_read_mb_per_s",
+    );
+}
+
+#[test]
+fn every_row_of_the_papers_runs_and_decrypts() {
+    let rows = run("bench papers --json --time 1ms").ok().json();
+    let mut tables: Vec<_> =
+        rows.as_array().unwrap().iter().map(|row| row["table"].as_str().unwrap()).collect();
+    tables.dedup();
+    assert_eq!(tables.len(), 7, "{tables:?}");
+    rows.as_array()
+        .unwrap()
+        .iter()
+        .for_each(|row| has_figures(row, "encrypt_us reencrypt_us decrypt_us ciphertext_bytes"));
+}
