@@ -1,6 +1,10 @@
 //! Who reads what: grants, revocation and epochs.
 
-use std::{thread, time::Duration};
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Duration,
+};
 
 use serde_json::json;
 
@@ -101,21 +105,21 @@ fn ten_rotations_during_publishing_lose_and_repeat_nothing() {
         let readers = ["bob", "carol"].map(|name| zone.follow(name, "sub t"));
         let mut publishers = ["alice", "ann"].map(|name| (name, zone.spawn(name, "pub t --lines")));
         let mut sent = 0;
+        let rotating = AtomicBool::new(true);
         thread::scope(|scope| {
-            let rotations = scope.spawn(|| {
-                for _ in 0..5 {
-                    zone.hq("topic rotate t");
-                    zone.hq("grant t dave --subscribe");
-                    zone.hq("revoke t dave");
+            scope.spawn(|| {
+                while rotating.load(Ordering::Relaxed) {
+                    publishers
+                        .iter_mut()
+                        .for_each(|(name, publisher)| publisher.feed(format!("{name} {sent}\n")));
+                    sent += 1;
+                    thread::sleep(Duration::from_millis(1));
                 }
             });
-            while !rotations.is_finished() {
-                publishers
-                    .iter_mut()
-                    .for_each(|(name, publisher)| publisher.feed(format!("{name} {sent}\n")));
-                sent += 1;
-                thread::sleep(Duration::from_millis(1));
-            }
+            let round = ["topic rotate t", "grant t dave --subscribe", "revoke t dave"];
+            let changes: Vec<_> = round.repeat(5).iter().map(|words| zone.run("hq", words)).collect();
+            rotating.store(false, Ordering::Relaxed);
+            changes.into_iter().for_each(|change| drop(change.ok()));
         });
         publishers.into_iter().for_each(|(_, publisher)| drop(publisher.finish().ok()));
         assert_eq!(zone.info()["epoch"], 11);

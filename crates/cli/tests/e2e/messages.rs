@@ -146,7 +146,7 @@ fn a_file_name_cannot_leave_the_folder() {
         let publisher =
             Client::open(zone.path("alice")).unwrap().publisher("t", PublishOptions::new()).await.unwrap();
         for name in ["../outside", outside.to_str().unwrap(), "..", "a\0b", &"x".repeat(400)] {
-            publisher.publish(b"x", &Labels::new().name(name)).await.unwrap();
+            publisher.publish(b"x", &Labels::new().file_name(name)).await.unwrap();
         }
     });
     zone.run("bob", "sub t --no-follow --out-dir out").ok();
