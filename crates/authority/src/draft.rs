@@ -261,6 +261,11 @@ impl Draft {
                 )
                 .with_hint(format!("first run `veilbus revoke {} {name} --subscribe`", topic.name)));
             }
+            if matches!(history, History::None) && reader.is_some() {
+                tracing::warn!(
+                    "{name} keeps the history that it was granted; only `veilbus revoke` takes it away"
+                );
+            }
             for publisher in approved.iter().filter(|_| rights.subscribe) {
                 if !reader
                     .is_some_and(|reader| reader.covers(publisher.as_ref().map(|(_, id)| id), from_epoch))

@@ -11,7 +11,7 @@ use std::{fs::File, path::Path};
 
 pub use draft::{Draft, Grant, History, Rights, unknown};
 use veilbus_envelope::{
-    Context, Name, Result,
+    Context, Digest, Name, Result,
     identity::{Identity, Role},
     ledger::{Ledger, Link},
     statement::{ChainId, Change, ZoneStep},
@@ -24,6 +24,8 @@ pub struct Authority {
     home: Home,
     database: Database,
     ledger: Ledger,
+    /// The place and hash of each statement that a broker showed before this home had it.
+    shown: Vec<(ChainId, u64, Digest)>,
     _lock: File,
 }
 
@@ -51,7 +53,7 @@ impl Authority {
         lock.lock().context("cannot lock the authority's home")?;
         let mut database = home.database(&[secrets::SCHEMA, memory::SCHEMA].concat())?;
         let ledger = database.read(|db| chains::load_all(db, home.identity.zone_key()))?;
-        Ok(Self { home, database, ledger, _lock: lock })
+        Ok(Self { home, database, ledger, shown: Vec::new(), _lock: lock })
     }
 
     pub fn home(&self) -> &Home {

@@ -3,7 +3,7 @@
 //! Keys are issued as they are sent, for just those that the broker lacks, so the authority stores
 //! nothing but statements and one secret for each epoch.
 
-use std::{collections::BTreeMap, io::Write, sync::Arc};
+use std::{collections::BTreeMap, io::Write, sync::Arc, time::Duration};
 
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -26,6 +26,9 @@ use veilbus_protocol::{
 
 use crate::{Authority, secrets, unknown};
 
+/// A broker that stalls must not keep the authority from signing.
+const CONNECT_TIME_MAX: Duration = Duration::from_secs(60);
+
 /// The keys to issue for one epoch.
 struct Order {
     topic: Arc<Topic>,
@@ -37,6 +40,16 @@ struct Order {
 impl Authority {
     /// Connects, and takes in the statements that this home lacks, as one restored from a backup does.
     pub async fn connect(&mut self, broker: Option<&Address>) -> Result<Connection> {
+        let attempt = tokio::time::timeout(CONNECT_TIME_MAX, self.catch_up(broker)).await;
+        attempt.unwrap_or_else(|_| Err(error!(Unavailable, "the broker does not answer")))
+    }
+
+    /// Whether a broker has shown a statement that this zone's key signed and this home does not have.
+    pub fn is_outdated(&self) -> bool {
+        self.shown.iter().any(|(chain, index, digest)| self.ledger.hash_at(chain, *index) != Some(*digest))
+    }
+
+    async fn catch_up(&mut self, broker: Option<&Address>) -> Result<Connection> {
         let addresses = broker.map_or(&*self.ledger.zone().addresses, std::slice::from_ref);
         let connection = Connection::dial(addresses, &self.home.identity, &self.ledger).await?;
         for (chain, length) in self.broker_lengths(&connection).await? {
@@ -45,10 +58,7 @@ impl Authority {
                 let newest = self.database.read(|db| chains::newest(db, &ledger, &chain))?;
                 let links = connection.catch_up(&mut ledger, &chain, newest).await?;
                 self.store(ledger, &links, &[])?;
-                tracing::warn!(
-                    "this home lacked {} statements of `{chain}`, and has caught up from the broker",
-                    links.len()
-                );
+                tracing::warn!("this home was behind on `{chain}`, and has caught up from the broker");
             }
         }
         self.ledger.zone().check_not_removed(&connection.broker).map(|()| connection)
@@ -57,8 +67,7 @@ impl Authority {
     /// Returns once everything committed here is in force at the broker.
     pub async fn push(&mut self, connection: &Connection) -> Result<()> {
         self.ledger.zone().check_not_removed(&connection.broker)?;
-        let lengths = self.broker_lengths(connection).await?;
-        connection.push(tokio_stream::iter(self.statements_after(&lengths)?)).await?;
+        self.push_statements(connection).await?;
 
         let mut wants = connection.rpc().wants(WantsRequest {}).await.map_err(from_status)?.into_inner();
         let mut orders = Vec::new();
@@ -83,6 +92,12 @@ impl Authority {
         let issuing = tokio::task::spawn_blocking(move || issue(&identity, &ledger, orders, send));
         connection.push(ReceiverStream::new(issued)).await?;
         issuing.await.context("cannot issue keys")?
+    }
+
+    /// Sends the statements that the broker lacks, and no keys.
+    pub async fn push_statements(&mut self, connection: &Connection) -> Result<()> {
+        let lengths = self.broker_lengths(connection).await?;
+        connection.push(tokio_stream::iter(self.statements_after(&lengths)?)).await
     }
 
     /// Writes all that a broker could lack, since one across an air gap cannot be asked.
@@ -158,10 +173,13 @@ impl Authority {
         while let Some(head) = heads.message().await.map_err(from_status)? {
             let newest = Unverified::<Statement>::parse(&head.newest)?;
             let (chain, index) = (newest.claim.change.chain(), newest.claim.index);
-            match self.ledger.hash_at(&chain, index) {
-                Some(known) if known == newest.digest => {}
-                Some(_) => return newest.check(self.ledger.key()).and(Err(fork(&chain, index))),
-                None => newest.check(self.ledger.key())?,
+            let known = self.ledger.hash_at(&chain, index);
+            if known != Some(newest.digest) {
+                newest.check(self.ledger.key())?;
+                self.shown.push((chain.clone(), index, newest.digest));
+                if known.is_some() {
+                    return Err(fork(&chain, index));
+                }
             }
             lengths.insert(chain, index + 1);
         }

@@ -75,9 +75,11 @@ impl Broker {
     /// Checks that the broker is still the zone's, and returns a future that serves until it is dropped.
     pub async fn serve(&self, listener: TcpListener) -> Result<impl Future<Output = Result<()>>> {
         let (appointment, service) = (self.appointment().await?, Service(self.shared.clone()));
+        let (shared, id) = (self.shared.clone(), self.home.identity.id());
+        let admit = move |peer: &_| shared.admit(&id, peer);
         Ok(async {
             tokio::select! {
-                ended = veilbus_protocol::serve(listener, &self.home.identity, appointment, service) => ended,
+                ended = veilbus_protocol::serve(listener, &self.home.identity, appointment, service, admit) => ended,
                 () = self.keep_retention() => Ok(()),
             }
         })

@@ -162,6 +162,7 @@ impl Session {
                     sealed_in: self.sealed_in,
                     acknowledged: self.acknowledged,
                     contents: header.contents,
+                    tag: header.key,
                     key,
                     body: batch,
                 };
@@ -212,7 +213,7 @@ fn refuse(refusal: Refusal) -> Stop {
     match refusal {
         Refusal::EpochEnded => EPOCH_ENDED,
         Refusal::OutOfTurn => Stop::Reopen("the batch does not start at the run's next message"),
-        Refusal::KeyExpired => Stop::Reopen("retention has removed the run's key record"),
+        Refusal::KeyMissing => Stop::Reopen("the broker does not have the batch's key record"),
         Refusal::UploadMissing => {
             error!(Gone, "the broker no longer has the earlier chunks of a large message")
                 .with_hint("publish it again; an upload may pause for a day at most")

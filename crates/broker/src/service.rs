@@ -34,26 +34,14 @@ type Items<T> = BoxStream<'static, Result<T, Status>>;
 type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
-    /// Splits a request into its caller and its message, and turns strangers away.
-    fn admit<T>(&self, request: Request<T>) -> Result<(KeyId, Arc<Ledger>, T), Status> {
-        let Some(&Peer(peer)) = request.extensions().get() else {
-            return Err(Status::unauthenticated("no key"));
-        };
-        let ledger = self.0.ledger();
-        if peer == ledger.id()
-            || ledger.roster().card(&peer).is_some()
-            || ledger.zone().brokers.contains_key(&peer)
-        {
-            return Ok((peer, ledger, request.into_inner()));
-        }
-        let refusal =
-            error!(Denied, "you are not a member of this zone: your card was not added, or was removed")
-                .with_hint("send your card.pub to the authority, who runs `veilbus member add`");
-        Err(to_status(refusal))
+    /// Splits a request, which [`Shared::admit`] has let in, into its caller and its message.
+    fn split<T>(&self, request: Request<T>) -> Result<(KeyId, Arc<Ledger>, T), Status> {
+        let &Peer(peer) = request.extensions().get().ok_or_else(|| Status::unauthenticated("no key"))?;
+        Ok((peer, self.0.ledger(), request.into_inner()))
     }
 
     fn admit_authority<T>(&self, request: Request<T>) -> Result<Arc<Ledger>, Status> {
-        match self.admit(request)? {
+        match self.split(request)? {
             (peer, ledger, _) if peer == ledger.id() => Ok(ledger),
             _ => Err(to_status(error!(Denied, "only the authority may ask this"))),
         }
@@ -147,7 +135,7 @@ impl Broker for Service {
     type WantsStream = Items<wire::Want>;
 
     async fn statements(&self, request: Request<wire::StatementsRequest>) -> Answer<Self::StatementsStream> {
-        let (peer, ledger, request) = self.admit(request)?;
+        let (peer, ledger, request) = self.split(request)?;
         let chain: ChainId = request.chain.parse().map_err(to_status)?;
         let from = self.first_unknown(&peer, &ledger, &chain, &request.newest).map_err(to_status)?;
         let (shared, length) = (self.0.clone(), ledger.length(&chain));
@@ -159,7 +147,7 @@ impl Broker for Service {
     }
 
     async fn topics(&self, request: Request<wire::TopicsRequest>) -> Answer<Self::TopicsStream> {
-        let (peer, ledger, _) = self.admit(request)?;
+        let (peer, ledger, _) = self.split(request)?;
         let visible = ledger.topics().filter(|topic| peer == ledger.id() || topic.admits(&peer));
         let shared = self.0.clone();
         lazily(visible.map(|topic| topic.name.clone()).collect::<Vec<_>>(), move |name| {
@@ -178,7 +166,7 @@ impl Broker for Service {
     }
 
     async fn keys(&self, request: Request<wire::KeysRequest>) -> Answer<Self::KeysStream> {
-        let (peer, _, request) = self.admit(request)?;
+        let (peer, _, request) = self.split(request)?;
         let keys = self.member_keys(peer, &request.topic, request.epoch).await?;
         Ok(Response::new(stream::iter(keys).map(|key| Ok(wire::MemberKey { key: Some(key) })).boxed()))
     }
@@ -187,19 +175,19 @@ impl Broker for Service {
         &self,
         request: Request<Streaming<wire::PublishRequest>>,
     ) -> Answer<Self::PublishStream> {
-        let (peer, _, requests) = self.admit(request)?;
+        let (peer, _, requests) = self.split(request)?;
         Ok(Response::new(publish::open(self.0.clone(), peer, requests).await?.into()))
     }
 
     async fn subscribe(&self, request: Request<wire::SubscribeRequest>) -> Answer<Self::SubscribeStream> {
-        let (peer, _, request) = self.admit(request)?;
+        let (peer, _, request) = self.split(request)?;
         let feed = Feed::open(self.0.clone(), peer, request).await?;
         let deliveries = stream::try_unfold(feed, |mut feed| async { Ok(Some((feed.next().await?, feed))) });
         Ok(Response::new(deliveries.boxed()))
     }
 
     async fn fetch(&self, request: Request<wire::FetchRequest>) -> Answer<Self::FetchStream> {
-        let (peer, _, request) = self.admit(request)?;
+        let (peer, _, request) = self.split(request)?;
         let (shared, seq) = (self.0.clone(), request.seq);
         let name = shared.topic_to_read(&request.topic, &peer).map_err(to_status)?.name.clone();
         let chunks = stream::try_unfold(request.from_chunk, move |index| {
@@ -240,7 +228,7 @@ impl Broker for Service {
     }
 
     async fn push(&self, request: Request<Streaming<wire::Update>>) -> Answer<wire::PushReply> {
-        let (_, _, updates) = self.admit(request)?;
+        let (_, _, updates) = self.split(request)?;
         updates::apply(&self.0, updates.map_err(from_status)).await.map_err(to_status)?;
         Ok(Response::new(wire::PushReply {}))
     }

@@ -54,6 +54,22 @@ impl Shared {
         self.ledger.borrow().clone()
     }
 
+    /// Turns strangers away. A broker that has been shut out does the same to all but the authority.
+    pub fn admit(&self, broker: &KeyId, peer: &KeyId) -> Result<()> {
+        let ledger = self.ledger();
+        if *peer == ledger.id() {
+            return Ok(());
+        }
+        if ledger.roster().card(peer).is_none() && !ledger.zone().brokers.contains_key(peer) {
+            return Err(error!(
+                Denied,
+                "you are not a member of this zone: your card was not added, or was removed"
+            )
+            .with_hint("send your card.pub to the authority, who runs `veilbus member add`"));
+        }
+        ledger.zone().check_not_removed(broker)
+    }
+
     /// Fires after each append to the topic.
     pub fn appended(&self, topic: &Name) -> watch::Sender<()> {
         lock(&self.appended).entry(topic.clone()).or_default().clone()

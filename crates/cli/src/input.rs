@@ -24,8 +24,9 @@ impl Source {
             return Ok(Self::Stdin);
         }
         let failed = format!("cannot read {}", path.display());
-        let metadata =
-            path.metadata().context(&failed).map_err(|cause| cause.with_hint("check the file's name"))?;
+        let metadata = path
+            .metadata()
+            .map_err(|cause| error!(Invalid, "{failed}: {cause}").with_hint("check the file's name"))?;
         if metadata.is_dir() {
             return Err(error!(Invalid, "{} is a folder", path.display())
                 .with_hint("give `--file` for each file in it, or publish an archive of it"));

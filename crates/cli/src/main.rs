@@ -138,7 +138,8 @@ impl Nearby {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    report::log_to_stderr();
+    let is_server = matches!(cli.command, Command::Broker(_));
+    report::log_to_stderr(if is_server { tracing::Level::INFO } else { tracing::Level::WARN });
     report::exit_code(start(cli))
 }
 

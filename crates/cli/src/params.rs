@@ -5,7 +5,13 @@ use serde_json::json;
 use veilbus_envelope::{Error, Result, error};
 use veilbus_pre::{Demand, KeySwitching, Mode, Params, Scheme, Security, Sizes, classic};
 
-use crate::listing::{Style, names};
+use crate::{
+    listing::{Style, names},
+    report::say,
+};
+
+const UNFLOODED: &str =
+    "this mode is weak against readers, who may work out the topic's key from what they are delivered";
 
 /// Bounds far below this say nothing more, and rest on the tails of a model.
 const LOG2_FAILURE_SHOWN_MIN: f64 = -1000.0;
@@ -18,7 +24,7 @@ pub struct Strength {
     /// Re-encryptions that a key can pass through, the final delivery included [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     hops: Option<u32>,
-    /// What hides the source key from a reader; topics need `flooding` [default: flooding]
+    /// What hides the source key from a reader; only `flooding` provably does [default: flooding]
     #[arg(long, ignore_case = true)]
     mode: Option<ModeName>,
     /// Deliveries that one epoch must withstand (τ), such as 262144 or 2^18
@@ -41,7 +47,11 @@ impl Strength {
     }
 
     pub fn for_topic(&self) -> Result<Params> {
-        generate(&self.demand())
+        let params = generate(&self.demand())?;
+        if params.mode() != Mode::Flooding {
+            say(format_args!("warning: {UNFLOODED}"));
+        }
+        Ok(params)
     }
 
     fn demand(&self) -> Demand {
@@ -134,7 +144,11 @@ fn show(params: &Params, style: Style) -> Result<()> {
         "bytes": sizes_json(params.sizes()),
         "fit_for_topics": params.is_fit_for_topics(),
     });
-    let verdict = if params.is_fit_for_topics() { "yes" } else { "no: weak, or not a 256-bit capsule" };
+    let verdict = match (params.is_fit_for_topics(), params.mode()) {
+        (true, Mode::Flooding) => "yes".into(),
+        (true, _) => format!("yes, but {UNFLOODED}"),
+        (false, _) => "no: it is weak".to_owned(),
+    };
     let lines = [
         ("set", params.to_string()),
         (
@@ -152,7 +166,7 @@ fn show(params: &Params, style: Style) -> Result<()> {
     ];
     style.show(
         &object,
-        lines.into_iter().chain(size_lines(params.sizes())).chain([("fit for topics", verdict.into())]),
+        lines.into_iter().chain(size_lines(params.sizes())).chain([("fit for topics", verdict)]),
     )
 }
 

@@ -31,10 +31,10 @@ pub struct Pub {
     #[arg(long, conflicts_with_all = ["message", "lines", "subject", "header", "id", "key_per_message"])]
     sealed: bool,
     /// With `--sealed`: take records of an epoch that has ended, and mark them late
-    #[arg(long, requires = "sealed")]
+    #[arg(long, requires = "sealed", conflicts_with_all = ["message", "lines"])]
     allow_old_epoch: bool,
-    /// With `--sealed`: go on after missing or damaged records, which can then never be added
-    #[arg(long, requires = "sealed")]
+    /// With `--sealed`: go on after missing or damaged records, which can never be added; readers report the gap
+    #[arg(long, requires = "sealed", conflicts_with_all = ["message", "lines"])]
     allow_gaps: bool,
     #[command(flatten)]
     reach: Reach,
@@ -55,10 +55,10 @@ struct Content {
     /// The message; put `--` before one that starts with a dash
     #[arg(conflicts_with_all = ["file", "lines"], allow_negative_numbers = true)]
     message: Option<OsString>,
-    /// Publish a file of any size as one message; may repeat; `-` is standard input
+    /// A file of any size, as one message; may repeat; `-` is standard input
     #[arg(long, short, value_name = "FILE", num_args = 1)]
     file: Vec<PathBuf>,
-    /// Publish each line of standard input, or of the files, as a message
+    /// Take each line of standard input, or of the files, as a message
     #[arg(long)]
     lines: bool,
     /// A subject that subscribers can filter on, such as icu/bed-3
@@ -67,7 +67,7 @@ struct Content {
     /// A header; may repeat
     #[arg(long, short = 'H', value_name = "K=V", value_parser = header)]
     header: Vec<(String, String)>,
-    /// Name this run, so that running it again stores nothing new
+    /// Name this run, so that running it again stores nothing new; other input needs another name
     #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: Option<String>,
     /// Draw a new data key for every message
@@ -108,7 +108,7 @@ impl Pub {
                 let done =
                     done.map_err(|cause| cause.during(format_args!("cannot upload all of {source}")))?;
                 say(format_args!(
-                    "{source}: {} stored, {} there already",
+                    "{source}: {} stored, {} skipped as behind their run",
                     count(done.stored, "message"),
                     done.repeated
                 ));

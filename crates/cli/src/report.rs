@@ -4,6 +4,7 @@ use std::{
     fmt::Display,
     io::{self, Write},
     process::ExitCode,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use tracing::{Event, Level, Subscriber};
@@ -46,17 +47,22 @@ pub fn exit_code(outcome: Result<()>) -> ExitCode {
 }
 
 const CLOSED: &str = "standard output was closed";
+/// The text alone would not do, since a broker chooses the text of its errors.
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 
 /// A failed write to standard output. If its reader has left, as `head` does, the command ends quietly.
 pub fn output_failed(cause: io::Error) -> Error {
     match cause.kind() {
-        io::ErrorKind::BrokenPipe => error!(Failed, "{CLOSED}"),
+        io::ErrorKind::BrokenPipe => {
+            IS_CLOSED.store(true, Ordering::Relaxed);
+            error!(Failed, "{CLOSED}")
+        }
         _ => error!(Failed, "cannot write to standard output: {cause}"),
     }
 }
 
 pub fn is_closed_output(error: &Error) -> bool {
-    error.to_string() == CLOSED
+    IS_CLOSED.load(Ordering::Relaxed) && error.to_string() == CLOSED
 }
 
 /// Writes text and a newline to standard output.
@@ -70,12 +76,9 @@ pub fn count(number: u64, noun: &str) -> String {
 }
 
 /// Shows the libraries' warnings in the command's own style.
-pub fn log_to_stderr() {
+pub fn log_to_stderr(level: Level) {
     let layer = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(io::stderr);
-    tracing_subscriber::registry()
-        .with(layer)
-        .with(Targets::new().with_target("veilbus", Level::INFO))
-        .init();
+    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("veilbus", level)).init();
 }
 
 struct Plain;

@@ -54,7 +54,7 @@ impl Sync {
     pub async fn run(self, home: &Path) -> Result<()> {
         let home = Home::open(home)?;
         match (self.out, self.input, self.zone) {
-            (Some(file), ..) => export(home, &file, self.member),
+            (Some(file), ..) => export(home, &file, self.member, self.route).await,
             (_, Some(file), _) => import(home, &file, self.route.broker).await,
             (.., Some(file)) => update_zone(home, &file),
             _ if home.identity.role() == Role::Member => {
@@ -71,13 +71,22 @@ impl Sync {
     }
 }
 
-fn export(home: Home, file: &Path, member: Option<Name>) -> Result<()> {
-    let mut authority = Authority::open(home)?;
+async fn export(home: Home, file: &Path, member: Option<Name>, route: Route) -> Result<()> {
     let out = BufWriter::new(files::Draft::beside(file, SECRET_MODE)?);
-    authority.commit(Draft::confirm_epochs)?;
-    let out = match &member {
-        Some(member) => authority.export_for(member, out)?,
-        None => authority.export(out)?,
+    let out = if let Some(member) = &member {
+        // A member who is ahead of the broker takes it for rolled back, so the broker hears first.
+        let mut admin = route.open(&home.path).await?;
+        admin.authority.commit(Draft::confirm_epochs)?;
+        if let Err(cause) = admin.push().await {
+            say(format_args!(
+                "warning: {cause}; the broker needs `veilbus sync` before {member} connects to it"
+            ));
+        }
+        admin.authority.export_for(member, out)?
+    } else {
+        let mut authority = Authority::open(home)?;
+        authority.commit(Draft::confirm_epochs)?;
+        authority.export(out)?
     };
     let written = out.into_inner().map_err(|cause| cause.into_error());
     written.context(format_args!("cannot write {}", file.display()))?.replace(file)?;

@@ -47,6 +47,8 @@ struct Summary {
     deliveries_left: Option<u64>,
     rotation_due: bool,
     #[serde(skip)]
+    has_expired: bool,
+    #[serde(skip)]
     retention: String,
 }
 
@@ -125,6 +127,7 @@ impl Summary {
         });
         let mut grants: Vec<_> = subscribers.collect();
         grants.sort_by(|a, b| a.name.cmp(&b.name));
+        let has_expired = topic.expires_s().is_some_and(|expires_s| now().as_secs() > expires_s);
         let date = |seconds| humantime::format_rfc3339(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds));
         Ok(Self {
             name: topic.name.clone(),
@@ -152,7 +155,8 @@ impl Summary {
             delivery_budget: budget.map(|budget| budget.0),
             deliveries_left: budget.zip(deliveries).map(|(budget, made)| budget.0.saturating_sub(made)),
             rotation_due: budget.zip(deliveries).is_some_and(|(budget, made)| made >= budget.due_at())
-                || topic.expires_s().is_some_and(|expires_s| now().as_secs() > expires_s),
+                || has_expired,
+            has_expired,
             retention: show_retention(settings),
         })
     }
@@ -167,8 +171,9 @@ impl Summary {
             ("retention", self.retention.clone()),
             (
                 "expiry",
-                expiry
-                    .map_or("never".into(), |(time, date)| format!("{}, next at {date}", show_seconds(time))),
+                expiry.map_or("never".into(), |(time, date)| {
+                    format!("{}; the epoch holds until {date}", show_seconds(time))
+                }),
             ),
             ("publishers", names(&self.publishers)),
             ("subscribers", names(self.grants.iter().map(Subscriber::describe))),
@@ -177,7 +182,10 @@ impl Summary {
             let size = show_size(bytes);
             lines.push((
                 "log",
-                format!("{} in {size}; the next is number {next_seq}", count(messages, "message")),
+                format!(
+                    "{} in {size}, keys included; the next is number {next_seq}",
+                    count(messages, "message")
+                ),
             ));
         }
         if let (Some(made), Some(left), Some(budget)) =
@@ -189,10 +197,13 @@ impl Summary {
     }
 
     fn warn(&self) {
-        if self.rotation_due {
-            let name = &self.name;
+        let name = &self.name;
+        if self.has_expired {
+            say(format_args!("warning: the epoch of {name} has expired, so its publishers have stopped"));
+            say(format_args!("hint: the authority runs `veilbus sync`, or `veilbus topic rotate {name}`"));
+        } else if self.rotation_due {
             say(format_args!(
-                "warning: a rotation of {name} is due: its epoch has expired, or has spent most of its deliveries"
+                "warning: a rotation of {name} is due: its epoch has spent most of its deliveries"
             ));
             say(format_args!("hint: the authority runs `veilbus topic rotate {name}`"));
         }

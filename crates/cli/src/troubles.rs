@@ -13,6 +13,8 @@ use crate::{
 #[derive(Default)]
 pub struct Troubles {
     faults: u64,
+    /// Payloads of which retention let only the beginning reach standard output.
+    cut_short: u64,
     /// Messages of a sealed stream that the home has no key for, and why.
     locked: Option<(u64, Error)>,
 }
@@ -28,9 +30,10 @@ impl Troubles {
                 self.fault(&cause.during(format_args!("skipped {}", range(&seqs))))
             }
             Event::Expired { seqs } => say(format_args!("warning: retention has removed {}", range(&seqs))),
-            Event::NotGranted { seqs } => {
-                say(format_args!("warning: your grant does not cover {}", range(&seqs)))
-            }
+            Event::NotGranted { seqs } => say(format_args!(
+                "warning: your grant does not cover {}, or the topic was deleted since",
+                range(&seqs)
+            )),
             Event::Incomplete { publisher, bytes } => say(format_args!(
                 "warning: a large message of {publisher} is incomplete, at {}; it is delivered if it is finished",
                 show_size(bytes)
@@ -40,7 +43,8 @@ impl Troubles {
     }
 
     /// Reports a large payload that cannot be had. Any other failure is given back.
-    pub fn note_incomplete(&mut self, cause: Error) -> Result<()> {
+    pub fn note_incomplete(&mut self, cause: Error, was_streamed: bool) -> Result<()> {
+        self.cut_short += u64::from(was_streamed);
         match cause.kind() {
             ErrorKind::Tampered => self.fault(&cause),
             ErrorKind::Gone => say(format_args!("warning: {cause}")),
@@ -60,6 +64,11 @@ impl Troubles {
             .locked
             .map(|(number, cause)| cause.during(format_args!("cannot open {}", count(number, "message"))));
         let ended = ended.and(locked.map_or(Ok(()), Err));
+        let ended = ended.and(match self.cut_short {
+            0 => Ok(()),
+            cut => Err(error!(Gone, "the output holds only part of {}", count(cut, "message"))
+                .with_hint("`--out-dir` writes each message whole or not at all")),
+        });
         if self.faults == 0 {
             return ended;
         }

@@ -30,6 +30,8 @@ pub struct Keys {
     /// The last key records of the stream, as the broker counts them: each with its tag, if it has a
     /// genuine one, and its key or the reason that there is none.
     recent: VecDeque<(Option<KeyTag>, Result<DataKey>)>,
+    /// Strikes that no batch has been refused for yet.
+    unreported: Vec<(KeyTag, Error)>,
 }
 
 struct DataKey {
@@ -46,7 +48,7 @@ pub struct Opened {
 
 impl Keys {
     pub fn new(carrier: String, zone: String) -> Self {
-        Self { carrier, zone, unwrapper: None, recent: VecDeque::new() }
+        Self { carrier, zone, unwrapper: None, recent: VecDeque::new(), unreported: Vec::new() }
     }
 
     /// A bad key record is no error here: it is reported with each batch that needs it.
@@ -81,7 +83,13 @@ impl Keys {
         self.recent.push_back((tag, key));
     }
 
+    /// A broker could send altered capsules with no batch after them, and these must be heard of too.
+    pub fn unreported_strikes(&mut self) -> impl Iterator<Item = Error> {
+        self.unreported.drain(..).map(|(_, cause)| cause)
+    }
+
     fn get(&mut self, tag: KeyTag) -> Result<&mut DataKey> {
+        self.unreported.retain(|(struck, _)| *struck != tag);
         let newest = |wanted| self.recent.iter().rposition(|(known, _)| *known == wanted);
         match newest(Some(tag)).or_else(|| newest(None)) {
             Some(position) => self.recent[position].1.as_mut().map_err(|cause| cause.clone()),
@@ -113,7 +121,7 @@ impl Keys {
 
     /// The outer error means that the home could not be read or written.
     fn unwrap(
-        &self,
+        &mut self,
         client: &Client,
         topic: &Topic,
         record: &VerifiedKeyRecord,
@@ -135,7 +143,9 @@ impl Keys {
             )));
         }
         let key = ReceivingKey { topic: &topic.name, epoch, serial: unwrapper.serial };
-        let cause = match client.memory().unwrap(key, &claim.publisher, || record.open(unwrapper, capsule))? {
+        let unwrapped = client.memory().unwrap(key, &claim.publisher, || record.open(unwrapper, capsule))?;
+        let is_strike = matches!(unwrapped, Unwrapped::Strike(_));
+        let cause = match unwrapped {
             Unwrapped::Opened(opener) => {
                 let origin = Origin {
                     topic: topic.name.clone(),
@@ -143,7 +153,11 @@ impl Keys {
                     publisher: publisher.clone(),
                     publisher_id: claim.publisher,
                     epoch,
-                    run: Digest::of("veilbus 1 run of publisher", &[&claim.publisher.0, &claim.run]).prefix(),
+                    run: Digest::of(
+                        "veilbus 1 run of publisher",
+                        &[&claim.publisher.0, &claim.run, &topic.first_epoch.to_le_bytes()],
+                    )
+                    .prefix(),
                 };
                 return Ok(Ok(DataKey { opener, origin: Arc::new(origin) }));
             }
@@ -160,8 +174,9 @@ impl Keys {
             }
         };
         let (topic, reader) = (&topic.name, client.name());
-        Ok(Err(cause.with_hint(format!(
-"tell the authority; once the fault is found, `veilbus topic rotate {topic} --reissue {reader}` gives you new keys"
-))))
+        let cause = cause.with_hint(format!(
+"tell the authority; once the fault is found, `veilbus topic rotate {topic} --reissue {reader}` gives you new keys"));
+        self.unreported.extend(is_strike.then(|| (record.tag, cause.clone())));
+        Ok(Err(cause))
     }
 }

@@ -211,9 +211,23 @@ impl Download {
                 Ok(piece) => return Ok(Some(piece)),
                 Err(failure) => {
                     self.chunks = None;
+                    let failure = self.doubt(client, failure).await;
                     patience.after(failure).await.map_err(incomplete)?;
                 }
             }
+        }
+    }
+
+    /// Only a topic with retention can lose a message honestly.
+    async fn doubt(&mut self, client: &Client, failure: crate::Error) -> crate::Error {
+        if failure.kind() != crate::ErrorKind::Gone {
+            return failure;
+        }
+        let name = &self.message.origin.topic;
+        match client.topic(name).await {
+            Ok((_, ledger)) if ledger.topic(name).is_some_and(|topic| topic.ever_had_retention) => failure,
+            Ok(_) => error!(Tampered, "the broker claims expiry, but this topic has no retention"),
+            Err(cause) => cause,
         }
     }
 

@@ -69,7 +69,10 @@ impl Patience {
         let left = self.left();
         // An epoch change is no outage, so even a limit of zero allows a second attempt.
         if left == Some(Duration::ZERO) && self.failures > 0 {
-            return Err(failure.during(format_args!("gave up after {:?}", self.limit.unwrap_or_default())));
+            return Err(match self.limit.filter(|limit| !limit.is_zero()) {
+                Some(limit) => failure.during(format_args!("gave up after {limit:?}")),
+                None => failure,
+            });
         }
         if self.failures == FAILURES_BEFORE_WARNING {
             tracing::warn!("{failure}; trying again");

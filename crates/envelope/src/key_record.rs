@@ -197,9 +197,10 @@ impl VerifiedKeyRecord {
         &self.context.claim
     }
 
-    /// Whether this is the capsule that the publisher signed. A re-encrypted one is not.
+    /// Whether this is the capsule that the publisher signed, and of the right length. A re-encrypted one is not.
     pub fn covers(&self, capsule: &[u8]) -> bool {
-        self.context.capsule == capsule_digest(capsule)
+        self.context.lock.capsule_bytes() == Ok(capsule.len())
+            && self.context.capsule == capsule_digest(capsule)
     }
 
     /// Checks a batch's signature, which takes no secret.

@@ -17,11 +17,15 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::{Server, server::Connected};
+use tonic::{
+    Request, Status,
+    service::interceptor::InterceptedService,
+    transport::{Server, server::Connected},
+};
 use veilbus_envelope::{Context, Result, identity::Identity, signature::KeyId};
 
 use crate::{
-    CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, STREAM_WINDOW_BYTES, tls,
+    CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, STREAM_WINDOW_BYTES, tls, to_status,
     wire::broker_server::{Broker, BrokerServer},
 };
 
@@ -34,12 +38,13 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug)]
 pub struct Peer(pub KeyId);
 
-/// Serves until the future is dropped.
+/// Serves until the future is dropped. `admit` sees each call before any of its body is read.
 pub async fn serve(
     listener: TcpListener,
     identity: &Arc<Identity>,
     appointment: Bytes,
     broker: impl Broker,
+    admit: impl Fn(&KeyId) -> Result<()> + Clone + Send + Sync + 'static,
 ) -> Result<()> {
     let acceptor = TlsAcceptor::from(Arc::new(tls::server(identity, appointment)));
     let (accepted, incoming) = mpsc::channel(64);
@@ -51,6 +56,10 @@ pub async fn serve(
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(4 * PING_INTERVAL));
     let service = BrokerServer::new(broker).max_decoding_message_size(MESSAGE_BYTES_MAX);
+    let service = InterceptedService::new(service, move |request: Request<()>| {
+        let Peer(peer) = request.extensions().get().ok_or_else(|| Status::unauthenticated("no key"))?;
+        admit(peer).map_err(to_status).map(|()| request)
+    });
     tokio::select! {
         ended = server.serve_with_incoming(service, ReceiverStream::new(incoming)) => ended.context("the server stopped"),
         () = accept(listener, acceptor, accepted) => Ok(()),

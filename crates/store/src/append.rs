@@ -2,7 +2,12 @@
 
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, params};
-use veilbus_envelope::{Name, Result, Token, batch::Contents, chunk::ChunkHeader, signature::KeyId};
+use veilbus_envelope::{
+    Name, Result, Token,
+    batch::{Contents, KeyTag},
+    chunk::ChunkHeader,
+    signature::KeyId,
+};
 use veilbus_home::{db::Sql, now};
 
 use crate::{Extent, Store, checksum, engine::Deleted, keys};
@@ -27,7 +32,9 @@ pub struct Append {
     /// store has forgotten the run.
     pub acknowledged: u64,
     pub contents: Contents,
-    /// Without one, the batch is under the same key as the run's batch before it.
+    /// The key record that the batch names.
+    pub tag: KeyTag,
+    /// That record, unless the run's batch before this one named it too.
     pub key: Option<NewKey>,
     pub body: Bytes,
 }
@@ -43,8 +50,8 @@ pub enum Refusal {
     EpochEnded,
     /// It does not start at the run's next message, so it is a repeat or would leave a gap.
     OutOfTurn,
-    /// Retention has removed the run's key record.
-    KeyExpired,
+    /// Its key record is not the run's newest: retention has removed it, or it came with a refused batch.
+    KeyMissing,
     /// The earlier chunks of its payload are not here.
     UploadMissing,
 }
@@ -61,6 +68,7 @@ struct Run {
     id: i64,
     next: u64,
     key: Option<u64>,
+    tag: KeyTag,
 }
 
 impl Store {
@@ -104,11 +112,11 @@ impl Store {
 
 fn find_run(db: &Connection, topic: i64, run: &RunId) -> Sql<Option<Run>> {
     let mut select = db.prepare_cached(
-        "SELECT id, next, key FROM runs WHERE topic = ?1 AND publisher = ?2 AND token = ?3",
+        "SELECT id, next, key, tag FROM runs WHERE topic = ?1 AND publisher = ?2 AND token = ?3",
     )?;
     let row =
         select.query_row(params![topic, run.publisher.0, run.token], |row| row.try_into()).optional()?;
-    Ok(row.map(|(id, next, key)| Run { id, next, key }))
+    Ok(row.map(|(id, next, key, tag)| Run { id, next, key, tag }))
 }
 
 /// The row, chunk count and size of an upload that no batch has taken over.
@@ -145,15 +153,9 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
             _ => return Ok(Err(Refusal::UploadMissing)),
         },
     };
-    let key = match (&batch.key, run.as_ref().and_then(|run| run.key)) {
-        // A stream that is opened again repeats its key record.
-        (Some(new), Some(key))
-            if db
-                .prepare_cached("SELECT 1 FROM key_records WHERE id = ?1 AND record = ?2")?
-                .exists(params![key, &*new.record])? =>
-        {
-            key
-        }
+    let key = match (&batch.key, run.as_ref().filter(|run| run.tag == batch.tag).and_then(|run| run.key)) {
+        // A stream that is opened again may repeat its key record.
+        (_, Some(key)) => key,
         (Some(NewKey { record, capsule }), _) => {
             bytes += (record.len() + capsule.len()) as u64;
             db.prepare_cached(
@@ -162,20 +164,22 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
             .insert(params![topic, checksum(&[], &[record, capsule]), &**record, &**capsule])?
                 as u64
         }
-        (None, Some(key)) => key,
-        (None, None) => return Ok(Err(Refusal::KeyExpired)),
+
+        (None, None) => return Ok(Err(Refusal::KeyMissing)),
     };
 
     let (now_ms, next) = (now().as_millis() as u64, first + u64::from(count));
     let run = match run {
         Some(Run { id, .. }) => {
-            db.prepare_cached("UPDATE runs SET next = ?2, key = ?3, touched_ms = ?4 WHERE id = ?1")?
-                .execute(params![id, next, key, now_ms])?;
+            db.prepare_cached(
+                "UPDATE runs SET next = ?2, key = ?3, tag = ?4, touched_ms = ?5 WHERE id = ?1",
+            )?
+            .execute(params![id, next, key, batch.tag, now_ms])?;
             id
         }
         None => db
-            .prepare_cached("INSERT INTO runs VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)")?
-            .insert(params![topic, run_id.publisher.0, run_id.token, next, key, now_ms])?,
+            .prepare_cached("INSERT INTO runs VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7)")?
+            .insert(params![topic, run_id.publisher.0, run_id.token, next, key, batch.tag, now_ms])?,
     };
     if let Some(upload) = upload {
         db.prepare_cached("UPDATE uploads SET touched_ms = NULL WHERE id = ?1")?.execute([upload])?;

@@ -19,7 +19,7 @@ CREATE TABLE keys (
 -- One publisher process: the number of its next message, and its newest key record.
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY, topic INTEGER NOT NULL, publisher BLOB NOT NULL, token BLOB NOT NULL,
-    next INTEGER NOT NULL, key INTEGER, touched_ms INTEGER NOT NULL,
+    next INTEGER NOT NULL, key INTEGER, tag BLOB NOT NULL, touched_ms INTEGER NOT NULL,
     UNIQUE (topic, publisher, token));
 
 CREATE TABLE key_records (

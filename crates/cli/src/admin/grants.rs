@@ -47,7 +47,12 @@ impl Grant {
             Some(History::None) => veilbus_authority::History::None,
             Some(History::All) | None => veilbus_authority::History::All,
         };
-        let done = format!("{} may {} {topic}", names(&members), verbs(rights, "and"));
+        let scope = if publishers.is_empty() {
+            String::new()
+        } else {
+            format!(", for what {} may publish", names(&publishers))
+        };
+        let done = format!("{} may {} {topic}{scope}", names(&members), verbs(rights, "and"));
         let grant = veilbus_authority::Grant { rights, history, publishers };
         route.announce(home, done, |draft| draft.grant(&topic, &members, &grant)).await
     }

@@ -36,8 +36,8 @@ impl Route {
     pub async fn open(self, home: &Path) -> Result<Admin> {
         let mut authority = Authority::open(Home::open(home)?)?;
         match authority.connect(self.broker.as_ref()).await {
-            // Signing on top of a fork would only lengthen it.
-            Err(damage) if damage.kind() == ErrorKind::Tampered => Err(damage),
+            // Nothing short of the authority's own signature may stop it, or a broker could veto a revocation.
+            Err(cause) if authority.is_outdated() => Err(cause),
             connection => {
                 let tried = authority.ledger().zone().addresses.clone();
                 Ok(Admin { authority, broker: self.broker, connection, tried })
@@ -74,8 +74,13 @@ impl Admin {
         let connection = match &self.connection {
             Ok(connection) if zone.brokers.contains_key(&connection.broker) => connection.clone(),
             Err(away) if self.tried == zone.addresses => return Err(away.clone()),
-            // The change has removed that broker, or added an address at which one may answer.
-            _ => self.authority.connect(self.broker.as_ref()).await?,
+            // The change has added an address at which a broker may answer.
+            Err(_) => self.authority.connect(self.broker.as_ref()).await?,
+            Ok(removed) => {
+                // If it is honest it stops serving now, and otherwise nothing is lost by telling it.
+                drop(self.authority.push_statements(removed).await);
+                self.authority.connect(self.broker.as_ref()).await?
+            }
         };
         self.authority.push(&connection).await
     }
@@ -85,6 +90,10 @@ fn not_in_force(cause: Error) -> Error {
     if cause.kind() == ErrorKind::Tampered {
         return cause.during("the change is saved but not yet in force");
     }
-    error!(Failed, "the change is saved but not yet in force: {cause}")
-        .with_hint("run `veilbus sync` once the broker is running, or carry `veilbus sync --out FILE` to it")
+    error!(Failed, "the change is saved but not yet in force: {cause}").with_hint(match cause.kind() {
+        ErrorKind::Denied => {
+            "start a broker that `veilbus authority new-broker DIR` made, and run `veilbus sync`"
+        }
+        _ => "run `veilbus sync` once the broker is running, or carry `veilbus sync --out FILE` to it",
+    })
 }

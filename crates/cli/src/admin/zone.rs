@@ -123,7 +123,7 @@ async fn new_broker(home: &Path, folder: &Path, name: Option<Name>, route: Route
 
     // A broker that is running already can learn of the new one now or with any later change.
     drop(admin.push().await);
-    say(format_args!("made the home of the broker {name}"));
+    say(format_args!("made the home of the broker {name}, with empty logs"));
     say(format_args!("next: copy it to the server, and run `veilbus broker --home {}`", folder.display()));
     Ok(())
 }

@@ -23,6 +23,9 @@ use crate::{
     values,
 };
 
+/// The longest chain in any table. The fixed-noise set allows far more, which would take hours.
+const HOPS_MAX: u32 = 100;
+
 /// The HRA paper's Tables 1 and 2: its sets, with the sizes and times that it prints.
 const HRA_SETS: [(&str, Published, &str); 2] = [
     (
@@ -172,7 +175,7 @@ impl Options {
     }
 }
 
-/// Times the first hop, then takes a random plaintext through every hop and times its decryption.
+/// Times the first hop, then takes a random plaintext through the hops and times its decryption.
 fn time<S: Scheme>(scheme: &S, budget: Duration) -> Result<Times> {
     let p = scheme.plaintext_modulus();
     let coefficients: Vec<_> = (0..scheme.plaintext_len()).map(|_| rand::rng().random_range(0..p)).collect();
@@ -186,7 +189,7 @@ fn time<S: Scheme>(scheme: &S, budget: Duration) -> Result<Times> {
     let ciphertext_bytes = ciphertext.to_bytes().as_ref().len();
     let rekeygen_us = median_us(budget, || scheme.rekey_jointly(&source.0, &target, &mut SystemRng))?;
     let mut holder = target;
-    for _ in 1..scheme.hops() {
+    for _ in 1..scheme.hops().min(HOPS_MAX) {
         let next = scheme.generate_keys(&mut SystemRng);
         let rekey = scheme.rekey_jointly(&holder.0, &next, &mut SystemRng).map_err(failed)?;
         ciphertext = scheme.reencrypt(&holder.1, &rekey, &ciphertext, &mut SystemRng).map_err(failed)?;

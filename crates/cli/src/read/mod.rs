@@ -52,7 +52,7 @@ pub struct Ls {
 pub struct Get {
     topic: Name,
     /// The message's number, as `veilbus ls` shows it
-    #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 62))]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     seq: u64,
     #[command(flatten)]
     reach: Reach,
@@ -122,7 +122,8 @@ impl Ls {
 impl Get {
     pub async fn run(self, home: &Path) -> Result<()> {
         let Self { topic, seq, reach } = self;
-        let options = SubscribeOptions::new().start(Start::Seq(seq)).stop_before(seq + 1).follow(false);
+        let options =
+            SubscribeOptions::new().start(Start::Seq(seq)).stop_before(seq.saturating_add(1)).follow(false);
         let mut subscription = subscribe(home, &topic, &reach, options).await?;
         let mut troubles = Troubles::default();
         let ended = loop {
@@ -141,7 +142,7 @@ impl Get {
                 Some(Event::Incomplete { .. }) => {}
                 Some(event) => troubles.note(event),
                 None => {
-                    break Err(error!(Gone, "{topic} has no message {seq} that you can read")
+                    break Err(error!(Gone, "{topic} has no message {seq} that your grant covers")
                         .with_hint(format!("`veilbus ls {topic}` lists those that it has")));
                 }
             }
@@ -155,11 +156,22 @@ impl Open {
         let mut unsealer = self.reach.client(home)?.unsealer(Source::check(&self.file)?.open().await?.0)?;
         let mut output = Output::messages(self.destination.format, self.destination.out_dir)?;
         let mut troubles = Troubles::default();
+        let mut warned = false;
         let read = async {
             while let Some(event) = unsealer.next().await? {
                 match event {
                     Event::Message(message) => {
-                        output.write(&message).await.or_else(|cause| troubles.note_incomplete(cause))?
+                        if message.is_late() && !std::mem::replace(&mut warned, true) {
+                            say(format_args!(
+                                "warning: message {} is of an epoch that has ended, and may have been sealed after that by a publisher who was revoked; `--format json` marks each such one late",
+                                message.seq()
+                            ));
+                        }
+
+                        output
+                            .write(&message)
+                            .await
+                            .or_else(|cause| troubles.note_incomplete(cause, output.is_streamed()))?
                     }
                     other => troubles.note(other),
                 }
@@ -219,7 +231,7 @@ async fn copy(
         match event {
             Event::Message(message) => match output.write(&message).await {
                 Ok(()) => left -= 1,
-                Err(cause) => troubles.note_incomplete(cause)?,
+                Err(cause) => troubles.note_incomplete(cause, output.is_streamed())?,
             },
             other => troubles.note(other),
         }

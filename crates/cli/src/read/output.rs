@@ -124,6 +124,11 @@ impl Output {
         each_piece(message, |piece| self.put(piece)).await
     }
 
+    /// Whether payloads are written as they arrive, so that a broken one leaves a part behind.
+    pub fn is_streamed(&self) -> bool {
+        matches!(self.shape, Shape::Payloads(_))
+    }
+
     pub fn is_mid_message(&self) -> bool {
         self.is_mid_message
     }

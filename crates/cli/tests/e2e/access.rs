@@ -161,7 +161,7 @@ fn per_publisher_keys_approve_each_pair() {
     }
     assert_eq!(zone.history("bob"), ["a1", "n1", "a2"]);
     assert_eq!(zone.history("carol"), ["n1"]);
-    zone.run("carol", "get t 1").denied();
+    assert_eq!(zone.run("carol", "get t 1").exits(1, "your grant").stdout, b"");
     zone.hq("grant t carol --subscribe --publishers alice");
     assert_eq!(zone.history("carol"), ["a1", "n1", "a2"]);
 
@@ -179,14 +179,17 @@ fn the_authority_reads_its_own_topics() {
 }
 
 #[test]
-fn weak_sets_are_refused_for_topics() {
+fn weak_sets_are_refused_and_unflooded_modes_warned_of() {
     let zone = Zone::new("");
-    for mode in ["cpa", "fixed-noise"] {
-        zone.run("hq", &format!("topic create t --mode {mode}")).exits(2, "weak");
-    }
     zone.run("hq", "topic create t --security 80").exits(2, "128");
     zone.run("hq", "topic create t --lock compact --hops 2").exits(2, "compact");
     assert_eq!(zone.hq("topic list --json").json(), json!([]));
+    for mode in ["cpa", "fixed-noise"] {
+        let zone = Zone::with_topic(&format!("--mode {mode}"), "");
+        zone.hq(&format!("topic create u --mode {mode}")).says("weak");
+        zone.run("alice", "pub t hello").ok();
+        assert_eq!(zone.history("bob"), ["hello"]);
+    }
 }
 
 #[test]
@@ -219,13 +222,24 @@ fn publishers_stop_at_an_expired_epoch_until_the_authority_confirms_it() {
 #[test]
 fn a_deleted_topic_is_gone_and_its_name_is_free() {
     let zone = Zone::with_topic("", "");
-    zone.run("alice", "pub t old").ok();
+    zone.run("alice", "pub t old --id same").ok();
+    zone.run("bob", "sub t --no-follow --durable d").ok();
     let bob = zone.follow("bob", "sub t");
     zone.hq("topic delete t --yes");
     bob.finish().denied();
     zone.hq("topic create t");
     zone.run("alice", "pub t new").denied();
     zone.hq("grant t alice bob --publish --subscribe");
-    zone.run("alice", "pub t new").ok();
+    zone.run("alice", "pub t new --id same").ok();
     assert_eq!(zone.history("bob"), ["new"]);
+    assert_eq!(zone.run("bob", "sub t --no-follow --durable d").ok().lines(), ["new"]);
+}
+
+#[test]
+fn a_file_for_a_member_does_not_put_it_ahead_of_the_broker() {
+    let zone = Zone::with_topic("--expiry 1h", "");
+    thread::sleep(Duration::from_millis(1100));
+    zone.hq("sync --out alice.bin --for alice");
+    zone.run("alice", "sync --in alice.bin").ok();
+    zone.run("alice", "pub t hello").ok();
 }

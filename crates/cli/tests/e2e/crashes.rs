@@ -124,5 +124,26 @@ fn a_restored_authority_catches_up_before_it_signs() {
 #[test]
 fn one_home_serves_one_broker() {
     let zone = Zone::new("");
-    zone.run("srv", "broker --listen 127.0.0.1:0").exits(1, "another broker");
+    zone.run("srv", "broker --listen 127.0.0.1:0").exits(1, "already running");
+}
+
+#[test]
+fn a_broker_that_lost_a_named_run_gets_no_empty_stand_in() {
+    let mut zone = Zone::with_topic("", "");
+    zone.kill_broker();
+    zone.copy("srv", "backup");
+    zone.start_broker();
+    zone.write("scan", "a scan");
+    zone.run("alice", "pub t --file scan --id k").ok();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        use veilbus_client::{Client, ErrorKind, Labels, PublishOptions};
+        let client = Client::open(zone.path("alice")).unwrap();
+        let publisher = client.publisher("t", PublishOptions::new().id("k")).await.unwrap();
+        zone.kill_broker();
+        zone.copy("backup", "srv");
+        zone.start_broker();
+        let receipt = publisher.send_stream(&b"a scan"[..], &Labels::new()).await.unwrap();
+        assert_eq!(receipt.stored().await.unwrap_err().kind(), ErrorKind::Tampered);
+    });
+    assert!(zone.history("bob").is_empty());
 }

@@ -77,6 +77,7 @@ fn a_lost_machine_is_replaced_and_a_member_removed() {
 fn a_broker_is_trusted_for_its_appointment_and_not_its_address() {
     let mut zone = Zone::with_topic("", "");
     zone.kill_broker();
+    zone.copy("srv", "stolen");
     let elsewhere = Zone::empty().address;
     let mut moved = zone.spawn("srv", &format!("broker --listen {elsewhere}"));
     moved.await_stderr("listening on");
@@ -86,8 +87,14 @@ fn a_broker_is_trusted_for_its_appointment_and_not_its_address() {
     assert_eq!(zone.history("bob"), ["hello"]);
 
     zone.hq("authority new-broker spare");
-    zone.run("hq", "authority brokers remove srv").exits(1, "");
-    zone.run("alice", "sync --zone hq/zone.pub");
+    zone.run("hq", &format!("authority brokers remove srv --broker {elsewhere}")).exits(1, "new-broker");
+    zone.run("alice", &format!("pub t secret --broker {elsewhere}")).denied();
+    zone.run("alice", "sync --zone hq/zone.pub").ok();
+    // A thief would run it from a copy that has not heard of the removal.
+    drop(moved);
+    zone.copy("stolen", "srv");
+    let mut stolen = zone.spawn("srv", &format!("broker --listen {elsewhere}"));
+    stolen.await_stderr("listening on");
     zone.run("alice", &format!("pub t secret --broker {elsewhere}")).denied();
 }
 

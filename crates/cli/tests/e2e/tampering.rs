@@ -250,3 +250,40 @@ fn a_large_file_is_delivered_whole_or_not_at_all() {
     zone.run("bob", "sub t --no-follow --out-dir out").exits(4, "message 1");
     assert_eq!(files_under(&zone.path("out")), [zone.path("out/2")]);
 }
+
+#[test]
+fn a_strike_is_reported_even_if_no_batch_names_its_key() {
+    let mut zone = two_runs();
+    zone.tamper(|zone| {
+        zone.store_signed(5, "alice", "bad", false);
+        zone.store_batch(&Batch { body: zone.stored_batch(4).body, ..zone.stored_batch(5) });
+    });
+    caught(&zone, "strike 1 of 4", &["a1", "a2", "a3", "n1"]);
+}
+
+#[test]
+fn a_broker_cannot_veto_a_revocation() {
+    let mut zone = Zone::with_topic("", "");
+    zone.store().execute_batch("DELETE FROM statements WHERE chain = 'roster'").unwrap();
+    zone.run("hq", "revoke t bob").exits(4, "saved");
+    zone.kill_broker();
+    assert_eq!(zone.info()["epoch"], 2);
+}
+
+#[test]
+fn expiry_during_a_download_is_not_believed_without_retention() {
+    let zone = Zone::with_topic("", "");
+    zone.write("scan", noise(1_200_000));
+    zone.run("alice", "pub t --file scan").ok();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        use veilbus_client::{Client, ErrorKind, Event, SubscribeOptions};
+        let mut reader = Client::open(zone.path("bob"))
+            .unwrap()
+            .subscribe("t", SubscribeOptions::new().follow(false))
+            .await
+            .unwrap();
+        let Some(Event::Message(message)) = reader.next().await.unwrap() else { panic!("no message") };
+        zone.store().execute_batch("UPDATE topics SET first_seq = 2").unwrap();
+        assert_eq!(message.bytes().await.unwrap_err().kind(), ErrorKind::Tampered);
+    });
+}

@@ -91,7 +91,7 @@ impl Driver {
         self.queue.opened(
             stored,
             if self.run.key_per_message { 0 } else { size_limit.min(BATCH_BYTES as u64) as usize },
-        );
+        )?;
         self.drop_stored_chunks(stored);
         Ok(Stream { call, keying: Keying::new(topic, wrapper), stored, placements })
     }

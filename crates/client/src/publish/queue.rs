@@ -13,6 +13,7 @@ use veilbus_envelope::{
     batch::{Contents, MESSAGES_MAX},
     chunk::Manifest,
     entry::{self, Body, LABEL_BYTES_MAX, Labels, Writer},
+    error,
 };
 use veilbus_home::now;
 
@@ -107,6 +108,8 @@ pub struct State {
     /// The broker has the run's messages below this number.
     stored: u64,
     acknowledged: u64,
+    /// Below this number, messages may be empty stand-ins for those that the broker said it had.
+    skipped: u64,
     batch_bytes: usize,
     has_news: bool,
     closed: bool,
@@ -162,9 +165,14 @@ impl Queue {
     }
 
     /// Passes on what a new stream has shown.
-    pub fn opened(&self, stored: u64, batch_bytes: usize) {
+    pub fn opened(&self, stored: u64, batch_bytes: usize) -> Result<()> {
         let mut state = lock(&self.state);
+        if stored.max(state.acknowledged) < state.skipped {
+            return Err(error!(Tampered, "the broker has lost messages of this run that it said it had")
+                .with_hint("publish them again"));
+        }
         (state.stored, state.batch_bytes) = (stored, batch_bytes);
+        Ok(())
     }
 
     /// The next full batch or chunk, or failing that, if `even_unfilled`, the batch that is filling.
@@ -239,7 +247,10 @@ impl State {
 
     /// Counts the next message as sent if an earlier run stored it, which saves uploading it again.
     pub fn skip_if_stored(&mut self) -> Option<Receipt> {
-        (self.next_number < self.stored).then(|| self.add_inline(&Labels::default(), &Body::Inline(&[]), 0))
+        (self.next_number < self.stored).then(|| {
+            self.skipped = self.next_number + 1;
+            self.add_inline(&Labels::default(), &Body::Inline(&[]), 0)
+        })
     }
 
     fn add(&mut self, labels: &Labels, body: &Body, capacity: usize) -> Receipt {

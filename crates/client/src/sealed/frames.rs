@@ -44,10 +44,6 @@ impl Spool {
         file.write_all(chunk)
     }
 
-    pub fn chunks(&self) -> u64 {
-        self.ends.len() as u64
-    }
-
     pub fn chunk(&self, index: u64) -> Result<Bytes> {
         let (Some(file), Some(end)) = (&self.file, self.ends.get(index as usize)) else {
             return Err(error!(Tampered, "the stream lacks chunk {index}"));

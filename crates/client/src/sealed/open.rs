@@ -28,7 +28,7 @@ use crate::{
     message::Store,
 };
 
-/// How long a broker that did not answer is left alone.
+/// How long a broker that did not answer is left alone, and how long an answer is relied on.
 const REST: Duration = Duration::from_secs(10);
 
 /// The messages of a sealed stream, verified as a subscription's are.
@@ -40,6 +40,7 @@ pub struct Unsealer<R> {
     keys: Keys,
     /// Each topic as it was when it was last looked up.
     topics: HashMap<Name, Arc<Topic>>,
+    looked_up: Instant,
     unanswered: Option<Instant>,
     /// The number of each run's next message.
     runs: HashMap<Token, u64>,
@@ -55,6 +56,7 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
             frames: Frames::new(input),
             keys: Keys::new("whoever issued your key".into(), zone),
             topics: HashMap::new(),
+            looked_up: Instant::now(),
             unanswered: None,
             runs: HashMap::new(),
             next_seq: 1,
@@ -68,7 +70,13 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
     pub async fn next(&mut self) -> Result<Option<Event>> {
         while self.events.is_empty() {
             match self.frames.next().await? {
-                None => break,
+                None => {
+                    let seq = self.next_seq;
+                    self.events.extend(
+                        self.keys.unreported_strikes().map(|cause| Event::Rejected { seqs: seq..seq, cause }),
+                    );
+                    break;
+                }
                 Some(Record::Damaged(cause)) => self.reject(0, cause),
                 Some(Record::Key(key)) => self.add_key(&key).await?,
                 Some(Record::Batch(header, batch, spool)) => {
@@ -112,7 +120,7 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
     async fn verify(&mut self, record: &[u8], capsule: &[u8]) -> Result<(Arc<Topic>, VerifiedKeyRecord)> {
         let Claim { topic: name, epoch, publisher, .. } = Claim::peek(record)?;
         let explains = |topic: &Topic| epoch <= topic.epoch() && topic.tenure(&publisher, epoch).is_some();
-        if !self.topics.get(&name).is_some_and(|topic| explains(topic)) {
+        if self.looked_up.elapsed() > REST || !self.topics.get(&name).is_some_and(|topic| explains(topic)) {
             self.look_up(&name).await?;
         }
         let topic = self
@@ -137,6 +145,7 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
                 Err(failure) => return Err(failure),
             }
         }
+        self.looked_up = Instant::now();
         self.topics.extend(self.client.known(name)?.topic(name).map(|topic| (name.clone(), topic.clone())));
         Ok(())
     }

@@ -268,8 +268,8 @@ impl<F: FnMut(Error)> Uploader<F> {
                 .0;
         }
         let mut key_sent = None;
-        for Pending { key, batch, spool, .. } in &self.window {
-            for index in 0..spool.chunks() {
+        for Pending { key, contents, batch, spool } in &self.window {
+            for index in 0..contents.upload.map_or(0, |upload| upload.chunks) {
                 call.chunk(spool.chunk(index)?);
                 drain(&mut call, IN_FLIGHT_MAX, patience).await?;
             }

@@ -112,6 +112,9 @@ impl Checker {
             Item::Key(key) => {
                 view.keys.add(&self.client, &*view.topic(&self.topic)?, &key.record, &key.capsule)?
             }
+            Item::WithheldBefore(SEQ_MAX..) | Item::ExpiredBefore(SEQ_MAX..) => {
+                return Err(error!(Tampered, "the broker named a message that no log reaches"));
+            }
             Item::WithheldBefore(seq) => {
                 let topic = view.topic(&self.topic)?;
                 if topic.reader(&self.client.identity.id())?.covers(None, topic.first_epoch) {

@@ -265,7 +265,12 @@ impl Subscription {
             return Ok(());
         };
         let items = self.patience.bound(next_items(deliveries)).await?;
-        items.into_iter().try_for_each(|item| self.checker.take(view, item))
+        let taken = items.into_iter().try_for_each(|item| self.checker.take(view, item));
+        let seq = self.checker.next_seq;
+        self.checker
+            .events
+            .extend(view.keys.unreported_strikes().map(|cause| Event::Rejected { seqs: seq..seq, cause }));
+        taken
     }
 
     async fn attach(&mut self) -> Result<wire::Start> {

@@ -33,6 +33,10 @@ impl NevSet {
         with_set!(self, P => P::NAME)
     }
 
+    pub(super) fn capsule_bytes(self) -> usize {
+        with_set!(self, P => P::BYTES)
+    }
+
     pub(super) fn public_key(self, seed: &Secret) -> Bytes {
         with_set!(self, P => DecapsulationKey::<P>::from_seed(seed).encapsulation_key().as_bytes().to_vec().into())
     }

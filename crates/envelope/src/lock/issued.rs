@@ -137,7 +137,12 @@ impl Issuer<'_> {
                     derive("veilbus 1 receiving key", &[&*self.secret, &member.0, &serial.to_le_bytes()]);
                 let target = SecretKey::from_seed(&params, &seed).public_key();
                 let rekey = SecretKey::from_seed(&params, &source).rekey(&target, &mut SystemRng);
-                (seed, rekey.map_err(malformed("parameter set"))?.to_bytes().into())
+                (
+                    seed,
+                    Bytes::from_owner(zeroize::Zeroizing::new(
+                        rekey.map_err(malformed("parameter set"))?.to_bytes(),
+                    )),
+                )
             }
             Scheme::Nev(_) => (source, Bytes::new()),
         };

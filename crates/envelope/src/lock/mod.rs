@@ -65,6 +65,14 @@ impl Lock {
         })
     }
 
+    /// The length of a capsule as a publisher makes it.
+    pub(crate) fn capsule_bytes(&self) -> Result<usize> {
+        Ok(match self.scheme()? {
+            Scheme::Pre(params) => params.sizes().fresh,
+            Scheme::Nev(set) => set.capsule_bytes(),
+        })
+    }
+
     pub fn hops(&self) -> Result<u32> {
         Ok(self.params()?.map_or(1, |params| params.hops()))
     }
