@@ -145,7 +145,7 @@ impl Driver {
         }
     }
 
-    /// Sends one item if one is due. A batch that is not full waits only for the batches before it.
+    /// Sends one item if one is due. A small batch waits only for the batches before it.
     fn send_next(&mut self, stream: &mut Stream) -> Result<bool> {
         if stream.call.in_flight == self.taken.len() && stream.call.in_flight < IN_FLIGHT_MAX {
             self.taken.extend(self.queue.take(!self.taken.iter().any(|item| matches!(item, Item::Batch(_)))));

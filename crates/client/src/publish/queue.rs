@@ -22,6 +22,8 @@ use crate::lock;
 
 /// A batch is full at this size. Larger ones would save nothing more on signatures.
 pub const BATCH_BYTES: usize = 256 << 10;
+/// A smaller batch is not worth a signature while another is in flight.
+const OVERLAP_BYTES_MIN: usize = 16 << 10;
 /// Callers wait while this much is unacknowledged.
 const QUEUE_BYTES_MAX: usize = 8 << 20;
 /// What a batch counts for beyond its plaintext, so that tiny ones are bounded too.
@@ -175,10 +177,11 @@ impl Queue {
         Ok(())
     }
 
-    /// The next full batch or chunk, or failing that, if `even_unfilled`, the batch that is filling.
+    /// The next full batch or chunk, or failing that, the batch that is filling if it is large or `even_unfilled`.
     pub fn take(&self, even_unfilled: bool) -> Option<Item> {
         let mut state = lock(&self.state);
-        state.ready.pop_front().or_else(|| state.filling.take_if(|_| even_unfilled).map(Item::Batch))
+        let is_due = even_unfilled || state.should_overlap();
+        state.ready.pop_front().or_else(|| state.filling.take_if(|_| is_due).map(Item::Batch))
     }
 
     /// Ends an item's stay in the queue.
@@ -211,6 +214,12 @@ impl Queue {
 }
 
 impl State {
+    /// Whether the filling batch is a third of all that is unacknowledged. Sending it then keeps the network
+    /// and the broker's disk busy at once, even for a caller who limits its messages in flight.
+    fn should_overlap(&self) -> bool {
+        self.filling.as_ref().is_some_and(|batch| batch.weight >= OVERLAP_BYTES_MIN.max(self.bytes / 3))
+    }
+
     /// `size` is about what the message will take in a batch.
     pub fn add_inline(&mut self, labels: &Labels, body: &Body, size: usize) -> Receipt {
         let batch_bytes = self.batch_bytes;
@@ -254,6 +263,7 @@ impl State {
     }
 
     fn add(&mut self, labels: &Labels, body: &Body, capacity: usize) -> Receipt {
+        let was_due = self.should_overlap();
         let (number, time_us) = (self.next_number, now().as_micros() as u64);
         let batch = self.filling.get_or_insert_with(|| {
             let batch = Batch::new(number, time_us, capacity);
@@ -264,7 +274,9 @@ impl State {
         batch.contents.count += 1;
         let weight = batch.writer.bytes().len() + BATCH_OVERHEAD_BYTES;
         self.bytes += weight - std::mem::replace(&mut batch.weight, weight);
+        let receipt = Receipt { outcome: batch.outcome.clone(), number };
         self.next_number += 1;
-        Receipt { outcome: batch.outcome.clone(), number }
+        self.has_news |= !was_due && self.should_overlap();
+        receipt
     }
 }
