@@ -7,7 +7,9 @@ use futures_util::{FutureExt, future::BoxFuture};
 use lru::LruCache;
 use tokio::sync::watch;
 use veilbus_envelope::{
-    Error, ErrorKind, Name, error,
+    Error, ErrorKind, Name,
+    batch::Header,
+    error,
     ledger::Ledger,
     lock::{Holder, Route},
     signature::KeyId,
@@ -56,7 +58,16 @@ impl Feed {
         if topic.settings.has_retention() {
             store.trim(name, topic.settings, now()).await?;
         }
-        let end_seq = store.extent(name.clone()).await?.end_seq;
+        let read = store.read(name.clone(), request.read_seq..request.read_seq.saturating_add(1)).await?;
+        let is_other = |batch: &StoredBatch| {
+            reader.covers(Some(&batch.publisher), batch.epoch)
+                && Header::peek(&batch.body).is_ok_and(|header| header.key != *request.read_key)
+        };
+        if read.batches.iter().flatten().any(is_other) {
+            return Err(error!(Tampered, "the log of {name} has been rolled back: message {} is not the one that was read", request.read_seq)
+.with_hint("if the broker was restored or replaced, subscribe afresh, under a new durable name if you used one").into());
+        }
+        let end_seq = read.extent.end_seq;
         let granted_seq = store.epoch_start(name.clone(), reader.first_epoch()).await?;
         let unfinished = store.unfinished(name.clone()).await?.into_iter();
         let unfinished = unfinished

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use rusqlite::{OptionalExtension, params};
 use veilbus_envelope::{
     Name, Result, Token,
+    batch::KeyTag,
     ledger::{Ledger, Link},
     signature::{KeyId, VerifyingKey},
     statement::ChainId,
@@ -20,7 +21,8 @@ pub const SCHEMA: &str = "
         PRIMARY KEY (topic, epoch, serial, publisher)) WITHOUT ROWID;
     CREATE TABLE cursors (
         topic TEXT NOT NULL, name TEXT NOT NULL, next_seq INTEGER NOT NULL, epoch INTEGER NOT NULL,
-        lost_before INTEGER NOT NULL, PRIMARY KEY (topic, name)) WITHOUT ROWID;
+        lost_before INTEGER NOT NULL, read_seq INTEGER NOT NULL, read_key BLOB NOT NULL,
+        PRIMARY KEY (topic, name)) WITHOUT ROWID;
     CREATE TABLE marks (
         topic TEXT NOT NULL, name TEXT NOT NULL, run BLOB NOT NULL, next INTEGER NOT NULL, seq INTEGER NOT NULL,
         PRIMARY KEY (topic, name, run)) WITHOUT ROWID;
@@ -63,6 +65,8 @@ pub struct Cursor {
     pub epoch: u64,
     /// The end of the newest stretch that it was not shown. A run may have a gap there.
     pub lost_before: u64,
+    /// The newest message that it opened, or 0, and that message's key record.
+    pub read: (u64, KeyTag),
     pub marks: Vec<(Token, Mark)>,
 }
 
@@ -134,8 +138,8 @@ impl Memory {
 
     pub fn cursor(&mut self, topic: &str, name: &str) -> Result<Option<Cursor>> {
         self.database.read(|db| {
-            let sql = "SELECT next_seq, epoch, lost_before FROM cursors WHERE topic = ?1 AND name = ?2";
-            let Some((next_seq, epoch, lost_before)) =
+            let sql = "SELECT next_seq, epoch, lost_before, read_seq, read_key FROM cursors WHERE topic = ?1 AND name = ?2";
+            let Some((next_seq, epoch, lost_before, read_seq, read_key)) =
                 db.query_row(sql, [topic, name], |row| row.try_into()).optional()?
             else {
                 return Ok(None);
@@ -144,7 +148,7 @@ impl Memory {
             let marks = select.query_map([topic, name], |row| {
                 row.try_into().map(|(run, next, seq)| (run, Mark { next, seq }))
             })?;
-            Ok(Some(Cursor { next_seq, epoch, lost_before, marks: marks.collect::<Result<_, _>>()? }))
+            Ok(Some(Cursor { next_seq, epoch, lost_before, read: (read_seq, read_key), marks: marks.collect::<Result<_, _>>()? }))
         })
     }
 
@@ -152,10 +156,11 @@ impl Memory {
     pub fn advance(&mut self, topic: &str, name: &str, cursor: &Cursor) -> Result<()> {
         self.database.write(|db| {
             db.prepare_cached(
-                "INSERT INTO cursors VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
-                 SET next_seq = max(next_seq, ?3), epoch = max(epoch, ?4), lost_before = max(lost_before, ?5)",
+                "INSERT INTO cursors VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE
+                 SET next_seq = max(next_seq, ?3), epoch = max(epoch, ?4), lost_before = max(lost_before, ?5),
+                 read_key = iif(?6 > read_seq, ?7, read_key), read_seq = max(read_seq, ?6)",
             )?
-            .execute(params![topic, name, cursor.next_seq, cursor.epoch, cursor.lost_before])?;
+            .execute(params![topic, name, cursor.next_seq, cursor.epoch, cursor.lost_before, cursor.read.0, cursor.read.1])?;
             let mut upsert = db.prepare_cached(
                 "INSERT INTO marks VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET next = ?4, seq = ?5 WHERE next < ?4",
             )?;

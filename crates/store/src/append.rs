@@ -246,3 +246,37 @@ fn put_chunk(
         _ => Ok(Err(Refusal::UploadMissing)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn batch(first: u64, tag: u8, with_key: bool) -> Append {
+        let key = with_key.then(|| NewKey { record: vec![tag].into(), capsule: Bytes::new() });
+        let contents = Contents { first, count: 2, upload: None };
+        Append { epoch: 1, sealed_in: 1, acknowledged: 0, contents, tag: [tag; 10], key, body: Bytes::new() }
+    }
+
+    #[test]
+    fn two_streams_of_one_run_store_each_message_once_and_under_its_own_key() {
+        let db = Connection::open_in_memory().unwrap();
+        db.execute_batch(crate::SCHEMA).unwrap();
+        db.execute("INSERT INTO topics (name, epoch) VALUES ('t', 1)", []).unwrap();
+        let run = RunId {
+            topic: "t".parse().unwrap(),
+            publisher: veilbus_envelope::Digest([1; 32]),
+            token: [2; 16],
+        };
+        let store = |batch| append(&db, &run, &batch).unwrap();
+
+        assert_eq!(store(batch(0, 1, true)), Ok(1));
+        assert_eq!(store(batch(0, 2, true)), Err(Refusal::OutOfTurn));
+        assert_eq!(store(batch(2, 2, false)), Err(Refusal::KeyMissing));
+        assert_eq!(store(batch(4, 1, false)), Err(Refusal::OutOfTurn));
+        assert_eq!(store(batch(2, 2, true)), Ok(3));
+        assert_eq!(store(batch(4, 1, false)), Err(Refusal::KeyMissing));
+        assert_eq!(store(Append { epoch: 0, ..batch(4, 2, false) }), Err(Refusal::EpochEnded));
+        assert_eq!(store(batch(4, 2, true)), Ok(5));
+        assert_eq!(db.query_row("SELECT count(*) FROM key_records", [], |row| row.get(0)), Ok(2));
+    }
+}

@@ -83,7 +83,10 @@ fn a_revoked_reader_keeps_its_epoch_and_gets_no_later_one() {
     assert_eq!(zone.pipe("bob", "open", &old).ok().lines(), ["old"]);
     zone.pipe("bob", "open", &new).denied();
     zone.run("carol", "sync --in carol.bin").ok();
-    assert_eq!(zone.pipe("carol", "open", [old, new].concat()).ok().lines(), ["old", "new"]);
+    assert_eq!(
+        zone.pipe("carol", "open", [old, new].concat()).exits(0, "epoch that has ended").lines(),
+        ["old", "new"]
+    );
 }
 
 #[test]
@@ -134,4 +137,20 @@ fn an_upload_stops_at_a_gap_unless_told_to_go_on() {
     assert_eq!(zone.history("bob"), ["1"]);
     zone.pipe("alice", "pub --sealed --allow-gaps", holed.concat());
     assert_eq!(zone.run("bob", "sub t --no-follow").exits(4, "gap").lines(), ["1", "3"]);
+}
+
+#[test]
+fn a_stray_chunk_does_not_spoil_an_upload() {
+    let zone = Zone::with_topic("--lock compact", "");
+    let file = noise(1_100_000);
+    zone.write("scan", &file);
+    let stream = zone.run("alice", "seal t --file scan").ok().stdout;
+    let mut carried = records(&stream);
+    // The third chunk again, numbered as a fourth: after its length, version, kind and upload.
+    let mut stray = carried[2].to_vec();
+    assert_eq!(std::mem::replace(&mut stray[3 + 2 + 16], 3), 2);
+    carried.insert(3, &stray);
+    zone.pipe("alice", "pub --sealed", carried.concat());
+    zone.pipe("alice", "pub --sealed", &stream).ok();
+    assert!(zone.run("bob", "get t 1").ok().stdout == file);
 }

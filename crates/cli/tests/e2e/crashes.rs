@@ -147,3 +147,21 @@ fn a_broker_that_lost_a_named_run_gets_no_empty_stand_in() {
     });
     assert!(zone.history("bob").is_empty());
 }
+
+#[test]
+fn a_durable_reader_notices_a_restored_log_even_after_it_has_grown_back() {
+    let mut zone = Zone::with_topic("", "");
+    zone.kill_broker();
+    zone.copy("srv", "backup");
+    zone.start_broker();
+    zone.run("alice", "pub t lost").ok();
+    zone.run("bob", "sub t --no-follow --durable d").ok();
+    zone.kill_broker();
+    zone.copy("backup", "srv");
+    zone.start_broker();
+    for message in ["first", "second"] {
+        zone.run("bob", "sub t --no-follow --durable d").exits(4, "rolled back");
+        zone.run("alice", &format!("pub t {message}")).ok();
+    }
+    assert_eq!(zone.run("bob", "sub t --no-follow --durable afresh").ok().lines(), ["first", "second"]);
+}

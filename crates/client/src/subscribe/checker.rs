@@ -7,7 +7,9 @@ use std::{
 };
 
 use veilbus_envelope::{
-    Error, Name, Result, Token, error,
+    Error, Name, Result, Token,
+    batch::KeyTag,
+    error,
     ledger::Ledger,
     lock::Unwrapper,
     statement::ChainId,
@@ -40,6 +42,8 @@ pub struct Checker {
     pub log_end: u64,
     pub epoch: u64,
     pub lost_before: u64,
+    /// See [`Cursor::read`].
+    pub read: (u64, KeyTag),
     pub marks: HashMap<Token, Mark>,
     /// For a durable subscription: the batches that have not been wholly acknowledged.
     pub unacknowledged: Option<VecDeque<Span>>,
@@ -59,6 +63,7 @@ pub struct View {
 pub struct Span {
     seqs: Range<u64>,
     run: Token,
+    key: KeyTag,
     first: u64,
     epoch: u64,
 }
@@ -197,7 +202,13 @@ impl Checker {
             ));
         }
         let first = header.contents.first + (self.next_seq - seqs.start);
-        let span = Span { seqs: self.next_seq..seqs.end.min(self.stop_seq), run: origin.run, first, epoch };
+        let span = Span {
+            seqs: self.next_seq..seqs.end.min(self.stop_seq),
+            run: origin.run,
+            key: header.key,
+            first,
+            epoch,
+        };
         let sees_starts =
             topic.reader(&self.client.identity.id())?.covers(Some(&origin.publisher_id), topic.first_epoch);
         self.follow_run(&span, &origin.publisher, sees_starts)?;
@@ -209,7 +220,7 @@ impl Checker {
         self.events.extend(
             messages.into_iter().filter(wanted).map(|message| Event::Message(Message { is_late, ..message })),
         );
-        self.epoch = epoch;
+        (self.epoch, self.read) = (epoch, (span.seqs.end - 1, span.key));
         if let Some(unacknowledged) = &mut self.unacknowledged {
             unacknowledged.push_back(span);
         }
@@ -243,10 +254,14 @@ impl Checker {
     pub fn cursor_at(&self, next_seq: u64) -> Cursor {
         let spans = self.unacknowledged.iter().flatten().take_while(|span| span.seqs.start < next_seq);
         let marks: HashMap<_, _> = spans.clone().map(|span| (span.run, span.mark_before(next_seq))).collect();
-        let epoch = spans.last().map_or(0, |span| span.epoch);
+        let (epoch, read) = spans
+            .last()
+            .map(|span| (span.epoch, (span.mark_before(next_seq).seq, span.key)))
+            .unwrap_or_default();
         Cursor {
             next_seq,
             epoch,
+            read,
             lost_before: self.lost_before.min(next_seq),
             marks: marks.into_iter().collect(),
         }

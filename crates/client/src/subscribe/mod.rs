@@ -134,7 +134,7 @@ impl Subscription {
         let default = if options.no_follow || durable.is_some() { Start::Beginning } else { Start::New };
         let start = options.start.unwrap_or(default);
         let acknowledged = saved.as_ref().map_or(0, |saved| saved.next_seq);
-        let Cursor { next_seq, epoch, lost_before, marks } = saved.unwrap_or_else(|| {
+        let Cursor { next_seq, epoch, lost_before, read, marks } = saved.unwrap_or_else(|| {
             let next_seq = if let Start::Seq(seq) = start { seq.min(SEQ_MAX) } else { 0 };
             Cursor { next_seq, lost_before: next_seq, ..Cursor::default() }
         });
@@ -150,6 +150,7 @@ impl Subscription {
                 log_end: acknowledged,
                 epoch,
                 lost_before,
+                read,
                 marks: marks.into_iter().collect(),
                 unacknowledged: durable.as_ref().map(|_| VecDeque::new()),
                 events: VecDeque::new(),
@@ -274,7 +275,7 @@ impl Subscription {
     }
 
     async fn attach(&mut self) -> Result<wire::Start> {
-        let Checker { client, topic, next_seq, stop_seq, .. } = &self.checker;
+        let Checker { client, topic, next_seq, stop_seq, read, .. } = &self.checker;
         let from_seq = Some(*next_seq).filter(|seq| *seq > 0 || !self.from_now);
         let attempt = async {
             let (connection, ledger) = client.topic(topic).await?;
@@ -288,6 +289,8 @@ impl Subscription {
                 statements,
                 from_seq,
                 end_seq: Some(*stop_seq),
+                read_seq: read.0,
+                read_key: read.1.to_vec().into(),
             };
             let mut deliveries = connection.rpc().subscribe(request).await.map_err(from_status)?.into_inner();
             Ok((next_items(&mut deliveries).await?, deliveries, connection, ledger))
