@@ -61,8 +61,12 @@ def jetstream(settings: str, messages: int) -> Figures:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     with tempfile.TemporaryDirectory(dir="target") as folder:
         config = Path(folder, "nats.conf")
-        config.write_text(f'listen: "{address}"\njetstream {{ store_dir: {json.dumps(folder)}, {settings} }}\n')
-        with subprocess.Popen([TOOLS / "nats-server", "-c", config], stderr=subprocess.PIPE, text=True) as server:
+        config.write_text(
+            f'listen: "{address}"\njetstream {{ store_dir: {json.dumps(folder)}, {settings} }}\n'
+        )
+        with subprocess.Popen(
+            [TOOLS / "nats-server", "-c", config], stderr=subprocess.PIPE, text=True
+        ) as server:
             try:
                 if not any("Server is ready" in line for line in server.stderr or ()):
                     sys.exit("nats-server did not start")
@@ -87,7 +91,9 @@ def pre() -> Iterator[Row]:
         ours, theirs = veilbus(f"pre {options}"), openfhe(modes, hops)
         yield Row(f"{options} reencrypt_us", ours["reencrypt_us"], theirs["reencrypt_us"], target)
         if hops > 1:
-            yield Row(f"{options} fanout_us / our reencrypt_us", ours["fanout_us"], ours["reencrypt_us"], 1 / 0.6)
+            yield Row(
+                f"{options} fanout_us / our reencrypt_us", ours["fanout_us"], ours["reencrypt_us"], 1 / 0.6
+            )
 
 
 def bus() -> Iterator[Row]:
@@ -111,7 +117,9 @@ def bus() -> Iterator[Row]:
 def nev() -> Iterator[Row]:
     figures = veilbus("nev")
     for size in [512, 1024]:
-        yield Row(f"nev_prime_{size}_us / ML-KEM", figures[f"nev_prime_{size}_us"], figures[f"ml_kem_{size}_us"], 2)
+        yield Row(
+            f"nev_prime_{size}_us / ML-KEM", figures[f"nev_prime_{size}_us"], figures[f"ml_kem_{size}_us"], 2
+        )
 
 
 SUITES: dict[str, Callable[[], Iterator[Row]]] = {"pre": pre, "bus": bus, "nev": nev}
@@ -119,9 +127,14 @@ SUITES: dict[str, Callable[[], Iterator[Row]]] = {"pre": pre, "bus": bus, "nev":
 
 def report(rounds: tuple[Row, ...]) -> str:
     first, ratios = rounds[0], [row.ratio for row in rounds]
-    ours, theirs = statistics.median(row.ours for row in rounds), statistics.median(row.theirs for row in rounds)
+    ours, theirs = (
+        statistics.median(row.ours for row in rounds),
+        statistics.median(row.theirs for row in rounds),
+    )
     ratio = statistics.median(ratios)
-    verdict = f"target {first.target:.3g}: {'met' if ratio >= first.target else 'MISSED'}" if first.target else ""
+    verdict = (
+        f"target {first.target:.3g}: {'met' if ratio >= first.target else 'MISSED'}" if first.target else ""
+    )
     return f"{first.name:42} {ours:11.1f} {theirs:11.1f} {ratio:7.2f} ({min(ratios):.2f} to {max(ratios):.2f})  {verdict}"
 
 

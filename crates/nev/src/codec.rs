@@ -96,7 +96,7 @@ impl<const D: usize> Slots<D> {
 #[inline(always)]
 fn pack_block(rows: &[Row; 5], block: &mut Block) {
     for l in 0..16 {
-        let c: [u16; 5] = from_fn(|j| rows[j][l] as u16);
+        let c = rows.each_ref().map(|row| row[l] as u16);
         let low = u32::from(c[0] / 8 + BASE * (c[1] / 8));
         let high = u32::from(c[2] / 8 + BASE * (c[3] / 8)) + BASE_SQUARED * u32::from(c[4] / 8);
         let halved = BASE_SQUARED / 2 * high + (high + low) / 2;

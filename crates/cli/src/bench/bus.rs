@@ -56,10 +56,6 @@ impl Options {
         let (writer, reader) = (zone.client("writer")?, zone.client("reader")?);
         let mut figures = Figures::default();
         figures.add("in_flight", self.in_flight);
-        // First, so that the broker's peak is the file's and no other workload's.
-        if self.file_size > 0 {
-            pass_file(&zone, self.file_size, &mut figures).await?;
-        }
         let workloads = [
             ("small", SMALL_BYTES, self.messages, ["publish_128b_per_s", "consume_128b_per_s"]),
             (
@@ -79,6 +75,10 @@ impl Options {
             figures.add(consumed, rate(consume(&reader, topic, &payload, count).await?));
         }
         figures.add("lone_ack_us", lone_ack_us(&writer, self.messages.div_ceil(250)).await?);
+        // Last, since the disk stays slow for a while after it. The broker's peak thus covers every workload.
+        if self.file_size > 0 {
+            pass_file(&zone, self.file_size, &mut figures).await?;
+        }
         Ok(figures)
     }
 }

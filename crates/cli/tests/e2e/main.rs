@@ -6,6 +6,7 @@ mod crashes;
 mod enrolment;
 mod harness;
 mod messages;
+mod releases;
 mod retention;
 mod tampering;
 mod tools;
