@@ -309,7 +309,8 @@ impl Draft {
     pub fn add_broker(&mut self, name: Name) -> Result<Identity> {
         if self.broker(&name).is_some() {
             return Err(error!(Invalid, "the zone has a broker called {name}").with_hint(format!(
-                "choose another `--name`, or shut that one out with `veilbus authority brokers remove {name}`"
+                "choose another `--name`, or shut that one out with `veilbus authority brokers remove \
+                 {name}`"
             )));
         }
         let broker = Identity::broker(name.clone(), self.ledger.key());
@@ -368,7 +369,11 @@ impl Draft {
         let lacking =
             (wanted..=topic.epoch()).rfind(|epoch| !self.held.contains(&(topic.name.clone(), *epoch)));
         lacking.map_or(wanted, |epoch| {
-            tracing::warn!("this home is older than epoch {epoch} of {} and lacks its secret, so new keys cover only later epochs", topic.name);
+            tracing::warn!(
+                "this home is older than epoch {epoch} of {} and lacks its secret, so new keys cover only \
+                 later epochs",
+                topic.name
+            );
             epoch + 1
         })
     }

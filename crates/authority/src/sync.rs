@@ -79,8 +79,8 @@ impl Authority {
             match self.database.read(|db| secrets::get(db, &topic.name, want.epoch))? {
                 Some(secret) => orders.push(Order { topic, epoch: want.epoch, secret, holders }),
                 None => tracing::warn!(
-                    "the broker lacks keys of epoch {} of {1}, and this home lacks its secret; \
-                     `veilbus topic rotate {1} --reissue READER` moves a reader past it",
+                    "the broker lacks keys of epoch {} of {1}, and this home lacks its secret; `veilbus \
+                     topic rotate {1} --reissue READER` moves a reader past it",
                     want.epoch,
                     topic.name
                 ),

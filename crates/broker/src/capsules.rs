@@ -92,7 +92,8 @@ impl Shared {
                 && [budget.due_at(), budget.0].contains(&count)
             {
                 tracing::warn!(
-                    "epoch {epoch} of {name} has had {count} of its {} deliveries; run `veilbus topic rotate {name}`",
+                    "epoch {epoch} of {name} has had {count} of its {} deliveries; run `veilbus topic \
+                     rotate {name}`",
                     budget.0
                 );
             }

@@ -126,12 +126,14 @@ impl Session {
                 biased;
                 Some(stored) = async { Some(queued.front_mut()?.await) } => {
                     queued.pop_front();
-                    let seq = stored.inspect_err(|cause| tracing::error!("cannot store a record: {cause}"))?.map_err(refuse)?;
+                    let stored = stored.inspect_err(|cause| tracing::error!("cannot store a record: {cause}"));
+                    let seq = stored?.map_err(refuse)?;
                     self.appended.send_replace(());
                     reading &= replies.send(Ok(PublishReply { reply: Some(Reply::Stored(seq)) })).await.is_ok();
                 }
                 _ = statements.changed() => {
-                    if self.shared.topic_to_publish(&self.topic.name, &self.run.publisher)?.epoch() != self.topic.epoch() {
+                    let topic = self.shared.topic_to_publish(&self.topic.name, &self.run.publisher)?;
+                    if topic.epoch() != self.topic.epoch() {
                         return Err(EPOCH_ENDED);
                     }
                 }

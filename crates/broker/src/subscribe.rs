@@ -64,8 +64,16 @@ impl Feed {
                 && Header::peek(&batch.body).is_ok_and(|header| header.key != *request.read_key)
         };
         if read.batches.iter().flatten().any(is_other) {
-            return Err(error!(Tampered, "the log of {name} has been rolled back: message {} is not the one that was read", request.read_seq)
-.with_hint("if the broker was restored or replaced, subscribe afresh, under a new durable name if you used one").into());
+            return Err(error!(
+                Tampered,
+                "the log of {name} has been rolled back: message {} is not the one that was read",
+                request.read_seq
+            )
+            .with_hint(
+                "if the broker was restored or replaced, subscribe afresh, under a new durable name if you \
+                 used one",
+            )
+            .into());
         }
         let end_seq = read.extent.end_seq;
         let granted_seq = store.epoch_start(name.clone(), reader.first_epoch()).await?;

@@ -105,7 +105,8 @@ fn confirm(what: &str, found: &Digest, expected: Option<&[String]>) -> Result<()
     say(format_args!("{what}: fingerprint {found}"));
     if expected.is_some_and(|expected| !expected.contains(&found.to_string())) {
         return Err(error!(Tampered, "the {what} does not have the fingerprint that you gave").with_hint(
-            "compare all 64 digits with what `veilbus whoami` shows its owner; if they differ, do not use this file",
+            "compare all 64 digits with what `veilbus whoami` shows its owner; if they differ, do not use \
+             this file",
         ));
     }
     Ok(())

@@ -35,9 +35,8 @@ use veilbus_envelope::{Context, Result, error, zone::Address};
 /// New here? `veilbus demo` shows every role at work.
 #[derive(Parser)]
 #[command(name = "veilbus", version, max_term_width = 110)]
-#[command(
-    after_help = "Exit status: 0 done, 1 failed, 2 wrong usage or value, 3 not allowed, 4 tampering or damage."
-)]
+#[command(after_help = "Exit status: 0 done, 1 failed, 2 wrong usage or value, 3 not allowed, 4 tampering \
+                        or damage.")]
 struct Cli {
     /// The folder with your keys [default: `veilbus` in the platform's data folder]
     #[arg(long, global = true, env = "VEILBUS_HOME", value_name = "DIR", display_order = 1000)]

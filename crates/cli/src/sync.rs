@@ -93,9 +93,8 @@ async fn export(home: Home, file: &Path, member: Option<Name>, route: Route) -> 
     say(format_args!("wrote {}", file.display()));
     match member {
         Some(member) => say(format_args!("next: run `veilbus sync --in FILE` in {member}'s home")),
-        None => say(
-            "next: run `veilbus sync --in FILE` in the broker's home; guard the file like that folder, and then delete it",
-        ),
+        None => say("next: run `veilbus sync --in FILE` in the broker's home; guard the file like that \
+                     folder, and then delete it"),
     }
     Ok(())
 }

@@ -35,7 +35,8 @@ impl Troubles {
                 range(&seqs)
             )),
             Event::Incomplete { publisher, bytes } => say(format_args!(
-                "warning: a large message of {publisher} is incomplete, at {}; it is delivered if it is finished",
+                "warning: a large message of {publisher} is incomplete, at {}; it is delivered if it is \
+                 finished",
                 show_size(bytes)
             )),
             _ => {}
@@ -76,7 +77,10 @@ impl Troubles {
             report::failure(&cause);
         }
         Err(error!(Tampered, "tampering or damage was detected: {} above", count(self.faults, "fault"))
-            .with_hint("every message that got through is genuine; tell the authority, and whoever stored or carried the records"))
+            .with_hint(
+                "every message that got through is genuine; tell the authority, and whoever stored or \
+                 carried the records",
+            ))
     }
 }
 

@@ -163,8 +163,9 @@ impl Keys {
             }
             Unwrapped::Strike(count) => error!(
                 Tampered,
-                "strike {count} of {STRIKES_MAX}: a capsule does not hold the key that was signed, so either the publisher \
-                 {publisher} or {carrier} is at fault; no more of {publisher}'s capsules of epoch {epoch} will be unwrapped"
+                "strike {count} of {STRIKES_MAX}: a capsule does not hold the key that was signed, so \
+                 either the publisher {publisher} or {carrier} is at fault; no more of {publisher}'s \
+                 capsules of epoch {epoch} will be unwrapped"
             ),
             Unwrapped::Barred => {
                 error!(Tampered, "{publisher}'s capsules of epoch {epoch} are not unwrapped since a strike")
@@ -175,7 +176,9 @@ impl Keys {
         };
         let (topic, reader) = (&topic.name, client.name());
         let cause = cause.with_hint(format!(
-"tell the authority; once the fault is found, `veilbus topic rotate {topic} --reissue {reader}` gives you new keys"));
+            "tell the authority; once the fault is found, `veilbus topic rotate {topic} --reissue {reader}` \
+             gives you new keys"
+        ));
         self.unreported.extend(is_strike.then(|| (record.tag, cause.clone())));
         Ok(Err(cause))
     }

@@ -32,8 +32,8 @@ impl Labels {
         if bytes > LABEL_BYTES_MAX || self.headers.len() > HEADERS_MAX {
             return Err(error!(
                 Invalid,
-                "a message may have {HEADERS_MAX} headers, and {LABEL_BYTES_MAX} bytes of subject, file name and \
-                 headers together; this one has {} and {bytes}",
+                "a message may have {HEADERS_MAX} headers, and {LABEL_BYTES_MAX} bytes of subject, file \
+                 name and headers together; this one has {} and {bytes}",
                 self.headers.len()
             )
             .with_hint("move the long text into the payload"));

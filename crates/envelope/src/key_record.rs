@@ -197,7 +197,7 @@ impl VerifiedKeyRecord {
         &self.context.claim
     }
 
-    /// Whether this is the capsule that the publisher signed, and of the right length. A re-encrypted one is not.
+    /// Whether this is the capsule that was signed, and of the right length. A re-encrypted one is not.
     pub fn covers(&self, capsule: &[u8]) -> bool {
         self.context.lock.capsule_bytes() == Ok(capsule.len())
             && self.context.capsule == capsule_digest(capsule)

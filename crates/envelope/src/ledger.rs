@@ -183,7 +183,7 @@ pub fn fork(chain: &ChainId, index: u64) -> Error {
         "the chain `{chain}` has forked: two different statements exist at or before number {index}"
     )
     .with_hint(
-        "a copy of the authority signed without catching up; restore that copy from its backup again, \
-             and run `veilbus sync` with the broker in reach before any other command",
+        "a copy of the authority signed without catching up; restore that copy from its backup again, and \
+         run `veilbus sync` with the broker in reach before any other command",
     )
 }

@@ -74,7 +74,8 @@ impl Home {
         let bytes = match fs::read(&file) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 return Err(error!(Failed, "{} is not a Veilbus home", path.display()).with_hint(
-                    "name yours with `--home DIR`, or make one with `veilbus join` or `veilbus authority init`",
+                    "name yours with `--home DIR`, or make one with `veilbus join` or `veilbus authority \
+                     init`",
                 ));
             }
             read => Zeroizing::new(read.context(format_args!("cannot read {}", file.display()))?),

@@ -147,12 +147,17 @@ impl LockChoice {
     fn build(&self) -> Result<Lock> {
         match self.lock {
             LockName::Delegated => Lock::delegated(&self.strength.for_topic()?, self.per_publisher_keys),
-LockName::Compact if self.per_publisher_keys || self.strength.shapes_reencryption() => Err(error!(Invalid,
-"a compact topic does not re-encrypt, so it takes no `--hops`, `--mode`, `--tau` or `--per-publisher-keys`")
-.with_hint("leave those out, or use `--lock delegated`")),
-LockName::Compact if self.strength.security.bits() == 128 => Ok(Lock::Compact(NevSet::Prime512)),
-LockName::Compact => Ok(Lock::Compact(NevSet::Prime1024)),
-}
+            LockName::Compact if self.per_publisher_keys || self.strength.shapes_reencryption() => {
+                Err(error!(
+                    Invalid,
+                    "a compact topic does not re-encrypt, so it takes no `--hops`, `--mode`, `--tau` or \
+                     `--per-publisher-keys`"
+                )
+                .with_hint("leave those out, or use `--lock delegated`"))
+            }
+            LockName::Compact if self.strength.security.bits() == 128 => Ok(Lock::Compact(NevSet::Prime512)),
+            LockName::Compact => Ok(Lock::Compact(NevSet::Prime1024)),
+        }
     }
 }
 

@@ -91,9 +91,8 @@ impl Command {
                 let name = target.parse()?;
                 let remove = |draft: &mut Draft| {
                     draft.remove_broker(&name)?;
-                    say(
-                        "members learn of this from the zone's next broker, or at once with `veilbus sync --zone ZONE.PUB`",
-                    );
+                    say("members learn of this from the zone's next broker, or at once with `veilbus sync \
+                         --zone ZONE.PUB`");
                     Ok(())
                 };
                 route.announce(home, format!("shut out {name}"), remove).await

@@ -201,7 +201,9 @@ async fn watch(args: &[&str], child: Child) -> Result<Option<f64>> {
     loop {
         tokio::select! {
             _ = ticks.tick() => peak = pid.and_then(memory::peak_mb).or(peak),
-            output = &mut output => return succeeded(args, output.context("cannot wait for a child process")?).map(|_| peak),
+            output = &mut output => {
+                return succeeded(args, output.context("cannot wait for a child process")?).map(|_| peak);
+            }
         }
     }
 }

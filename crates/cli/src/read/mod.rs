@@ -163,7 +163,9 @@ impl Open {
                     Event::Message(message) => {
                         if message.is_late() && !std::mem::replace(&mut warned, true) {
                             say(format_args!(
-                                "warning: message {} is of an epoch that has ended, and may have been sealed after that by a publisher who was revoked; `--format json` marks each such one late",
+                                "warning: message {} is of an epoch that has ended, and may have been \
+                                 sealed after that by a publisher who was revoked; `--format json` marks \
+                                 each such one late",
                                 message.seq()
                             ));
                         }

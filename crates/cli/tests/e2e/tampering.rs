@@ -48,7 +48,8 @@ impl Zone {
     pub fn store_batch(&self, Batch { seq, count, epoch, key, publisher, body }: &Batch) {
         let sum = checksum(&[*seq, *count, *epoch, 0, *key], &[publisher, body]);
         let store = self.store();
-        let insert = "REPLACE INTO batches (topic, run, first, stored_ms, bytes, late_in, seq, count, epoch, key, publisher, checksum, body)
+        let insert = "REPLACE INTO batches (topic, run, first, stored_ms, bytes, late_in, seq, count, \
+                      epoch, key, publisher, checksum, body)
                       VALUES (1, 0, 0, 0, 0, 0, ?1, ?2, ?3, ?4, ?5, ?6, ?7)";
         store.execute(insert, params![seq, count, epoch, key, publisher, sum, body]).unwrap();
         store.execute("UPDATE topics SET end_seq = max(end_seq, ?1)", [seq + count]).unwrap();

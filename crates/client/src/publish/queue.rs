@@ -177,7 +177,7 @@ impl Queue {
         Ok(())
     }
 
-    /// The next full batch or chunk, or failing that, the batch that is filling if it is large or `even_unfilled`.
+    /// The next full batch or chunk, or else the filling batch if it is large or `even_unfilled`.
     pub fn take(&self, even_unfilled: bool) -> Option<Item> {
         let mut state = lock(&self.state);
         let is_due = even_unfilled || state.should_overlap();

@@ -145,5 +145,8 @@ impl<R: AsyncRead + Unpin> Frames<R> {
 }
 
 fn lost(cause: Error) -> Error {
-    cause.with_hint("give the bytes that `veilbus seal` wrote, whole and unchanged; a carrier of text needs them in Base64")
+    cause.with_hint(
+        "give the bytes that `veilbus seal` wrote, whole and unchanged; a carrier of text needs them in \
+         Base64",
+    )
 }

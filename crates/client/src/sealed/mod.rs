@@ -27,8 +27,9 @@ use crate::{Client, PublishOptions, Publisher};
 
 /// How long sealing and opening wait for a broker before they use what the home has.
 const REACH_TIME_MAX: Duration = Duration::from_secs(2);
-pub(crate) const NO_KEYS: &str = "run `veilbus sync` here while a broker is in reach, or take in the authority's \
-    `veilbus sync --out FILE --for MEMBER` with `veilbus sync --in FILE`";
+pub(crate) const NO_KEYS: &str = "run `veilbus sync` here while a broker is in reach, or take in the \
+                                  authority's `veilbus sync --out FILE --for MEMBER` with `veilbus sync \
+                                  --in FILE`";
 
 impl Client {
     /// A publisher that writes its records to `out`. A message counts as stored once it is flushed there,

@@ -130,8 +130,14 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
             .ok_or_else(|| no_key(&name, epoch))?;
         let verified = VerifiedKeyRecord::new(topic, record, capsule)?;
         if !topic.lock()?.is_compact() {
-            return Err(error!(Invalid, "{name} is not a compact topic, so only its broker can make its records readable")
-.with_hint("have the publisher upload the stream with `veilbus pub --sealed`, and read it with `veilbus sub`"));
+            return Err(error!(
+                Invalid,
+                "{name} is not a compact topic, so only its broker can make its records readable"
+            )
+            .with_hint(
+                "have the publisher upload the stream with `veilbus pub --sealed`, and read it with \
+                 `veilbus sub`",
+            ));
         }
         Ok((topic.clone(), verified))
     }

@@ -206,10 +206,10 @@ impl<F: FnMut(Error)> Uploader<F> {
             self.flush().await?;
         }
         let has_new_key = self.window.back().is_none_or(|last| !Arc::ptr_eq(&last.key, &pending.key));
-        self.window_bytes += pending.batch.len() + BATCH_OVERHEAD_BYTES
-+ usize::from(has_new_key) * pending.key.sealed.capsule.len()
-// Each spool holds a file open.
-+ usize::from(pending.contents.upload.is_some()) * WINDOW_BYTES;
+        let key_bytes = if has_new_key { pending.key.sealed.capsule.len() } else { 0 };
+        // Each spool holds a file open, so it fills the window.
+        let spool_bytes = if pending.contents.upload.is_some() { WINDOW_BYTES } else { 0 };
+        self.window_bytes += pending.batch.len() + BATCH_OVERHEAD_BYTES + key_bytes + spool_bytes;
         self.window.push_back(pending);
         Ok(())
     }
@@ -259,8 +259,14 @@ impl<F: FnMut(Error)> Uploader<F> {
         }
         if claim.epoch < epoch && !self.window.is_empty() {
             if !self.options.allow_old_epoch {
-                return Err(error!(Denied, "the stream was sealed in epoch {} of {}, which has ended", claim.epoch, claim.topic)
-.with_hint("`--allow-old-epoch` stores it, marked late; a reader revoked since could open it with the broker's help"));
+                return Err(error!(
+                    Denied,
+                    "the stream was sealed in epoch {} of {}, which has ended", claim.epoch, claim.topic
+                )
+                .with_hint(
+                    "`--allow-old-epoch` stores it, marked late; a reader revoked since could open it with \
+                     the broker's help",
+                ));
             }
             call = patience
                 .bound(Call::open(&connection, wire::Open { late_from: claim.epoch, ..open }))

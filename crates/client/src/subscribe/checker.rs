@@ -81,8 +81,15 @@ impl Checker {
         let from_epoch = topic.reader(&self.client.identity.id())?.first_epoch();
         if start.end_seq < self.log_end || start.end_seq.max(start.seq) > SEQ_MAX {
             let (now, before) = (start.end_seq.saturating_sub(1), self.log_end.saturating_sub(1));
-            return Err(error!(Tampered, "the log of {} has been rolled back: it ends at message {now}, and had reached {before}", topic.name)
-                .with_hint("if the broker was restored from a backup, subscribe afresh, under a new durable name if you used one"));
+            return Err(error!(
+                Tampered,
+                "the log of {} has been rolled back: it ends at message {now}, and had reached {before}",
+                topic.name
+            )
+            .with_hint(
+                "if the broker was restored from a backup, subscribe afresh, under a new durable name if \
+                 you used one",
+            ));
         }
         self.log_end = start.end_seq;
         // A reader cannot tell where the epoch of its grant began, unless that is the first one.
