@@ -4,7 +4,8 @@ use rusqlite::{Connection, params};
 use veilbus_envelope::{
     batch::Contents,
     entry::{Body, Labels, Writer},
-    key_record::DataKey,
+    key_record::{DataKey, VerifiedKeyRecord},
+    lock::{Issued, Route, Transformer, Unwrapper},
     random,
 };
 use veilbus_home::{Home, memory::Memory};
@@ -65,6 +66,35 @@ impl Zone {
         let store = self.store();
         let mut insert = store.prepare("INSERT INTO key_records VALUES (NULL, 1, ?1, ?2, ?3)").unwrap();
         insert.insert(params![checksum(&[], &[record, capsule]), record, capsule]).unwrap() as u64
+    }
+
+    /// Whether the reader's keys of epoch 1, with the re-encryption key that the broker's home `kept` has
+    /// for it, unwrap the data key of message `seq`. This skips every check that an honest reader makes.
+    pub fn old_keys_open(&self, reader: &str, kept: &str, seq: u64) -> bool {
+        let issued = |home: &str, epoch: u64, order: &str| {
+            let store = Connection::open(self.path(home).join("state.db")).unwrap();
+            let select = format!(
+                "SELECT signed, broker_part FROM keys WHERE epoch = ?1 ORDER BY length(broker_part) {order}"
+            );
+            let (signed, part): (Vec<u8>, Vec<u8>) =
+                store.query_row(&select, [epoch], |row| row.try_into()).unwrap();
+            Issued { signed: signed.into(), broker_part: part.into() }
+        };
+        let view = |home: &str| {
+            let home = Home::open(&self.path(home)).unwrap();
+            let topic = Memory::open(&home).unwrap().whole_ledger().unwrap().topics().next().unwrap().clone();
+            (home.identity, topic)
+        };
+        let ((identity, old_topic), (_, topic)) = (view(reader), view("hq"));
+        let (batch, params) = (self.stored_batch(seq), topic.lock().unwrap().params().unwrap().unwrap());
+        let (Key { record, capsule }, reader_key) = (self.stored_key(batch.key), issued(kept, 1, "DESC"));
+        let work = Transformer::new(params.clone(), &issued("srv", batch.epoch, "ASC"))
+            .unwrap()
+            .prepare(&capsule)
+            .unwrap();
+        let delivered = Route::new(&params, &reader_key).unwrap().deliver(&work).unwrap();
+        let unwrapper = Unwrapper::new(&identity, &old_topic, &reader_key.signed).unwrap();
+        VerifiedKeyRecord::new(&topic, &record, &capsule).unwrap().open(&unwrapper, &delivered).is_some()
     }
 
     fn tamper(&mut self, edit: impl FnOnce(&Self)) {
