@@ -125,7 +125,7 @@ impl Get {
         let options =
             SubscribeOptions::new().start(Start::Seq(seq)).stop_before(seq.saturating_add(1)).follow(false);
         let mut subscription = subscribe(home, &topic, &reach, options).await?;
-        let mut troubles = Troubles::default();
+        let (mut troubles, mut was_rejected) = (Troubles::default(), false);
         let ended = loop {
             match subscription.next().await? {
                 Some(Event::Message(message)) => {
@@ -140,9 +140,17 @@ impl Get {
                     break Err(error!(Gone, "retention has removed message {seq}"));
                 }
                 Some(Event::Incomplete { .. }) => {}
-                Some(event) => troubles.note(event),
+                Some(event) => {
+                    was_rejected |= matches!(&event, Event::Rejected { seqs, .. } if seqs.contains(&seq));
+                    troubles.note(event);
+                }
+                None if was_rejected => break Ok(()),
+                None if subscription.stops_before() > Some(seq) => {
+                    break Err(error!(Denied, "your grant does not cover message {seq}")
+                        .with_hint("ask the authority for a grant that names its publisher"));
+                }
                 None => {
-                    break Err(error!(Gone, "{topic} has no message {seq} that your grant covers")
+                    break Err(error!(Gone, "{topic} has no message {seq}")
                         .with_hint(format!("`veilbus ls {topic}` lists those that it has")));
                 }
             }

@@ -7,6 +7,8 @@ use std::{
 };
 
 use serde_json::json;
+use veilbus_home::{Home, memory::Memory};
+use veilbus_protocol::Connection;
 
 use crate::harness::Zone;
 
@@ -48,6 +50,22 @@ fn those_without_a_grant_get_nothing() {
     zone.run("bob", "sub unknown").denied();
     zone.run("bob", "grant t idle --subscribe").denied();
     assert_eq!(zone.history("bob"), ["secret"]);
+}
+
+#[test]
+fn a_stranger_is_refused_before_the_broker_reads_its_request() {
+    let zone = Zone::new("");
+    zone.run("stranger", "join hq/zone.pub --name stranger").ok();
+    let home = Home::open(&zone.path("stranger")).unwrap();
+    let ledger = Memory::open(&home).unwrap().whole_ledger().unwrap();
+    let refusal = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let addresses = [zone.address.parse().unwrap()];
+        let connection = Connection::dial(&addresses, &home.identity, &ledger).await.unwrap();
+        // The body never comes, so a broker that waited for it would never answer.
+        let push = connection.push(futures_util::stream::pending());
+        tokio::time::timeout(Duration::from_secs(60), push).await.unwrap().unwrap_err()
+    });
+    assert!(refusal.to_string().contains("not a member"), "{refusal}");
 }
 
 #[test]
@@ -164,7 +182,9 @@ fn per_publisher_keys_approve_each_pair() {
     }
     assert_eq!(zone.history("bob"), ["a1", "n1", "a2"]);
     assert_eq!(zone.history("carol"), ["n1"]);
-    assert_eq!(zone.run("carol", "get t 1").exits(1, "your grant").stdout, b"");
+    assert_eq!(zone.run("carol", "get t 1").exits(3, "your grant").stdout, b"");
+    zone.run("carol", "get t 3").exits(3, "your grant");
+    zone.run("carol", "get t 4").exits(1, "no message 4");
     zone.hq("grant t carol --subscribe --publishers alice");
     assert_eq!(zone.history("carol"), ["a1", "n1", "a2"]);
 

@@ -153,7 +153,8 @@ fn a_batch_altered_anywhere_is_reported_and_skipped() {
         zone.tamper(|zone| zone.store_batch(&altered));
         caught(&zone, "message 2", &["a1", "a3", "n1"]);
     }
-    assert_eq!(zone.run("bob", "get t 2").exits(4, "message 2").stdout, b"");
+    let fetched = zone.run("bob", "get t 2").exits(4, "message 2");
+    assert!(fetched.stdout.is_empty() && !fetched.stderr.contains("grant"), "{}", fetched.stderr);
     zone.tamper(|zone| zone.store_batch(&sound));
     assert_eq!(zone.history("bob"), ["a1", "a2", "a3", "n1"], "a bad signature must cost no strike");
 }
@@ -228,6 +229,23 @@ fn an_altered_key_record_costs_no_strike() {
     assert!(!caught(&zone, "message 4", &["a1", "a2", "a3"]).contains("strike"));
     zone.tamper(|zone| zone.store_batch(&sound));
     assert_eq!(zone.history("bob").len(), 4);
+}
+
+#[test]
+fn a_signed_capsule_of_the_wrong_length_fails_the_brokers_check() {
+    let zone = Zone::with_topic("", "");
+    zone.run("alice", "pub t first").ok();
+    let alice = Home::open(&zone.path("alice")).unwrap();
+    let ledger = Memory::open(&alice).unwrap().whole_ledger().unwrap();
+    let topic = ledger.topics().next().unwrap();
+    let length = zone.stored_key(zone.stored_batch(1).key).capsule.len();
+    let passes = |length| {
+        let (key, capsule) = (random::secret(), vec![0; length].into());
+        let DataKey { record, capsule, .. } =
+            DataKey::sign(&alice.identity, topic, topic.epoch(), random::bytes(), &key, capsule).unwrap();
+        VerifiedKeyRecord::new(topic, &record, &capsule).unwrap().covers(&capsule)
+    };
+    assert_eq!([0, length - 1, length, length + 1].map(passes), [false, false, true, false]);
 }
 
 #[test]

@@ -219,6 +219,12 @@ impl Subscription {
         self.checker.events.pop_front()
     }
 
+    /// The sequence number before which the subscription ends, if it ends. For one that does not follow,
+    /// that is no later than the end of the log.
+    pub fn stops_before(&self) -> Option<u64> {
+        Some(self.checker.stop_seq).filter(|seq| *seq < SEQ_MAX)
+    }
+
     /// Records on disk that every event returned so far has been handled, so that a later subscription
     /// of the same durable name starts after them. It does nothing if this one is not durable.
     pub fn acknowledge(&mut self) -> Result<()> {
