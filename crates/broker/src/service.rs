@@ -36,8 +36,7 @@ type Answer<T> = Result<Response<T>, Status>;
 impl Service {
     /// Splits a request, which [`Shared::admit`] has let in, into its caller and its message.
     fn split<T>(&self, request: Request<T>) -> Result<(KeyId, Arc<Ledger>, T), Status> {
-        let &Peer(peer) = request.extensions().get().ok_or_else(|| Status::unauthenticated("no key"))?;
-        Ok((peer, self.0.ledger(), request.into_inner()))
+        Ok((Peer::of(&request)?.0, self.0.ledger(), request.into_inner()))
     }
 
     fn admit_authority<T>(&self, request: Request<T>) -> Result<Arc<Ledger>, Status> {

@@ -33,11 +33,21 @@ pub struct Strength {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum ModeName {
+pub enum ModeName {
     Cpa,
     #[value(alias = "fixed")]
     FixedNoise,
     Flooding,
+}
+
+impl From<ModeName> for Mode {
+    fn from(name: ModeName) -> Self {
+        match name {
+            ModeName::Cpa => Self::Cpa,
+            ModeName::FixedNoise => Self::FixedNoise,
+            ModeName::Flooding => Self::Flooding,
+        }
+    }
 }
 
 impl Strength {
@@ -59,11 +69,7 @@ impl Strength {
         demand.security = self.security;
         demand.hops = self.hops.unwrap_or(demand.hops);
         demand.delivery_budget = self.tau.unwrap_or(demand.delivery_budget);
-        demand.mode = match self.mode {
-            Some(ModeName::Cpa) => Mode::Cpa,
-            Some(ModeName::FixedNoise) => Mode::FixedNoise,
-            Some(ModeName::Flooding) | None => Mode::Flooding,
-        };
+        demand.mode = self.mode.map_or(Mode::Flooding, Mode::from);
         demand
     }
 }

@@ -127,7 +127,7 @@ impl Summary {
         });
         let mut grants: Vec<_> = subscribers.collect();
         grants.sort_by(|a, b| a.name.cmp(&b.name));
-        let has_expired = topic.expires_s().is_some_and(|expires_s| now().as_secs() > expires_s);
+        let has_expired = topic.has_expired(now());
         let date = |seconds| humantime::format_rfc3339(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds));
         Ok(Self {
             name: topic.name.clone(),

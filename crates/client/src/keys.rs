@@ -18,7 +18,7 @@ use veilbus_protocol::STREAM_KEYS_MAX;
 use zeroize::Zeroizing;
 
 use crate::{
-    Client, Message,
+    Client, Event, Message,
     message::{Large, Origin, Payload, Store},
 };
 
@@ -84,8 +84,8 @@ impl Keys {
     }
 
     /// A broker could send altered capsules with no batch after them, and these must be heard of too.
-    pub fn unreported_strikes(&mut self) -> impl Iterator<Item = Error> {
-        self.unreported.drain(..).map(|(_, cause)| cause)
+    pub fn unreported_strikes(&mut self, seq: u64) -> impl Iterator<Item = Event> {
+        self.unreported.drain(..).map(move |(_, cause)| Event::Rejected { seqs: seq..seq, cause })
     }
 
     fn get(&mut self, tag: KeyTag) -> Result<&mut DataKey> {

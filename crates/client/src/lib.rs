@@ -24,6 +24,7 @@
 //! ```
 
 mod client;
+mod faults;
 mod keys;
 mod message;
 mod patience;

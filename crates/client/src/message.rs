@@ -11,7 +11,7 @@ use tonic::Streaming;
 use veilbus_envelope::{Name, Result, Token, chunk::Manifest, entry, error, signature::KeyId};
 use veilbus_protocol::{from_status, wire};
 
-use crate::{Client, sealed::Spool};
+use crate::{Client, faults, sealed::Spool};
 
 /// What a publisher says about a payload. It is sealed with it, so the broker sees none of it.
 ///
@@ -226,7 +226,7 @@ impl Download {
         let name = &self.message.origin.topic;
         match client.topic(name).await {
             Ok((_, ledger)) if ledger.topic(name).is_some_and(|topic| topic.ever_had_retention) => failure,
-            Ok(_) => error!(Tampered, "the broker claims expiry, but this topic has no retention"),
+            Ok(_) => faults::false_expiry(),
             Err(cause) => cause,
         }
     }

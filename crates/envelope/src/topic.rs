@@ -1,6 +1,6 @@
 //! A topic as its chain describes it: lock, settings, epochs, and who may do what in which epoch.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -121,6 +121,11 @@ impl Topic {
     /// When publishers stop, unless the authority confirms the epoch or starts a new one.
     pub fn expires_s(&self) -> Option<u64> {
         self.settings.expiry_s.map(|expiry| self.confirmed_s.saturating_add(expiry))
+    }
+
+    /// `now` counts from the start of Unix time.
+    pub fn has_expired(&self, now: Duration) -> bool {
+        self.expires_s().is_some_and(|expires_s| now.as_secs() > expires_s)
     }
 
     /// `None` unless the member was allowed to publish in that epoch.

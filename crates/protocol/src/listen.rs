@@ -38,6 +38,12 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug)]
 pub struct Peer(pub KeyId);
 
+impl Peer {
+    pub fn of<T>(request: &Request<T>) -> Result<Self, Status> {
+        request.extensions().get().copied().ok_or_else(|| Status::unauthenticated("no key"))
+    }
+}
+
 /// Serves until the future is dropped. `admit` sees each call before any of its body is read.
 pub async fn serve(
     listener: TcpListener,
@@ -57,8 +63,7 @@ pub async fn serve(
         .http2_keepalive_timeout(Some(4 * PING_INTERVAL));
     let service = BrokerServer::new(broker).max_decoding_message_size(MESSAGE_BYTES_MAX);
     let service = InterceptedService::new(service, move |request: Request<()>| {
-        let Peer(peer) = request.extensions().get().ok_or_else(|| Status::unauthenticated("no key"))?;
-        admit(peer).map_err(to_status).map(|()| request)
+        admit(&Peer::of(&request)?.0).map_err(to_status).map(|()| request)
     });
     tokio::select! {
         ended = server.serve_with_incoming(service, ReceiverStream::new(incoming)) => ended.context("the server stopped"),

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use veilbus_envelope::{
     Result, error,
     random::{self, SystemRng},
@@ -13,7 +13,10 @@ use super::{
     Figures,
     timing::{failed, median_us},
 };
-use crate::{params::refusal, values};
+use crate::{
+    params::{ModeName, refusal},
+    values,
+};
 
 #[derive(Args)]
 pub struct Options {
@@ -22,31 +25,20 @@ pub struct Options {
     hops: u32,
     /// `flooding` is the set that topics use; the others take OpenFHE's ring degree and modulus
     #[arg(long, default_value = "flooding", ignore_case = true)]
-    mode: Measured,
+    mode: ModeName,
     /// How long to repeat each operation
     #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = values::duration)]
     time: Duration,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Measured {
-    Flooding,
-    Cpa,
-    #[value(alias = "fixed")]
-    FixedNoise,
-}
-
 impl Options {
     fn params(&self) -> Result<Params, veilbus_pre::Error> {
-        let mode = match self.mode {
-            Measured::Cpa => Mode::Cpa,
-            Measured::FixedNoise => Mode::FixedNoise,
-            Measured::Flooding => {
-                let mut demand = Demand::default();
-                demand.hops = self.hops;
-                return Params::generate(&demand);
-            }
-        };
+        let mode = Mode::from(self.mode);
+        if mode == Mode::Flooding {
+            let mut demand = Demand::default();
+            demand.hops = self.hops;
+            return Params::generate(&demand);
+        }
         // OpenFHE's own choice: narrower digits once many hops must fit in the modulus.
         let window = if self.hops >= 13 && mode == Mode::FixedNoise { 7 } else { 9 };
         Params::published(Published::OpenFhe { mode, hops: self.hops, window })

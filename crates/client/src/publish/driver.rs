@@ -3,11 +3,12 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use veilbus_envelope::{ErrorKind, Result, Token, chunk::ChunkHeader, error};
+use veilbus_home::now;
 use veilbus_protocol::wire;
 
 use super::{
     call::Call,
-    keying::{Keying, Run, is_expired, publishable},
+    keying::{Keying, Run, publishable},
     queue::{BATCH_BYTES, Item, Placed, Queue},
 };
 use crate::{Client, patience::Patience};
@@ -165,7 +166,7 @@ impl Driver {
                 if batch.contents.first < stream.stored {
                     batch.trim(stream.stored)?;
                 }
-                if is_expired(&stream.keying.topic) {
+                if stream.keying.topic.has_expired(now()) {
                     // A new stream finds out whether the authority has confirmed the epoch since.
                     return Err(error!(Unavailable, "the epoch has expired"));
                 }

@@ -67,7 +67,7 @@ impl Keying {
 pub fn publishable(ledger: &Ledger, name: &Name, member: &Identity) -> Result<Arc<Topic>> {
     let topic = ledger.topic(name).filter(|topic| topic.may_publish(&member.id()));
     let topic = topic.ok_or_else(|| denied(name, "publish to"))?;
-    if is_expired(topic) {
+    if topic.has_expired(now()) {
         return Err(error!(
             Denied,
             "the epoch of {name} has expired: the authority has not confirmed it in time"
@@ -75,8 +75,4 @@ pub fn publishable(ledger: &Ledger, name: &Name, member: &Identity) -> Result<Ar
         .with_hint(format!("ask the authority to run `veilbus sync` or `veilbus topic rotate {name}`")));
     }
     Ok(topic.clone())
-}
-
-pub fn is_expired(topic: &Topic) -> bool {
-    topic.expires_s().is_some_and(|expires_s| now().as_secs() > expires_s)
 }

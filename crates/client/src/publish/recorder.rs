@@ -7,7 +7,7 @@ use veilbus_envelope::{Context, Result, codec, error, frame};
 use veilbus_home::now;
 
 use super::{
-    keying::{KEY_AGE_MAX, Keying, Run, is_expired, publishable},
+    keying::{KEY_AGE_MAX, Keying, Run, publishable},
     queue::{BATCH_BYTES, Item, Queue},
 };
 use crate::{Client, sealed::NO_KEYS};
@@ -49,7 +49,7 @@ impl Recorder {
                 self.queue.work.notified().await;
                 continue;
             }
-            if is_expired(&self.keying.topic) || now().abs_diff(self.checked) > KEY_AGE_MAX {
+            if self.keying.topic.has_expired(now()) || now().abs_diff(self.checked) > KEY_AGE_MAX {
                 (self.keying, self.checked) = (keying(&self.client, &self.run).await?, now());
             }
             out.write_all(&self.seal_waiting()?).await.context(FAILED)?;

@@ -23,7 +23,7 @@ use super::{
     frames::{Frames, Record},
 };
 use crate::{
-    Client, Event, Message,
+    Client, Event, Message, faults,
     keys::{Keys, Opened},
     message::Store,
 };
@@ -71,10 +71,7 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
         while self.events.is_empty() {
             match self.frames.next().await? {
                 None => {
-                    let seq = self.next_seq;
-                    self.events.extend(
-                        self.keys.unreported_strikes().map(|cause| Event::Rejected { seqs: seq..seq, cause }),
-                    );
+                    self.events.extend(self.keys.unreported_strikes(self.next_seq));
                     break;
                 }
                 Some(Record::Damaged(cause)) => self.reject(0, cause),
@@ -164,19 +161,10 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
         let publisher = &origin.publisher;
         match contents.first.checked_sub(due) {
             None => {
-                return Err(error!(
-                    Tampered,
-                    "the batch was replayed or reordered: {publisher}'s run is past it"
-                ));
+                return Err(faults::replayed(publisher));
             }
             Some(0) => {}
-            Some(missing) => self.reject(
-                0,
-                error!(
-                    Tampered,
-                    "there is a gap in {publisher}'s run: {missing} missing before message {}", self.next_seq
-                ),
-            ),
+            Some(missing) => self.reject(0, faults::gap(publisher, missing, self.next_seq)),
         }
         self.runs.insert(origin.run, contents.first + u64::from(contents.count));
         let is_late = self.topics.get(&origin.topic).is_some_and(|topic| origin.epoch < topic.epoch());

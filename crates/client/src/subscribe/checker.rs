@@ -20,7 +20,7 @@ use veilbus_protocol::wire::{self, item::Item};
 
 use super::{Event, filter::Filter};
 use crate::{
-    Client, Message,
+    Client, Message, faults,
     keys::{Keys, Opened},
     message::Store,
 };
@@ -142,10 +142,7 @@ impl Checker {
                 self.events.extend(expired);
             }
             Item::ExpiredBefore(seq) => {
-                self.reject_to(
-                    seq,
-                    error!(Tampered, "the broker claims expiry, but this topic has no retention"),
-                );
+                self.reject_to(seq, faults::false_expiry());
             }
             Item::Damaged(wire::Damaged { end_seq, cause }) => {
                 self.reject_to(end_seq, error!(Tampered, "{}", cause.replace(char::is_control, "\u{fffd}")));
@@ -240,17 +237,11 @@ impl Checker {
         // A run that is new to the reader counts as last seen just before the log's first message.
         let mark = self.marks.get(&span.run).copied().unwrap_or(Mark { next: 0, seq: 0 });
         if span.first < mark.next {
-            return Err(error!(
-                Tampered,
-                "the batch was replayed or reordered: {publisher}'s run is past it"
-            ));
+            return Err(faults::replayed(publisher));
         }
         if span.first > mark.next && mark.seq + 1 >= self.lost_before && (sees_starts || mark.seq > 0) {
             let (missing, seq) = (span.first - mark.next, span.seqs.start);
-            let cause = error!(
-                Tampered,
-                "there is a gap in {publisher}'s run: {missing} missing before message {seq}"
-            );
+            let cause = faults::gap(publisher, missing, seq);
             self.events.push_back(Event::Rejected { seqs: seq..seq, cause });
         }
         self.marks.insert(span.run, span.mark_before(span.seqs.end));

@@ -273,10 +273,7 @@ impl Subscription {
         };
         let items = self.patience.bound(next_items(deliveries)).await?;
         let taken = items.into_iter().try_for_each(|item| self.checker.take(view, item));
-        let seq = self.checker.next_seq;
-        self.checker
-            .events
-            .extend(view.keys.unreported_strikes().map(|cause| Event::Rejected { seqs: seq..seq, cause }));
+        self.checker.events.extend(view.keys.unreported_strikes(self.checker.next_seq));
         taken
     }
 
