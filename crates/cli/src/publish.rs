@@ -144,9 +144,9 @@ impl Content {
 
     async fn send_all(&self, publisher: &Publisher, sources: Vec<Source>, labels: &Labels) -> Result<()> {
         let queued = tokio::select! {
-        biased;
-        queued = self.send(publisher, sources, labels) => queued,
-        failure = publisher.failed() => Err(failure),
+            biased;
+            queued = self.send(publisher, sources, labels) => queued,
+            failure = publisher.failed() => Err(failure),
         };
         // Whatever came before a file that cannot be read is still published.
         queued.and(publisher.flush().await)

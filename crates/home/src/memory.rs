@@ -24,8 +24,8 @@ pub const SCHEMA: &str = "
         lost_before INTEGER NOT NULL, read_seq INTEGER NOT NULL, read_key BLOB NOT NULL,
         PRIMARY KEY (topic, name)) WITHOUT ROWID;
     CREATE TABLE marks (
-        topic TEXT NOT NULL, name TEXT NOT NULL, run BLOB NOT NULL, next INTEGER NOT NULL, seq INTEGER NOT \
-                          NULL,
+        topic TEXT NOT NULL, name TEXT NOT NULL, run BLOB NOT NULL, next INTEGER NOT NULL,
+        seq INTEGER NOT NULL,
         PRIMARY KEY (topic, name, run)) WITHOUT ROWID;
     CREATE TABLE keyring (
         topic TEXT NOT NULL, reading INTEGER NOT NULL, epoch INTEGER NOT NULL, signed BLOB NOT NULL,
@@ -139,8 +139,8 @@ impl Memory {
 
     pub fn cursor(&mut self, topic: &str, name: &str) -> Result<Option<Cursor>> {
         self.database.read(|db| {
-            let sql = "SELECT next_seq, epoch, lost_before, read_seq, read_key FROM cursors WHERE topic = \
-                       ?1 AND name = ?2";
+            let sql = "SELECT next_seq, epoch, lost_before, read_seq, read_key FROM cursors
+                       WHERE topic = ?1 AND name = ?2";
             let Some((next_seq, epoch, lost_before, read_seq, read_key)) =
                 db.query_row(sql, [topic, name], |row| row.try_into()).optional()?
             else {
@@ -165,8 +165,8 @@ impl Memory {
         self.database.write(|db| {
             db.prepare_cached(
                 "INSERT INTO cursors VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE
-                 SET next_seq = max(next_seq, ?3), epoch = max(epoch, ?4), lost_before = max(lost_before, \
-                 ?5),
+                 SET next_seq = max(next_seq, ?3), epoch = max(epoch, ?4),
+                 lost_before = max(lost_before, ?5),
                  read_key = iif(?6 > read_seq, ?7, read_key), read_seq = max(read_seq, ?6)",
             )?
             .execute(params![
@@ -179,8 +179,8 @@ impl Memory {
                 cursor.read.1
             ])?;
             let mut upsert = db.prepare_cached(
-                "INSERT INTO marks VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET next = ?4, seq = \
-                 ?5 WHERE next < ?4",
+                "INSERT INTO marks VALUES (?1, ?2, ?3, ?4, ?5)
+                 ON CONFLICT DO UPDATE SET next = ?4, seq = ?5 WHERE next < ?4",
             )?;
             for (run, mark) in &cursor.marks {
                 upsert.execute(params![topic, name, run, mark.next, mark.seq])?;

@@ -79,8 +79,8 @@ impl Store {
                 return Ok((0, Vec::new()));
             };
             let mut select = db.prepare_cached(
-                "SELECT first, count, seq FROM batches WHERE run = ?1 AND first >= ?2 ORDER BY first DESC \
-                 LIMIT ?3",
+                "SELECT first, count, seq FROM batches WHERE run = ?1 AND first >= ?2
+                 ORDER BY first DESC LIMIT ?3",
             )?;
             let placements = select.query_map(params![run.id, from, PLACEMENTS_MAX], |row| {
                 row.try_into().map(|(first, count, seq)| Placement { first, count, seq })
@@ -128,8 +128,8 @@ fn find_upload(
     token: &Token,
 ) -> Sql<Option<(u64, u64, u64)>> {
     let mut select = db.prepare_cached(
-        "SELECT id, chunks, bytes FROM uploads WHERE topic = ?1 AND publisher = ?2 AND token = ?3 AND \
-         touched_ms NOT NULL",
+        "SELECT id, chunks, bytes FROM uploads
+         WHERE topic = ?1 AND publisher = ?2 AND token = ?3 AND touched_ms NOT NULL",
     )?;
     Ok(select.query_row(params![topic, publisher.0, token], |row| row.try_into()).optional()?)
 }
@@ -166,7 +166,6 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
             .insert(params![topic, checksum(&[], &[record, capsule]), &**record, &**capsule])?
                 as u64
         }
-
         (None, None) => return Ok(Err(Refusal::KeyMissing)),
     };
 

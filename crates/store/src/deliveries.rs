@@ -21,8 +21,8 @@ impl Store {
                 return Ok(None);
             }
             let mut count = db.prepare_cached(
-                "UPDATE epochs SET deliveries = deliveries + 1 WHERE topic = ?1 AND epoch = ?2 RETURNING \
-                 deliveries",
+                "UPDATE epochs SET deliveries = deliveries + 1 WHERE topic = ?1 AND epoch = ?2
+                 RETURNING deliveries",
             )?;
             Ok(count.query_row(params![Extent::of(db, &topic)?.id, epoch], |row| row.get(0)).optional()?)
         })

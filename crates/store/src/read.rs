@@ -50,7 +50,7 @@ impl Store {
             let mut select = db.prepare_cached(
                 "SELECT seq, count, epoch, late_in, key, publisher, checksum, body FROM batches
                  WHERE topic = ?1 AND seq < ?3
-                 AND seq >= coalesce((SELECT max(seq) FROM batches WHERE topic = ?1 AND seq <= ?2), ?2) \
+                 AND seq >= coalesce((SELECT max(seq) FROM batches WHERE topic = ?1 AND seq <= ?2), ?2)
                  ORDER BY seq",
             )?;
             let mut rows = select.query(params![extent.id, start, end])?;
@@ -95,8 +95,8 @@ impl Store {
             }
             let lost = || error!(Tampered, "the broker has lost chunk {index}");
             let mut select = db.prepare_cached(
-                "SELECT epoch, batches.publisher, upload, chunks FROM batches JOIN uploads ON uploads.id = \
-                 upload
+                "SELECT epoch, batches.publisher, upload, chunks FROM batches
+                 JOIN uploads ON uploads.id = upload
                  WHERE batches.topic = ?1 AND seq = ?2",
             )?;
             let (epoch, publisher, upload, chunks): (u64, _, u64, u64) = select
@@ -120,8 +120,8 @@ impl Store {
     pub async fn unfinished(&self, topic: Name) -> Result<Vec<(KeyId, u64)>> {
         let work = move |db: &Connection| {
             let mut select = db.prepare_cached(
-                "SELECT publisher, bytes FROM uploads INDEXED BY open_uploads WHERE topic = ?1 AND \
-                 touched_ms NOT NULL
+                "SELECT publisher, bytes FROM uploads INDEXED BY open_uploads
+                 WHERE topic = ?1 AND touched_ms NOT NULL
                  ORDER BY touched_ms DESC LIMIT 16",
             )?;
             let rows = select

@@ -77,8 +77,8 @@ struct Oldest {
 /// The oldest batch, if it has to go.
 fn overdue(db: &Connection, extent: &Extent, settings: Settings, now: Duration) -> Sql<Option<Oldest>> {
     let mut select = db.prepare_cached(
-        "SELECT seq, count, key, run, upload, bytes, stored_ms FROM batches WHERE topic = ?1 ORDER BY seq \
-         LIMIT 1",
+        "SELECT seq, count, key, run, upload, bytes, stored_ms FROM batches
+         WHERE topic = ?1 ORDER BY seq LIMIT 1",
     )?;
     let Some((seq, count, key, run, upload, bytes, stored_ms)) =
         select.query_row([extent.id], |row| row.try_into()).optional()?
