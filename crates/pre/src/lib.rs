@@ -33,7 +33,6 @@ mod error;
 mod hra;
 mod plaintext;
 mod scheme;
-mod security;
 mod wire;
 
 pub use error::Error;
@@ -42,7 +41,7 @@ pub use hra::{
 };
 pub use plaintext::Plaintext;
 pub use scheme::{Encoding, Scheme};
-pub use security::Security;
+pub use veilbus_ring::Security;
 
 /// The instruction set in use: `"avx512"`, `"avx2"` or `"portable"`.
 ///

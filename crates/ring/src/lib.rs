@@ -35,6 +35,7 @@ mod poly;
 mod ring;
 mod rns;
 mod sample;
+mod security;
 mod small;
 mod words;
 
@@ -45,6 +46,7 @@ pub use pack::{pack, unpack};
 pub use poly::{Coeff, Ntt, Poly};
 pub use ring::Ring;
 pub use rns::{Divider, Extender, Rounder};
-pub use sample::{ERROR_DEVIATION, FLOOD_LOG_DEVIATIONS, Sampler};
+pub use sample::{ERROR_DEVIATION, FLOOD_LOG_DEVIATIONS, ROUNDING_DEVIATION, Sampler};
+pub use security::Security;
 pub use small::Small;
 pub use words::Words;

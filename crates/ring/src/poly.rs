@@ -108,7 +108,8 @@ impl<D> Poly<D> {
         if reduced { Ok(poly) } else { Err(Error::Unreduced) }
     }
 
-    pub(crate) fn limbs_mut(&mut self) -> impl Iterator<Item = (&Modulus, &mut [u32])> {
+    /// Each prime with its residues, which the caller must leave in `[0, q)`.
+    pub fn limbs_mut(&mut self) -> impl Iterator<Item = (&Modulus, &mut [u32])> {
         let moduli = self.ring.tables().iter().map(|table| &table.modulus);
         moduli.zip(self.words.chunks_exact_mut(self.ring.degree()))
     }
@@ -138,6 +139,18 @@ impl Poly<Coeff> {
     pub fn into_ntt(mut self) -> Poly<Ntt> {
         self.ring.forward(&mut self.words);
         self.relabel()
+    }
+
+    /// Adds integers that are written in base `2^bits`. `digits` holds `N` lowest digits, then the `N` next
+    /// and so on, each below 2^30.
+    pub fn add_digits(&mut self, digits: &[u32], bits: u32) {
+        let (count, backend) = (digits.len() / self.ring.degree(), self.ring.backend());
+        for (modulus, limb) in self.limbs_mut() {
+            let base = modulus.pow(2, bits);
+            let powers = std::iter::successors(Some(1), |&power| Some(modulus.mul(power, base)));
+            let weights: Vec<u32> = powers.take(count).collect();
+            dispatch!(backend, |s| kernel::add_combination(s, modulus, limb, digits, &weights));
+        }
     }
 
     /// Adds a signed integer to each coefficient.

@@ -1,6 +1,6 @@
 //! The samplers' distributions, and the bytes that a seed stands for.
 
-use veilbus_ring::{Backend, ERROR_DEVIATION, Ntt, Poly, Ring, Sampler};
+use veilbus_ring::{Backend, ERROR_DEVIATION, Ntt, Poly, ROUNDING_DEVIATION, Ring, Sampler};
 
 fn sampler() -> Sampler {
     Sampler::new(Backend::active().unwrap(), &[9; 32], 0)
@@ -79,6 +79,27 @@ fn wide_floods_are_gaussian_at_the_top_and_uniform_in_every_lower_byte() {
             assert_fits(bytes, &[1.0; 256], &format!("bits {shift} and up of 2^{log}"));
         }
     }
+}
+
+#[test]
+fn rounding_is_gaussian_about_each_centre() {
+    let centres = [0.0, 1.0, -1e-20, 0.5, -0.25, 0.999_999, -7_654_321.3];
+    let samples = sampler().round(&centres.repeat(1 << 18));
+    for (i, centre) in centres.into_iter().enumerate() {
+        let low = centre as i64 - 32;
+        let distances = (low..low + 65).map(|x| (x as f64 - centre) / ROUNDING_DEVIATION);
+        let weights: Vec<f64> = distances.map(|x| (-0.5 * x * x).exp()).collect();
+        let bins = samples.iter().skip(i).step_by(centres.len()).map(|x| (x - low) as usize);
+        assert_fits(bins, &weights, &format!("about {centre}"));
+    }
+}
+
+#[test]
+fn normals_have_deviation_one() {
+    let samples = sampler().normal(1 << 20);
+    let weights: Vec<f64> = (-512..512).map(|bin| (f64::from(bin) + 0.5) / 64.0).collect();
+    let weights: Vec<f64> = weights.iter().map(|x| (-0.5 * x * x).exp()).collect();
+    assert_fits(samples.iter().map(|x| (x * 64.0 + 512.0) as usize), &weights, "normals");
 }
 
 /// The answers come from a separate implementation of the documented rules, on OpenSSL's AES.

@@ -64,6 +64,12 @@ impl Backend {
         }
     }
 
+    /// Runs a loop of the caller's, which is compiled for this instruction set as far as it is inlined.
+    #[inline(always)]
+    pub fn vectorise<R>(self, kernel: impl FnOnce() -> R) -> R {
+        self::dispatch!(self, |_| kernel())
+    }
+
     fn choose(name: &str, available: &[Self]) -> Result<Self, Error> {
         if name.is_empty() {
             return Ok(available[0]);

@@ -1,4 +1,4 @@
-//! The wide discrete Gaussian of noise flooding.
+//! Discrete Gaussians by rejection: the wide one of noise flooding, and one about any centre.
 //!
 //! Scaling a floating-point sample would leave the low bits fixed, and those are the bits that must
 //! hide the noise. For deviation `4 · 2^k`, a candidate is `y · 2^k + u`, with `y` half-Gaussian of
@@ -52,6 +52,35 @@ pub(super) fn sample(sampler: &mut Sampler, len: usize, k: u32) -> Zeroizing<Vec
                 samples.push((magnitude ^ sign) - sign);
             }
         }
+    }
+    samples
+}
+
+/// With the centre at `n + f`, a candidate is `n − y` or `n + 1 + y`. Its distance from the centre is
+/// `y + f` or `y + (1 − f)`, so the same chance corrects its weight.
+pub(super) fn round(sampler: &mut Sampler, centres: &[f64]) -> Zeroizing<Vec<i64>> {
+    /// Adding this leaves a number's nearest integer in the low bits of the sum.
+    const SHIFTER: f64 = (3u64 << 51) as f64;
+    let nearest = |x: f64| (x + SHIFTER).to_bits().wrapping_sub(SHIFTER.to_bits()) as i64;
+    let mut samples = Zeroizing::new(vec![0; centres.len()]);
+    let mut scratch = Zeroizing::new([[0u64; BATCH]; 3]);
+    let [ys, exponents, chances] = &mut *scratch;
+    let mut pending: Vec<usize> = (0..centres.len()).collect();
+    while !pending.is_empty() {
+        let batch = pending.split_off(pending.len().saturating_sub(BATCH));
+        let random = sampler.words(2 * 3 * BATCH);
+        let (rows, _) = bytemuck::cast_slice::<u32, u64>(&random).as_chunks::<BATCH>();
+        dispatch!(sampler.backend, |_| half_gaussians(&rows[0], &rows[1], ys));
+        for (i, &position) in batch.iter().enumerate() {
+            let whole = nearest(centres[position] - 0.5);
+            let fraction = nearest((centres[position] - whole as f64) * (1u64 << 51) as f64) as u64;
+            let upwards = (rows[2][i] & 1).wrapping_neg();
+            exponents[i] = exponent(ys[i], ((fraction - (fraction >> 51)) << 13) ^ upwards);
+            samples[position] = whole - (ys[i] ^ upwards) as i64;
+        }
+        exp_minus_eight_times(exponents, chances);
+        let discarded = batch.iter().enumerate().filter(|(i, _)| rows[2][*i] >> 1 >= chances[*i]);
+        pending.extend(discarded.map(|(_, position)| position));
     }
     samples
 }

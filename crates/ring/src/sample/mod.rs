@@ -17,6 +17,9 @@ pub const ERROR_DEVIATION: f64 = 3.19;
 /// The base-2 logarithms of the deviations that [`Sampler::flood`] offers.
 pub const FLOOD_LOG_DEVIATIONS: RangeInclusive<u32> = 2..=120;
 
+/// The standard deviation of [`Sampler::round`].
+pub const ROUNDING_DEVIATION: f64 = 4.0;
+
 /// A deterministic source of samples. What it gives for a seed is a stored format and never changes.
 ///
 /// The stream is AES-256-CTR keyed with the seed. Each counter block is the label and then the block's
@@ -99,6 +102,20 @@ impl Sampler {
     pub fn flood(&mut self, len: usize, log_deviation: u32) -> Zeroizing<Vec<i128>> {
         assert!(FLOOD_LOG_DEVIATIONS.contains(&log_deviation));
         flood::sample(self, len, log_deviation - 2)
+    }
+
+    /// Real Gaussians of deviation 1, to 48 bits after the point. Timing is as for [`Self::flood`].
+    pub fn normal(&mut self, len: usize) -> Zeroizing<Vec<f64>> {
+        let scale = |&x: &i128| x as i64 as f64 / (1u64 << 48) as f64;
+        Zeroizing::new(self.flood(len, 48).iter().map(scale).collect())
+    }
+
+    /// A discrete Gaussian integer of deviation [`ROUNDING_DEVIATION`] about each centre, whose magnitude
+    /// must be below 2^50.
+    ///
+    /// Timing shows only which candidates were discarded, and their rate is the same for every centre.
+    pub fn round(&mut self, centres: &[f64]) -> Zeroizing<Vec<i64>> {
+        flood::round(self, centres)
     }
 
     fn uniform_limb(&mut self, q: u32, mask: u32, limb: &mut [u32]) {

@@ -29,12 +29,12 @@ impl Security {
     }
 
     /// The highest level that a ring reaches.
-    pub(crate) fn of(degree: usize, log2_modulus: f64) -> Option<Self> {
+    pub fn of(degree: usize, log2_modulus: f64) -> Option<Self> {
         Self::ALL.into_iter().rfind(|level| log2_modulus <= f64::from(level.modulus_bits_max(degree)))
     }
 
     /// The widest modulus allowed at a power-of-two degree; zero outside the table.
-    pub(crate) fn modulus_bits_max(self, degree: usize) -> u32 {
+    pub fn modulus_bits_max(self, degree: usize) -> u32 {
         let from_degree_1024 = match self {
             Self::Bits128 => [25, 51, 101, 202, 411, 827],
             Self::Bits192 => [17, 35, 70, 141, 284, 571],
