@@ -1,0 +1,188 @@
+//! The practical set: Encrypt and Decrypt for a 256-bit key.
+
+mod evaluate;
+mod keys;
+mod set;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use evaluate::Evaluator;
+pub use keys::{EvaluationKey, MasterKey, PolicyKey, PublicKey};
+use rand_core::CryptoRng;
+use veilbus_ring::{Coeff, Ntt, Poly, Sampler, Words};
+use zeroize::Zeroizing;
+
+use self::set::{COLUMNS, DEGREE, KEPT, KEY_BITS, POLY_BYTES, Row, Set};
+use crate::{
+    Error, draw_seed,
+    wide::WORD_BITS,
+    wire::{self, Kind},
+};
+
+/// A coefficient of `C_A` loses this many low bits. What is left is packed as a low and a high part.
+const DROPPED_BITS: u32 = 13;
+const PART_BITS: [u32; 2] = [18, 17];
+const ROUNDED_POLY_BYTES: usize = DEGREE / 8 * (PART_BITS[0] + PART_BITS[1]) as usize;
+const ROUNDED_BYTES: usize = KEPT.len() * ROUNDED_POLY_BYTES;
+
+/// A 256-bit key, encrypted under attributes. It does not say which, and does not hide them either.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Capsule {
+    /// `C_A = s·A + e`, rounded and packed. Every reader gets it as it is.
+    rounded: Arc<[u8]>,
+    /// The top 16 bits of `s·β + e + key·q/2`, where the key is.
+    key: [u16; KEY_BITS],
+    /// `s·(B + x·G) + e`, for each attribute bit `x`.
+    rows: Vec<Row>,
+}
+
+/// What an [`Evaluator`] makes of a [`Capsule`]. Its size is the same for every policy.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Delivered {
+    bits: u32,
+    rounded: Arc<[u8]>,
+    /// The top bytes of the capsule's key part less `C_f·α_B`.
+    key: [u8; KEY_BITS],
+}
+
+impl PublicKey {
+    /// Encrypts a key under the attributes.
+    pub fn encapsulate(
+        &self,
+        attributes: u64,
+        key: &[u8; 32],
+        rng: &mut (impl CryptoRng + ?Sized),
+    ) -> Result<Capsule, Error> {
+        check_attributes(self.bits(), attributes)?;
+        let Set { lattice, ring, rounder, .. } = self.set;
+        let mut sampler = Sampler::new(ring.backend(), &draw_seed(rng), 0);
+        let secret = lattice.basis.transform_small(&sampler.error(DEGREE));
+        // Every error is drawn on its own. The paper derives them all from a few, which gives `s` away.
+        let mut row = |(bit, row): (usize, &Row)| {
+            std::array::from_fn(|column| {
+                let mut entry = lattice.basis.transform_small(&sampler.error(DEGREE));
+                let power = (attributes >> bit & 1 == 1).then_some((&self.set.powers[column], &secret));
+                entry.add_products([(&row[column], &secret)].into_iter().chain(power));
+                entry
+            })
+        };
+        let rows = self.rows.iter().enumerate().map(&mut row).collect();
+        let mut rounded = Vec::with_capacity(ROUNDED_BYTES);
+        for a in &self.a {
+            let mut entry = (a * &secret).into_coeff();
+            entry += &sampler.error(DEGREE);
+            pack_rounded(&lattice.basis.reduce(&entry).0, &mut rounded);
+        }
+        let mut mask = (&self.beta * &secret).into_spaced_coeff(KEY_BITS);
+        mask += &sampler.error(KEY_BITS);
+        let tops = rounder.round(&mask, 16);
+        let key = std::array::from_fn(|i| tops[i] as u16 ^ u16::from(key[i / 8] >> (i % 8) & 1) << 15);
+        Ok(Capsule { rounded: rounded.into(), key, rows })
+    }
+}
+
+impl PolicyKey {
+    /// The key in the capsule, if this key's evaluator made it and the policy allows. Otherwise it is a
+    /// wrong key, with no error, so check it against a commitment.
+    pub fn decapsulate(&self, capsule: &Delivered) -> Result<Zeroizing<[u8; 32]>, Error> {
+        if capsule.bits != self.bits {
+            return Err(Error::ParamsMismatch);
+        }
+        let tops = self.set.rounder.round(&self.mask(&capsule.rounded).into_spaced_coeff(KEY_BITS), 16);
+        let mut key = Zeroizing::new([0; 32]);
+        for (i, (&byte, top)) in capsule.key.iter().zip(tops.iter()).enumerate() {
+            let phase = (u32::from(byte) << 8).wrapping_sub(*top);
+            key[i / 8] |= (phase.wrapping_add(1 << 14) >> 15 & 1).wrapping_shl(i as u32 % 8) as u8;
+        }
+        Ok(key)
+    }
+
+    /// `C_A·α_A`.
+    fn mask(&self, rounded: &[u8]) -> Poly<Ntt> {
+        let entry = |bytes| unpack_rounded(self.set, bytes).into_ntt();
+        let entries: Vec<_> = rounded.chunks_exact(ROUNDED_POLY_BYTES).map(entry).collect();
+        Poly::dot(&self.set.ring, entries.iter().zip(&self.values))
+    }
+}
+
+impl Capsule {
+    /// The length of [`Self::to_bytes`], for this many attribute bits.
+    pub const fn bytes(bits: u32) -> usize {
+        4 + ROUNDED_BYTES + 2 * KEY_BITS + bits as usize * COLUMNS * POLY_BYTES
+    }
+
+    /// The bytes.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let bits = self.rows.len() as u32;
+        let mut out = wire::start(Kind::Capsule, &set::name(bits), Self::bytes(bits) - 4);
+        out.extend_from_slice(&self.rounded);
+        out.extend(self.key.iter().flat_map(|top| top.to_le_bytes()));
+        self.rows.as_flattened().iter().for_each(|poly| poly.pack(&mut out));
+        out
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote for this many attribute bits.
+    pub fn from_bytes(bits: u32, bytes: &[u8]) -> Result<Self, Error> {
+        set::check_bits(bits)?;
+        let (set, body) =
+            (Set::get()?, wire::open_exact(bytes, Kind::Capsule, &set::name(bits), Self::bytes(bits) - 4)?);
+        let (rounded, rest) = body.split_at(ROUNDED_BYTES);
+        let (key, rows) = rest.split_at(2 * KEY_BITS);
+        let rows =
+            rows.chunks_exact(COLUMNS * POLY_BYTES).map(|row| set.unpack(row)).collect::<Result<_, _>>()?;
+        Ok(Self { rounded: rounded.into(), key: bytemuck::pod_read_unaligned(key), rows })
+    }
+}
+
+impl Delivered {
+    /// The length of [`Self::to_bytes`].
+    pub const BYTES: usize = 4 + ROUNDED_BYTES + KEY_BITS;
+
+    /// The bytes.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut out = wire::start(Kind::Delivered, &set::name(self.bits), Self::BYTES - 4);
+        out.extend_from_slice(&self.rounded);
+        out.extend(self.key);
+        out
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote for this many attribute bits.
+    pub fn from_bytes(bits: u32, bytes: &[u8]) -> Result<Self, Error> {
+        set::check_bits(bits)?;
+        let body = wire::open_exact(bytes, Kind::Delivered, &set::name(bits), Self::BYTES - 4)?;
+        let (rounded, key) = body.split_at(ROUNDED_BYTES);
+        Ok(Self { bits, rounded: rounded.into(), key: bytemuck::pod_read_unaligned(key) })
+    }
+}
+
+crate::opaque_debug!(Capsule, Delivered);
+
+fn check_attributes(bits: u32, attributes: u64) -> Result<(), Error> {
+    let too_wide = || Error::Invalid(format!("the attributes {attributes:#x} do not fit {bits} bits"));
+    (attributes.unbounded_shr(bits) == 0).then_some(()).ok_or_else(too_wide)
+}
+
+fn pack_rounded(planes: &[u32], out: &mut Vec<u8>) {
+    let (mut low, mut high) = (Words::zeroed(DEGREE), Words::zeroed(DEGREE));
+    for i in 0..DEGREE {
+        let value = u64::from(planes[DEGREE + i]) << WORD_BITS | u64::from(planes[i]);
+        let rounded = (value + (1 << (DROPPED_BITS - 1))) >> DROPPED_BITS;
+        (low[i], high[i]) = (rounded as u32 % (1 << PART_BITS[0]), (rounded >> PART_BITS[0]) as u32);
+    }
+    veilbus_ring::pack(&low, PART_BITS[0], out);
+    veilbus_ring::pack(&high, PART_BITS[1], out);
+}
+
+/// Still divided by `2^DROPPED_BITS`, which the key makes up for.
+fn unpack_rounded(set: &Set, bytes: &[u8]) -> Poly<Coeff> {
+    let (low, high) = bytes.split_at(DEGREE / 8 * PART_BITS[0] as usize);
+    let mut digits = Words::zeroed(2 * DEGREE);
+    for ((plane, bytes), bits) in digits.chunks_exact_mut(DEGREE).zip([low, high]).zip(PART_BITS) {
+        plane.copy_from_slice(&veilbus_ring::unpack(bytes, bits, DEGREE).expect("the length is fixed"));
+    }
+    let mut poly = Poly::zero(&set.ring);
+    poly.add_digits(&digits, PART_BITS[0]);
+    poly
+}

@@ -1,0 +1,73 @@
+//! The practical parameter set.
+
+use std::sync::LazyLock;
+
+use veilbus_ring::{ERROR_DEVIATION, Ntt, Poly, Ring, Rounder};
+
+use crate::{
+    Error,
+    trapdoor::Lattice,
+    wide::{Basis, Digits, Gadget, Shape, primes},
+};
+
+pub(super) const DEGREE: usize = 2048;
+/// Two 24-bit transforms take less time than one of 48 bits.
+const PRIMES: [u32; 2] = [16_760_833, 16_736_257];
+pub(super) const LOG_BASE: u32 = 12;
+/// Of the four digits, the lowest is left out of `G`. What it would have carried becomes noise.
+pub(super) const COLUMNS: usize = 3;
+/// The entries of `A` that a capsule has. The other two are 1, and would give a short `s` away; since they
+/// multiply only `s`, leaving them out also just adds noise.
+pub(super) const KEPT: [usize; 1 + COLUMNS] = [0, 3, 4, 5];
+/// The deviation of `α_B`: wide enough to make `G·α_B` uniform.
+pub(super) const WEIGHT_DEVIATION: f64 = 2.6 * (1 << LOG_BASE) as f64;
+/// A capsule has a bit of the key in the top of every eighth coefficient.
+pub(super) const KEY_BITS: usize = 256;
+pub(super) const POLY_BYTES: usize = DEGREE * 48 / 8;
+
+/// One polynomial for each entry of `G`.
+pub(super) type Row = [Poly<Ntt>; COLUMNS];
+
+pub(super) struct Set {
+    pub(super) lattice: Lattice,
+    pub(super) ring: Ring,
+    /// `G`, without its first entry.
+    pub(super) powers: Row,
+    pub(super) rounder: Rounder,
+}
+
+impl Set {
+    pub(super) fn get() -> Result<&'static Self, Error> {
+        static SET: LazyLock<Result<Set, Error>> = LazyLock::new(Set::new);
+        SET.as_ref().map_err(Clone::clone)
+    }
+
+    fn new() -> Result<Self, Error> {
+        let shape = Shape::new(DEGREE, primes::product(&PRIMES));
+        let (basis, gadget) = (Basis::new(&shape, &PRIMES)?, Gadget::new(&shape, Digits::Balanced(LOG_BASE)));
+        let ring = basis.ring.clone();
+        let power = |column| Poly::from_fn(&ring, |_, _| 1 << (LOG_BASE * (column as u32 + 1)));
+        Ok(Self {
+            lattice: Lattice::new(basis, gadget, 1, ERROR_DEVIATION),
+            powers: std::array::from_fn(power),
+            rounder: Rounder::new(&ring),
+            ring,
+        })
+    }
+
+    /// Reads polynomials that lie end to end.
+    pub(super) fn unpack<const COUNT: usize>(&self, bytes: &[u8]) -> Result<[Poly<Ntt>; COUNT], Error> {
+        let polys = bytes.chunks(POLY_BYTES).map(|bytes| Poly::unpack(&self.ring, bytes));
+        polys.collect::<Result<Vec<_>, _>>()?.try_into().map_err(|_| crate::wire::WRONG_LENGTH)
+    }
+}
+
+/// The header's name for the set, with the number of attribute bits.
+pub(super) fn name(bits: u32) -> [u8; 2] {
+    [1, bits as u8]
+}
+
+pub(super) fn check_bits(bits: u32) -> Result<(), Error> {
+    let out_of_range = || Error::Invalid(format!("there may be 1 to 64 attribute bits, not {bits}"));
+    (1..=64).contains(&bits).then_some(()).ok_or_else(out_of_range)
+}
