@@ -15,7 +15,10 @@ use veilbus_envelope::{
 };
 use veilbus_home::now;
 
-use crate::secrets::{EpochSecret, Held};
+use crate::{
+    plan::{Approved, Plan, checked_policy},
+    secrets::{EpochSecret, Held},
+};
 
 /// Changes that will be committed together.
 pub struct Draft {
@@ -49,46 +52,8 @@ pub struct Grant {
     pub history: History,
     /// The publishers that the readers may read; all of them if this is empty.
     pub publishers: Vec<Name>,
-}
-
-/// One publisher, or all.
-type Approved = Option<(Name, KeyId)>;
-
-/// One statement about a topic: revocations, then perhaps a new epoch, then grants.
-#[derive(Default)]
-struct Plan {
-    revoke: Vec<TopicStep>,
-    new_epoch: bool,
-    allow: Vec<TopicStep>,
-}
-
-impl Plan {
-    fn revoke(&mut self, topic: &Topic, member: KeyId, rights: Rights) {
-        if rights.publish && topic.may_publish(&member) {
-            self.revoke.push(TopicStep::RevokePublish(member));
-        }
-        if rights.subscribe && topic.readers.contains_key(&member) {
-            self.revoke.push(TopicStep::RevokeSubscribe(member));
-        }
-        self.new_epoch |= !self.revoke.is_empty();
-    }
-
-    fn allow_publish(&mut self, card: &Card) {
-        let (name, short_key) = (card.name.clone(), card.verifying.short_key());
-        self.allow.push(TopicStep::AllowPublish { name, member: card.id(), short_key });
-    }
-
-    fn allow_subscribe(
-        &mut self,
-        topic: &Topic,
-        name: &Name,
-        member: KeyId,
-        publisher: Approved,
-        from_epoch: u64,
-    ) {
-        self.new_epoch |= from_epoch > topic.epoch();
-        self.allow.push(TopicStep::AllowSubscribe { name: name.clone(), member, from_epoch, publisher });
-    }
+    /// What the readers of an attribute topic may read.
+    pub policy: Option<String>,
 }
 
 impl Draft {
@@ -153,18 +118,17 @@ impl Draft {
             }
             for (&id, reader) in &topic.readers {
                 let member = if id == old { new } else { id };
+                if id == old {
+                    plan.allow_same(&topic, reader, new, |from_epoch| self.grantable(&topic, from_epoch));
+                }
                 for (publisher, &from_epoch) in &reader.approvals {
-                    let from_epoch = self.grantable(&topic, from_epoch);
-                    if id == old {
-                        plan.allow_subscribe(&topic, name, new, publisher.clone(), from_epoch);
-                    }
                     if publisher.as_ref().is_some_and(|(_, publisher)| *publisher == old) {
                         plan.allow_subscribe(
                             &topic,
                             &reader.name,
                             member,
                             Some((name.clone(), new)),
-                            from_epoch,
+                            self.grantable(&topic, from_epoch),
                         );
                     }
                 }
@@ -211,15 +175,7 @@ impl Draft {
         }
         for (&member, reader) in topic.readers.iter().filter(|(_, reader)| reissue.contains(&reader.name)) {
             plan.revoke(&topic, member, Rights { publish: false, subscribe: true });
-            for (publisher, &from_epoch) in &reader.approvals {
-                plan.allow_subscribe(
-                    &topic,
-                    &reader.name,
-                    member,
-                    publisher.clone(),
-                    self.grantable(&topic, from_epoch),
-                );
-            }
+            plan.allow_same(&topic, reader, member, |from_epoch| self.grantable(&topic, from_epoch));
         }
         self.carry_out(&topic, plan)
     }
@@ -232,7 +188,8 @@ impl Draft {
 
     pub fn grant(&mut self, name: &Name, members: &[Name], grant: &Grant) -> Result<()> {
         let (topic, mut plan) = (self.topic(name)?, Plan::default());
-        let Grant { rights, history, publishers } = grant;
+        let Grant { rights, history, publishers, policy } = grant;
+        let policy = if rights.subscribe { checked_policy(&topic, policy.as_deref())? } else { None };
         if !publishers.is_empty() && !topic.lock()?.has_publisher_keys() {
             return Err(error!(
                 Invalid,
@@ -266,6 +223,10 @@ impl Draft {
                     "{name} keeps the history that it was granted; only `veilbus revoke` takes it away"
                 );
             }
+            if let Some(policy) = &policy {
+                plan.widen(&topic, name, member, policy, from_epoch)?;
+                continue;
+            }
             for publisher in approved.iter().filter(|_| rights.subscribe) {
                 if !reader
                     .is_some_and(|reader| reader.covers(publisher.as_ref().map(|(_, id)| id), from_epoch))
@@ -282,13 +243,11 @@ impl Draft {
     pub fn read_own(&mut self, name: &Name) -> Result<()> {
         let (topic, mut plan) = (self.topic(name)?, Plan::default());
         if !topic.readers.contains_key(&topic.zone) {
-            plan.allow_subscribe(
-                &topic,
-                self.identity.name(),
-                topic.zone,
-                None,
-                self.grantable(&topic, topic.first_epoch),
-            );
+            let (name, from_epoch) = (self.identity.name(), self.grantable(&topic, topic.first_epoch));
+            match checked_policy(&topic, topic.schema().map(|_| "true"))? {
+                Some(all) => plan.allow_policy(&topic, name, topic.zone, &all, from_epoch),
+                None => plan.allow_subscribe(&topic, name, topic.zone, None, from_epoch),
+            }
         }
         self.carry_out(&topic, plan)
     }

@@ -4,6 +4,7 @@
 //! or later. This crate is not a stable interface.
 
 mod draft;
+mod plan;
 mod secrets;
 mod sync;
 
@@ -51,7 +52,7 @@ impl Authority {
         let home = home.require(Role::Authority)?;
         let lock = files::lock_file(&home.path)?;
         lock.lock().context("cannot lock the authority's home")?;
-        let mut database = home.database(&[secrets::SCHEMA, memory::SCHEMA].concat())?;
+        let mut database = home.database(&[&[secrets::SCHEMA, memory::SCHEMA].concat()])?;
         let ledger = database.read(|db| chains::load_all(db, home.identity.zone_key()))?;
         Ok(Self { home, database, ledger, shown: Vec::new(), _lock: lock })
     }

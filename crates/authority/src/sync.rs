@@ -3,7 +3,12 @@
 //! Keys are issued as they are sent, for just those that the broker lacks, so the authority stores
 //! nothing but statements and one secret for each epoch.
 
-use std::{collections::BTreeMap, io::Write, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -70,12 +75,15 @@ impl Authority {
         self.push_statements(connection).await?;
 
         let mut wants = connection.rpc().wants(WantsRequest {}).await.map_err(from_status)?.into_inner();
-        let mut orders = Vec::new();
+        // A policy's key is new each time, so a broker gets each key once, however often it asks.
+        let (mut orders, mut asked) = (Vec::new(), BTreeSet::new());
         while let Some(want) = wants.message().await.map_err(from_status)? {
             let topic = self.ledger.topic(&want.topic).cloned();
             let topic = topic
                 .ok_or_else(|| error!(Tampered, "the broker asks for keys of a topic that does not exist"))?;
-            let holders = want.holders.iter().filter_map(|holder| Holder::from_bytes(holder)).collect();
+            let holders = want.holders.iter().filter_map(|holder| Holder::from_bytes(holder));
+            let holders =
+                holders.filter(|holder| asked.insert((topic.name.clone(), want.epoch, *holder))).collect();
             match self.database.read(|db| secrets::get(db, &topic.name, want.epoch))? {
                 Some(secret) => orders.push(Order { topic, epoch: want.epoch, secret, holders }),
                 None => tracing::warn!(

@@ -1,4 +1,4 @@
-//! Re-encryption, off the I/O threads, with the work that a capsule's readers share done once.
+//! Transforming capsules, off the I/O threads, with the work that a capsule's readers share done once.
 
 use std::{
     hash::Hash,
@@ -57,7 +57,7 @@ impl Capsules {
 }
 
 impl Shared {
-    /// A stored key record, with its capsule re-encrypted along `route`.
+    /// A stored key record, with its capsule transformed along `route`.
     pub async fn deliver_key(
         &self,
         topic: &Arc<Topic>,
@@ -66,11 +66,9 @@ impl Shared {
     ) -> Result<wire::Key, Stop> {
         let capsules = &self.capsules;
         let prepare = async {
-            let (epoch, publisher) = (batch.epoch, topic.scope(&batch.publisher));
-            let make = self.transformer(topic, epoch, publisher);
-            let transformer = capsules.epochs.get((topic.epoch_id(epoch)?, publisher), make).await?;
+            let (transformer, attributes) = (self.transformer(topic, batch).await?, batch.attributes);
             let stored = self.store.key_record(batch.key).await?;
-            let work = capsules.compute(move || transformer.prepare(&stored.capsule)).await?;
+            let work = capsules.compute(move || transformer.prepare(&stored.capsule, attributes)).await?;
             Ok(Prepared { record: stored.record, work })
         };
         let prepared = capsules.prepared.get(batch.key, prepare).await?;
@@ -101,15 +99,19 @@ impl Shared {
         })
     }
 
-    async fn transformer(
+    /// The transformer of a batch's capsule.
+    pub async fn transformer(
         &self,
         topic: &Arc<Topic>,
-        epoch: u64,
-        publisher: Option<KeyId>,
-    ) -> Result<Transformer, Stop> {
-        let key = self.key(topic, epoch, Holder { publisher, reader: None }).await?;
-        let (key, params) = key.zip(topic.lock()?.params()?).ok_or(Stop::Reopen("the topic changed"))?;
-        Ok(self.capsules.compute(move || Transformer::new(params, &key)).await?)
+        batch: &StoredBatch,
+    ) -> Result<Arc<Transformer>, Stop> {
+        let (epoch, publisher) = (batch.epoch, topic.scope(&batch.publisher));
+        let make = async {
+            let key = self.key(topic, epoch, Holder { publisher, reader: None }).await?;
+            let (key, lock) = (key.ok_or(Stop::Reopen("the topic changed"))?, topic.lock()?.clone());
+            Ok(self.capsules.compute(move || Transformer::new(&lock, &key)).await?)
+        };
+        self.capsules.epochs.get((topic.epoch_id(epoch)?, publisher), make).await
     }
 }
 

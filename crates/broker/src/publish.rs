@@ -16,7 +16,7 @@ use veilbus_envelope::{
     topic::Topic,
 };
 use veilbus_protocol::{
-    from_status,
+    STREAM_KEYS_MAX, from_status,
     wire::{self, PublishReply, PublishRequest, publish_reply::Reply, publish_request::Request},
 };
 use veilbus_store::{Append, NewKey, Refusal, RunId};
@@ -38,8 +38,8 @@ struct Session {
     acknowledged: u64,
     /// The epoch of the stream's keys: the current one, unless the records are late.
     sealed_in: u64,
-    /// The key record that this stream sent last.
-    key: Option<KeyTag>,
+    /// The key records that this stream's batches may name, with their attributes, oldest first.
+    keys: VecDeque<(KeyTag, Option<u64>)>,
     appended: watch::Sender<()>,
 }
 
@@ -77,8 +77,15 @@ pub async fn open(
 
     let (replies, receiver) = mpsc::channel(IN_FLIGHT_MAX);
     let appended = shared.appended(&topic.name);
-    let mut session =
-        Session { shared, topic, run, acknowledged: open.unacknowledged, sealed_in, key: None, appended };
+    let mut session = Session {
+        shared,
+        topic,
+        run,
+        acknowledged: open.unacknowledged,
+        sealed_in,
+        keys: VecDeque::new(),
+        appended,
+    };
     tokio::spawn(async move {
         let mut queued = VecDeque::new();
         // A publisher that has gone away needs no answer.
@@ -156,15 +163,18 @@ impl Session {
                 } else {
                     Some(self.check_key(key_record, capsule).await?)
                 };
-                if self.key != Some(header.key) {
-                    return Err(error!(Invalid, "the batch is not under the stream's newest key record"));
-                }
+                // A key record comes with its own first batch.
+                let mut named = self.keys.iter().rev().take(if key.is_some() { 1 } else { STREAM_KEYS_MAX });
+                let Some(&(_, attributes)) = named.find(|(tag, _)| *tag == header.key) else {
+                    return Err(error!(Invalid, "the batch is not under a current key record of the stream"));
+                };
                 let append = Append {
                     epoch,
                     sealed_in: self.sealed_in,
                     acknowledged: self.acknowledged,
                     contents: header.contents,
                     tag: header.key,
+                    attributes,
                     key,
                     body: batch,
                 };
@@ -195,10 +205,13 @@ impl Session {
                     "the key record is not for this publisher, run, epoch and capsule"
                 ));
             }
-            Ok((verified.tag, NewKey { record, capsule }))
+            Ok((verified.tag, verified.attributes(), NewKey { record, capsule }))
         };
-        let (id, key) = self.shared.capsules.compute(check).await?;
-        self.key = Some(id);
+        let (tag, attributes, key) = self.shared.capsules.compute(check).await?;
+        if self.keys.len() == if attributes.is_some() { STREAM_KEYS_MAX } else { 1 } {
+            self.keys.pop_front();
+        }
+        self.keys.push_back((tag, attributes));
         Ok(key)
     }
 }

@@ -20,6 +20,7 @@ use veilbus_protocol::{
     Peer, from_status, to_status,
     wire::{self, broker_server::Broker, member_key},
 };
+use veilbus_store::StoredChunk;
 
 use crate::{
     publish,
@@ -192,12 +193,13 @@ impl Broker for Service {
         let chunks = stream::try_unfold(request.from_chunk, move |index| {
             let (shared, name) = (shared.clone(), name.clone());
             async move {
-                let (epoch, publisher, chunk) = shared.store.chunk(name.clone(), seq, index).await?;
+                let StoredChunk { epoch, publisher, attributes, body } =
+                    shared.store.chunk(name.clone(), seq, index).await?;
                 // Checked for each chunk, so that a revocation ends a download too.
                 shared.topic(&name, "read this message of", |topic| {
-                    topic.reader(&peer).is_ok_and(|reader| reader.covers(Some(&publisher), epoch))
+                    topic.reader(&peer).is_ok_and(|reader| reader.may_read(&publisher, epoch, attributes))
                 })?;
-                Ok(chunk.map(|chunk| (wire::Chunk { chunk }, index + 1)))
+                Ok(body.map(|chunk| (wire::Chunk { chunk }, index + 1)))
             }
         });
         Ok(Response::new(chunks.map_err(to_status).boxed()))

@@ -42,7 +42,7 @@ pub struct Feed {
     end_seq: u64,
     /// The epoch whose reader key was sent last.
     epoch: u64,
-    /// That epoch's re-encryption keys, by [`Holder::publisher`]; `None` on a compact topic.
+    /// That epoch's routes, by [`Holder::publisher`]; `None` on a compact topic.
     routes: LruCache<Option<KeyId>, Option<Arc<Route>>>,
     keys_sent: VecDeque<u64>,
     items: Vec<wire::Item>,
@@ -60,7 +60,7 @@ impl Feed {
         }
         let read = store.read(name.clone(), request.read_seq..request.read_seq.saturating_add(1)).await?;
         let is_other = |batch: &StoredBatch| {
-            reader.covers(Some(&batch.publisher), batch.epoch)
+            reader.may_read(&batch.publisher, batch.epoch, batch.attributes)
                 && Header::peek(&batch.body).is_ok_and(|header| header.key != *request.read_key)
         };
         if read.batches.iter().flatten().any(is_other) {
@@ -170,8 +170,9 @@ impl Feed {
             progressed = true;
             self.skip_damaged(batch.seq, damage.take());
             let end_seq = batch.seq + batch.count;
-            if !topic.reader(&self.member)?.covers(Some(&batch.publisher), batch.epoch) {
+            if !topic.reader(&self.member)?.may_read(&batch.publisher, batch.epoch, batch.attributes) {
                 self.next_seq = end_seq;
+                self.items.pop_if(|last| matches!(last.item, Some(Item::WithheldBefore(_))));
                 self.add(Item::WithheldBefore(end_seq));
                 continue;
             }
@@ -240,7 +241,10 @@ impl Feed {
         let key = match self.route(topic, batch).await? {
             Some(route) => {
                 let key = self.shared.deliver_key(topic, batch, route.clone()).await?;
-                self.counts.push(self.shared.count_delivery(topic, batch, &route)?.boxed());
+                // Evaluating a policy uses no secret, so it spends nothing.
+                if batch.attributes.is_none() {
+                    self.counts.push(self.shared.count_delivery(topic, batch, &route)?.boxed());
+                }
                 key
             }
             None => {
@@ -268,9 +272,11 @@ impl Feed {
             );
         }
         let key = self.shared.key(topic, epoch, holder).await?.ok_or(GRANT_CHANGED)?;
-        let (signed, params) = (key.signed.clone(), topic.lock()?.params()?);
-        let parse = move || params.map(|params| Route::new(&params, &key).map(Arc::new)).transpose();
-        let route = self.shared.capsules.compute(parse).await?;
+        let (signed, mut route) = (key.signed.clone(), None);
+        if !topic.lock()?.is_compact() {
+            let transformer = self.shared.transformer(topic, batch).await?;
+            route = Some(Arc::new(self.shared.capsules.compute(move || transformer.route(&key)).await?));
+        }
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.routes.clear();
             self.add(Item::ReaderKey(signed));

@@ -9,10 +9,8 @@ use std::{
 use clap::Args;
 use serde_json::json;
 use veilbus_client::Client;
-use veilbus_envelope::{
-    Context, Digest, Name, Result, error, identity::Card, statement::ChainId, zone::ZoneFile,
-};
-use veilbus_home::{CARD, Home, ZONE, memory::Memory};
+use veilbus_envelope::{Context, Digest, Name, Result, error, identity::Card, zone::ZoneFile};
+use veilbus_home::{CARD, Home, ZONE};
 
 use crate::{
     listing::{Style, names},
@@ -57,7 +55,7 @@ pub struct Whoami {
 impl Whoami {
     pub fn run(self, home: &Path) -> Result<()> {
         let home = Home::open(home)?;
-        let (identity, ledger) = (&home.identity, Memory::open(&home)?.ledger(&[ChainId::Zone])?);
+        let (identity, ledger) = (&home.identity, home.zone_ledger()?);
         let lines = [
             ("name", identity.name().to_string()),
             ("role", identity.role().to_string()),

@@ -9,6 +9,7 @@ mod input;
 mod kem;
 mod listing;
 mod params;
+mod policy;
 mod publish;
 mod read;
 mod report;
@@ -68,6 +69,9 @@ enum Command {
     Grant(admin::grants::Grant),
     /// Take rights away, and start a new epoch
     Revoke(admin::grants::Revoke),
+    /// Try a policy of an attribute topic
+    #[command(subcommand)]
+    Policy(policy::Command),
     /// Put the authority's saved changes in force, or bring a member's home up to date
     Sync(sync::Sync),
     /// Publish a message, files, or lines
@@ -173,6 +177,7 @@ async fn run(Cli { home, command }: Cli) -> Result<()> {
         Command::Topic(command) => command.run(&home()?).await,
         Command::Grant(grant) => grant.run(&home()?).await,
         Command::Revoke(revoke) => revoke.run(&home()?).await,
+        Command::Policy(command) => command.run(&home()?).await,
         Command::Sync(sync) => sync.run(&home()?).await,
         Command::Pub(publish) => publish.run(&home()?).await,
         Command::Sub(sub) => sub.run(&home()?).await,

@@ -15,6 +15,7 @@ use veilbus_envelope::{Error, Name, Result, error};
 use crate::{
     Nearby, Reach,
     input::{Lines, Source},
+    policy::Attributes,
     report::{count, say},
     terminal,
     troubles::Troubles,
@@ -28,7 +29,7 @@ pub struct Pub {
     #[command(flatten)]
     content: Content,
     /// Upload what `veilbus seal` wrote, from standard input or the files
-    #[arg(long, conflicts_with_all = ["message", "lines", "subject", "header", "id", "key_per_message"])]
+    #[arg(long, conflicts_with_all = ["message", "lines", "subject", "header", "attr", "id", "key_per_message"])]
     sealed: bool,
     /// With `--sealed`: take records of an epoch that has ended, and mark them late
     #[arg(long, requires = "sealed", conflicts_with_all = ["message", "lines"])]
@@ -67,6 +68,8 @@ struct Content {
     /// A header; may repeat
     #[arg(long, short = 'H', value_name = "K=V", value_parser = header)]
     header: Vec<(String, String)>,
+    #[command(flatten)]
+    attributes: Attributes,
     /// Name this run, so that running it again stores nothing new; other input needs another name
     #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: Option<String>,
@@ -143,6 +146,7 @@ impl Content {
     }
 
     async fn send_all(&self, publisher: &Publisher, sources: Vec<Source>, labels: &Labels) -> Result<()> {
+        publisher.check(labels)?;
         let queued = tokio::select! {
             biased;
             queued = self.send(publisher, sources, labels) => queued,
@@ -160,6 +164,8 @@ impl Content {
             );
         }
         let labels = self.subject.iter().fold(Labels::new(), |labels, subject| labels.subject(subject));
+        let labels =
+            self.attributes.pairs().fold(labels, |labels, (name, value)| labels.attribute(name, value));
         Ok(self.header.iter().fold(labels, |labels, (key, value)| labels.header(key, value)))
     }
 

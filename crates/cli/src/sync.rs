@@ -16,7 +16,6 @@ use veilbus_envelope::{
     identity::Role,
     lock::{EpochKey, ReaderKey},
     signature::Unverified,
-    statement::ChainId,
     zone::Address,
 };
 use veilbus_home::{
@@ -121,7 +120,7 @@ async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> 
     if let Some(broker) = stopped {
         broker.import(all).await.map_err(unusable)?;
     } else {
-        let ledger = Memory::open(&home)?.ledger(&[ChainId::Zone])?;
+        let ledger = home.zone_ledger()?;
         let addresses = broker.as_ref().map_or(&*ledger.zone().addresses, std::slice::from_ref);
         let connection = Connection::dial(addresses, &home.identity, &ledger).await?;
         let failure = Arc::new(std::sync::OnceLock::new());

@@ -30,6 +30,8 @@ struct Summary {
     parameters: String,
     hops: u32,
     per_publisher_keys: bool,
+    /// The definitions, as `topic create` took them.
+    attributes: Vec<String>,
     epoch: u64,
     retain_s: Option<u64>,
     retain_bytes: Option<u64>,
@@ -59,6 +61,8 @@ struct Subscriber {
     /// Null for all of them.
     publishers: Option<Vec<Name>>,
     authority: bool,
+    /// On an attribute topic: what it may read in the current epoch.
+    policy: Option<String>,
 }
 
 pub async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
@@ -124,6 +128,7 @@ impl Summary {
                 .map(|approved| approved.as_ref().map(|(name, _)| name.clone()))
                 .collect(),
             authority: *id == topic.zone,
+            policy: topic.schema().map(|_| reader.policy(topic.epoch()).to_string()),
         });
         let mut grants: Vec<_> = subscribers.collect();
         grants.sort_by(|a, b| a.name.cmp(&b.name));
@@ -135,6 +140,7 @@ impl Summary {
             parameters: lock.parameters()?,
             hops: lock.hops()?,
             per_publisher_keys: lock.has_publisher_keys(),
+            attributes: topic.schema().iter().flat_map(|schema| schema.definitions()).collect(),
             epoch: topic.epoch(),
             retain_s: settings.retain_s,
             retain_bytes: settings.retain_bytes,
@@ -178,6 +184,10 @@ impl Summary {
             ("publishers", names(&self.publishers)),
             ("subscribers", names(self.grants.iter().map(Subscriber::describe))),
         ];
+        lines.extend((!self.attributes.is_empty()).then(|| ("attributes", self.attributes.join(" "))));
+        let policy =
+            |grant: &Subscriber| Some(("policy", format!("{}: {}", grant.name, grant.policy.as_ref()?)));
+        lines.extend(self.grants.iter().filter_map(policy));
         if let (Some(messages), Some(next_seq), Some(bytes)) = (self.messages, self.next_seq, self.bytes) {
             let size = show_size(bytes);
             lines.push((

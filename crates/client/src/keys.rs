@@ -42,6 +42,8 @@ struct DataKey {
 /// A batch whose signature and seal are sound. Its place among the others is still to be checked.
 pub struct Opened {
     pub header: Header,
+    /// See [`entry`].
+    pub rank: Option<u64>,
     pub origin: Arc<Origin>,
     pub messages: Vec<Message>,
 }
@@ -107,7 +109,8 @@ impl Keys {
         // A large message's plaintext holds its key and no payload, so it is wiped instead of shared.
         let is_large = header.contents.upload.is_some();
         let shared = if is_large { Bytes::new() } else { std::mem::take(&mut *plaintext).into() };
-        let entries = entry::read(if is_large { &plaintext[..] } else { &shared }, &header.contents)?;
+        let text = if is_large { &plaintext[..] } else { &shared };
+        let (rank, entries) = entry::read(text, &header.contents, origin.attributes.is_some())?;
         let large = |manifest: Box<Manifest>| Payload::Large(Arc::new(Large { manifest, store: store() }));
         let messages = entries.into_iter().zip(seq..).map(|(Entry { time_us, labels, body }, seq)| {
             let payload = match body {
@@ -116,7 +119,7 @@ impl Keys {
             };
             Message { origin: origin.clone(), seq, time_us, labels, payload, is_late: false }
         });
-        Ok(Opened { messages: messages.collect(), header, origin })
+        Ok(Opened { messages: messages.collect(), header, rank, origin })
     }
 
     /// The outer error means that the home could not be read or written.
@@ -136,11 +139,12 @@ impl Keys {
             )));
         };
         // Its capsule cannot open for this reader, so trying would only earn the publisher a strike.
-        if !topic.reader(&client.identity.id())?.covers(Some(&claim.publisher), epoch) {
-            return Ok(Err(error!(
-                Tampered,
-                "the key record is {publisher}'s, whom your grant does not cover"
-            )));
+        let attributes = record.attributes();
+        if !topic.reader(&client.identity.id())?.may_read(&claim.publisher, epoch, attributes) {
+            return Ok(Err(match attributes {
+                Some(_) => error!(Tampered, "the attributes that {publisher} signed do not meet your policy"),
+                None => error!(Tampered, "the key record is {publisher}'s, whom your grant does not cover"),
+            }));
         }
         let key = ReceivingKey { topic: &topic.name, epoch, serial: unwrapper.serial };
         let unwrapped = client.memory().unwrap(key, &claim.publisher, || record.open(unwrapper, capsule))?;
@@ -158,6 +162,12 @@ impl Keys {
                         &[&claim.publisher.0, &claim.run, &topic.first_epoch.to_le_bytes()],
                     )
                     .prefix(),
+                    attributes,
+                    values: topic
+                        .schema()
+                        .zip(attributes)
+                        .and_then(|(schema, bits)| schema.decode(bits))
+                        .unwrap_or_default(),
                 };
                 return Ok(Ok(DataKey { opener, origin: Arc::new(origin) }));
             }

@@ -11,16 +11,20 @@ use tonic::Streaming;
 use veilbus_envelope::{Name, Result, Token, chunk::Manifest, entry, error, signature::KeyId};
 use veilbus_protocol::{from_status, wire};
 
-use crate::{Client, faults, sealed::Spool};
+use crate::{AttributeValue, Client, faults, sealed::Spool};
 
-/// What a publisher says about a payload. It is sealed with it, so the broker sees none of it.
+/// What a publisher says about a payload. It is sealed with it, so the broker sees none of it but the
+/// attributes.
 ///
 /// A message may have 1,024 headers, and 64 KiB of labels in all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(pub(crate) entry::Labels);
+pub struct Labels {
+    pub(crate) sealed: entry::Labels,
+    pub(crate) attributes: Vec<(String, String)>,
+}
 
 impl Labels {
-    /// No subject, no file name and no headers.
+    /// No subject, no file name, no headers and no attributes.
     pub fn new() -> Self {
         Self::default()
     }
@@ -28,21 +32,32 @@ impl Labels {
     /// Sets the subject, such as `icu/bed-3/pulse`, on which subscribers can filter.
     #[must_use]
     pub fn subject(mut self, subject: impl Into<String>) -> Self {
-        self.0.subject = Some(subject.into());
+        self.sealed.subject = Some(subject.into());
         self
     }
 
     /// Marks the payload as a file of this name.
     #[must_use]
     pub fn file_name(mut self, name: impl Into<String>) -> Self {
-        self.0.name = Some(name.into());
+        self.sealed.name = Some(name.into());
         self
     }
 
     /// Adds a header. Headers keep their order, and a key may repeat.
     #[must_use]
     pub fn header(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.0.headers.push((key.into(), value.into()));
+        self.sealed.headers.push((key.into(), value.into()));
+        self
+    }
+
+    /// Sets an attribute, by which the policies of an attribute topic decide who reads the message. The
+    /// broker sees it.
+    ///
+    /// A flag is `true` or `false`, and false unless it is set; every other attribute of the topic must be
+    /// set. Each new combination of values costs a key record, of about 37 KB for each bit that they take.
+    #[must_use]
+    pub fn attribute(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.attributes.push((name.into(), value.to_string()));
         self
     }
 }
@@ -67,6 +82,9 @@ pub(crate) struct Origin {
     pub epoch: u64,
     /// Stands for the publisher and its run together.
     pub run: Token,
+    /// On an attribute topic: the signed bits, and what they say.
+    pub attributes: Option<u64>,
+    pub values: Vec<(String, AttributeValue)>,
 }
 
 #[derive(Clone)]
@@ -131,6 +149,12 @@ impl Message {
     /// Its headers, in the order in which they were added.
     pub fn headers(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
         self.labels.headers.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// The attributes that its publisher signed, in the order of the topic's definition. Only an attribute
+    /// topic has any.
+    pub fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &AttributeValue)> {
+        self.origin.values.iter().map(|(name, value)| (name.as_str(), value))
     }
 
     /// The size of the payload in bytes.

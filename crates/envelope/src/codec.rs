@@ -24,6 +24,7 @@ pub enum Kind {
     Credential = 10,
     ShortKeyRecord = 11,
     SealedKey = 12,
+    AttributeKeyRecord = 13,
 }
 
 /// A type that is stored or sent on its own.

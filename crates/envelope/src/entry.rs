@@ -1,4 +1,7 @@
 //! The inside of a batch: a time, then one entry for each message.
+//!
+//! On an attribute topic a *rank* comes first: how many earlier messages of the run have the batch's
+//! attributes. A reader who is shown only some of a run can tell by it whether one of those is missing.
 
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroize;
@@ -64,8 +67,9 @@ pub struct Writer {
 
 impl Writer {
     /// A buffer that does not outgrow `capacity` is never moved, and so can be wiped.
-    pub fn new(time_us: u64, capacity: usize) -> Self {
+    pub fn new(rank: Option<u64>, time_us: u64, capacity: usize) -> Self {
         let mut bytes = Vec::with_capacity(capacity);
+        rank.inspect(|rank| codec::append(rank, &mut bytes));
         codec::append(&time_us, &mut bytes);
         Self { time_us, bytes }
     }
@@ -84,8 +88,14 @@ impl Writer {
 }
 
 /// Reads a batch's plaintext, and checks that it holds just what the header says.
-pub fn read<'a>(plaintext: &'a [u8], contents: &Contents) -> Result<Vec<Entry<'a>>> {
+pub fn read<'a>(
+    plaintext: &'a [u8],
+    contents: &Contents,
+    has_rank: bool,
+) -> Result<(Option<u64>, Vec<Entry<'a>>)> {
     let malformed = || error!(Tampered, "the publisher sealed a malformed batch");
+    let ranked = has_rank.then(|| postcard::take_from_bytes::<u64>(plaintext).map_err(|_| malformed()));
+    let (rank, plaintext) = ranked.transpose()?.map_or((None, plaintext), |(rank, rest)| (Some(rank), rest));
     let (start_us, mut rest) = postcard::take_from_bytes::<u64>(plaintext).map_err(|_| malformed())?;
     let mut entries = Vec::with_capacity(contents.count as usize);
     for _ in 0..contents.count {
@@ -101,5 +111,5 @@ pub fn read<'a>(plaintext: &'a [u8], contents: &Contents) -> Result<Vec<Entry<'a
         }
         entries.push(Entry { time_us, labels, body });
     }
-    if rest.is_empty() { Ok(entries) } else { Err(malformed()) }
+    if rest.is_empty() && rank <= Some(contents.first) { Ok((rank, entries)) } else { Err(malformed()) }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::policy::Mistake;
+
 /// The result of any operation of the bus.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -69,6 +71,12 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<Mistake> for Error {
+    fn from(mistake: Mistake) -> Self {
+        Self::new(ErrorKind::Invalid, mistake.to_string()).with_hint(mistake.hint())
+    }
+}
 
 /// Builds an [`Error`] from the name of a kind and a format string.
 #[macro_export]

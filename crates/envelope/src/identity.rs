@@ -135,7 +135,7 @@ impl Identity {
         Digest::of("veilbus 1 named run", &[&*self.stored.seed, topic.as_bytes(), id.as_bytes()]).prefix()
     }
 
-    pub(crate) fn unseal(&self, sealed: &Sealed) -> Option<Secret> {
+    pub(crate) fn unseal(&self, sealed: &Sealed) -> Option<Zeroizing<Vec<u8>>> {
         self.stored.opening.open(sealed)
     }
 }

@@ -35,6 +35,9 @@ struct Context {
     zone: KeyId,
     lock: Lock,
     capsule: Digest,
+    /// Those of an attribute topic, which its kind of record carries and its hashes cover.
+    #[serde(skip)]
+    attributes: Option<u64>,
 }
 
 /// Signed with ML-DSA-65 and Ed25519.
@@ -47,6 +50,18 @@ struct FullRecord {
 
 impl Object for FullRecord {
     const KIND: Kind = Kind::KeyRecord;
+    const NOUN: &'static str = "key record";
+}
+
+/// An attribute topic's.
+#[derive(Serialize, Deserialize)]
+struct AttributeRecord {
+    record: FullRecord,
+    attributes: u64,
+}
+
+impl Object for AttributeRecord {
+    const KIND: Kind = Kind::AttributeKeyRecord;
     const NOUN: &'static str = "key record";
 }
 
@@ -64,11 +79,14 @@ impl Object for ShortRecord {
 }
 
 impl Claim {
-    /// Reads what a key record of either kind claims, without checking it.
+    /// Reads what a key record of any kind claims, without checking it.
     pub fn peek(record: &[u8]) -> Result<Self> {
         match record.get(1) {
             Some(&kind) if kind == Kind::ShortKeyRecord as u8 => {
                 Ok(codec::decode_prefix::<ShortRecord>(record)?.0.claim)
+            }
+            Some(&kind) if kind == Kind::AttributeKeyRecord as u8 => {
+                Ok(codec::decode_prefix::<AttributeRecord>(record)?.0.record.context.claim)
             }
             _ => Ok(codec::decode_prefix::<FullRecord>(record)?.0.context.claim),
         }
@@ -76,13 +94,15 @@ impl Claim {
 }
 
 impl Context {
-    fn new(claim: Claim, topic: &Topic, capsule: &[u8]) -> Result<Self> {
-        Ok(Self { claim, zone: topic.zone, lock: topic.lock()?.clone(), capsule: capsule_digest(capsule) })
+    fn new(claim: Claim, topic: &Topic, capsule: &[u8], attributes: Option<u64>) -> Result<Self> {
+        let (lock, capsule) = (topic.lock()?.clone(), capsule_digest(capsule));
+        Ok(Self { claim, zone: topic.zone, lock, capsule, attributes })
     }
 
     fn hash_with(&self, purpose: &'static str, value: &[u8; 32]) -> Secret {
         let mut context = Vec::new();
         codec::append(self, &mut context);
+        self.attributes.inspect(|attributes| codec::append(attributes, &mut context));
         derive(purpose, &[value, &context])
     }
 
@@ -100,6 +120,24 @@ impl Context {
     }
 }
 
+impl FullRecord {
+    /// Reads the topic's kind of record, and checks it against the key that it names itself.
+    fn self_signed(topic: &Topic, bytes: &[u8]) -> Result<Self> {
+        let Some(schema) = topic.schema() else {
+            let signed = Unverified::<Self>::parse(bytes)?;
+            return signed.check(&signed.claim.signer).map(|()| signed.claim);
+        };
+        let signed = Unverified::<AttributeRecord>::parse(bytes)?;
+        signed.check(&signed.claim.record.signer)?;
+        let AttributeRecord { mut record, attributes } = signed.claim;
+        if schema.decode(attributes).is_none() {
+            return Err(error!(Tampered, "the key record has attribute values that the topic does not"));
+        }
+        record.context.attributes = Some(attributes);
+        Ok(record)
+    }
+}
+
 fn capsule_digest(capsule: &[u8]) -> Digest {
     Digest::of("veilbus 1 capsule", &[capsule])
 }
@@ -112,9 +150,15 @@ pub struct DataKey {
 }
 
 impl DataKey {
-    pub fn draw(publisher: &Identity, topic: &Topic, wrapper: &Wrapper, run: Token) -> Result<Self> {
-        let (data_key, capsule) = wrapper.draw()?;
-        Self::sign(publisher, topic, wrapper.epoch, run, &data_key, capsule)
+    pub fn draw(
+        publisher: &Identity,
+        topic: &Topic,
+        wrapper: &Wrapper,
+        run: Token,
+        attributes: Option<u64>,
+    ) -> Result<Self> {
+        let (data_key, capsule) = wrapper.draw(attributes)?;
+        Self::sign(publisher, topic, wrapper.epoch, run, attributes, &data_key, capsule)
     }
 
     /// Signs that `capsule` holds `data_key`. Only a reader can find out whether it does.
@@ -123,6 +167,7 @@ impl DataKey {
         topic: &Topic,
         epoch: u64,
         run: Token,
+        attributes: Option<u64>,
         data_key: &Secret,
         capsule: Bytes,
     ) -> Result<Self> {
@@ -134,7 +179,7 @@ impl DataKey {
             run,
             batch_signer: signer.public(),
         };
-        let context = Context::new(claim, topic, &capsule)?;
+        let context = Context::new(claim, topic, &capsule, attributes)?;
         let (commitment, chain) = context.bind(data_key);
         let digest = context.digest(&commitment);
         let record = if context.lock.is_compact() {
@@ -142,7 +187,11 @@ impl DataKey {
             key.sign_short(&digest, &mut record);
             record.into()
         } else {
-            key.sign(&FullRecord { context, commitment, signer: key.public().clone() })
+            let record = FullRecord { context, commitment, signer: key.public().clone() };
+            match attributes {
+                Some(attributes) => key.sign(&AttributeRecord { record, attributes }),
+                None => key.sign(&record),
+            }
         };
         Ok(Self { record, capsule, sealer: Sealer::new(digest.prefix(), chain, signer) })
     }
@@ -170,13 +219,11 @@ impl VerifiedKeyRecord {
         let tenure = topic.tenure(&publisher, epoch).ok_or_else(forged)?;
         let (context, commitment) = if topic.lock()?.is_compact() {
             let (ShortRecord { claim, commitment }, signature) = codec::decode_prefix(record)?;
-            let context = Context::new(claim, topic, capsule)?;
+            let context = Context::new(claim, topic, capsule, None)?;
             tenure.short_key.check(&context.digest(&commitment), signature)?;
             (context, commitment)
         } else {
-            let signed = Unverified::<FullRecord>::parse(record)?;
-            signed.check(&signed.claim.signer)?;
-            let FullRecord { context, commitment, signer } = signed.claim;
+            let FullRecord { context, commitment, signer } = FullRecord::self_signed(topic, record)?;
             if signer.id() != publisher {
                 return Err(forged());
             }
@@ -195,6 +242,11 @@ impl VerifiedKeyRecord {
 
     pub fn claim(&self) -> &Claim {
         &self.context.claim
+    }
+
+    /// The signed attributes, on a topic that has them.
+    pub fn attributes(&self) -> Option<u64> {
+        self.context.attributes
     }
 
     /// Whether this is the capsule that was signed, and of the right length. A re-encrypted one is not.

@@ -72,7 +72,7 @@ pub(crate) struct Sealed {
 }
 
 impl SealingKey {
-    pub fn seal(&self, secret: &[u8; 32]) -> Result<Sealed> {
+    pub fn seal(&self, secret: &[u8]) -> Result<Sealed> {
         let unusable = || error!(Invalid, "the card's encryption key is malformed");
         let theirs = EncapsulationKey::new(&ML_KEM_768, &self.ml_kem).map_err(|_| unusable())?;
         let (ciphertext, shared) = theirs.encapsulate().map_err(|_| unusable())?;
@@ -110,13 +110,12 @@ impl OpeningKey {
         }
     }
 
-    pub fn open(&self, sealed: &Sealed) -> Option<Secret> {
+    pub fn open(&self, sealed: &Sealed) -> Option<Zeroizing<Vec<u8>>> {
         let private = DecapsulationKey::new(&ML_KEM_768, &self.ml_kem).ok()?;
         let shared = private.decapsulate(sealed.ml_kem.as_ref().into()).ok()?;
         let agreed = x25519(&self.x25519, &sealed.x25519)?;
         let key = self.public.combine(shared.as_ref(), &agreed, sealed);
-        let secret = Zeroizing::new(key.open(&[], &sealed.secret)?);
-        secret.as_slice().try_into().ok().map(Zeroizing::new)
+        key.open(&[], &sealed.secret).map(Zeroizing::new)
     }
 }
 

@@ -76,6 +76,13 @@ pub enum TopicStep {
     RevokePublish(KeyId),
     RevokeSubscribe(KeyId),
     Delete,
+    /// The grant of an attribute topic. It adds to the reader's other policies.
+    AllowPolicy {
+        name: Name,
+        member: KeyId,
+        from_epoch: u64,
+        policy: String,
+    },
 }
 
 /// Which chain a statement belongs to. Members are shown the zone's chain and those of their topics.

@@ -1,12 +1,14 @@
 //! A topic as its chain describes it: lock, settings, epochs, and who may do what in which epoch.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::reader::Reader;
 use crate::{
     Digest, Error, Name, Result, error,
     lock::{Holder, Lock},
+    policy::{Policy, Schema},
     signature::{KeyId, ShortKey},
     statement::{ChainId, TopicStep},
     zone::{Broken, require},
@@ -45,29 +47,6 @@ pub struct Topic {
     confirmed_s: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reader {
-    pub name: Name,
-    /// The index of the statement that made this member a reader. A new grant means new keys.
-    pub serial: u64,
-    /// From which epoch it may read each publisher, or with `None` all of them.
-    pub approvals: BTreeMap<Option<(Name, KeyId)>, u64>,
-}
-
-impl Reader {
-    /// The first epoch of which it may read anything.
-    pub fn first_epoch(&self) -> u64 {
-        self.approvals.values().copied().min().unwrap_or(u64::MAX)
-    }
-
-    /// Whether it may read that publisher in that epoch, or with `None` every publisher.
-    pub fn covers(&self, publisher: Option<&KeyId>, epoch: u64) -> bool {
-        self.approvals.iter().any(|(approved, from)| {
-            *from <= epoch && approved.as_ref().is_none_or(|(_, id)| Some(id) == publisher)
-        })
-    }
-}
-
 /// A time in which a member may publish.
 #[derive(Clone, Debug)]
 pub struct Tenure {
@@ -98,6 +77,11 @@ impl Topic {
 
     pub fn lock(&self) -> Result<&Lock> {
         self.lock.as_ref().ok_or_else(|| denied(&self.name, "use"))
+    }
+
+    /// `None` unless it is an attribute topic.
+    pub fn schema(&self) -> Option<&Arc<Schema>> {
+        self.lock.as_ref()?.schema()
     }
 
     pub fn chain(&self) -> ChainId {
@@ -222,17 +206,17 @@ impl Topic {
                     });
                 }
                 TopicStep::AllowSubscribe { name, member, from_epoch, publisher } => {
-                    require((self.first_epoch..=epoch).contains(&from_epoch), "no such epoch")?;
                     require(publisher.is_none() || self.has_publisher_keys(), "the publishers share a key")?;
-                    let new = Reader { name, serial: index, approvals: BTreeMap::new() };
-                    let from = self
-                        .readers
-                        .entry(member)
-                        .or_insert(new)
-                        .approvals
-                        .entry(publisher)
-                        .or_insert(from_epoch);
-                    *from = from_epoch.min(*from);
+                    require(self.schema().is_none(), "a reader of an attribute topic needs a policy")?;
+                    self.add_reader(index, name, member, from_epoch)?.approve(publisher, from_epoch);
+                }
+                TopicStep::AllowPolicy { name, member, from_epoch, policy } => {
+                    let schema = self.schema().ok_or("the topic has no attributes")?;
+                    let policy = Policy::parse(schema, &policy).map_err(|_| "the policy is malformed")?;
+                    let reader = self.add_reader(index, name, member, from_epoch)?;
+                    reader.approve(None, from_epoch);
+                    reader.policies.push((policy, from_epoch));
+                    reader.serial = index;
                 }
                 TopicStep::RevokePublish(member) => {
                     require(self.may_publish(&member), "no such publisher")?;
@@ -253,6 +237,18 @@ impl Topic {
         }
         self.confirmed_s = time_s;
         require(!epoch_due, "making a topic and revoking a member each start an epoch")
+    }
+
+    fn add_reader(
+        &mut self,
+        serial: u64,
+        name: Name,
+        member: KeyId,
+        from_epoch: u64,
+    ) -> Result<&mut Reader, Broken> {
+        require((self.first_epoch..=self.epoch()).contains(&from_epoch), "no such epoch")?;
+        let new = Reader { name, serial, approvals: BTreeMap::new(), policies: Vec::new() };
+        Ok(self.readers.entry(member).or_insert(new))
     }
 }
 

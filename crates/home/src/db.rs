@@ -10,9 +10,6 @@ use veilbus_envelope::{Error, Result, error};
 
 use crate::{chains, damaged};
 
-/// Kept in SQLite's `user_version`.
-const VERSION: u32 = 1;
-
 /// What work inside a transaction can fail with.
 #[derive(Debug)]
 pub enum Fault {
@@ -41,37 +38,50 @@ pub struct Database {
 }
 
 impl Database {
-    /// Opens an existing file: a missing one must not pass for a home with no history.
-    pub(crate) fn open(path: &Path, schema: &str) -> Result<Self> {
+    /// Opens an existing file: a missing one must not pass for a home with no history. With no steps, it
+    /// takes any version, of which the caller reads only the statements.
+    pub(crate) fn open(path: &Path, steps: &[&str]) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         // An absolute path, because SQLite gives names such as `file:…` a meaning of their own.
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let connection =
             Connection::open_with_flags(absolute, flags).map_err(|cause| explain(path, cause.into()))?;
         let mut database = Self { connection, path: path.to_owned() };
-        database.prepare(schema).map_err(|fault| explain(path, fault))?;
+        database.prepare(steps).map_err(|fault| explain(path, fault))?;
         Ok(database)
     }
 
-    fn prepare(&mut self, schema: &str) -> Sql<()> {
+    fn prepare(&mut self, steps: &[&str]) -> Sql<()> {
         let db = &mut self.connection;
         db.busy_timeout(Duration::from_secs(30))?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
-        match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            VERSION => Ok(()),
-            0 if !self.path.with_file_name(crate::IDENTITY).exists() => {
-                let tables = chains::SCHEMA;
-                let script = format!("BEGIN; {tables} {schema} PRAGMA user_version = {VERSION}; COMMIT");
-                Ok(db.execute_batch(&format!("PRAGMA journal_mode = WAL; {script}"))?)
+        let version =
+            |db: &Connection| db.pragma_query_value(None, "user_version", |row| row.get::<_, usize>(0));
+        let current = steps.len();
+        match version(db)? {
+            found @ 1.. if found == current || steps.is_empty() => return Ok(()),
+            0 if self.path.with_file_name(crate::IDENTITY).exists() => {
+                return Err(damaged(&self.path, error!(Tampered, "it has been emptied")).into());
             }
-            0 => Err(damaged(&self.path, error!(Tampered, "it has been emptied")).into()),
-            newer => {
-                let cause =
-                    error!(Failed, "it has format version {newer}, and this Veilbus reads version {VERSION}");
-                Err(damaged(&self.path, cause.with_hint("upgrade Veilbus")).into())
+            0 => db.execute_batch("PRAGMA journal_mode = WAL")?,
+            newer if newer > current => {
+                let cause = error!(
+                    Failed,
+                    "it has format version {newer}, and this Veilbus reads up to version {current}"
+                );
+                return Err(damaged(&self.path, cause.with_hint("upgrade Veilbus")).into());
             }
+            _ => {}
         }
+        // Another process may have taken the steps since.
+        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let taken = version(&transaction)?;
+        for (index, step) in steps.iter().enumerate().skip(taken) {
+            let shared = if index == 0 { chains::SCHEMA } else { "" };
+            transaction.execute_batch(&format!("{shared} {step} PRAGMA user_version = {}", index + 1))?;
+        }
+        Ok(transaction.commit()?)
     }
 
     /// Runs `work` on one snapshot.

@@ -18,6 +18,8 @@ use std::{
 use veilbus_envelope::{
     Context, Error, Result, error,
     identity::{Identity, Role},
+    ledger::Ledger,
+    statement::ChainId,
 };
 use zeroize::Zeroizing;
 
@@ -98,9 +100,15 @@ impl Home {
         .with_hint("name the right one with `--home DIR`"))
     }
 
-    /// Opens the home's database. `schema` makes this role's tables in a new one.
-    pub fn database(&self, schema: &str) -> Result<Database> {
-        Database::open(&self.path.join(DATABASE), schema)
+    /// Opens the home's database. Each of `steps` takes this role's tables to the next format version, from
+    /// none; those that the file lacks are taken now, all or none.
+    pub fn database(&self, steps: &[&str]) -> Result<Database> {
+        Database::open(&self.path.join(DATABASE), steps)
+    }
+
+    /// The zone's own chain, which a home of any role has.
+    pub fn zone_ledger(&self) -> Result<Ledger> {
+        self.database(&[])?.read(|db| chains::load(db, self.identity.zone_key(), &[ChainId::Zone]))
     }
 }
 

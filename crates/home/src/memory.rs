@@ -82,7 +82,7 @@ pub struct Mark {
 
 impl Memory {
     pub fn open(home: &Home) -> Result<Self> {
-        Ok(Self { database: home.database(SCHEMA)?, zone_key: home.identity.zone_key().clone() })
+        Ok(Self { database: home.database(&[SCHEMA])?, zone_key: home.identity.zone_key().clone() })
     }
 
     pub fn ledger(&mut self, ids: &[ChainId]) -> Result<Ledger> {

@@ -10,7 +10,7 @@ use veilbus_envelope::{
 };
 use veilbus_home::{db::Sql, now};
 
-use crate::{Extent, Store, checksum, engine::Deleted, keys};
+use crate::{Extent, Store, batch_place, checksum, engine::Deleted, keys};
 
 /// More than a publisher ever has in flight.
 const PLACEMENTS_MAX: u32 = 1024;
@@ -34,7 +34,9 @@ pub struct Append {
     pub contents: Contents,
     /// The key record that the batch names.
     pub tag: KeyTag,
-    /// That record, unless the run's batch before this one named it too.
+    /// That record's attributes, if its topic has them.
+    pub attributes: Option<u64>,
+    /// That record, unless the run's batch before this one named it too, or with attributes any earlier one.
     pub key: Option<NewKey>,
     pub body: Bytes,
 }
@@ -50,7 +52,7 @@ pub enum Refusal {
     EpochEnded,
     /// It does not start at the run's next message, so it is a repeat or would leave a gap.
     OutOfTurn,
-    /// Its key record is not the run's newest: retention has removed it, or it came with a refused batch.
+    /// Its key record is not here: retention has removed it, or it came with a refused batch.
     KeyMissing,
     /// The earlier chunks of its payload are not here.
     UploadMissing,
@@ -120,6 +122,15 @@ fn find_run(db: &Connection, topic: i64, run: &RunId) -> Sql<Option<Run>> {
     Ok(row.map(|(id, next, key, tag)| Run { id, next, key, tag }))
 }
 
+/// The stored key record that the batch names.
+fn find_key(db: &Connection, run: &Run, batch: &Append) -> Sql<Option<u64>> {
+    if batch.attributes.is_none() {
+        return Ok(run.key.filter(|_| run.tag == batch.tag));
+    }
+    let mut select = db.prepare_cached("SELECT key FROM attribute_keys WHERE run = ?1 AND tag = ?2")?;
+    Ok(select.query_row(params![run.id, batch.tag], |row| row.get(0)).optional()?)
+}
+
 /// The row, chunk count and size of an upload that no batch has taken over.
 fn find_upload(
     db: &Connection,
@@ -155,7 +166,8 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
             _ => return Ok(Err(Refusal::UploadMissing)),
         },
     };
-    let key = match (&batch.key, run.as_ref().filter(|run| run.tag == batch.tag).and_then(|run| run.key)) {
+    let known = run.as_ref().map(|run| find_key(db, run, batch)).transpose()?.flatten();
+    let key = match (&batch.key, known) {
         // A stream that is opened again may repeat its key record.
         (_, Some(key)) => key,
         (Some(NewKey { record, capsule }), _) => {
@@ -182,6 +194,10 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
             .prepare_cached("INSERT INTO runs VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7)")?
             .insert(params![topic, run_id.publisher.0, run_id.token, next, key, batch.tag, now_ms])?,
     };
+    if known.is_none() && batch.attributes.is_some() {
+        db.prepare_cached("INSERT INTO attribute_keys VALUES (?1, ?2, ?3)")?
+            .execute(params![key, run, batch.tag])?;
+    }
     if let Some(upload) = upload {
         db.prepare_cached("UPDATE uploads SET touched_ms = NULL WHERE id = ?1")?.execute([upload])?;
     }
@@ -190,8 +206,9 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
     if late_in > 0 {
         keys::keep(db, topic, sealed_in, seq)?;
     }
-    let sum = checksum(&[seq, count.into(), sealed_in, late_in, key], &[&publisher, &batch.body]);
-    db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
+    let place = batch_place([seq, count.into(), sealed_in, late_in, key], batch.attributes);
+    let sum = checksum(&place, &[&publisher, &batch.body]);
+    db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
         params![
             topic,
             seq,
@@ -206,7 +223,8 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
             late_in,
             publisher,
             sum,
-            &*batch.body
+            &*batch.body,
+            batch.attributes.map(u64::cast_signed)
         ],
     )?;
     db.prepare_cached("UPDATE topics SET end_seq = end_seq + ?2, bytes = bytes + ?3 WHERE id = ?1")?
@@ -255,13 +273,22 @@ mod tests {
     fn batch(first: u64, tag: u8, with_key: bool) -> Append {
         let key = with_key.then(|| NewKey { record: vec![tag].into(), capsule: Bytes::new() });
         let contents = Contents { first, count: 2, upload: None };
-        Append { epoch: 1, sealed_in: 1, acknowledged: 0, contents, tag: [tag; 10], key, body: Bytes::new() }
+        Append {
+            epoch: 1,
+            sealed_in: 1,
+            acknowledged: 0,
+            contents,
+            tag: [tag; 10],
+            attributes: None,
+            key,
+            body: Bytes::new(),
+        }
     }
 
     #[test]
     fn two_streams_of_one_run_store_each_message_once_and_under_its_own_key() {
         let db = Connection::open_in_memory().unwrap();
-        db.execute_batch(crate::SCHEMA).unwrap();
+        db.execute_batch(&crate::SCHEMA.concat()).unwrap();
         db.execute("INSERT INTO topics (name, epoch) VALUES ('t', 1)", []).unwrap();
         let run = RunId {
             topic: "t".parse().unwrap(),

@@ -12,14 +12,14 @@ mod retention;
 mod topics;
 
 pub use append::{Append, NewKey, Placement, Refusal, RunId};
-pub use read::{Page, StoredBatch, StoredKey};
+pub use read::{Page, StoredBatch, StoredChunk, StoredKey};
 pub use topics::Extent;
 use veilbus_envelope::{Result, error, ledger::Link};
 use veilbus_home::{Home, chains};
 
 use crate::engine::Engine;
 
-const SCHEMA: &str = include_str!("schema.sql");
+const SCHEMA: &[&str] = &[include_str!("schema/1.sql"), include_str!("schema/2.sql")];
 
 /// A handle on the store. Changes are applied in the order in which their methods are called.
 pub struct Store {
@@ -43,6 +43,11 @@ fn checksum(place: &[u64], parts: &[&[u8]]) -> u32 {
     place.iter().for_each(|number| crc.update(&number.to_le_bytes()));
     parts.iter().for_each(|part| crc.update(part));
     crc.finalize()
+}
+
+/// A batch's attributes count as one more of the numbers that place it.
+fn batch_place(place: [u64; 5], attributes: Option<u64>) -> Vec<u64> {
+    place.into_iter().chain(attributes).collect()
 }
 
 fn verify(noun: &str, stored: u32, place: &[u64], parts: &[&[u8]]) -> Result<()> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use veilbus_envelope::{Digest, Name, Result, error, signature::KeyId};
 
-use crate::{Extent, Store, verify};
+use crate::{Extent, Store, batch_place, verify};
 
 /// A page ends at whichever of these it reaches first.
 const PAGE_BYTES: usize = 256 << 10;
@@ -26,9 +26,18 @@ pub struct StoredBatch {
     /// The epoch in which it was stored, if that is not its own; otherwise 0.
     pub late_in: u64,
     pub publisher: KeyId,
+    pub attributes: Option<u64>,
     /// For [`Store::key_record`].
     pub key: u64,
     pub body: Bytes,
+}
+
+/// A chunk of a large message, or `None` after the last, with what decides who may read it.
+pub struct StoredChunk {
+    pub epoch: u64,
+    pub publisher: KeyId,
+    pub attributes: Option<u64>,
+    pub body: Option<Bytes>,
 }
 
 pub struct StoredKey {
@@ -48,7 +57,7 @@ impl Store {
                 return Ok(Page { extent, batches });
             }
             let mut select = db.prepare_cached(
-                "SELECT seq, count, epoch, late_in, key, publisher, checksum, body FROM batches
+                "SELECT seq, count, epoch, late_in, key, publisher, checksum, body, attributes FROM batches
                  WHERE topic = ?1 AND seq < ?3
                  AND seq >= coalesce((SELECT max(seq) FROM batches WHERE topic = ?1 AND seq <= ?2), ?2)
                  ORDER BY seq",
@@ -86,8 +95,8 @@ impl Store {
         self.engine.read(work).await
     }
 
-    /// The epoch and publisher of the large message at `seq`, and one of its chunks or `None` after the last.
-    pub async fn chunk(&self, topic: Name, seq: u64, index: u64) -> Result<(u64, KeyId, Option<Bytes>)> {
+    /// One chunk of the large message at `seq`.
+    pub async fn chunk(&self, topic: Name, seq: u64, index: u64) -> Result<StoredChunk> {
         let work = move |db: &Connection| {
             let extent = Extent::of(db, &topic)?;
             if !(extent.first_seq..extent.end_seq).contains(&seq) {
@@ -95,23 +104,24 @@ impl Store {
             }
             let lost = || error!(Tampered, "the broker has lost chunk {index}");
             let mut select = db.prepare_cached(
-                "SELECT epoch, batches.publisher, upload, chunks FROM batches
+                "SELECT epoch, batches.publisher, attributes, upload, chunks FROM batches
                  JOIN uploads ON uploads.id = upload
                  WHERE batches.topic = ?1 AND seq = ?2",
             )?;
-            let (epoch, publisher, upload, chunks): (u64, _, u64, u64) = select
+            let (epoch, publisher, attributes, upload, chunks): (u64, _, Option<i64>, u64, u64) = select
                 .query_row(params![extent.id, seq], |row| row.try_into())
                 .optional()?
                 .ok_or_else(lost)?;
+            let (publisher, attributes) = (Digest(publisher), attributes.map(i64::cast_unsigned));
             if index >= chunks {
-                return Ok((epoch, Digest(publisher), None));
+                return Ok(StoredChunk { epoch, publisher, attributes, body: None });
             }
             let mut select =
                 db.prepare_cached("SELECT checksum, body FROM chunks WHERE upload = ?1 AND number = ?2")?;
             let (sum, body): (u32, Vec<u8>) =
                 select.query_row([upload, index], |row| row.try_into()).optional()?.ok_or_else(lost)?;
             verify("chunk", sum, &[upload, index], &[&body])?;
-            Ok((epoch, Digest(publisher), Some(body.into())))
+            Ok(StoredChunk { epoch, publisher, attributes, body: Some(body.into()) })
         };
         self.engine.read(work).await
     }
@@ -133,8 +143,19 @@ impl Store {
 }
 
 fn batch(row: &Row) -> Result<StoredBatch> {
-    let (seq, count, epoch, late_in, key, publisher, sum, body): (_, _, _, _, _, [u8; 32], _, Vec<u8>) =
+    type Fields = (u64, u64, u64, u64, u64, [u8; 32], u32, Vec<u8>, Option<i64>);
+    let (seq, count, epoch, late_in, key, publisher, sum, body, attributes): Fields =
         row.try_into().map_err(|_| error!(Tampered, "the broker's copy of the batch is damaged"))?;
-    verify("batch", sum, &[seq, count, epoch, late_in, key], &[&publisher, &body])?;
-    Ok(StoredBatch { seq, count, epoch, late_in, publisher: Digest(publisher), key, body: body.into() })
+    let attributes = attributes.map(i64::cast_unsigned);
+    verify("batch", sum, &batch_place([seq, count, epoch, late_in, key], attributes), &[&publisher, &body])?;
+    Ok(StoredBatch {
+        seq,
+        count,
+        epoch,
+        late_in,
+        publisher: Digest(publisher),
+        attributes,
+        key,
+        body: body.into(),
+    })
 }

@@ -72,15 +72,16 @@ struct Oldest {
     run: i64,
     upload: Option<u64>,
     bytes: u64,
+    has_attributes: bool,
 }
 
 /// The oldest batch, if it has to go.
 fn overdue(db: &Connection, extent: &Extent, settings: Settings, now: Duration) -> Sql<Option<Oldest>> {
     let mut select = db.prepare_cached(
-        "SELECT seq, count, key, run, upload, bytes, stored_ms FROM batches
+        "SELECT seq, count, key, run, upload, bytes, stored_ms, attributes NOT NULL FROM batches
          WHERE topic = ?1 ORDER BY seq LIMIT 1",
     )?;
-    let Some((seq, count, key, run, upload, bytes, stored_ms)) =
+    let Some((seq, count, key, run, upload, bytes, stored_ms, has_attributes)) =
         select.query_row([extent.id], |row| row.try_into()).optional()?
     else {
         return Ok(None);
@@ -89,7 +90,7 @@ fn overdue(db: &Connection, extent: &Extent, settings: Settings, now: Duration) 
     let too_old = settings.retain_s.is_some_and(|limit| age > Duration::from_secs(limit));
     let too_much =
         settings.retain_bytes.is_some_and(|limit| extent.bytes > limit) && seq + count < extent.end_seq;
-    Ok((too_old || too_much).then_some(Oldest { seq, count, key, run, upload, bytes }))
+    Ok((too_old || too_much).then_some(Oldest { seq, count, key, run, upload, bytes, has_attributes }))
 }
 
 fn trim_step(db: &Connection, topic: &str, settings: Settings, now: Duration) -> Sql<Step> {
@@ -104,7 +105,8 @@ fn trim_step(db: &Connection, topic: &str, settings: Settings, now: Duration) ->
     Ok(Step::More)
 }
 
-fn remove(db: &Connection, topic: i64, Oldest { seq, count, key, run, upload, bytes }: Oldest) -> Sql<()> {
+fn remove(db: &Connection, topic: i64, oldest: Oldest) -> Sql<()> {
+    let Oldest { seq, count, key, run, upload, bytes, has_attributes } = oldest;
     db.prepare_cached("DELETE FROM batches WHERE topic = ?1 AND seq = ?2")?.execute(params![topic, seq])?;
     db.prepare_cached("UPDATE topics SET first_seq = ?2, bytes = max(0, bytes - ?3) WHERE id = ?1")?
         .execute(params![topic, seq + count, bytes])?;
@@ -112,9 +114,15 @@ fn remove(db: &Connection, topic: i64, Oldest { seq, count, key, run, upload, by
         db.execute("DELETE FROM chunks WHERE upload = ?1", [upload])?;
         db.execute("DELETE FROM uploads WHERE id = ?1", [upload])?;
     }
-    // A run never goes back to an earlier key, so its oldest batch shows whether this one is still used.
-    let mut select = db.prepare_cached("SELECT key FROM batches WHERE run = ?1 ORDER BY first LIMIT 1")?;
-    if select.query_row([run], |row| row.get(0)).optional()? != Some(key) {
+    let is_used = if has_attributes {
+        db.prepare_cached("SELECT 1 FROM batches WHERE key = ?1 AND attributes IS NOT NULL")?.exists([key])?
+    } else {
+        // Such a run never goes back to an earlier key, so its oldest batch shows whether this one is used.
+        let mut select =
+            db.prepare_cached("SELECT key FROM batches WHERE run = ?1 ORDER BY first LIMIT 1")?;
+        select.query_row([run], |row| row.get(0)).optional()? == Some(key)
+    };
+    if !is_used {
         db.prepare_cached("DELETE FROM key_records WHERE id = ?1")?.execute([key])?;
         db.prepare_cached("UPDATE runs SET key = NULL WHERE id = ?1 AND key = ?2")?
             .execute(params![run, key])?;

@@ -27,6 +27,10 @@ pub struct Grant {
     /// On a topic with `--per-publisher-keys`: let them read these publishers alone
     #[arg(long, value_name = "A,B", requires = "subscribe", value_delimiter = ',')]
     publishers: Vec<Name>,
+    /// On an attribute topic: let them read the messages that meet this, such as 'dept=cardiology and (urgent
+    /// or level<=2)'; `true` is all
+    #[arg(long, value_name = "CONDITION", requires = "subscribe")]
+    policy: Option<String>,
     #[command(flatten)]
     route: Route,
 }
@@ -41,19 +45,21 @@ enum History {
 
 impl Grant {
     pub async fn run(self, home: &Path) -> Result<()> {
-        let Self { topic, members, publish, subscribe, history, publishers, route } = self;
+        let Self { topic, members, publish, subscribe, history, publishers, policy, route } = self;
         let rights = Rights { publish, subscribe };
         let history = match history {
             Some(History::None) => veilbus_authority::History::None,
             Some(History::All) | None => veilbus_authority::History::All,
         };
-        let scope = if publishers.is_empty() {
+        let scope = if let Some(policy) = &policy {
+            format!(", reading what meets `{}`", policy.split_whitespace().collect::<Vec<_>>().join(" "))
+        } else if publishers.is_empty() {
             String::new()
         } else {
             format!(", for what {} may publish", names(&publishers))
         };
         let done = format!("{} may {} {topic}{scope}", names(&members), verbs(rights, "and"));
-        let grant = veilbus_authority::Grant { rights, history, publishers };
+        let grant = veilbus_authority::Grant { rights, history, publishers, policy };
         route.announce(home, done, |draft| draft.grant(&topic, &members, &grant)).await
     }
 }

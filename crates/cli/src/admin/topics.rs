@@ -10,6 +10,7 @@ use veilbus_authority::Draft;
 use veilbus_envelope::{
     Context, Name, Result, error,
     lock::{Lock, NevSet},
+    policy::Schema,
     topic::Settings,
 };
 
@@ -88,12 +89,18 @@ pub struct LockChoice {
     /// Give each publisher its own key, so that `grant --publishers` can approve each pair
     #[arg(long)]
     per_publisher_keys: bool,
+    /// With `--lock attribute`: a flag (urgent), an enumeration (dept=a,b,c) or a range (level=0..7); may
+    /// repeat, up to 64 bits in all
+    #[arg(long, value_name = "NAME[=VALUES]")]
+    attr: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum LockName {
     /// The broker re-encrypts for each reader, who never holds a topic secret
     Delegated,
+    /// Experimental: each reader opens only the messages whose attributes meet its policy
+    Attribute,
     /// For small devices and thin links: readers are given each epoch's NEV key
     Compact,
 }
@@ -146,14 +153,31 @@ impl Command {
 impl LockChoice {
     fn build(&self) -> Result<Lock> {
         match self.lock {
+            LockName::Delegated | LockName::Compact if !self.attr.is_empty() => {
+                Err(error!(Invalid, "only an attribute topic has attributes")
+                    .with_hint("add `--lock attribute`"))
+            }
             LockName::Delegated => Lock::delegated(&self.strength.for_topic()?, self.per_publisher_keys),
-            LockName::Compact if self.per_publisher_keys || self.strength.shapes_reencryption() => {
-                Err(error!(
-                    Invalid,
-                    "a compact topic does not re-encrypt, so it takes no `--hops`, `--mode`, `--tau` or \
-                     `--per-publisher-keys`"
-                )
-                .with_hint("leave those out, or use `--lock delegated`"))
+            _ if self.per_publisher_keys || self.strength.shapes_reencryption() => Err(error!(
+                Invalid,
+                "a compact or attribute topic does not re-encrypt, so it takes no `--hops`, `--mode`, \
+                 `--tau` or `--per-publisher-keys`"
+            )
+            .with_hint("leave those out, or use `--lock delegated`")),
+            LockName::Attribute if self.strength.security.bits() != 128 => {
+                Err(error!(Invalid, "the attribute lock has one parameter set, of 128 bits")
+                    .with_hint("leave `--security` out"))
+            }
+            LockName::Attribute if self.attr.is_empty() => {
+                Err(error!(Invalid, "an attribute topic needs attributes")
+                    .with_hint("add some, such as `--attr urgent --attr dept=a,b,c --attr level=0..7`"))
+            }
+            LockName::Attribute => {
+                let schema = Schema::parse(&self.attr)?;
+                say(
+                    "warning: the attribute lock is experimental: its scheme has no security proof in this form",
+                );
+                Ok(Lock::Attribute(schema.into()))
             }
             LockName::Compact if self.strength.security.bits() == 128 => Ok(Lock::Compact(NevSet::Prime512)),
             LockName::Compact => Ok(Lock::Compact(NevSet::Prime1024)),

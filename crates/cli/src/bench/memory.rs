@@ -6,15 +6,18 @@ use super::timing::rounded;
 
 /// The most that a live process has held, in megabytes.
 pub fn peak_mb(pid: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let kib: f64 = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))?
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()?;
-    Some(rounded(kib * 1024.0 / 1e6))
+    Some(rounded(reported_bytes(&format!("/proc/{pid}/status"), "VmHWM:")? as f64 / 1e6))
+}
+
+/// What can be allocated without swapping.
+pub fn available_bytes() -> Option<u64> {
+    reported_bytes("/proc/meminfo", "MemAvailable:")
+}
+
+fn reported_bytes(file: &str, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    let kib = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
+    Some(kib.parse::<u64>().ok()? * 1024)
 }
 
 /// Runs `work`, and returns the most that this process held meanwhile.

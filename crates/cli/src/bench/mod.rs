@@ -1,5 +1,6 @@
 //! `veilbus bench`: measurements of the code that the product runs.
 
+mod abe;
 mod bus;
 mod memory;
 mod nev;
@@ -32,6 +33,8 @@ enum Suite {
     Papers(papers::Options),
     /// Time NEV beside ML-KEM, and check random round trips
     Nev(nev::Options),
+    /// Time attribute-based encryption: the set of topics, and the paper's circuits on the CPU or a GPU
+    Abe(abe::Options),
 }
 
 impl Bench {
@@ -45,6 +48,7 @@ impl Bench {
             Suite::Bus(options) => return options.run().await?.print(style),
             Suite::Pre(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
             Suite::Nev(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
+            Suite::Abe(options) => tokio::task::spawn_blocking(move || options.run(style)),
             Suite::Papers(options) => tokio::task::spawn_blocking(move || options.run(style)),
         };
         suite.await.context("the benchmark stopped")?

@@ -146,8 +146,9 @@ impl Get {
                 }
                 None if was_rejected => break Ok(()),
                 None if subscription.stops_before() > Some(seq) => {
-                    break Err(error!(Denied, "your grant does not cover message {seq}")
-                        .with_hint("ask the authority for a grant that names its publisher"));
+                    break Err(error!(Denied, "your grant does not cover message {seq}").with_hint(
+                        "ask the authority for a grant that covers its publisher or its attributes",
+                    ));
                 }
                 None => {
                     break Err(error!(Gone, "{topic} has no message {seq}")

@@ -10,7 +10,7 @@ use std::{
 use base64::{prelude::BASE64_STANDARD, write::EncoderWriter};
 use clap::ValueEnum;
 use serde::{Serialize, Serializer};
-use veilbus_client::Message;
+use veilbus_client::{AttributeValue, Message};
 use veilbus_envelope::{Context, Result};
 
 use super::folder;
@@ -95,7 +95,9 @@ impl Output {
                 let (seq, size) = (message.seq().to_string(), show_size(message.size()));
                 let time = humantime::format_rfc3339_seconds(message.time()).to_string();
                 let (subject, name) = (message.subject().unwrap_or("-"), message.file_name().unwrap_or("-"));
-                self.put(row([&seq, &time, message.publisher(), &size, subject, name]).as_bytes())
+                let attributes = message.attributes().map(|(name, value)| format!("  {name}={value}"));
+                let name = name.to_owned() + &attributes.collect::<String>();
+                self.put(row([&seq, &time, message.publisher(), &size, subject, &name]).as_bytes())
             }
             Shape::Array => {
                 let separator = if self.written == 0 { "" } else { "," };
@@ -178,6 +180,8 @@ struct Labels<'a> {
     subject: Option<&'a str>,
     #[serde(serialize_with = "headers")]
     headers: &'a Message,
+    #[serde(serialize_with = "attributes", skip_serializing_if = "has_no_attributes")]
+    attributes: &'a Message,
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<&'a str>,
     size: u64,
@@ -197,6 +201,7 @@ impl<'a> Labels<'a> {
             zone: message.zone(),
             subject: message.subject(),
             headers: message,
+            attributes: message,
             name: message.file_name(),
             size: message.size(),
             late: message.is_late(),
@@ -207,4 +212,17 @@ impl<'a> Labels<'a> {
 
 fn headers<S: Serializer>(message: &&Message, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(message.headers())
+}
+
+fn has_no_attributes(message: &&Message) -> bool {
+    message.attributes().len() == 0
+}
+
+fn attributes<S: Serializer>(message: &&Message, serializer: S) -> Result<S::Ok, S::Error> {
+    let json = |value: &AttributeValue| match value {
+        AttributeValue::Flag(flag) => serde_json::json!(flag),
+        AttributeValue::Integer(number) => serde_json::json!(number),
+        other => other.to_string().into(),
+    };
+    serializer.collect_map(message.attributes().map(|(name, value)| (name, json(value))))
 }

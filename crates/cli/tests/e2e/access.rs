@@ -110,7 +110,7 @@ fn a_revoked_reader_and_a_broker_that_kept_its_old_state_open_nothing_new() {
     let new_key = zone.stored_key(new.key);
     zone.copy("kept", "srv");
     let key = zone.store_key(&new_key);
-    zone.store_batch(&crate::tampering::Batch { epoch: 1, key, ..new });
+    zone.store_batch(&crate::forgery::Batch { epoch: 1, key, ..new });
     zone.start_broker();
     assert_eq!(zone.run("bob", "sub t --no-follow").exits(4, "message 2").lines(), ["old"]);
     // Whoever has seen the revocation will not go back with it.

@@ -52,6 +52,24 @@ impl Zone {
         zone
     }
 
+    /// The attribute topic `t`, on which alice publishes, and the other members named with their policies.
+    pub fn with_attributes(options: &str, readers: &[(&str, &str)]) -> Self {
+        let zone = Self::new(&readers.iter().fold("alice".to_owned(), |names, (name, _)| names + " " + name));
+        let attributes = "--attr dept=cardiology,oncology,surgery --attr urgent --attr level=0..7";
+        zone.hq(&format!("topic create t --lock attribute {attributes} {options}")).says("experimental");
+        zone.hq("grant t alice --publish");
+        for (name, policy) in readers.iter().filter(|(_, policy)| !policy.is_empty()) {
+            zone.grant(name, policy).ok();
+        }
+        zone
+    }
+
+    /// `words` are the members, and any options.
+    pub fn grant(&self, words: &str, policy: &str) -> Ended {
+        Running::start(self.command("hq", &format!("grant t --subscribe {words}")).args(["--policy", policy]))
+            .finish()
+    }
+
     pub fn empty() -> Self {
         let folder = TempDir::new().unwrap();
         Self { broker: None, broker_log: String::new(), address: free_address(), folder }

@@ -15,6 +15,7 @@ fn a_zone_of_format_1_opens_whole_and_carries_on() {
         zone.run(&format!("old/{home}"), &format!("{words} --broker {}", zone.address)).ok()
     };
 
+    zone.run("old/srv", "whoami").ok();
     let first = &run("bob", "sub t --no-follow --format json").json_lines()[0];
     assert_eq!(
         [&first["publisher"], &first["subject"], &first["headers"]["unit"]],
@@ -33,4 +34,13 @@ fn a_zone_of_format_1_opens_whole_and_carries_on() {
     run("hq", "grant t carol --subscribe");
     assert_eq!(run("carol", "sub t --no-follow").lines(), ["first", "second", "third"]);
     assert_eq!(run("bob", "sub meter --no-follow --from 2").lines(), ["recorded"]);
+}
+
+#[test]
+fn a_store_of_a_newer_format_is_refused_and_left_alone() {
+    let mut zone = Zone::new("");
+    zone.kill_broker();
+    zone.store().pragma_update(None, "user_version", 99).unwrap();
+    zone.run("srv", "broker").exits(1, "format version 99").says("upgrade");
+    assert_eq!(zone.store().pragma_query_value(None, "user_version", |row| row.get(0)), Ok(99));
 }

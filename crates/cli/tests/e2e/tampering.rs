@@ -1,131 +1,15 @@
-//! A dishonest broker, played by editing a stopped one's store and making the checksums right again.
+//! What readers make of a dishonest broker.
 
-use rusqlite::{Connection, params};
 use veilbus_envelope::{
-    batch::Contents,
-    entry::{Body, Labels, Writer},
     key_record::{DataKey, VerifiedKeyRecord},
-    lock::{Issued, Route, Transformer, Unwrapper},
     random,
 };
 use veilbus_home::{Home, memory::Memory};
 
-use crate::harness::{Zone, files_under, noise};
-
-#[derive(Clone)]
-pub struct Batch {
-    pub seq: u64,
-    pub count: u64,
-    pub epoch: u64,
-    pub key: u64,
-    pub publisher: [u8; 32],
-    pub body: Vec<u8>,
-}
-
-pub struct Key {
-    record: Vec<u8>,
-    capsule: Vec<u8>,
-}
-
-fn checksum(place: &[u64], parts: &[&[u8]]) -> u32 {
-    let place: Vec<u8> = place.iter().flat_map(|number| number.to_le_bytes()).collect();
-    crc32fast::hash(&[place, parts.concat()].concat())
-}
-
-/// These are for a zone whose only topic is `t`.
-impl Zone {
-    fn store(&self) -> Connection {
-        Connection::open(self.path("srv/state.db")).unwrap()
-    }
-
-    pub fn stored_batch(&self, seq: u64) -> Batch {
-        let select = "SELECT count, epoch, key, publisher, body FROM batches WHERE seq = ?1";
-        let (count, epoch, key, publisher, body) =
-            self.store().query_row(select, [seq], |row| row.try_into()).unwrap();
-        Batch { seq, count, epoch, key, publisher, body }
-    }
-
-    /// Puts a batch at its `seq`, in place of any that is there.
-    pub fn store_batch(&self, Batch { seq, count, epoch, key, publisher, body }: &Batch) {
-        let sum = checksum(&[*seq, *count, *epoch, 0, *key], &[publisher, body]);
-        let store = self.store();
-        let insert = "REPLACE INTO batches (topic, run, first, stored_ms, bytes, late_in, seq, count, \
-                      epoch, key, publisher, checksum, body)
-                      VALUES (1, 0, 0, 0, 0, 0, ?1, ?2, ?3, ?4, ?5, ?6, ?7)";
-        store.execute(insert, params![seq, count, epoch, key, publisher, sum, body]).unwrap();
-        store.execute("UPDATE topics SET end_seq = max(end_seq, ?1)", [seq + count]).unwrap();
-    }
-
-    pub fn stored_key(&self, id: u64) -> Key {
-        let select = "SELECT record, capsule FROM key_records WHERE id = ?1";
-        let (record, capsule) = self.store().query_row(select, [id], |row| row.try_into()).unwrap();
-        Key { record, capsule }
-    }
-
-    pub fn store_key(&self, Key { record, capsule }: &Key) -> u64 {
-        let store = self.store();
-        let mut insert = store.prepare("INSERT INTO key_records VALUES (NULL, 1, ?1, ?2, ?3)").unwrap();
-        insert.insert(params![checksum(&[], &[record, capsule]), record, capsule]).unwrap() as u64
-    }
-
-    /// Whether the reader's keys of epoch 1, with the re-encryption key that the broker's home `kept` has
-    /// for it, unwrap the data key of message `seq`. This skips every check that an honest reader makes.
-    pub fn old_keys_open(&self, reader: &str, kept: &str, seq: u64) -> bool {
-        let issued = |home: &str, epoch: u64, order: &str| {
-            let store = Connection::open(self.path(home).join("state.db")).unwrap();
-            let select = format!(
-                "SELECT signed, broker_part FROM keys WHERE epoch = ?1 ORDER BY length(broker_part) {order}"
-            );
-            let (signed, part): (Vec<u8>, Vec<u8>) =
-                store.query_row(&select, [epoch], |row| row.try_into()).unwrap();
-            Issued { signed: signed.into(), broker_part: part.into() }
-        };
-        let view = |home: &str| {
-            let home = Home::open(&self.path(home)).unwrap();
-            let topic = Memory::open(&home).unwrap().whole_ledger().unwrap().topics().next().unwrap().clone();
-            (home.identity, topic)
-        };
-        let ((identity, old_topic), (_, topic)) = (view(reader), view("hq"));
-        let (batch, params) = (self.stored_batch(seq), topic.lock().unwrap().params().unwrap().unwrap());
-        let (Key { record, capsule }, reader_key) = (self.stored_key(batch.key), issued(kept, 1, "DESC"));
-        let work = Transformer::new(params.clone(), &issued("srv", batch.epoch, "ASC"))
-            .unwrap()
-            .prepare(&capsule)
-            .unwrap();
-        let delivered = Route::new(&params, &reader_key).unwrap().deliver(&work).unwrap();
-        let unwrapper = Unwrapper::new(&identity, &old_topic, &reader_key.signed).unwrap();
-        VerifiedKeyRecord::new(&topic, &record, &capsule).unwrap().open(&unwrapper, &delivered).is_some()
-    }
-
-    fn tamper(&mut self, edit: impl FnOnce(&Self)) {
-        self.kill_broker();
-        edit(self);
-        self.start_broker();
-    }
-
-    /// Stores `text` at `seq`, signed by `signer`, under a capsule that holds the signed key only if `honest`.
-    fn store_signed(&self, seq: u64, signer: &str, text: &str, honest: bool) {
-        let (alice, signer) =
-            (Home::open(&self.path("alice")).unwrap(), Home::open(&self.path(signer)).unwrap().identity);
-        let mut memory = Memory::open(&alice).unwrap();
-        let ledger = memory.whole_ledger().unwrap();
-        let topic = ledger.topics().next().unwrap();
-        let (key, capsule) = memory.wrapper(&alice.identity, topic).unwrap().unwrap().draw().unwrap();
-        let key = if honest { key } else { random::secret() };
-        let DataKey { record, capsule, mut sealer } =
-            DataKey::sign(&signer, topic, topic.epoch(), random::bytes(), &key, capsule).unwrap();
-        let mut plaintext = Writer::new(0, 0);
-        plaintext.push(0, &Labels::default(), &Body::Inline(text.as_bytes()));
-        self.store_batch(&Batch {
-            seq,
-            count: 1,
-            epoch: topic.epoch(),
-            key: self.store_key(&Key { record: record.into(), capsule: capsule.into() }),
-            publisher: signer.id().0,
-            body: sealer.seal(Contents { first: 0, count: 1, upload: None }, plaintext.bytes()).into(),
-        });
-    }
-}
+use crate::{
+    forgery::Batch,
+    harness::{Zone, files_under, noise},
+};
 
 /// Alice's run is messages 1 to 3, and ann's is message 4.
 fn two_runs() -> Zone {
@@ -210,9 +94,9 @@ fn a_missing_record_or_a_false_expiry_is_reported() {
 fn a_reader_cannot_forge_a_publisher() {
     let mut zone = two_runs();
     zone.tamper(|zone| {
-        zone.store_signed(5, "bob", "forged", true);
+        zone.store_signed(5, "bob", "forged", None, true);
         zone.store_batch(&Batch { publisher: zone.stored_batch(1).publisher, ..zone.stored_batch(5) });
-        zone.store_signed(6, "alice", "genuine", true);
+        zone.store_signed(6, "alice", "genuine", None, true);
     });
     assert!(caught(&zone, "message 5", &["a1", "a2", "a3", "n1", "genuine"]).contains("forged"));
 }
@@ -242,7 +126,8 @@ fn a_signed_capsule_of_the_wrong_length_fails_the_brokers_check() {
     let passes = |length| {
         let (key, capsule) = (random::secret(), vec![0; length].into());
         let DataKey { record, capsule, .. } =
-            DataKey::sign(&alice.identity, topic, topic.epoch(), random::bytes(), &key, capsule).unwrap();
+            DataKey::sign(&alice.identity, topic, topic.epoch(), random::bytes(), None, &key, capsule)
+                .unwrap();
         VerifiedKeyRecord::new(topic, &record, &capsule).unwrap().covers(&capsule)
     };
     assert_eq!([0, length - 1, length, length + 1].map(passes), [false, false, true, false]);
@@ -251,7 +136,7 @@ fn a_signed_capsule_of_the_wrong_length_fails_the_brokers_check() {
 #[test]
 fn a_bad_capsule_is_a_strike_that_lasts_until_the_authority_reissues() {
     let mut zone = two_runs();
-    zone.tamper(|zone| zone.store_signed(5, "alice", "bad", false));
+    zone.tamper(|zone| zone.store_signed(5, "alice", "bad", None, false));
     zone.run("alice", "pub t a4").ok();
     zone.run("ann", "pub t n2").ok();
     let report = caught(&zone, "message 5: strike 1 of 4", &["a1", "a2", "a3", "n1", "n2"]);
@@ -269,7 +154,7 @@ fn the_fourth_strike_retires_the_key() {
     zone.hq("grant t p1 p2 p3 p4 --publish");
     zone.run("alice", "pub t before").ok();
     zone.tamper(|zone| {
-        (1..=4).for_each(|number| zone.store_signed(1 + number, &format!("p{number}"), "bad", false))
+        (1..=4).for_each(|number| zone.store_signed(1 + number, &format!("p{number}"), "bad", None, false))
     });
     zone.run("alice", "pub t after").ok();
     assert!(caught(&zone, "strike 4 of 4", &["before"]).contains("retired"));
@@ -304,7 +189,7 @@ fn a_large_file_is_delivered_whole_or_not_at_all() {
 fn a_strike_is_reported_even_if_no_batch_names_its_key() {
     let mut zone = two_runs();
     zone.tamper(|zone| {
-        zone.store_signed(5, "alice", "bad", false);
+        zone.store_signed(5, "alice", "bad", None, false);
         zone.store_batch(&Batch { body: zone.stored_batch(4).body, ..zone.stored_batch(5) });
     });
     caught(&zone, "strike 1 of 4", &["a1", "a2", "a3", "n1"]);

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{Ended, Zone, files_under, noise};
+use crate::harness::{Ended, Running, Zone, files_under, noise};
 
 fn run(words: &str) -> Ended {
     Zone::empty().run("unused", words)
@@ -92,4 +92,27 @@ fn every_row_of_the_papers_runs_and_decrypts() {
         .unwrap()
         .iter()
         .for_each(|row| has_figures(row, "encrypt_us reencrypt_us decrypt_us ciphertext_bytes"));
+}
+
+#[test]
+fn the_abe_benchmark_reports_every_figure_and_a_missing_gpu() {
+    let zone = Zone::empty();
+    let figures = zone.run("none", "bench abe --json --time 1ms --attributes 2").ok().json();
+    assert_eq!([&figures["capsule_bytes"], &figures["delivered_bytes"]], [626_180, 36_100]);
+    assert!(figures["circuit_device"].as_str().unwrap().starts_with("CPU"));
+    assert!(
+        ["encrypt_ms", "evaluate_and_decrypt_ms", "ring_product_us"]
+            .iter()
+            .all(|name| figures[name].is_number())
+    );
+    assert_eq!(
+        [&figures["trees"][0]["titan_xp_fixed_ms"], &figures["trees"][1]["titan_xp_fixed_ms"]],
+        [0.19, 0.23]
+    );
+    let table =
+        zone.run("none", "bench abe --time 1ms --attributes 4 --digits 8 --modulus prime").ok().lines();
+    assert!(table.last().unwrap().starts_with("4           prime"), "{table:?}");
+    zone.run("none", "bench abe --attributes 3").exits(2, "2, 4, 8");
+    let mut hidden = zone.command("none", "bench abe --device cuda");
+    Running::start(hidden.env("CUDA_VISIBLE_DEVICES", "")).finish().exits(1, "GPU").says("--device cpu");
 }

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use veilbus_envelope::{ErrorKind, Result, Token, chunk::ChunkHeader, error};
 use veilbus_home::now;
-use veilbus_protocol::wire;
+use veilbus_protocol::{STREAM_KEYS_MAX, wire};
 
 use super::{
     call::Call,
@@ -78,6 +78,7 @@ impl Driver {
     async fn open(&mut self) -> Result<Stream> {
         let (connection, ledger) = self.client.topic(&self.run.topic).await?;
         let topic = publishable(&ledger, &self.run.topic, &self.client.identity)?;
+        self.queue.bind(&topic)?;
         let open = wire::Open {
             topic: topic.name.to_string(),
             epoch: topic.epoch(),
@@ -94,7 +95,7 @@ impl Driver {
             if self.run.key_per_message { 0 } else { size_limit.min(BATCH_BYTES as u64) as usize },
         )?;
         self.drop_stored_chunks(stored);
-        Ok(Stream { call, keying: Keying::new(topic, wrapper), stored, placements })
+        Ok(Stream { call, keying: Keying::new(topic, wrapper, STREAM_KEYS_MAX), stored, placements })
     }
 
     /// A stored message has taken its chunks over, and the broker would refuse them now.

@@ -1,6 +1,6 @@
 //! A run's data keys under one epoch key: when to draw the next.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use veilbus_envelope::{
@@ -19,6 +19,8 @@ use veilbus_home::now;
 use super::queue::Batch;
 
 pub const KEY_AGE_MAX: Duration = Duration::from_secs(3600);
+/// In a sealed stream, a batch names one of the last so many key records, which an upload holds in memory.
+pub const RECORDED_KEYS_MAX: usize = 32;
 
 /// One publisher process on one topic.
 #[derive(Clone)]
@@ -31,13 +33,23 @@ pub struct Run {
 pub struct Keying {
     pub topic: Arc<Topic>,
     wrapper: Wrapper,
-    /// The data key in use, and when it was drawn.
-    key: Option<(Sealer, Duration)>,
+    /// The data key in use for each set of attributes. In a box, a key leaves no copy when the map grows.
+    keys: HashMap<Option<u64>, Box<Key>>,
+    drawn: usize,
+    /// Whoever takes the batches remembers this many key records.
+    remembered: usize,
+}
+
+struct Key {
+    sealer: Sealer,
+    drawn_at: Duration,
+    /// How many keys were drawn before it.
+    number: usize,
 }
 
 impl Keying {
-    pub fn new(topic: Arc<Topic>, wrapper: Wrapper) -> Self {
-        Self { topic, wrapper, key: None }
+    pub fn new(topic: Arc<Topic>, wrapper: Wrapper, remembered: usize) -> Self {
+        Self { topic, wrapper, keys: HashMap::new(), drawn: 0, remembered }
     }
 
     /// The sealed batch, after its key record if that is new.
@@ -47,18 +59,21 @@ impl Keying {
         run: &Run,
         batch: &Batch,
     ) -> Result<(Option<SealedKey>, Bytes)> {
-        let usable =
-            |(sealer, drawn): &(Sealer, Duration)| !sealer.is_spent() && now().abs_diff(*drawn) < KEY_AGE_MAX;
-        let (new, (mut sealer, drawn)) = match self.key.take().filter(usable) {
-            Some(key) => (None, key),
-            None => {
-                let DataKey { record, capsule, sealer } =
-                    DataKey::draw(identity, &self.topic, &self.wrapper, run.token)?;
-                (Some(SealedKey { record, capsule }), (sealer, now()))
-            }
-        };
-        let sealed = sealer.seal(batch.contents, batch.writer.bytes());
-        self.key = (!run.key_per_message).then_some((sealer, drawn));
+        let now = now();
+        let usable = |key: &Key| !key.sealer.is_spent() && now.abs_diff(key.drawn_at) < KEY_AGE_MAX;
+        let mut new = None;
+        if !self.keys.get(&batch.attributes).is_some_and(|key| usable(key)) {
+            let DataKey { record, capsule, sealer } =
+                DataKey::draw(identity, &self.topic, &self.wrapper, run.token, batch.attributes)?;
+            self.keys.retain(|_, key| usable(key) && self.drawn - key.number < self.remembered);
+            self.keys.insert(batch.attributes, Box::new(Key { sealer, drawn_at: now, number: self.drawn }));
+            (self.drawn, new) = (self.drawn + 1, Some(SealedKey { record, capsule }));
+        }
+        let key = self.keys.get_mut(&batch.attributes).expect("it was there, or has been drawn");
+        let sealed = key.sealer.seal(batch.contents, batch.writer.bytes());
+        if run.key_per_message {
+            self.keys.clear();
+        }
         Ok((new, sealed))
     }
 }

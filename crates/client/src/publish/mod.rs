@@ -13,7 +13,7 @@ use veilbus_envelope::{
     Context, Error, Name, Result,
     chunk::{CHUNK_BYTES, ChunkSealer},
     entry::Body,
-    random,
+    error, random,
 };
 
 use self::{
@@ -95,15 +95,17 @@ impl Publisher {
         if payload.len() > CHUNK_BYTES {
             return Box::pin(self.send_stream(payload, labels)).await;
         }
-        let size = payload.len() + labels.0.checked_bytes()? + 8 * labels.0.headers.len();
-        self.queue.with_room(|state| state.add_inline(&labels.0, &Body::Inline(payload), size)).await
+        let (attributes, labels) = (self.attributes(labels)?, &labels.sealed);
+        let size = payload.len() + labels.checked_bytes()? + 8 * labels.headers.len();
+        self.queue.with_room(|state| state.add_inline(attributes, labels, &Body::Inline(payload), size)).await
     }
 
     /// Queues all that `source` yields as one message, in constant memory. Readers see the message once
     /// its last byte is stored; if `source` fails, they never do.
     pub async fn send_stream(&self, mut source: impl AsyncRead + Unpin, labels: &Labels) -> Result<Receipt> {
-        labels.0.checked_bytes()?;
-        if let Some(receipt) = self.queue.with_room(|state| state.skip_if_stored()).await? {
+        labels.sealed.checked_bytes()?;
+        let attributes = self.attributes(labels)?;
+        if let Some(receipt) = self.queue.with_room(|state| state.skip_if_stored(attributes)).await? {
             return Ok(receipt);
         }
         // One byte more than a chunk tells a payload that fits a batch from one that does not.
@@ -122,7 +124,7 @@ impl Publisher {
                 fill(&mut source, &mut buffer).await?;
             }
         }
-        self.queue.with_room(|state| state.add_large(&labels.0, sealer.finish())).await
+        self.queue.with_room(|state| state.add_large(attributes, &labels.sealed, sealer.finish())).await
     }
 
     /// Waits until every message queued so far is on the broker's disk.
@@ -142,6 +144,25 @@ impl Publisher {
     /// Waits for the failure that ends this publisher, such as its revocation, even while it is idle.
     pub async fn failed(&self) -> Error {
         self.queue.failure.wait().await.clone()
+    }
+
+    /// Refuses labels that [`Self::send`] would, such as attributes that the topic does not have.
+    pub fn check(&self, labels: &Labels) -> Result<()> {
+        labels.sealed.checked_bytes().and(self.attributes(labels)).map(drop)
+    }
+
+    fn attributes(&self, Labels { attributes, .. }: &Labels) -> Result<Option<u64>> {
+        match self.queue.schema() {
+            Some(schema) => {
+                Ok(Some(schema.encode(attributes.iter().map(|(name, value)| (&**name, &**value)))?))
+            }
+            None if attributes.is_empty() => Ok(None),
+            None => Err(error!(
+                Invalid,
+                "{} has no attributes, so all its readers read every message", self.topic
+            )
+            .with_hint("use a header, or a topic that was created with `--lock attribute`")),
+        }
     }
 }
 

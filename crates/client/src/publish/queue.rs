@@ -2,8 +2,8 @@
 //! that is filling, and stay in the clear until acknowledged, in case they must be sealed again.
 
 use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex},
+    collections::{HashMap, VecDeque},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use bytes::Bytes;
@@ -14,6 +14,8 @@ use veilbus_envelope::{
     chunk::Manifest,
     entry::{self, Body, LABEL_BYTES_MAX, Labels, Writer},
     error,
+    policy::Schema,
+    topic::Topic,
 };
 use veilbus_home::now;
 
@@ -46,6 +48,7 @@ pub enum Item {
 
 pub struct Batch {
     pub contents: Contents,
+    pub attributes: Option<u64>,
     pub writer: Writer,
     pub outcome: Outcome,
     pub was_sent: bool,
@@ -54,15 +57,9 @@ pub struct Batch {
 }
 
 impl Batch {
-    fn new(first: u64, time_us: u64, capacity: usize) -> Self {
+    fn new(first: u64, attributes: Option<u64>, writer: Writer) -> Self {
         let contents = Contents { first, count: 0, upload: None };
-        Self {
-            contents,
-            writer: Writer::new(time_us, capacity),
-            outcome: Arc::default(),
-            was_sent: false,
-            weight: 0,
-        }
+        Self { contents, attributes, writer, outcome: Arc::default(), was_sent: false, weight: 0 }
     }
 
     pub fn end(&self) -> u64 {
@@ -71,9 +68,11 @@ impl Batch {
 
     /// Leaves out the messages before `next`, which another process of the same named run has stored.
     pub fn trim(&mut self, next: u64) -> Result<()> {
-        let entries = entry::read(self.writer.bytes(), &self.contents)?;
-        let kept = &entries[(next - self.contents.first) as usize..];
-        let mut writer = Writer::new(kept[0].time_us, self.writer.bytes().len());
+        let (rank, entries) = entry::read(self.writer.bytes(), &self.contents, self.attributes.is_some())?;
+        let stored = next - self.contents.first;
+        let kept = &entries[stored as usize..];
+        let mut writer =
+            Writer::new(rank.map(|rank| rank + stored), kept[0].time_us, self.writer.bytes().len());
         kept.iter().for_each(|entry| writer.push(entry.time_us, &entry.labels, &entry.body));
         self.contents = Contents { first: next, count: kept.len() as u32, upload: None };
         drop(entries);
@@ -98,6 +97,7 @@ pub struct Queue {
     pub work: Notify,
     room: Notify,
     pub failure: SetOnce<Error>,
+    schema: OnceLock<Option<Arc<Schema>>>,
 }
 
 #[derive(Default)]
@@ -106,6 +106,8 @@ pub struct State {
     filling: Option<Batch>,
     newest: Option<Outcome>,
     next_number: u64,
+    /// How many messages have had each set of attributes.
+    ranks: HashMap<u64, u64>,
     bytes: usize,
     /// The broker has the run's messages below this number.
     stored: u64,
@@ -118,6 +120,19 @@ pub struct State {
 }
 
 impl Queue {
+    /// Fixes the meaning of the attributes, which would be another in a topic that is made again.
+    pub fn bind(&self, topic: &Topic) -> Result<()> {
+        if self.schema.get_or_init(|| topic.schema().cloned()).as_ref() == topic.schema() {
+            return Ok(());
+        }
+        Err(error!(Denied, "{} was deleted, and made again with other attributes", topic.name)
+            .with_hint("start a new publisher"))
+    }
+
+    pub fn schema(&self) -> Option<&Schema> {
+        self.schema.get()?.as_deref()
+    }
+
     /// Runs `add` as soon as the queue has room.
     pub async fn with_room<T>(&self, add: impl FnOnce(&mut State) -> T) -> Result<T> {
         loop {
@@ -221,11 +236,18 @@ impl State {
     }
 
     /// `size` is about what the message will take in a batch.
-    pub fn add_inline(&mut self, labels: &Labels, body: &Body, size: usize) -> Receipt {
+    pub fn add_inline(
+        &mut self,
+        attributes: Option<u64>,
+        labels: &Labels,
+        body: &Body,
+        size: usize,
+    ) -> Receipt {
         let batch_bytes = self.batch_bytes;
         let full = |batch: &mut Batch| {
             batch.writer.bytes().len() + size > batch_bytes || batch.contents.count == MESSAGES_MAX
         };
+        self.ready.extend(self.filling.take_if(|batch| batch.attributes != attributes).map(Item::Batch));
         let capacity = match self.filling.take_if(full) {
             Some(batch) => {
                 self.ready.push_back(Item::Batch(batch));
@@ -233,14 +255,14 @@ impl State {
             }
             None => size,
         };
-        self.add(labels, body, capacity + 64)
+        self.add(attributes, labels, body, capacity + 64)
     }
 
     /// A large message is a batch of its own, so that retention removes it together with its chunks.
-    pub fn add_large(&mut self, labels: &Labels, manifest: Manifest) -> Receipt {
+    pub fn add_large(&mut self, attributes: Option<u64>, labels: &Labels, manifest: Manifest) -> Receipt {
         self.ready.extend(self.filling.take().map(Item::Batch));
         let upload = Some(manifest.upload());
-        let receipt = self.add(labels, &Body::Large(Box::new(manifest)), 2 * LABEL_BYTES_MAX);
+        let receipt = self.add(attributes, labels, &Body::Large(Box::new(manifest)), 2 * LABEL_BYTES_MAX);
         if let Some(mut batch) = self.filling.take() {
             batch.contents.upload = upload;
             self.ready.push_back(Item::Batch(batch));
@@ -255,18 +277,22 @@ impl State {
     }
 
     /// Counts the next message as sent if an earlier run stored it, which saves uploading it again.
-    pub fn skip_if_stored(&mut self) -> Option<Receipt> {
+    pub fn skip_if_stored(&mut self, attributes: Option<u64>) -> Option<Receipt> {
         (self.next_number < self.stored).then(|| {
             self.skipped = self.next_number + 1;
-            self.add_inline(&Labels::default(), &Body::Inline(&[]), 0)
+            self.add_inline(attributes, &Labels::default(), &Body::Inline(&[]), 0)
         })
     }
 
-    fn add(&mut self, labels: &Labels, body: &Body, capacity: usize) -> Receipt {
+    fn add(&mut self, attributes: Option<u64>, labels: &Labels, body: &Body, capacity: usize) -> Receipt {
         let was_due = self.should_overlap();
         let (number, time_us) = (self.next_number, now().as_micros() as u64);
+        let rank = attributes.map(|attributes| {
+            let count = self.ranks.entry(attributes).or_default();
+            std::mem::replace(count, *count + 1)
+        });
         let batch = self.filling.get_or_insert_with(|| {
-            let batch = Batch::new(number, time_us, capacity);
+            let batch = Batch::new(number, attributes, Writer::new(rank, time_us, capacity));
             (self.newest, self.has_news) = (Some(batch.outcome.clone()), true);
             batch
         });

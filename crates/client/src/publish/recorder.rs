@@ -7,7 +7,7 @@ use veilbus_envelope::{Context, Result, codec, error, frame};
 use veilbus_home::now;
 
 use super::{
-    keying::{KEY_AGE_MAX, Keying, Run, publishable},
+    keying::{KEY_AGE_MAX, Keying, RECORDED_KEYS_MAX, Run, publishable},
     queue::{BATCH_BYTES, Item, Queue},
 };
 use crate::{Client, sealed::NO_KEYS};
@@ -32,7 +32,7 @@ impl Recorder {
         queue: Arc<Queue>,
         out: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Result<()> {
-        let keying = keying(&client, &run).await?;
+        let keying = keying(&client, &run, &queue).await?;
         let mut recorder = Self { client, run, queue, keying, checked: now(), taken: Vec::new() };
         tokio::spawn(async move {
             if let Err(failure) = recorder.run(out).await {
@@ -50,7 +50,7 @@ impl Recorder {
                 continue;
             }
             if self.keying.topic.has_expired(now()) || now().abs_diff(self.checked) > KEY_AGE_MAX {
-                (self.keying, self.checked) = (keying(&self.client, &self.run).await?, now());
+                (self.keying, self.checked) = (keying(&self.client, &self.run, &self.queue).await?, now());
             }
             out.write_all(&self.seal_waiting()?).await.context(FAILED)?;
             out.flush().await.context(FAILED)?;
@@ -84,7 +84,7 @@ impl Drop for Recorder {
     }
 }
 
-async fn keying(client: &Client, run: &Run) -> Result<Keying> {
+async fn keying(client: &Client, run: &Run, queue: &Queue) -> Result<Keying> {
     client.refresh_if_in_reach(&run.topic).await?;
     let (ledger, name) = (client.known(&run.topic)?, &run.topic);
     let lacking = || {
@@ -94,5 +94,6 @@ async fn keying(client: &Client, run: &Run) -> Result<Keying> {
     ledger.topic(name).ok_or_else(lacking)?;
     let topic = publishable(&ledger, name, &client.identity)?;
     let wrapper = client.memory().wrapper(&client.identity, &topic)?.ok_or_else(lacking)?;
-    Ok(Keying::new(topic, wrapper))
+    queue.bind(&topic)?;
+    Ok(Keying::new(topic, wrapper, RECORDED_KEYS_MAX))
 }

@@ -154,7 +154,7 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
     }
 
     fn open(&mut self, batch: &[u8], spool: Arc<Spool>) -> Result<()> {
-        let Opened { header: Header { index, contents, .. }, origin, messages } =
+        let Opened { header: Header { index, contents, .. }, origin, messages, .. } =
             self.keys.open(batch, self.next_seq, || Store::Spool(spool.clone()))?;
         // A reader may join a run at any of its key records.
         let due = self.runs.get(&origin.run).copied().unwrap_or(contents.first.saturating_sub(index.into()));

@@ -25,7 +25,10 @@ use super::{
 use crate::{
     Client,
     patience::Patience,
-    publish::{call::Call, keying::publishable},
+    publish::{
+        call::Call,
+        keying::{RECORDED_KEYS_MAX, publishable},
+    },
 };
 
 /// Batches are held until they are stored, this many bytes of them at a time.
@@ -172,8 +175,9 @@ impl<F: FnMut(Error)> Uploader<F> {
         if !verified.covers(&sealed.capsule) {
             return Err(error!(Tampered, "a capsule is not the one that was signed"));
         }
-        self.keys
-            .truncate(STREAM_KEYS_MAX.min(WINDOW_BYTES * 8 / (sealed.record.len() + sealed.capsule.len())));
+        let fitting = WINDOW_BYTES * 8 / (sealed.record.len() + sealed.capsule.len());
+        let in_use = if verified.attributes().is_some() { RECORDED_KEYS_MAX } else { 0 };
+        self.keys.truncate(fitting.clamp(in_use, STREAM_KEYS_MAX));
         self.keys.push_front(Arc::new(Key { sealed, verified }));
         Ok(())
     }
@@ -205,7 +209,7 @@ impl<F: FnMut(Error)> Uploader<F> {
         {
             self.flush().await?;
         }
-        let has_new_key = self.window.back().is_none_or(|last| !Arc::ptr_eq(&last.key, &pending.key));
+        let has_new_key = !self.window.iter().rev().any(|other| Arc::ptr_eq(&other.key, &pending.key));
         let key_bytes = if has_new_key { pending.key.sealed.capsule.len() } else { 0 };
         // Each spool holds a file open, so it fills the window.
         let spool_bytes = if pending.contents.upload.is_some() { WINDOW_BYTES } else { 0 };
@@ -273,13 +277,13 @@ impl<F: FnMut(Error)> Uploader<F> {
                 .await?
                 .0;
         }
-        let mut key_sent = None;
+        let mut keys_sent = HashSet::new();
         for Pending { key, contents, batch, spool } in &self.window {
             for index in 0..contents.upload.map_or(0, |upload| upload.chunks) {
                 call.chunk(spool.chunk(index)?);
                 drain(&mut call, IN_FLIGHT_MAX, patience).await?;
             }
-            let is_new = key_sent.replace(key.verified.tag) != Some(key.verified.tag);
+            let is_new = keys_sent.insert(key.verified.tag);
             call.append(is_new.then(|| key.sealed.clone()), batch.clone());
             drain(&mut call, IN_FLIGHT_MAX, patience).await?;
         }

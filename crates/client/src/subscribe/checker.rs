@@ -7,7 +7,7 @@ use std::{
 };
 
 use veilbus_envelope::{
-    Error, Name, Result, Token,
+    Digest, Error, Name, Result, Token,
     batch::KeyTag,
     error,
     ledger::Ledger,
@@ -44,6 +44,8 @@ pub struct Checker {
     pub lost_before: u64,
     /// See [`Cursor::read`].
     pub read: (u64, KeyTag),
+    /// The serial of the grant under which this subscription began, unless it resumed from a cursor.
+    pub began_under: Option<u64>,
     pub marks: HashMap<Token, Mark>,
     /// For a durable subscription: the batches that have not been wholly acknowledged.
     pub unacknowledged: Option<VecDeque<Span>>,
@@ -62,10 +64,18 @@ pub struct View {
 /// Consecutive messages of one run.
 pub struct Span {
     seqs: Range<u64>,
-    run: Token,
+    run: Series,
+    /// On an attribute topic, the part of the run that the reader is sure to be shown whole.
+    strand: Option<Series>,
     key: KeyTag,
-    first: u64,
     epoch: u64,
+}
+
+/// Messages that are numbered without gaps, and the number of a span's first among them.
+#[derive(Clone, Copy)]
+struct Series {
+    id: Token,
+    first: u64,
 }
 
 impl View {
@@ -78,7 +88,8 @@ impl Checker {
     /// Takes the first item of a stream. `from_now` says that only new messages were asked for.
     pub fn start(&mut self, view: &View, start: &wire::Start, from_now: bool) -> Result<()> {
         let topic = view.topic(&self.topic)?;
-        let from_epoch = topic.reader(&self.client.identity.id())?.first_epoch();
+        let reader = topic.reader(&self.client.identity.id())?;
+        let from_epoch = reader.first_epoch();
         if start.end_seq < self.log_end || start.end_seq.max(start.seq) > SEQ_MAX {
             let (now, before) = (start.end_seq.saturating_sub(1), self.log_end.saturating_sub(1));
             return Err(error!(
@@ -97,6 +108,7 @@ impl Checker {
         if self.next_seq == 0 {
             self.next_seq = if from_now || grant_may_start_later { start.seq.max(1) } else { 1 };
             self.lost_before = self.next_seq;
+            self.began_under = Some(reader.serial);
         } else if grant_may_start_later && let Some(seqs) = self.skip_to(start.seq) {
             self.events.push_back(Event::NotGranted { seqs });
         }
@@ -129,10 +141,10 @@ impl Checker {
             }
             Item::WithheldBefore(seq) => {
                 let topic = view.topic(&self.topic)?;
-                if topic.reader(&self.client.identity.id())?.covers(None, topic.first_epoch) {
+                if topic.reader(&self.client.identity.id())?.may_read_all(topic.first_epoch) {
                     self.reject_to(seq, error!(Tampered, "the broker withholds what your grant covers"));
                 }
-                // This excuses no gap, since a grant covers all of a run or its end.
+                // This excuses no gap, since a grant covers all of a run or strand, or its end.
                 self.next_seq = seq.min(self.stop_seq).max(self.next_seq);
                 self.log_end = self.log_end.max(self.next_seq);
             }
@@ -190,7 +202,7 @@ impl Checker {
     /// Checks a batch whole, and then queues those of its messages that are wanted.
     fn open(&mut self, view: &mut View, seqs: Range<u64>, batch: &[u8], late_in: u64) -> Result<()> {
         let store = || Store::Broker { client: self.client.clone(), try_for_ever: self.follow };
-        let Opened { header, origin, messages } = view.keys.open(batch, seqs.start, store)?;
+        let Opened { header, rank, origin, messages } = view.keys.open(batch, seqs.start, store)?;
         if seqs.end - seqs.start != u64::from(header.contents.count) {
             return Err(error!(Tampered, "the broker has miscounted the batch's messages"));
         }
@@ -205,16 +217,25 @@ impl Checker {
                 "the batch is of epoch {epoch}, which had ended: it was replayed or backdated"
             ));
         }
-        let first = header.contents.first + (self.next_seq - seqs.start);
-        let span = Span {
-            seqs: self.next_seq..seqs.end.min(self.stop_seq),
-            run: origin.run,
-            key: header.key,
-            first,
-            epoch,
+        let (reader, passed) = (topic.reader(&self.client.identity.id())?, self.next_seq - seqs.start);
+        let run = Series { id: origin.run, first: header.contents.first + passed };
+        // A wider policy shows messages that were withheld before, so each grant has strands of its own.
+        let is_whole = reader.may_read_all(origin.epoch);
+        let strand = origin.attributes.zip(rank).map(|(attributes, rank)| {
+            let (which, first) =
+                if is_whole { (&[][..], run.first) } else { (&attributes.to_le_bytes()[..], rank + passed) };
+            Series {
+                id: Digest::of("veilbus 1 strand", &[&run.id, &reader.serial.to_le_bytes(), which]).prefix(),
+                first,
+            }
+        });
+        let sees_starts = match strand {
+            Some(_) if self.began_under != Some(reader.serial) => false,
+            Some(_) if is_whole => reader.may_read_all(topic.first_epoch),
+            _ => reader.may_read(&origin.publisher_id, topic.first_epoch, origin.attributes),
         };
-        let sees_starts =
-            topic.reader(&self.client.identity.id())?.covers(Some(&origin.publisher_id), topic.first_epoch);
+        let span =
+            Span { seqs: self.next_seq..seqs.end.min(self.stop_seq), run, strand, key: header.key, epoch };
         self.follow_run(&span, &origin.publisher, sees_starts)?;
         let wanted = |message: &Message| {
             span.seqs.contains(&message.seq)
@@ -235,26 +256,29 @@ impl Checker {
     /// `sees_starts`, the run may have begun before its grant.
     fn follow_run(&mut self, span: &Span, publisher: &Name, sees_starts: bool) -> Result<()> {
         // A run that is new to the reader counts as last seen just before the log's first message.
-        let mark = self.marks.get(&span.run).copied().unwrap_or(Mark { next: 0, seq: 0 });
-        if span.first < mark.next {
+        let mark_of =
+            |series: Series| self.marks.get(&series.id).copied().unwrap_or(Mark { next: 0, seq: 0 });
+        if span.run.first < mark_of(span.run).next {
             return Err(faults::replayed(publisher));
         }
-        if span.first > mark.next && mark.seq + 1 >= self.lost_before && (sees_starts || mark.seq > 0) {
-            let (missing, seq) = (span.first - mark.next, span.seqs.start);
+        let shown = span.strand.unwrap_or(span.run);
+        let mark = mark_of(shown);
+        if shown.first > mark.next && mark.seq + 1 >= self.lost_before && (sees_starts || mark.seq > 0) {
+            let (missing, seq) = (shown.first - mark.next, span.seqs.start);
             let cause = faults::gap(publisher, missing, seq);
             self.events.push_back(Event::Rejected { seqs: seq..seq, cause });
         }
-        self.marks.insert(span.run, span.mark_before(span.seqs.end));
+        self.marks.extend(span.marks_before(span.seqs.end));
         Ok(())
     }
 
     /// What to save so that a later process carries on at `next_seq` with the same checks.
     pub fn cursor_at(&self, next_seq: u64) -> Cursor {
         let spans = self.unacknowledged.iter().flatten().take_while(|span| span.seqs.start < next_seq);
-        let marks: HashMap<_, _> = spans.clone().map(|span| (span.run, span.mark_before(next_seq))).collect();
+        let marks: HashMap<_, _> = spans.clone().flat_map(|span| span.marks_before(next_seq)).collect();
         let (epoch, read) = spans
             .last()
-            .map(|span| (span.epoch, (span.mark_before(next_seq).seq, span.key)))
+            .map(|span| (span.epoch, (next_seq.min(span.seqs.end) - 1, span.key)))
             .unwrap_or_default();
         Cursor {
             next_seq,
@@ -273,9 +297,11 @@ impl Checker {
 }
 
 impl Span {
-    /// The run's mark after those of these messages that come before `seq`.
-    fn mark_before(&self, seq: u64) -> Mark {
-        let end = seq.min(self.seqs.end);
-        Mark { next: self.first + (end - self.seqs.start), seq: end - 1 }
+    /// The marks of the run and the strand, after those of these messages that come before `seq`.
+    fn marks_before(&self, seq: u64) -> impl Iterator<Item = (Token, Mark)> {
+        let (end, series) = (seq.min(self.seqs.end), [self.run].into_iter().chain(self.strand));
+        series.map(move |Series { id, first }| {
+            (id, Mark { next: first + (end - self.seqs.start), seq: end - 1 })
+        })
     }
 }

@@ -151,6 +151,7 @@ impl Subscription {
                 epoch,
                 lost_before,
                 read,
+                began_under: None,
                 marks: marks.into_iter().collect(),
                 unacknowledged: durable.as_ref().map(|_| VecDeque::new()),
                 events: VecDeque::new(),

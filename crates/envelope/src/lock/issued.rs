@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use veilbus_abe::MasterKey;
 use veilbus_pre::SecretKey;
+use zeroize::Zeroizing;
 
 use super::{Scheme, malformed};
 use crate::{
@@ -14,7 +16,7 @@ use crate::{
     random::{Secret, SystemRng},
     seal::Sealed,
     signature::{KeyId, SigningKey},
-    topic::Topic,
+    topic::{Reader, Topic},
 };
 
 /// Which of an epoch's keys one is.
@@ -43,8 +45,8 @@ impl Holder {
 pub struct Issued {
     /// An [`EpochKey`] or a [`ReaderKey`].
     pub signed: Bytes,
-    /// The re-encryption seed, or the reader's re-encryption key; empty on a compact topic. `signed` holds
-    /// its hash.
+    /// The re-encryption seed, or the reader's re-encryption key or evaluation key, where the lock has
+    /// them. `signed` holds its hash.
     pub broker_part: Bytes,
 }
 
@@ -74,7 +76,8 @@ impl Object for EpochKey {
 #[derive(Serialize, Deserialize)]
 pub struct ReaderKey {
     pub label: Label,
-    pub(super) seed: Sealed,
+    /// A seed, or on an attribute topic the key of its policy.
+    pub(super) secret: Sealed,
 }
 
 impl Object for ReaderKey {
@@ -123,6 +126,7 @@ impl Issuer<'_> {
                 Bytes::from_owner(self.scoped("veilbus 1 re-encryption seed", publisher)),
             ),
             Scheme::Nev(set) => (set.public_key(&seed), Bytes::new()),
+            Scheme::Abe(bits) => (master_key(bits, &seed)?.public_key().to_bytes().into(), Bytes::new()),
         };
         let label = self.label(Holder { publisher, reader: None }, &broker_part)?;
         Ok(Issued { signed: self.authority.sign(&EpochKey { label, public_key }), broker_part })
@@ -130,24 +134,26 @@ impl Issuer<'_> {
 
     pub fn reader_key(&self, publisher: Option<KeyId>, card: &Card) -> Result<Issued> {
         let (member, source) = (card.id(), self.scoped("veilbus 1 topic key", publisher));
-        let serial = self.topic.reader(&member)?.serial;
-        let (seed, broker_part) = match self.topic.lock()?.scheme()? {
+        let reader @ &Reader { serial, .. } = self.topic.reader(&member)?;
+        let (secret, broker_part) = match self.topic.lock()?.scheme()? {
             Scheme::Pre(params) => {
                 let seed =
                     derive("veilbus 1 receiving key", &[&*self.secret, &member.0, &serial.to_le_bytes()]);
                 let target = SecretKey::from_seed(&params, &seed).public_key();
                 let rekey = SecretKey::from_seed(&params, &source).rekey(&target, &mut SystemRng);
-                (
-                    seed,
-                    Bytes::from_owner(zeroize::Zeroizing::new(
-                        rekey.map_err(malformed("parameter set"))?.to_bytes(),
-                    )),
-                )
+                let rekey = Zeroizing::new(rekey.map_err(malformed("parameter set"))?.to_bytes());
+                (card.sealing.seal(&*seed)?, Bytes::from_owner(rekey))
             }
-            Scheme::Nev(_) => (source, Bytes::new()),
+            Scheme::Nev(_) => (card.sealing.seal(&*source)?, Bytes::new()),
+            Scheme::Abe(bits) => {
+                let issued =
+                    master_key(bits, &source)?.issue(&reader.policy(self.epoch).program()?, &mut SystemRng);
+                let (secret, evaluation) = issued.map_err(malformed("policy"))?;
+                (card.sealing.seal(&secret.to_bytes())?, evaluation.to_bytes().into())
+            }
         };
         let label = self.label(Holder { publisher, reader: Some((member, serial)) }, &broker_part)?;
-        let key = ReaderKey { label, seed: card.sealing.seal(&seed)? };
+        let key = ReaderKey { label, secret };
         Ok(Issued { signed: self.authority.sign(&key), broker_part })
     }
 
@@ -167,4 +173,8 @@ impl Issuer<'_> {
         let epoch_id = self.topic.epoch_id(epoch)?;
         Ok(Label { topic, epoch, epoch_id, holder, broker_part: broker_part_digest(broker_part) })
     }
+}
+
+fn master_key(bits: u32, seed: &Secret) -> Result<MasterKey> {
+    MasterKey::from_seed(bits, seed).map_err(malformed("parameter set"))
 }

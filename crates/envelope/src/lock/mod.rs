@@ -1,20 +1,25 @@
 //! Locks: how a data key gets from a publisher to a reader.
 //!
 //! The authority keeps one secret for each epoch. From it come the topic's lattice keys, each reader's
-//! receiving key, and the seed that makes the broker's re-encryptions repeatable.
+//! receiving key, and the seed that makes the broker's re-encryptions repeatable. A policy's key is the
+//! exception: it is drawn afresh each time, and only the broker stores it.
 
 mod capsule;
 mod compact;
 mod issued;
+mod transform;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
-pub use capsule::{Route, SharedWork, Transformer, Unwrapper, Wrapper};
+pub use capsule::{Unwrapper, Wrapper};
 pub use compact::NevSet;
 pub use issued::{EpochKey, Holder, Issued, Issuer, Label, ReaderKey};
 use serde::{Deserialize, Serialize};
+pub use transform::{Route, SharedWork, Transformer};
 use veilbus_pre::Params;
 
-use crate::{Error, Result, error};
+use crate::{Error, Result, error, policy::Schema};
 
 /// A topic's scheme, with its parameter set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,12 +28,31 @@ pub enum Lock {
     Delegated { params: Bytes, publisher_keys: bool },
     /// The NEV KEM, whose secret key every reader of the epoch is given.
     Compact(NevSet),
+    /// Key-policy ABE in its practical set, over these attributes.
+    Attribute(#[serde(with = "definitions")] Arc<Schema>),
+}
+
+/// A schema is stored as the list of its definitions.
+mod definitions {
+    use serde::{Deserializer, Serializer, de::Error};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(schema: &Schema, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(schema.definitions())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Schema>, D::Error> {
+        Schema::parse(Vec::<String>::deserialize(deserializer)?).map(Arc::new).map_err(D::Error::custom)
+    }
 }
 
 /// A lock's parameter set, parsed.
 enum Scheme {
     Pre(Params),
     Nev(NevSet),
+    /// With the number of attribute bits.
+    Abe(u32),
 }
 
 impl Lock {
@@ -46,11 +70,16 @@ impl Lock {
         match self {
             Self::Delegated { .. } => "delegated",
             Self::Compact(_) => "compact",
+            Self::Attribute(_) => "attribute",
         }
     }
 
     pub fn is_compact(&self) -> bool {
         matches!(self, Self::Compact(_))
+    }
+
+    pub fn schema(&self) -> Option<&Arc<Schema>> {
+        if let Self::Attribute(schema) = self { Some(schema) } else { None }
     }
 
     pub fn has_publisher_keys(&self) -> bool {
@@ -62,6 +91,7 @@ impl Lock {
         Ok(match self.scheme()? {
             Scheme::Pre(params) => params.to_string(),
             Scheme::Nev(set) => set.name().into(),
+            Scheme::Abe(bits) => format!("KP-ABE, N=2048, {bits} attribute bits, experimental"),
         })
     }
 
@@ -70,6 +100,7 @@ impl Lock {
         Ok(match self.scheme()? {
             Scheme::Pre(params) => params.sizes().fresh,
             Scheme::Nev(set) => set.capsule_bytes(),
+            Scheme::Abe(bits) => veilbus_abe::Capsule::bytes(bits),
         })
     }
 
@@ -86,7 +117,7 @@ impl Lock {
     pub fn params(&self) -> Result<Option<Params>> {
         Ok(match self.scheme()? {
             Scheme::Pre(params) => Some(params),
-            Scheme::Nev(_) => None,
+            Scheme::Nev(_) | Scheme::Abe(_) => None,
         })
     }
 
@@ -96,6 +127,7 @@ impl Lock {
                 Params::from_bytes(params).map(Scheme::Pre).map_err(malformed("parameter set"))
             }
             Self::Compact(set) => Ok(Scheme::Nev(*set)),
+            Self::Attribute(schema) => Ok(Scheme::Abe(schema.bits())),
         }
     }
 }

@@ -1,0 +1,131 @@
+//! A dishonest broker, played by editing a stopped one's store and making the checksums right again.
+
+use rusqlite::{Connection, params};
+use veilbus_envelope::{
+    batch::Contents,
+    entry::{Body, Labels, Writer},
+    key_record::{DataKey, VerifiedKeyRecord},
+    lock::{Issued, Transformer, Unwrapper},
+    random,
+};
+use veilbus_home::{Home, memory::Memory};
+
+use crate::harness::Zone;
+
+#[derive(Clone)]
+pub struct Batch {
+    pub seq: u64,
+    pub count: u64,
+    pub epoch: u64,
+    pub key: u64,
+    pub publisher: [u8; 32],
+    pub attributes: Option<u64>,
+    pub body: Vec<u8>,
+}
+
+pub struct Key {
+    pub record: Vec<u8>,
+    pub capsule: Vec<u8>,
+}
+
+fn checksum(place: &[u64], parts: &[&[u8]]) -> u32 {
+    let place: Vec<u8> = place.iter().flat_map(|number| number.to_le_bytes()).collect();
+    crc32fast::hash(&[place, parts.concat()].concat())
+}
+
+/// These are for a zone whose only topic is `t`.
+impl Zone {
+    pub fn store(&self) -> Connection {
+        Connection::open(self.path("srv/state.db")).unwrap()
+    }
+
+    pub fn stored_batch(&self, seq: u64) -> Batch {
+        let select = "SELECT count, epoch, key, publisher, attributes, body FROM batches WHERE seq = ?1";
+        let (count, epoch, key, publisher, attributes, body) =
+            self.store().query_row(select, [seq], |row| row.try_into()).unwrap();
+        Batch { seq, count, epoch, key, publisher, attributes, body }
+    }
+
+    /// Puts a batch at its `seq`, in place of any that is there.
+    pub fn store_batch(&self, Batch { seq, count, epoch, key, publisher, attributes, body }: &Batch) {
+        let sum =
+            checksum(&[&[*seq, *count, *epoch, 0, *key], attributes.as_slice()].concat(), &[publisher, body]);
+        let store = self.store();
+        let insert = "REPLACE INTO batches (topic, run, first, stored_ms, bytes, late_in, seq, count, \
+                      epoch, key, publisher, checksum, body, attributes)
+                      VALUES (1, 0, 0, 0, 0, 0, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
+        store.execute(insert, params![seq, count, epoch, key, publisher, sum, body, attributes]).unwrap();
+        store.execute("UPDATE topics SET end_seq = max(end_seq, ?1)", [seq + count]).unwrap();
+    }
+
+    pub fn stored_key(&self, id: u64) -> Key {
+        let select = "SELECT record, capsule FROM key_records WHERE id = ?1";
+        let (record, capsule) = self.store().query_row(select, [id], |row| row.try_into()).unwrap();
+        Key { record, capsule }
+    }
+
+    pub fn store_key(&self, Key { record, capsule }: &Key) -> u64 {
+        let store = self.store();
+        let mut insert = store.prepare("INSERT INTO key_records VALUES (NULL, 1, ?1, ?2, ?3)").unwrap();
+        insert.insert(params![checksum(&[], &[record, capsule]), record, capsule]).unwrap() as u64
+    }
+
+    /// Whether the reader's keys of epoch 1, with the re-encryption key that the broker's home `kept` has
+    /// for it, unwrap the data key of message `seq`. This skips every check that an honest reader makes.
+    pub fn old_keys_open(&self, reader: &str, kept: &str, seq: u64) -> bool {
+        let issued = |home: &str, epoch: u64, order: &str| {
+            let store = Connection::open(self.path(home).join("state.db")).unwrap();
+            let select = format!(
+                "SELECT signed, broker_part FROM keys WHERE epoch = ?1 ORDER BY length(broker_part) {order}"
+            );
+            let (signed, part): (Vec<u8>, Vec<u8>) =
+                store.query_row(&select, [epoch], |row| row.try_into()).unwrap();
+            Issued { signed: signed.into(), broker_part: part.into() }
+        };
+        let view = |home: &str| {
+            let home = Home::open(&self.path(home)).unwrap();
+            let topic = Memory::open(&home).unwrap().whole_ledger().unwrap().topics().next().unwrap().clone();
+            (home.identity, topic)
+        };
+        let ((identity, old_topic), (_, topic)) = (view(reader), view("hq"));
+        let batch = self.stored_batch(seq);
+        let (Key { record, capsule }, reader_key) = (self.stored_key(batch.key), issued(kept, 1, "DESC"));
+        let transformer =
+            Transformer::new(topic.lock().unwrap(), &issued("srv", batch.epoch, "ASC")).unwrap();
+        let work = transformer.prepare(&capsule, batch.attributes).unwrap();
+        let delivered = transformer.route(&reader_key).unwrap().deliver(&work).unwrap();
+        let unwrapper = Unwrapper::new(&identity, &old_topic, &reader_key.signed).unwrap();
+        VerifiedKeyRecord::new(&topic, &record, &capsule).unwrap().open(&unwrapper, &delivered).is_some()
+    }
+
+    pub fn tamper(&mut self, edit: impl FnOnce(&Self)) {
+        self.kill_broker();
+        edit(self);
+        self.start_broker();
+    }
+
+    /// Stores `text` at `seq`, signed by `signer`, under a capsule that holds the signed key only if `honest`.
+    pub fn store_signed(&self, seq: u64, signer: &str, text: &str, attributes: Option<u64>, honest: bool) {
+        let (alice, signer) =
+            (Home::open(&self.path("alice")).unwrap(), Home::open(&self.path(signer)).unwrap().identity);
+        let mut memory = Memory::open(&alice).unwrap();
+        let ledger = memory.whole_ledger().unwrap();
+        let topic = ledger.topics().next().unwrap();
+        let (key, capsule) =
+            memory.wrapper(&alice.identity, topic).unwrap().unwrap().draw(attributes).unwrap();
+        let key = if honest { key } else { random::secret() };
+        let DataKey { record, capsule, mut sealer } =
+            DataKey::sign(&signer, topic, topic.epoch(), random::bytes(), attributes, &key, capsule).unwrap();
+        let mut plaintext = Writer::new(attributes.map(|_| 0), 0, 0);
+        plaintext.push(0, &Labels::default(), &Body::Inline(text.as_bytes()));
+        self.store_batch(&Batch {
+            seq,
+            count: 1,
+            epoch: topic.epoch(),
+            key: self.store_key(&Key { record: record.into(), capsule: capsule.into() }),
+            publisher: signer.id().0,
+            attributes,
+            body: sealer.seal(Contents { first: 0, count: 1, upload: None }, plaintext.bytes()).into(),
+        });
+    }
+}
