@@ -32,6 +32,7 @@
 mod capsule;
 pub mod circuit;
 mod error;
+mod fft;
 pub mod policy;
 mod program;
 #[cfg(test)]

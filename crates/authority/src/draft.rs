@@ -10,7 +10,7 @@ use veilbus_envelope::{
     random,
     signature::KeyId,
     statement::{Change, RosterStep, TopicStep, ZoneStep},
-    topic::{Settings, Topic},
+    topic::{Reader, Settings, Topic},
     zone::Address,
 };
 use veilbus_home::now;
@@ -224,6 +224,17 @@ impl Draft {
                 );
             }
             if let Some(policy) = &policy {
+                if reader.map(Reader::first_epoch).is_some_and(|first| self.grantable(&topic, first) > first)
+                {
+                    return Err(error!(
+                        Invalid,
+                        "another policy would replace keys of {name} that this home cannot issue"
+                    )
+                    .with_hint(format!(
+                        "to give those epochs up, first run `veilbus topic rotate {} --reissue {name}`",
+                        topic.name
+                    )));
+                }
                 plan.widen(&topic, name, member, policy, from_epoch)?;
                 continue;
             }

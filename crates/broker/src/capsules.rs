@@ -1,9 +1,10 @@
 //! Transforming capsules, off the I/O threads, with the work that a capsule's readers share done once.
 
 use std::{
+    collections::HashMap,
     hash::Hash,
     num::NonZeroUsize,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     thread::available_parallelism,
 };
 
@@ -11,8 +12,8 @@ use bytes::Bytes;
 use lru::LruCache;
 use tokio::sync::{OnceCell, Semaphore};
 use veilbus_envelope::{
-    Context, Digest, Result,
-    lock::{Holder, Route, SharedWork, Transformer},
+    Context, Digest, Result, Token,
+    lock::{Holder, Issued, Route, SharedWork, Transformer},
     signature::KeyId,
     topic::Topic,
 };
@@ -28,6 +29,8 @@ const EPOCHS_CACHED: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 pub struct Capsules {
     epochs: Cache<(Digest, Option<KeyId>), Transformer>,
     prepared: Cache<u64, Prepared>,
+    /// A reader's streams share its routes, since a policy's can be large. None outlives them.
+    routes: Arc<Mutex<HashMap<Token, Weak<Route>>>>,
     /// One permit for each core, so that a thousand readers do not start a thousand threads.
     cores: Semaphore,
 }
@@ -42,6 +45,7 @@ impl Capsules {
         Self {
             epochs: Cache(Mutex::new(LruCache::new(EPOCHS_CACHED))),
             prepared: Cache(Mutex::new(LruCache::new(CAPSULES_CACHED))),
+            routes: Arc::default(),
             cores: Semaphore::new(available_parallelism().map_or(1, NonZeroUsize::get)),
         }
     }
@@ -99,12 +103,29 @@ impl Shared {
         })
     }
 
-    /// The transformer of a batch's capsule.
-    pub async fn transformer(
+    /// A reader's route for a batch's capsule, from its key of that epoch.
+    pub async fn route(
         &self,
         topic: &Arc<Topic>,
         batch: &StoredBatch,
-    ) -> Result<Arc<Transformer>, Stop> {
+        key: Issued,
+    ) -> Result<Arc<Route>, Stop> {
+        let (transformer, routes) = (self.transformer(topic, batch).await?, self.capsules.routes.clone());
+        let find = move || {
+            let id = Route::id_of(&key)?;
+            if let Some(route) = lock(&routes).get(&id).and_then(Weak::upgrade) {
+                return Ok(route);
+            }
+            let route = Arc::new(transformer.route(&key)?);
+            let mut routes = lock(&routes);
+            routes.retain(|_, route| route.strong_count() > 0);
+            routes.insert(id, Arc::downgrade(&route));
+            Ok(route)
+        };
+        Ok(self.capsules.compute(find).await?)
+    }
+
+    async fn transformer(&self, topic: &Arc<Topic>, batch: &StoredBatch) -> Result<Arc<Transformer>, Stop> {
         let (epoch, publisher) = (batch.epoch, topic.scope(&batch.publisher));
         let make = async {
             let key = self.key(topic, epoch, Holder { publisher, reader: None }).await?;

@@ -272,11 +272,9 @@ impl Feed {
             );
         }
         let key = self.shared.key(topic, epoch, holder).await?.ok_or(GRANT_CHANGED)?;
-        let (signed, mut route) = (key.signed.clone(), None);
-        if !topic.lock()?.is_compact() {
-            let transformer = self.shared.transformer(topic, batch).await?;
-            route = Some(Arc::new(self.shared.capsules.compute(move || transformer.route(&key)).await?));
-        }
+        let signed = key.signed.clone();
+        let route =
+            if topic.lock()?.is_compact() { None } else { Some(self.shared.route(topic, batch, key).await?) };
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.routes.clear();
             self.add(Item::ReaderKey(signed));

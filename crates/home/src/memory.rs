@@ -72,7 +72,7 @@ pub struct Cursor {
 }
 
 /// How far a reader has followed one publisher's run.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Mark {
     /// The number that the run's next message must have.
     pub next: u64,

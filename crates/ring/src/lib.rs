@@ -41,7 +41,7 @@ mod words;
 
 pub use backend::Backend;
 pub use error::Error;
-pub use modulus::{Modulus, ntt_primes};
+pub use modulus::{Modulus, nearest, ntt_primes};
 pub use pack::{pack, unpack};
 pub use poly::{Coeff, Ntt, Poly};
 pub use ring::Ring;

@@ -46,6 +46,11 @@ impl Modulus {
         self.q.ilog2() + 1
     }
 
+    /// `−1 / q` modulo 2^32, for Montgomery's reduction.
+    pub fn minus_inverse(&self) -> u32 {
+        self.minus_inverse
+    }
+
     /// Any `x` to `[0, q)`.
     #[inline]
     pub fn reduce(&self, x: u64) -> u32 {
@@ -132,6 +137,14 @@ pub(crate) fn reduce_once(x: u32, m: u32) -> u32 {
 #[inline(always)]
 pub(crate) fn sign_mask(x: i32) -> u32 {
     (x >> 31) as u32
+}
+
+/// The integer nearest to `x`, which must be below 2^51 in magnitude, with no branch.
+#[inline(always)]
+pub fn nearest(x: f64) -> i64 {
+    // Adding this leaves the integer in the low bits of the sum.
+    const SHIFTER: f64 = (3u64 << 51) as f64;
+    (x + SHIFTER).to_bits().wrapping_sub(SHIFTER.to_bits()) as i64
 }
 
 #[cfg(test)]

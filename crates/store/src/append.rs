@@ -166,12 +166,13 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
             _ => return Ok(Err(Refusal::UploadMissing)),
         },
     };
+    let mut key_bytes = 0;
     let known = run.as_ref().map(|run| find_key(db, run, batch)).transpose()?.flatten();
     let key = match (&batch.key, known) {
         // A stream that is opened again may repeat its key record.
         (_, Some(key)) => key,
         (Some(NewKey { record, capsule }), _) => {
-            bytes += (record.len() + capsule.len()) as u64;
+            key_bytes = (record.len() + capsule.len()) as u64;
             db.prepare_cached(
                 "INSERT INTO key_records (topic, checksum, record, capsule) VALUES (?1, ?2, ?3, ?4)",
             )?
@@ -219,7 +220,8 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
             first,
             upload,
             now_ms,
-            bytes,
+            // An attribute key may outlive its first batch by far, so it counts until it goes itself.
+            if batch.attributes.is_some() { bytes } else { bytes + key_bytes },
             late_in,
             publisher,
             sum,
@@ -228,7 +230,7 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
         ],
     )?;
     db.prepare_cached("UPDATE topics SET end_seq = end_seq + ?2, bytes = bytes + ?3 WHERE id = ?1")?
-        .execute(params![topic, count, bytes])?;
+        .execute(params![topic, count, bytes + key_bytes])?;
     Ok(Ok(seq))
 }
 

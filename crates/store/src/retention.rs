@@ -122,6 +122,13 @@ fn remove(db: &Connection, topic: i64, oldest: Oldest) -> Sql<()> {
             db.prepare_cached("SELECT key FROM batches WHERE run = ?1 ORDER BY first LIMIT 1")?;
         select.query_row([run], |row| row.get(0)).optional()? == Some(key)
     };
+    if !is_used && has_attributes {
+        db.prepare_cached(
+            "UPDATE topics SET bytes = max(0, bytes - length(record) - length(capsule)) FROM key_records
+             WHERE topics.id = ?1 AND key_records.id = ?2",
+        )?
+        .execute(params![topic, key])?;
+    }
     if !is_used {
         db.prepare_cached("DELETE FROM key_records WHERE id = ?1")?.execute([key])?;
         db.prepare_cached("UPDATE runs SET key = NULL WHERE id = ?1 AND key = ?2")?

@@ -35,10 +35,10 @@ impl Evaluator {
         let sum = self.sum(capsule, attributes)?;
         let tops = self.set.rounder.round(&sum.into_spaced_coeff(KEY_BITS), 16);
         let top_byte =
-            |i: usize| (u32::from(capsule.key[i]).wrapping_sub(tops[i]).wrapping_add(128) >> 8) as u8;
+            |i: usize| (u32::from(capsule.key_top(i)).wrapping_sub(tops[i]).wrapping_add(128) >> 8) as u8;
         Ok(Delivered {
             bits: self.bits,
-            rounded: capsule.rounded.clone(),
+            rounded: capsule.rounded().into(),
             key: std::array::from_fn(top_byte),
         })
     }
@@ -46,13 +46,15 @@ impl Evaluator {
     /// `C_f·α_B`.
     pub(super) fn sum(&self, capsule: &Capsule, attributes: u64) -> Result<Poly<Ntt>, Error> {
         check_attributes(self.bits, attributes)?;
-        if capsule.rows.len() != self.bits as usize {
+        if capsule.bits != self.bits {
             return Err(Error::ParamsMismatch);
         }
-        let step =
-            |node: usize| self.factors[node].iter().zip(&capsule.rows[self.program.nodes[node].bit as usize]);
-        let pairs: Vec<_> = self.program.path(attributes).filter_map(Next::index).flat_map(step).collect();
-        Ok(Poly::dot(&self.set.ring, pairs.iter().copied()))
+        let mut sum = Poly::zero(&self.set.ring);
+        for node in self.program.path(attributes).filter_map(Next::index) {
+            let row = capsule.row(self.set, self.program.nodes[node].bit.into());
+            sum.add_products(self.factors[node].iter().zip(&row));
+        }
+        Ok(sum)
     }
 }
 

@@ -21,7 +21,7 @@ const WEIGHT_BITS: u32 = 19;
 
 /// The authority's trapdoor, from which it issues a key for any policy.
 pub struct MasterKey {
-    trapdoor: Trapdoor,
+    pub(super) trapdoor: Trapdoor,
     public: PublicKey,
 }
 
@@ -121,7 +121,7 @@ impl PublicKey {
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut out = wire::start(Kind::PublicKey, &set::name(self.bits()), 32 + COLUMNS * POLY_BYTES);
         out.extend(self.seed);
-        self.a[1..].iter().for_each(|poly| poly.pack(&mut out));
+        self.a[1..].iter().for_each(|poly| set::pack(poly, &mut out));
         out
     }
 
@@ -133,7 +133,7 @@ impl PublicKey {
             .split_first_chunk()
             .filter(|(_, rest)| rest.len() == COLUMNS * POLY_BYTES)
             .ok_or(WRONG_LENGTH)?;
-        Ok(Self::expand(set, bits, *seed, set.unpack(masked)?))
+        Ok(Self::expand(set, bits, *seed, std::array::from_fn(|i| set.unpack(&masked[i * POLY_BYTES..]))))
     }
 }
 

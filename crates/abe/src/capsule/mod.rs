@@ -6,8 +6,6 @@ mod set;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
-
 pub use evaluate::Evaluator;
 pub use keys::{EvaluationKey, MasterKey, PolicyKey, PublicKey};
 use rand_core::CryptoRng;
@@ -30,19 +28,16 @@ const ROUNDED_BYTES: usize = KEPT.len() * ROUNDED_POLY_BYTES;
 /// A 256-bit key, encrypted under attributes. It does not say which, and does not hide them either.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Capsule {
-    /// `C_A = s·A + e`, rounded and packed. Every reader gets it as it is.
-    rounded: Arc<[u8]>,
-    /// The top 16 bits of `s·β + e + key·q/2`, where the key is.
-    key: [u16; KEY_BITS],
-    /// `s·(B + x·G) + e`, for each attribute bit `x`.
-    rows: Vec<Row>,
+    bits: u32,
+    /// It stays packed, since most paths read a row once at most.
+    body: Vec<u8>,
 }
 
 /// What an [`Evaluator`] makes of a [`Capsule`]. Its size is the same for every policy.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Delivered {
     bits: u32,
-    rounded: Arc<[u8]>,
+    rounded: Vec<u8>,
     /// The top bytes of the capsule's key part less `C_f·α_B`.
     key: [u8; KEY_BITS],
 }
@@ -59,27 +54,27 @@ impl PublicKey {
         let Set { lattice, ring, rounder, .. } = self.set;
         let mut sampler = Sampler::new(ring.backend(), &draw_seed(rng), 0);
         let secret = lattice.basis.transform_small(&sampler.error(DEGREE));
+        let mut body = Vec::with_capacity(Capsule::bytes(self.bits()));
         // Every error is drawn on its own. The paper derives them all from a few, which gives `s` away.
-        let mut row = |(bit, row): (usize, &Row)| {
-            std::array::from_fn(|column| {
-                let mut entry = lattice.basis.transform_small(&sampler.error(DEGREE));
-                let power = (attributes >> bit & 1 == 1).then_some((&self.set.powers[column], &secret));
-                entry.add_products([(&row[column], &secret)].into_iter().chain(power));
-                entry
-            })
-        };
-        let rows = self.rows.iter().enumerate().map(&mut row).collect();
-        let mut rounded = Vec::with_capacity(ROUNDED_BYTES);
         for a in &self.a {
             let mut entry = (a * &secret).into_coeff();
             entry += &sampler.error(DEGREE);
-            pack_rounded(&lattice.basis.reduce(&entry).0, &mut rounded);
+            pack_rounded(&lattice.basis.reduce(&entry).0, &mut body);
         }
         let mut mask = (&self.beta * &secret).into_spaced_coeff(KEY_BITS);
         mask += &sampler.error(KEY_BITS);
-        let tops = rounder.round(&mask, 16);
-        let key = std::array::from_fn(|i| tops[i] as u16 ^ u16::from(key[i / 8] >> (i % 8) & 1) << 15);
-        Ok(Capsule { rounded: rounded.into(), key, rows })
+        for (i, &top) in rounder.round(&mask, 16).iter().enumerate() {
+            body.extend((top as u16 ^ u16::from(key[i / 8] >> (i % 8) & 1) << 15).to_le_bytes());
+        }
+        for (bit, row) in self.rows.iter().enumerate() {
+            for (b, power) in row.iter().zip(&self.set.powers) {
+                let mut entry = lattice.basis.transform_small(&sampler.error(DEGREE));
+                let gadget = (attributes >> bit & 1 == 1).then_some((power, &secret));
+                entry.add_products([(b, &secret)].into_iter().chain(gadget));
+                set::pack(&entry, &mut body);
+            }
+        }
+        Ok(Capsule { bits: self.bits(), body })
     }
 }
 
@@ -115,24 +110,34 @@ impl Capsule {
 
     /// The bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let bits = self.rows.len() as u32;
-        let mut out = wire::start(Kind::Capsule, &set::name(bits), Self::bytes(bits) - 4);
-        out.extend_from_slice(&self.rounded);
-        out.extend(self.key.iter().flat_map(|top| top.to_le_bytes()));
-        self.rows.as_flattened().iter().for_each(|poly| poly.pack(&mut out));
+        let mut out = wire::start(Kind::Capsule, &set::name(self.bits), self.body.len());
+        out.extend_from_slice(&self.body);
         out
     }
 
     /// Reads what [`Self::to_bytes`] wrote for this many attribute bits.
     pub fn from_bytes(bits: u32, bytes: &[u8]) -> Result<Self, Error> {
         set::check_bits(bits)?;
-        let (set, body) =
-            (Set::get()?, wire::open_exact(bytes, Kind::Capsule, &set::name(bits), Self::bytes(bits) - 4)?);
-        let (rounded, rest) = body.split_at(ROUNDED_BYTES);
-        let (key, rows) = rest.split_at(2 * KEY_BITS);
-        let rows =
-            rows.chunks_exact(COLUMNS * POLY_BYTES).map(|row| set.unpack(row)).collect::<Result<_, _>>()?;
-        Ok(Self { rounded: rounded.into(), key: bytemuck::pod_read_unaligned(key), rows })
+        Ok(Self {
+            bits,
+            body: wire::open_exact(bytes, Kind::Capsule, &set::name(bits), Self::bytes(bits) - 4)?.into(),
+        })
+    }
+
+    /// `C_A = s·A + e`, rounded. Every reader gets it as it is.
+    fn rounded(&self) -> &[u8] {
+        &self.body[..ROUNDED_BYTES]
+    }
+
+    /// The top 16 bits of `s·β + e + key·q/2`, for one bit of the key.
+    fn key_top(&self, bit: usize) -> u16 {
+        u16::from_le_bytes(self.body[ROUNDED_BYTES..].as_chunks().0[bit])
+    }
+
+    /// `s·(B + x·G) + e`, for one attribute bit `x`.
+    fn row(&self, set: &Set, bit: usize) -> Row {
+        let row = &self.body[ROUNDED_BYTES + 2 * KEY_BITS + bit * COLUMNS * POLY_BYTES..];
+        std::array::from_fn(|column| set.unpack(&row[column * POLY_BYTES..]))
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) const COLUMNS: usize = 3;
 /// The entries of `A` that a capsule has. The other two are 1, and would give a short `s` away; since they
 /// multiply only `s`, leaving them out also just adds noise.
 pub(super) const KEPT: [usize; 1 + COLUMNS] = [0, 3, 4, 5];
-/// The deviation of `α_B`: wide enough to make `G·α_B` uniform.
+/// The deviation of `α_B`. It is above the base, so `G·α_B` spreads over `q`, but for the dropped digit.
 pub(super) const WEIGHT_DEVIATION: f64 = 2.6 * (1 << LOG_BASE) as f64;
 /// A capsule has a bit of the key in the top of every eighth coefficient.
 pub(super) const KEY_BITS: usize = 256;
@@ -55,10 +55,40 @@ impl Set {
         })
     }
 
-    /// Reads polynomials that lie end to end.
-    pub(super) fn unpack<const COUNT: usize>(&self, bytes: &[u8]) -> Result<[Poly<Ntt>; COUNT], Error> {
-        let polys = bytes.chunks(POLY_BYTES).map(|bytes| Poly::unpack(&self.ring, bytes));
-        polys.collect::<Result<Vec<_>, _>>()?.try_into().map_err(|_| crate::wire::WRONG_LENGTH)
+    /// Reads the [`POLY_BYTES`] that [`pack`] wrote. Any bytes stand for some polynomial.
+    pub(super) fn unpack(&self, bytes: &[u8]) -> Poly<Ntt> {
+        let mut poly = Poly::zero(&self.ring);
+        for ((modulus, limb), bytes) in poly.limbs_mut().zip(bytes.chunks_exact(3 * DEGREE)) {
+            let ((low, high), prime) = (bytes.split_at(2 * DEGREE), modulus.value());
+            self.ring.backend().vectorise(
+                #[inline(always)]
+                || {
+                    for ((out, &low), &high) in limb.iter_mut().zip(low.as_chunks().0).zip(high) {
+                        let value = u32::from(high) << 16 | u32::from(u16::from_le_bytes(low));
+                        *out = value.min(value.wrapping_sub(prime));
+                    }
+                },
+            );
+        }
+        poly
+    }
+}
+
+/// For each prime, the low two bytes of every value and then the high byte of every value, which vector
+/// instructions read many times faster than 24 bits in a row.
+pub(super) fn pack(poly: &Poly<Ntt>, out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + POLY_BYTES, 0);
+    for (limb, bytes) in out[start..].chunks_exact_mut(3 * DEGREE).enumerate() {
+        let (low, high) = bytes.split_at_mut(2 * DEGREE);
+        poly.ring().backend().vectorise(
+            #[inline(always)]
+            || {
+                for ((&value, low), high) in poly.limb(limb).iter().zip(low.as_chunks_mut().0).zip(high) {
+                    (*low, *high) = ((value as u16).to_le_bytes(), (value >> 16) as u8);
+                }
+            },
+        );
     }
 }
 

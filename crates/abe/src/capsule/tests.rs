@@ -6,6 +6,7 @@ use veilbus_ring::{ERROR_DEVIATION, Security, Small};
 use super::{set::*, *};
 use crate::{
     Next, Node, Program,
+    fft::Fft,
     policy::{Policy, Schema},
     testing::{centred, differing_bits, log2_rms, rank, rng},
     wide::Basis,
@@ -54,7 +55,7 @@ fn the_noise_of_the_longest_path_is_as_predicted_and_fails_below_2_to_the_minus_
             (encapsulate(public, u64::MAX, 100 + number), public.evaluator(&evaluation).unwrap());
         let mut phase = &public.beta * &secret;
         phase -= &evaluator.sum(&capsule, u64::MAX).unwrap();
-        phase -= &key.mask(&capsule.rounded);
+        phase -= &key.mask(capsule.rounded());
         noise.extend(centred(&lattice.basis, &phase.into_coeff()));
         assert_eq!(*key.decapsulate(&evaluator.evaluate(&capsule, u64::MAX).unwrap()).unwrap(), [0; 32]);
     }
@@ -73,7 +74,7 @@ fn the_errors_of_a_capsule_have_full_rank() {
     let (capsule, secret) = encapsulate(public, attributes, 0);
     let mut errors = vec![centred(&set.lattice.basis, &secret.clone().into_coeff())];
     for (bit, column) in (0..16).flat_map(|bit| (0..COLUMNS).map(move |column| (bit, column))) {
-        let mut error = capsule.rows[bit][column].clone();
+        let mut error = capsule.row(set, bit)[column].clone();
         error -= &(&public.rows[bit][column] * &secret);
         if attributes >> bit & 1 == 1 {
             error -= &(&set.powers[column] * &secret);
@@ -101,7 +102,13 @@ fn two_denied_readers_keys_do_not_combine() {
     };
     assert_eq!(open(&both.0, &both.1, 0b0101), 0);
     for [(first, first_public), (second, second_public)] in &pairs {
-        assert_ne!(first_public.weights[0].values(), second_public.weights[0].values());
+        // With one α_B for both, the keys' difference would be a short vector that A sends to nearly zero.
+        let (basis, mut image) = (&public.set.lattice.basis, Poly::zero(&public.set.ring));
+        for (entry, a) in public.a.iter().enumerate() {
+            image += &(a * &basis.transform_small(&first.alpha[entry]));
+            image -= &(a * &basis.transform_small(&second.alpha[entry]));
+        }
+        assert!(log2_rms(&centred(basis, &image.into_coeff())) > 46.0);
         for (a, b) in [(1, 0), (0, 1), (1, 1), (1, -1), (2, -1), (-1, 2)] {
             let mix = |x: &Small, y: &Small| {
                 Small::from_fn(DEGREE, 1 << 30, |i| a * x.values()[i] + b * y.values()[i])
@@ -145,4 +152,24 @@ fn an_issued_key_solves_its_equation_with_the_widths_that_the_noise_model_has() 
         (log2_rms(&centred(basis, &rest.into_coeff())) - set.lattice.widths.preimage.log2() - 0.5).abs()
             < 0.1
     );
+}
+
+/// Without its shaped perturbation, a key's first polynomial would be strongest at the roots where `ρ` is.
+#[test]
+fn issued_keys_are_as_strong_at_every_root_whatever_the_trapdoor_is_there() {
+    let (master, lattice) = (MasterKey::from_seed(1, &[5; 32]).unwrap(), &Set::get().unwrap().lattice);
+    let (program, fft) = (Program::new(Vec::new(), Next::Allow).unwrap(), Fft::new(DEGREE));
+    let shares = master.trapdoor.shares_of_variance(lattice);
+    let mean = shares.iter().sum::<f64>() / shares.len() as f64;
+    let (mut covariance, mut variance) = (0.0, 0.0);
+    for number in 0..100 {
+        let (key, _) = master.issue(&program, &mut rng(number)).unwrap();
+        let spectrum = fft.forward(|i| f64::from(key.alpha[0].values()[i]) / lattice.widths.preimage);
+        for (value, share) in spectrum.iter().zip(&shares) {
+            covariance += (value.norm_sqr() / DEGREE as f64 - 1.0) * (share - mean);
+            variance += (share - mean).powi(2);
+        }
+    }
+    // A leak would make this slope 1.
+    assert!((covariance / variance).abs() < 4.0 / f64::sqrt(variance) && variance > 400.0);
 }

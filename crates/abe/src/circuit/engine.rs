@@ -33,7 +33,7 @@ pub struct Engine {
 }
 
 enum Chosen {
-    Cpu(Cpu),
+    Cpu(Box<Cpu>),
     #[cfg(feature = "cuda")]
     Cuda(Box<super::cuda::Gpu>),
 }
@@ -43,10 +43,7 @@ macro_rules! on_machine {
         match &$engine.machine {
             Chosen::Cpu($machine) => $body,
             #[cfg(feature = "cuda")]
-            Chosen::Cuda(boxed) => {
-                let $machine = &**boxed;
-                $body
-            }
+            Chosen::Cuda($machine) => $body,
         }
     };
 }
@@ -67,7 +64,7 @@ impl Engine {
     /// ciphertext.
     pub fn new(public: &PublicKey, device: Device) -> Result<Self, Error> {
         let machine = match device {
-            Device::Auto | Device::Cpu => Chosen::Cpu(Cpu(public.clone())),
+            Device::Auto | Device::Cpu => Chosen::Cpu(Box::new(Cpu::new(public))),
             #[cfg(feature = "cuda")]
             Device::Cuda => Chosen::Cuda(Box::new(super::cuda::Gpu::new(public)?)),
             #[cfg(not(feature = "cuda"))]
@@ -120,7 +117,7 @@ impl Engine {
 
     /// EvalPK: prepares a circuit, for issuing keys and for evaluating any number of ciphertexts.
     pub fn eval_pk(&self, circuit: &Circuit) -> Result<FixedPolicy<'_>, Error> {
-        Ok(on_machine!(self, |machine| self.evaluate(machine, circuit, None))?.0)
+        Ok(on_machine!(self, |machine| self.evaluate(&**machine, circuit, None))?.0)
     }
 
     /// EvalPK and EvalCT in one pass, for a policy that is new. They share the digits and their transforms.
@@ -131,7 +128,7 @@ impl Engine {
     ) -> Result<(FixedPolicy<'_>, Evaluated), Error> {
         check(&self.public, ciphertext)?;
         let (policy, output) =
-            on_machine!(self, |machine| self.evaluate(machine, circuit, Some(ciphertext)))?;
+            on_machine!(self, |machine| self.evaluate(&**machine, circuit, Some(ciphertext)))?;
         Ok((policy, ciphertext.evaluated(output.expect("a ciphertext gives an output"))))
     }
 

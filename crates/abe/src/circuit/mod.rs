@@ -30,9 +30,11 @@ mod engine;
 mod errors;
 mod gates;
 mod keys;
+mod lanes;
 mod machine;
 mod noise;
 mod params;
+mod product;
 mod published;
 #[cfg(test)]
 mod tests;

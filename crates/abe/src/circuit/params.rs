@@ -18,7 +18,7 @@ const ATTRIBUTES_MAX: usize = 1 << 16;
 /// The kind of modulus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Modulus {
-    /// The largest prime of its size. Products are taken over the integers, in more primes than it has bits for.
+    /// The largest prime of its size. Products are taken over the integers, and then reduced.
     Prime,
     /// A product of transform primes, which is faster.
     Composite,

@@ -24,6 +24,7 @@ pub struct Times {
 }
 
 /// `k`, `n`, and the times for a prime and for a composite modulus. One is misprinted as 2.027.
+#[expect(clippy::approx_constant, reason = "6.28 is a time")]
 const TABLE_VII: [(u32, usize, [f64; 3], [f64; 3]); 10] = [
     (36, 1024, [0.76, 0.41, 0.23], [0.57, 0.36, 0.19]),
     (51, 2048, [2.85, 3.76, 1.70], [1.71, 3.94, 1.62]),

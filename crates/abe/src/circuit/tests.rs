@@ -1,13 +1,14 @@
 //! What only the secrets can show: the errors of a ciphertext, and the noise after a circuit.
 
+use num_bigint::BigUint;
 use rand::RngExt;
-use veilbus_ring::{Ntt, Poly};
+use veilbus_ring::{Backend, Ntt, Poly, Words};
 
-use super::*;
+use super::{product::Multiplier, *};
 use crate::{
     draw_seed,
     testing::{centred, log2_rms, rank, rng},
-    wide::{Basis, Element},
+    wide::{Basis, Element, Gadget, words_of},
 };
 
 fn setup(spec: Spec) -> (MasterKey, Engine) {
@@ -119,5 +120,39 @@ fn both_halves_of_an_issued_key_have_the_same_width() {
     for alpha in &key.alpha {
         let values: Vec<f64> = alpha.values().iter().map(|&x| x.into()).collect();
         assert!((log2_rms(&values) - spec.widths().preimage.log2()).abs() < 0.15);
+    }
+}
+
+/// The floats are furthest from exact when all the digits, and all the pieces, are as large as they can be.
+#[test]
+fn a_gates_product_is_exact_in_the_worst_case_on_every_back_end() {
+    for (degree, modulus_bits, digits) in
+        [(256, 57, Digits::Naf), (4096, 128, Digits::Binary), (16384, 96, Digits::Balanced(12))]
+    {
+        let spec = Spec { attributes: 1, degree, modulus_bits, modulus: Modulus::Prime, digits };
+        let params = Params::even_below_standard(spec).unwrap();
+        let (mut basis, gadget) = (params.0.gate_basis.clone(), &params.0.lattice.gadget);
+        let constant = |number: &BigUint| {
+            let words = words_of(number, basis.shape.words.len());
+            Element(Words::from(&*words.iter().flat_map(|&word| vec![word; degree]).collect::<Vec<_>>()))
+        };
+        let largest = |cut: &Gadget| constant(&(1..cut.count).map(|index| cut.power(index) >> 1u8).sum());
+        let factor = vec![largest(&Multiplier::new(&basis, gadget).cut); spec.row_len()];
+        let columns = [largest(gadget), basis.shape.uniform(&mut params.0.lattice.sampler(&[0; 32], 0, 0))];
+        let exact = |column: &Element| {
+            let (split, mut sum) = (gadget.split(Backend::PORTABLE, column), Poly::zero(&basis.ring));
+            (0..gadget.count).for_each(|index| sum += &split.digit(&basis.ring, index));
+            basis.reduce(&(&sum.into_ntt() * &basis.transform(&factor[0])).into_coeff())
+        };
+        let expected: Vec<Element> = columns.iter().map(exact).collect();
+        for backend in Backend::available() {
+            basis.ring = basis.ring.with_backend(backend);
+            let multiplier = Multiplier::new(&basis, gadget);
+            let products = multiplier.products(&columns, &multiplier.pieces(&factor));
+            assert!(
+                products.iter().map(|product| basis.reduce(product)).eq(expected.clone()),
+                "{spec:?}, {backend:?}"
+            );
+        }
     }
 }

@@ -17,7 +17,7 @@ pub(super) fn program(condition: &Condition) -> Result<Program, Mistake> {
     let start =
         direct.condition(condition, [Next::Deny, Next::Allow]).ok_or_else(|| too_large(direct.column))?;
     let (direct, start) = direct.reachable(start);
-    if let Some(program) = direct.ordered(start) {
+    if let Some(program) = direct.ordered(start, &ranks(condition)) {
         return Ok(program);
     }
     let lengths = longest_paths(&direct.nodes);
@@ -32,6 +32,26 @@ pub(super) fn program(condition: &Condition) -> Result<Program, Mistake> {
     }
     let excess = direct.nodes.len().saturating_sub(Program::NODES_MAX + 1);
     Program::new(direct.nodes, start).map_err(|_| too_large(direct.columns[excess]))
+}
+
+/// Each bit's place in the order of tests.
+type Ranks = [usize; 64];
+
+/// Attributes come as the text first names them, each from its highest bit.
+fn ranks(condition: &Condition) -> Ranks {
+    let (mut ranks, mut places, mut pending) = ([usize::MAX; 64], 0.., vec![condition]);
+    while let Some(condition) = pending.pop() {
+        match condition {
+            Condition::Constant(_) => {}
+            Condition::Test(Test { field, .. }) => {
+                let bits = ranks[field.lowest as usize..][..field.bits as usize].iter_mut().rev();
+                bits.zip(&mut places).for_each(|(rank, place)| *rank = place.min(*rank));
+            }
+            Condition::Not(inner) => pending.push(inner),
+            Condition::AtLeast(_, parts) => pending.extend(parts.iter().rev()),
+        }
+    }
+    ranks
 }
 
 const SHORTEN: &str = "a test takes a step for each bit of its attribute; name each attribute fewer times, or \
@@ -95,23 +115,19 @@ impl Diagram {
         }
     }
 
-    /// The ordered program, if it is small enough. Bits are tested in the order in which the text has them.
-    fn ordered(&self, start: Next) -> Option<Program> {
-        let mut ranks = [(usize::MAX, 0); 64];
-        for (Node { bit, .. }, &column) in self.nodes.iter().zip(&self.columns) {
-            ranks[*bit as usize] = ranks[*bit as usize].min((column, u8::MAX - bit));
-        }
+    /// The ordered program, if it is small enough.
+    fn ordered(&self, start: Next, ranks: &Ranks) -> Option<Program> {
         let (mut ordered, mut twins) = (Self::default(), Vec::new());
         for &Node { bit, next } in &self.nodes {
             let next = next.map(|to| to.moved(&twins));
-            twins.push(ordered.in_order(Node { bit, next }, &ranks)?);
+            twins.push(ordered.in_order(Node { bit, next }, ranks)?);
         }
         let (ordered, start) = ordered.reachable(start.moved(&twins));
         Program::new(ordered.nodes, start).ok()
     }
 
     /// The ordered diagram of a decision between two ordered ones.
-    fn in_order(&mut self, decision: Node, ranks: &[(usize, u8); 64]) -> Option<Next> {
+    fn in_order(&mut self, decision: Node, ranks: &Ranks) -> Option<Next> {
         if let Some(&known) = self.known.get(&decision) {
             return Some(known);
         }

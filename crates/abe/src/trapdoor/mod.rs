@@ -6,21 +6,20 @@
 //! and give `T` away; the perturbation `p` has the covariance `s²·I − σ²·T·Tᵀ`, and the sum is spherical.
 //!
 //! Each discrete Gaussian is a real one rounded at random, as in Peikert, "An Efficient and Parallel
-//! Gaussian Sampler for Lattices". The reals are doubles, and no branch or index depends on one.
+//! Gaussian Sampler for Lattices". The reals are doubles, and no branch, index or division depends on one.
 
 mod coset;
-mod fft;
 
 use num_complex::Complex64;
 use rayon::prelude::*;
 use veilbus_ring::{Coeff, Ntt, Poly, ROUNDING_DEVIATION, Sampler, Small};
 use zeroize::Zeroizing;
 
-use self::{
-    coset::CosetSampler,
+use self::coset::CosetSampler;
+use crate::{
     fft::{Fft, Spectrum},
+    wide::{Basis, Element, Gadget, nearest},
 };
-use crate::wide::{Basis, Element, Gadget, nearest};
 
 /// No coefficient of a preimage is further than this many deviations from zero, but once in 2^145.
 pub(crate) const TAIL_DEVIATIONS: f64 = 14.0;
@@ -171,9 +170,10 @@ impl Trapdoor {
         let pull = digit / (total - digit);
         for root in 0..x.len() {
             let (rho, mixed, upsilon) = self.gram(root);
-            let top = (total - pull * total * rho).sqrt();
-            let corner = mixed * (-pull * total * top.recip());
-            let bottom = (total - pull * total * upsilon - corner.norm_sqr()).sqrt();
+            let top = total - pull * total * rho;
+            let (top, corner) = (top * inverse_sqrt(top), mixed * (-pull * total * inverse_sqrt(top)));
+            let bottom = total - pull * total * upsilon - corner.norm_sqr();
+            let bottom = bottom * inverse_sqrt(bottom);
             first[root] = x[root] * top - first[root] * pull;
             second[root] = x[root] * corner + y[root] * bottom - second[root] * pull;
         }
@@ -203,12 +203,20 @@ impl Trapdoor {
     }
 
     fn is_short(&self, lattice: &Lattice) -> bool {
+        let bound = lattice.widths.singular.powi(2);
+        // Whether `bound·I` less the Gram matrix is positive definite.
         (0..lattice.basis.shape.degree / 2).fold(true, |is_short, root| {
             let (a, b, c) = self.gram(root);
-            let eigenvalue = (a + c) / 2.0 + ((a - c).powi(2) / 4.0 + b.norm_sqr()).sqrt();
-            is_short & (eigenvalue < lattice.widths.singular.powi(2))
+            is_short & (a < bound) & ((bound - a) * (bound - c) > b.norm_sqr())
         })
     }
+}
+
+/// `1 / √x` by Newton's method, since the time of a division or a root may depend on its operand.
+fn inverse_sqrt(x: f64) -> f64 {
+    // Halving and negating the exponent gives a start that is within 13%.
+    let start = f64::from_bits((1.0f64.to_bits() / 2 * 3).wrapping_sub(x.to_bits() >> 1));
+    (0..6).fold(start, |y, _| y * (1.5 - 0.5 * x * y * y))
 }
 
 /// A Gaussian `z` with `g·z = syndrome`.

@@ -5,6 +5,14 @@ use crate::wide::{Digits, Shape, primes};
 
 const DEGREE: usize = 256;
 
+impl Trapdoor {
+    /// At each root, the share of a preimage's first polynomial's variance that comes from `ρ·z`.
+    pub(crate) fn shares_of_variance(&self, lattice: &Lattice) -> Vec<f64> {
+        let ratio = (lattice.widths.digit / lattice.widths.preimage).powi(2);
+        (0..lattice.basis.shape.degree / 2).map(|root| ratio * self.gram(root).0).collect()
+    }
+}
+
 fn setup(is_prime: bool, bits: u32, digits: Digits, bare: usize) -> (Lattice, Trapdoor) {
     let factors = primes::factors(bits, DEGREE).unwrap();
     let shape = Shape::new(DEGREE, if is_prime { primes::largest(bits) } else { primes::product(&factors) });
@@ -111,10 +119,10 @@ fn departures(lattice: &Lattice, trapdoor: &Trapdoor, vectors: &[Vec<Small>]) ->
 fn preimages_are_spherical_and_say_nothing_of_the_trapdoor() {
     const KEYS: usize = 500;
     let (lattice, trapdoor) = setup(false, 48, Digits::Balanced(12), 1);
-    let (mut tiny, _) = setup(true, 20, Digits::Balanced(4), 0);
+    let (mut tiny, other) = setup(true, 20, Digits::Balanced(4), 0);
     tiny.widths = Widths::new(1, 4, tiny.gadget.count, 0.7);
     let mut positions = (1..).map(|i| i * 37 % DEGREE);
-    let tiny_trapdoor = Trapdoor::generate(&tiny, trapdoor_row_start(&tiny), || {
+    let tiny_trapdoor = Trapdoor::generate(&tiny, other.row[0].clone(), || {
         let position = positions.next().unwrap();
         Small::from_fn(DEGREE, 1, |i| i32::from(i == position))
     });
@@ -138,6 +146,9 @@ fn preimages_are_spherical_and_say_nothing_of_the_trapdoor() {
     }
 }
 
-fn trapdoor_row_start(lattice: &Lattice) -> Element {
-    lattice.basis.shape.uniform(&mut lattice.sampler(&[6; 32], 0, 0))
+#[test]
+fn the_inverse_root_is_exact_to_the_last_bits() {
+    for x in (0..20_000).map(|i| 1.002f64.powi(i)) {
+        assert!((inverse_sqrt(x) * x.sqrt() - 1.0).abs() < 4.0 * f64::EPSILON, "{x}");
+    }
 }

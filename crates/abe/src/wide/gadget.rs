@@ -51,7 +51,7 @@ pub(crate) struct Gadget {
 /// The two numbers of each coefficient: a plane of one and a plane of the other, for each group of digits.
 pub(crate) struct Split<'a> {
     gadget: &'a Gadget,
-    planes: Words,
+    pub(crate) planes: Words,
 }
 
 /// A number's words for a block of coefficients, with room for `3x` and for reading one word past it.
@@ -85,6 +85,19 @@ impl Gadget {
 
     pub(crate) fn groups(&self) -> usize {
         self.count.div_ceil(self.group_digits())
+    }
+
+    /// The two planes of a [`Split`] that hold a digit, and what gets it from a word of each.
+    #[inline(always)]
+    pub(crate) fn locate<'a, T>(
+        &self,
+        planes: &'a [T],
+        index: usize,
+    ) -> (&'a [T], &'a [T], impl Fn(u32, u32) -> i32 + use<T>) {
+        let (degree, group, bits) = (self.shape.degree, index / self.group_digits(), self.digits.log_base());
+        let (shift, mask) = ((index % self.group_digits()) as u32 * bits, (1 << bits) - 1);
+        let (plus, minus) = planes[2 * group * degree..][..2 * degree].split_at(degree);
+        (plus, minus, move |a: u32, b: u32| (a >> shift & mask).wrapping_sub(b >> shift & mask) as i32)
     }
 
     pub(crate) fn split(&self, backend: Backend, element: &Element) -> Split<'_> {
@@ -141,11 +154,8 @@ impl Split<'_> {
     /// The coefficients of digit `index`, from the lowest.
     #[inline(always)]
     pub(crate) fn values(&self, index: usize) -> impl Iterator<Item = i32> {
-        let (gadget, bits) = (self.gadget, self.gadget.digits.log_base());
-        let (degree, group) = (gadget.shape.degree, index / gadget.group_digits());
-        let (shift, mask) = ((index % gadget.group_digits()) as u32 * bits, (1 << bits) - 1);
-        let (plus, minus) = self.planes[2 * group * degree..][..2 * degree].split_at(degree);
-        plus.iter().zip(minus).map(move |(a, b)| (a >> shift & mask).wrapping_sub(b >> shift & mask) as i32)
+        let (plus, minus, cut_out) = self.gadget.locate(&self.planes, index);
+        plus.iter().zip(minus).map(move |(&a, &b)| cut_out(a, b))
     }
 
     pub(crate) fn digit(&self, ring: &Ring, index: usize) -> Poly<Coeff> {

@@ -11,6 +11,7 @@ pub(crate) use basis::{Basis, residue};
 pub use gadget::Digits;
 pub(crate) use gadget::Gadget;
 use num_bigint::BigUint;
+pub(crate) use veilbus_ring::nearest;
 use veilbus_ring::{Sampler, Words};
 
 use crate::Error;
@@ -123,13 +124,6 @@ pub(crate) fn words_of(number: &BigUint, count: usize) -> Vec<u32> {
     let word =
         |i: usize| (number >> (i * WORD_BITS as usize)).iter_u32_digits().next().unwrap_or(0) & WORD_MASK;
     (0..count).map(word).collect()
-}
-
-/// The integer nearest to `x`, which must be below 2^51 in magnitude, with no branch.
-#[inline(always)]
-pub(crate) fn nearest(x: f64) -> i64 {
-    const SHIFTER: f64 = (3u64 << 51) as f64;
-    (x + SHIFTER).to_bits().wrapping_sub(SHIFTER.to_bits()) as i64
 }
 
 #[cfg(test)]

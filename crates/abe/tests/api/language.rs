@@ -56,6 +56,7 @@ fn spellings_of_one_policy_are_equivalent() {
     let either = Policy::any([&parse("urgent"), &parse(" level<2 \n")]);
     assert_eq!(either.to_string(), "(urgent) or (level<2)");
     assert_eq!(either.program(), parse("urgent or level<2").program());
+    assert_eq!(Policy::any([&parse("      urgent"), &parse("level<2")]).program(), either.program());
 }
 
 #[test]

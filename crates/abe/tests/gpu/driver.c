@@ -26,7 +26,8 @@ int nvrtcCreateProgram(Program **program, const char *source) {
 
 int nvrtcCompileProgram(Program *program) {
     setenv("SOURCE", program->path, 1);
-    return system("cc -O1 -U_FORTIFY_SOURCE -fcf-protection=none -shared -fPIC \"$SOURCE\" -lm -o \"$SOURCE.so\"") ? 6 : 0;
+    return system("cc -O1 -U_FORTIFY_SOURCE -fcf-protection=none -shared -fPIC "
+                  "\"$SOURCE\" -lm -o \"$SOURCE.so\"") ? 6 : 0;
 }
 
 int nvrtcGetCUBINSize(Program *program, size_t *size) { *size = sizeof *program; return 0; }

@@ -174,9 +174,7 @@ impl LockChoice {
             }
             LockName::Attribute => {
                 let schema = Schema::parse(&self.attr)?;
-                say(
-                    "warning: the attribute lock is experimental: its scheme has no security proof in this form",
-                );
+                say("warning: the attribute lock is experimental, and has no security proof");
                 Ok(Lock::Attribute(schema.into()))
             }
             LockName::Compact if self.strength.security.bits() == 128 => Ok(Lock::Compact(NevSet::Prime512)),

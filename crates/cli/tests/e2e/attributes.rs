@@ -266,12 +266,28 @@ fn files_and_sealed_streams_follow_the_policy() {
 fn retention_keeps_a_key_record_until_its_last_batch_goes() {
     let zone = Zone::with_attributes("", &[("bob", "true")]);
     zone.publish_levels(PublishOptions::new(), &[1, 2, 3, 1, 3]);
-    zone.hq("topic set t --retain 100KiB");
-    assert_eq!(
-        zone.run("bob", "sub t --no-follow").ok().says("removed messages 1 to 3").lines(),
-        ["m3", "m4"]
-    );
-    assert_eq!(zone.key_records(), 2);
+    // Two key records of 263 KB fit.
+    zone.hq("topic set t --retain 600KB");
+    let ended = zone.run("bob", "sub t --no-follow").ok().says("removed messages 1 to 2");
+    assert_eq!((ended.lines().join(" "), zone.key_records()), ("m2 m3 m4".into(), 2));
+    let stored = "SELECT (SELECT sum(length(body)) FROM batches) + sum(length(record) + length(capsule))
+                  FROM key_records";
+    assert_eq!(zone.info()["bytes"], zone.store().query_row(stored, [], |row| row.get::<_, u64>(0)).unwrap());
+    zone.publish_levels(PublishOptions::new(), &[1, 2, 3, 4, 1, 1]);
+    assert_eq!(zone.history("bob"), ["m3", "m4", "m5"]);
+}
+
+#[test]
+fn a_resumed_reader_notices_that_the_start_of_a_new_run_is_withheld() {
+    let mut zone = Zone::with_attributes("", &[BOB]);
+    zone.publish_levels(PublishOptions::new(), &[5, 1]);
+    assert_eq!(zone.run("bob", "sub t --no-follow --durable d").ok().lines(), ["m1"]);
+    zone.publish_levels(PublishOptions::new(), &[1, 1]);
+    zone.tamper(|zone| {
+        zone.store_batch(&Batch { attributes: zone.stored_batch(1).attributes, ..zone.stored_batch(3) })
+    });
+    zone.run("bob", "sub t --no-follow --durable d").exits(4, "1 missing before message 4");
+    zone.run("bob", "sub t --no-follow --from 1").exits(4, "1 missing before message 4");
 }
 
 #[test]

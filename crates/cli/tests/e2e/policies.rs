@@ -99,3 +99,14 @@ fn policy_check_says_whether_attributes_meet_a_policy() {
     check(&zone, "hq", "--policy level<x --attr dept=oncology,level=0").exits(2, "position 7");
     check(&zone, "bob", "--attr dept=oncology").exits(2, "`level` needs a value");
 }
+
+#[test]
+fn a_restored_authority_does_not_replace_keys_that_it_cannot_issue() {
+    let zone = Zone::with_attributes("", &[("bob", "level<=2")]);
+    zone.copy("hq", "backup");
+    zone.hq("topic rotate t");
+    zone.run("alice", "pub t kept --attr dept=surgery,level=1").ok();
+    zone.copy("backup", "hq");
+    zone.grant("bob", "urgent").exits(2, "--reissue bob");
+    assert_eq!(zone.history("bob"), ["kept"]);
+}

@@ -210,7 +210,12 @@ impl<F: FnMut(Error)> Uploader<F> {
             self.flush().await?;
         }
         let has_new_key = !self.window.iter().rev().any(|other| Arc::ptr_eq(&other.key, &pending.key));
-        let key_bytes = if has_new_key { pending.key.sealed.capsule.len() } else { 0 };
+        let key_bytes = match pending.key.verified.attributes() {
+            _ if !has_new_key => 0,
+            // Each window sends its keys anew, so it has room for all that a run uses at a time.
+            Some(_) => WINDOW_BYTES / (2 * RECORDED_KEYS_MAX),
+            None => pending.key.sealed.capsule.len(),
+        };
         // Each spool holds a file open, so it fills the window.
         let spool_bytes = if pending.contents.upload.is_some() { WINDOW_BYTES } else { 0 };
         self.window_bytes += pending.batch.len() + BATCH_OVERHEAD_BYTES + key_bytes + spool_bytes;

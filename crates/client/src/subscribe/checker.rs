@@ -44,8 +44,9 @@ pub struct Checker {
     pub lost_before: u64,
     /// See [`Cursor::read`].
     pub read: (u64, KeyTag),
-    /// The serial of the grant under which this subscription began, unless it resumed from a cursor.
-    pub began_under: Option<u64>,
+    /// Stands for the grant under which this process began at the log's first message, if it did. It is
+    /// also among the marks, which is how a cursor remembers it.
+    pub began_under: Option<Token>,
     pub marks: HashMap<Token, Mark>,
     /// For a durable subscription: the batches that have not been wholly acknowledged.
     pub unacknowledged: Option<VecDeque<Span>>,
@@ -108,9 +109,11 @@ impl Checker {
         if self.next_seq == 0 {
             self.next_seq = if from_now || grant_may_start_later { start.seq.max(1) } else { 1 };
             self.lost_before = self.next_seq;
-            self.began_under = Some(reader.serial);
         } else if grant_may_start_later && let Some(seqs) = self.skip_to(start.seq) {
             self.events.push_back(Event::NotGranted { seqs });
+        }
+        if self.next_seq == 1 && topic.schema().is_some() {
+            self.marks.insert(*self.began_under.insert(grant_id(reader.serial)), Mark::default());
         }
         Ok(())
     }
@@ -230,7 +233,7 @@ impl Checker {
             }
         });
         let sees_starts = match strand {
-            Some(_) if self.began_under != Some(reader.serial) => false,
+            Some(_) if !self.marks.contains_key(&grant_id(reader.serial)) => false,
             Some(_) if is_whole => reader.may_read_all(topic.first_epoch),
             _ => reader.may_read(&origin.publisher_id, topic.first_epoch, origin.attributes),
         };
@@ -256,8 +259,7 @@ impl Checker {
     /// `sees_starts`, the run may have begun before its grant.
     fn follow_run(&mut self, span: &Span, publisher: &Name, sees_starts: bool) -> Result<()> {
         // A run that is new to the reader counts as last seen just before the log's first message.
-        let mark_of =
-            |series: Series| self.marks.get(&series.id).copied().unwrap_or(Mark { next: 0, seq: 0 });
+        let mark_of = |series: Series| self.marks.get(&series.id).copied().unwrap_or_default();
         if span.run.first < mark_of(span.run).next {
             return Err(faults::replayed(publisher));
         }
@@ -285,7 +287,7 @@ impl Checker {
             epoch,
             read,
             lost_before: self.lost_before.min(next_seq),
-            marks: marks.into_iter().collect(),
+            marks: marks.into_iter().chain(self.began_under.map(|grant| (grant, Mark::default()))).collect(),
         }
     }
 
@@ -294,6 +296,10 @@ impl Checker {
             spans.drain(..spans.partition_point(|span| span.seqs.end <= next_seq));
         }
     }
+}
+
+fn grant_id(serial: u64) -> Token {
+    Digest::of("veilbus 1 grant read from the start", &[&serial.to_le_bytes()]).prefix()
 }
 
 impl Span {

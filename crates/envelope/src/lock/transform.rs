@@ -14,7 +14,7 @@ pub struct Transformer(Epoch);
 
 enum Epoch {
     Pre(Params, PublicKey, Secret),
-    Abe(Box<abe::PublicKey>),
+    Abe(abe::PublicKey),
 }
 
 /// The part of a capsule's transformation that all its readers share.
@@ -46,9 +46,9 @@ impl Transformer {
                 let seed = <[u8; 32]>::try_from(&*epoch_key.broker_part);
                 Epoch::Pre(params, key, seed.map_err(malformed("re-encryption seed"))?.into())
             }
-            Scheme::Abe(bits) => Epoch::Abe(
-                abe::PublicKey::from_bytes(bits, &public_key).map_err(malformed("epoch key"))?.into(),
-            ),
+            Scheme::Abe(bits) => {
+                Epoch::Abe(abe::PublicKey::from_bytes(bits, &public_key).map_err(malformed("epoch key"))?)
+            }
             Scheme::Nev(_) => return Err(other_lock()),
         }))
     }
@@ -79,11 +79,15 @@ impl Transformer {
                 RouteKey::Abe(evaluator.map_err(malformed("evaluation key"))?)
             }
         };
-        Ok(Route { id: Unverified::<ReaderKey>::parse(&reader_key.signed)?.digest.prefix(), key })
+        Ok(Route { id: Route::id_of(reader_key)?, key })
     }
 }
 
 impl Route {
+    pub fn id_of(reader_key: &Issued) -> Result<Token> {
+        Ok(Unverified::<ReaderKey>::parse(&reader_key.signed)?.digest.prefix())
+    }
+
     /// The capsule as this reader gets it. The same capsule always gives the same bytes.
     pub fn deliver(&self, work: &SharedWork) -> Result<Bytes> {
         Ok(match (&self.key, &work.0) {

@@ -12,13 +12,13 @@ pub(crate) struct Avx2(());
 
 impl Avx2 {
     pub(super) fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2")).then_some(Self(()))
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
     }
 
     /// Runs `kernel`, which is compiled with these instructions if it is inlined.
     #[inline(always)]
     pub(crate) fn run<R>(self, kernel: impl FnOnce(Self) -> R) -> R {
-        #[target_feature(enable = "avx2")]
+        #[target_feature(enable = "avx2,fma")]
         fn enabled<R>(simd: Avx2, kernel: impl FnOnce(Avx2) -> R) -> R {
             kernel(simd)
         }

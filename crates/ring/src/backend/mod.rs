@@ -64,6 +64,11 @@ impl Backend {
         }
     }
 
+    /// Whether `f64::mul_add` is sure to be one instruction inside [`Self::vectorise`].
+    pub fn fuses_floats(self) -> bool {
+        self != Self::PORTABLE
+    }
+
     /// Runs a loop of the caller's, which is compiled for this instruction set as far as it is inlined.
     #[inline(always)]
     pub fn vectorise<R>(self, kernel: impl FnOnce() -> R) -> R {

@@ -9,7 +9,7 @@
 use zeroize::Zeroizing;
 
 use super::{Sampler, tables::HALF_GAUSSIAN_TAILS};
-use crate::backend::dispatch;
+use crate::{backend::dispatch, nearest};
 
 /// Candidates in one draw from the stream.
 const BATCH: usize = 32;
@@ -59,9 +59,6 @@ pub(super) fn sample(sampler: &mut Sampler, len: usize, k: u32) -> Zeroizing<Vec
 /// With the centre at `n + f`, a candidate is `n − y` or `n + 1 + y`. Its distance from the centre is
 /// `y + f` or `y + (1 − f)`, so the same chance corrects its weight.
 pub(super) fn round(sampler: &mut Sampler, centres: &[f64]) -> Zeroizing<Vec<i64>> {
-    /// Adding this leaves a number's nearest integer in the low bits of the sum.
-    const SHIFTER: f64 = (3u64 << 51) as f64;
-    let nearest = |x: f64| (x + SHIFTER).to_bits().wrapping_sub(SHIFTER.to_bits()) as i64;
     let mut samples = Zeroizing::new(vec![0; centres.len()]);
     let mut scratch = Zeroizing::new([[0u64; BATCH]; 3]);
     let [ys, exponents, chances] = &mut *scratch;

@@ -1,4 +1,5 @@
 -- Attribute topics. A batch of one has the signed attributes of its key record, and other batches NULL.
+-- Its `bytes` leaves the key record out; the topic's includes that for as long as it is stored.
 ALTER TABLE batches ADD COLUMN attributes INTEGER;
 
 -- A run of such a topic has a key record for each set of attributes, and goes back and forth between them.

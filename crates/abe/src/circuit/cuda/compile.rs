@@ -85,9 +85,8 @@ pub(super) fn limbs(basis: &Basis, gadget: &Gadget) -> Vec<u32> {
         let limb = limb % basis.ring.limbs();
         let (modulus, prime) = (basis.ring.modulus(limb), basis.ring.modulus(limb).value());
         out.extend(bytemuck::cast::<_, [u32; 4]>([f64::from(prime).recip(), term.ratio]));
-        let inverse = (0..4).fold(prime, |x, _| x.wrapping_mul(2u32.wrapping_sub(prime.wrapping_mul(x))));
         let scale = [modulus.pow(2, 64), modulus.invert(basis.shape.degree as u32), basis.inverses[limb]];
-        out.extend([prime, inverse.wrapping_neg(), modulus.product(scale), 0]);
+        out.extend([prime, modulus.minus_inverse(), modulus.product(scale), 0]);
         out.extend((0..term.words.len() as u32).map(|word| modulus.pow(2, 32 + word * WORD_BITS)));
         out.extend(&term.words);
         out.extend((0..gadget.count.next_multiple_of(2)).map(|index| residue(&gadget.power(index), modulus)));

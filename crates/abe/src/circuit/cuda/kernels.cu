@@ -290,7 +290,9 @@ KERNEL(THREADS, 1) draw_errors(int *out, const u32 *key, i64 first_stream) {
     EACH(e) {
         u32 word = x[e] + start[e];
         int sign = (int)word >> 31, magnitude = 0;
-        UNROLL for (u32 i = 0; i < sizeof tails / sizeof *tails; i++) magnitude += ((word & 0x7fffffff) - tails[i]) >> 31;
+        UNROLL for (u32 i = 0; i < sizeof tails / sizeof *tails; i++) {
+            magnitude += ((word & 0x7fffffff) - tails[i]) >> 31;
+        }
         out[(u64)blockIdx.x * N + 16 * threadIdx.x + e] = (magnitude ^ sign) - sign;
     }
 }

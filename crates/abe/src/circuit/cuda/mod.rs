@@ -3,10 +3,7 @@
 mod compile;
 mod transfer;
 
-use std::{
-    fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{fmt, sync::Arc};
 
 pub use compile::compile_kernels;
 use cudarc::{
@@ -43,7 +40,7 @@ pub(super) struct Gpu {
     gate_basis: Tables,
     full_basis: Tables,
     public: Vec<Arc<Buffer>>,
-    transfers: Mutex<Transfers>,
+    transfers: Transfers,
 }
 
 struct Kernels {
@@ -120,7 +117,7 @@ impl Gpu {
             let (limbs, twiddles) = (stream.clone_htod(&limbs)?, stream.clone_htod(&twiddles)?);
             Ok::<_, Error>(Tables { primes: basis.ring.limbs(), limbs, twiddles })
         };
-        let mut transfers = Transfers::new(context.new_stream()?, params.shape().len());
+        let transfers = Transfers::new(context.new_stream()?, params.shape().len());
         let rows = (0..params.spec().attributes + 2).map(|index| transfers.upload(&public.row(index)));
         Ok(Self {
             name: context.name()?,
@@ -128,15 +125,11 @@ impl Gpu {
             gate_basis: tables(&params.0.gate_basis)?,
             full_basis: tables(&params.0.lattice.basis)?,
             public: rows.collect::<Result<_, _>>()?,
-            transfers: Mutex::new(transfers),
+            transfers,
             params,
             stream,
             kernels,
         })
-    }
-
-    fn transfers(&self) -> MutexGuard<'_, Transfers> {
-        self.transfers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Room for this many polynomials of one word a coefficient.
@@ -245,11 +238,11 @@ impl Machine for Gpu {
     }
 
     fn load(&self, row: &Row) -> Result<Arc<Buffer>, Error> {
-        Ok(self.transfers().upload(row)?)
+        Ok(self.transfers.upload(row)?)
     }
 
     fn store(&self, row: &Arc<Buffer>) -> Result<Row, Error> {
-        Ok(self.transfers().download(row)?)
+        Ok(self.transfers.download(row)?)
     }
 
     fn gate(&self, left: Option<&Arc<Buffer>>, sums: &[Sum<Arc<Buffer>>]) -> Result<Vec<Arc<Buffer>>, Error> {
@@ -270,7 +263,7 @@ impl Machine for Gpu {
         let (basis, len) = (&self.full_basis, self.params.spec().row_len());
         let key: zeroize::Zeroizing<[u32; 8]> = bytemuck::pod_read_unaligned::<[u32; 8]>(seed).into();
         let (secret, key) =
-            (Wiped(self.stream.clone_htod(&*secret.0)?), Wiped(self.stream.clone_htod(&*key)?));
+            (Wiped(self.transfers.upload_secret(&secret.0)?), Wiped(self.transfers.upload_secret(&*key)?));
         let (mut values, mut errors) = (Wiped(self.buffer(basis.primes)?), Wiped(self.buffer(len)?));
         let mut residues = Wiped(self.buffer(len * basis.primes)?);
         self.transform(basis, &secret.0, 1, &mut values.0, 0)?;
