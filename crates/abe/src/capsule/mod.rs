@@ -19,6 +19,7 @@ use crate::{
     wire::{self, Kind},
 };
 
+const HEADER_BYTES: usize = 4;
 /// A coefficient of `C_A` loses this many low bits. What is left is packed as a low and a high part.
 const DROPPED_BITS: u32 = 13;
 const PART_BITS: [u32; 2] = [18, 17];
@@ -30,7 +31,7 @@ const ROUNDED_BYTES: usize = KEPT.len() * ROUNDED_POLY_BYTES;
 pub struct Capsule {
     bits: u32,
     /// It stays packed, since most paths read a row once at most.
-    body: Vec<u8>,
+    bytes: Vec<u8>,
 }
 
 /// What an [`Evaluator`] makes of a [`Capsule`]. Its size is the same for every policy.
@@ -54,27 +55,27 @@ impl PublicKey {
         let Set { lattice, ring, rounder, .. } = self.set;
         let mut sampler = Sampler::new(ring.backend(), &draw_seed(rng), 0);
         let secret = lattice.basis.transform_small(&sampler.error(DEGREE));
-        let mut body = Vec::with_capacity(Capsule::bytes(self.bits()));
+        let mut bytes = wire::start(Kind::Capsule, &set::name(self.bits()), Capsule::bytes(self.bits()));
         // Every error is drawn on its own. The paper derives them all from a few, which gives `s` away.
         for a in &self.a {
             let mut entry = (a * &secret).into_coeff();
             entry += &sampler.error(DEGREE);
-            pack_rounded(&lattice.basis.reduce(&entry).0, &mut body);
+            pack_rounded(&lattice.basis.reduce(&entry).0, &mut bytes);
         }
         let mut mask = (&self.beta * &secret).into_spaced_coeff(KEY_BITS);
         mask += &sampler.error(KEY_BITS);
         for (i, &top) in rounder.round(&mask, 16).iter().enumerate() {
-            body.extend((top as u16 ^ u16::from(key[i / 8] >> (i % 8) & 1) << 15).to_le_bytes());
+            bytes.extend((top as u16 ^ u16::from(key[i / 8] >> (i % 8) & 1) << 15).to_le_bytes());
         }
         for (bit, row) in self.rows.iter().enumerate() {
             for (b, power) in row.iter().zip(&self.set.powers) {
                 let mut entry = lattice.basis.transform_small(&sampler.error(DEGREE));
                 let gadget = (attributes >> bit & 1 == 1).then_some((power, &secret));
                 entry.add_products([(b, &secret)].into_iter().chain(gadget));
-                set::pack(&entry, &mut body);
+                set::pack(&entry, &mut bytes);
             }
         }
-        Ok(Capsule { bits: self.bits(), body })
+        Ok(Capsule { bits: self.bits(), bytes })
     }
 }
 
@@ -105,49 +106,50 @@ impl PolicyKey {
 impl Capsule {
     /// The length of [`Self::to_bytes`], for this many attribute bits.
     pub const fn bytes(bits: u32) -> usize {
-        4 + ROUNDED_BYTES + 2 * KEY_BITS + bits as usize * COLUMNS * POLY_BYTES
+        HEADER_BYTES + ROUNDED_BYTES + 2 * KEY_BITS + bits as usize * COLUMNS * POLY_BYTES
     }
 
     /// The bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut out = wire::start(Kind::Capsule, &set::name(self.bits), self.body.len());
-        out.extend_from_slice(&self.body);
-        out
+        self.bytes.clone()
+    }
+
+    /// The bytes, with no copy.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
     }
 
     /// Reads what [`Self::to_bytes`] wrote for this many attribute bits.
     pub fn from_bytes(bits: u32, bytes: &[u8]) -> Result<Self, Error> {
         set::check_bits(bits)?;
-        Ok(Self {
-            bits,
-            body: wire::open_exact(bytes, Kind::Capsule, &set::name(bits), Self::bytes(bits) - 4)?.into(),
-        })
+        wire::open_exact(bytes, Kind::Capsule, &set::name(bits), Self::bytes(bits) - HEADER_BYTES)?;
+        Ok(Self { bits, bytes: bytes.into() })
     }
 
     /// `C_A = s·A + e`, rounded. Every reader gets it as it is.
     fn rounded(&self) -> &[u8] {
-        &self.body[..ROUNDED_BYTES]
+        &self.bytes[HEADER_BYTES..][..ROUNDED_BYTES]
     }
 
     /// The top 16 bits of `s·β + e + key·q/2`, for one bit of the key.
     fn key_top(&self, bit: usize) -> u16 {
-        u16::from_le_bytes(self.body[ROUNDED_BYTES..].as_chunks().0[bit])
+        u16::from_le_bytes(self.bytes[HEADER_BYTES + ROUNDED_BYTES..].as_chunks().0[bit])
     }
 
     /// `s·(B + x·G) + e`, for one attribute bit `x`.
     fn row(&self, set: &Set, bit: usize) -> Row {
-        let row = &self.body[ROUNDED_BYTES + 2 * KEY_BITS + bit * COLUMNS * POLY_BYTES..];
+        let row = &self.bytes[HEADER_BYTES + ROUNDED_BYTES + 2 * KEY_BITS + bit * COLUMNS * POLY_BYTES..];
         std::array::from_fn(|column| set.unpack(&row[column * POLY_BYTES..]))
     }
 }
 
 impl Delivered {
     /// The length of [`Self::to_bytes`].
-    pub const BYTES: usize = 4 + ROUNDED_BYTES + KEY_BITS;
+    pub const BYTES: usize = HEADER_BYTES + ROUNDED_BYTES + KEY_BITS;
 
     /// The bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut out = wire::start(Kind::Delivered, &set::name(self.bits), Self::BYTES - 4);
+        let mut out = wire::start(Kind::Delivered, &set::name(self.bits), Self::BYTES - HEADER_BYTES);
         out.extend_from_slice(&self.rounded);
         out.extend(self.key);
         out
@@ -156,7 +158,7 @@ impl Delivered {
     /// Reads what [`Self::to_bytes`] wrote for this many attribute bits.
     pub fn from_bytes(bits: u32, bytes: &[u8]) -> Result<Self, Error> {
         set::check_bits(bits)?;
-        let body = wire::open_exact(bytes, Kind::Delivered, &set::name(bits), Self::BYTES - 4)?;
+        let body = wire::open_exact(bytes, Kind::Delivered, &set::name(bits), Self::BYTES - HEADER_BYTES)?;
         let (rounded, key) = body.split_at(ROUNDED_BYTES);
         Ok(Self { bits, rounded: rounded.into(), key: bytemuck::pod_read_unaligned(key) })
     }

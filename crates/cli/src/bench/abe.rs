@@ -155,7 +155,7 @@ impl Options {
         let (master, key) = (MasterKey::from_seed(16, &random::secret()).map_err(failed)?, random::secret());
         let (public, issue) = (master.public_key(), || master.issue(&program, &mut SystemRng));
         let encrypt =
-            || public.encapsulate(attributes, &key, &mut SystemRng).map(|capsule| capsule.to_bytes());
+            || public.encapsulate(attributes, &key, &mut SystemRng).map(|capsule| capsule.into_bytes());
         let ((secret, evaluation), bytes) = (issue().map_err(failed)?, encrypt().map_err(failed)?);
         let evaluator = public.evaluator(&evaluation).map_err(failed)?;
         let evaluate = || {

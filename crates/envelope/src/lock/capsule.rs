@@ -60,7 +60,7 @@ impl Wrapper {
             (WrappingKey::Abe(key), Some(attributes)) => key
                 .encapsulate(attributes, &data_key, &mut SystemRng)
                 .map_err(malformed("epoch key"))?
-                .to_bytes(),
+                .into_bytes(),
             (WrappingKey::Nev(set, key), None) => {
                 return set.encapsulate(key).map_err(malformed("epoch key"));
             }
