@@ -34,7 +34,8 @@ impl<const FUSED: bool> Lanes<FUSED> {
     #[inline(always)]
     pub(super) fn add_product(self, y: Self, w: Complex64) -> Self {
         Self::from_fn(|i| {
-            let re = Self::mul_add(y.re[i], w.re, Self::mul_add(-y.im[i], w.im, self.re[i]));
+            // Negating a factor instead would cost an instruction for each `w`.
+            let re = Self::mul_add(y.re[i], w.re, -Self::mul_add(y.im[i], w.im, -self.re[i]));
             (re, Self::mul_add(y.re[i], w.im, Self::mul_add(y.im[i], w.re, self.im[i])))
         })
     }

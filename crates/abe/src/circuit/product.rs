@@ -22,11 +22,6 @@ use crate::{
 const DIGITS_ABREAST: usize = 4;
 const ROOTS_ABREAST: usize = 512;
 
-/// A coefficient of a product is off by at most the factors' Euclidean lengths times the relative errors of
-/// three transforms and a sum. In units of 2^-53, each of 3 × 14 layers adds under 12, twiddle included, and
-/// each of 224 terms of the sum adds 2. That is less than 2^10.
-const EXACT_BITS: u32 = 53 - 10;
-
 pub(super) struct Multiplier {
     basis: Basis,
     gadget: Gadget,
@@ -41,8 +36,13 @@ pub(super) struct Piece(Vec<Vec<[Complex64; DIGITS_ABREAST]>>);
 impl Multiplier {
     pub(super) fn new(basis: &Basis, gadget: &Gadget) -> Self {
         let shape = &basis.shape;
+        // A product is off by at most its factors' Euclidean lengths times its relative error. In units of
+        // 2^-53, each layer of three transforms and each step of Horner's rule adds less than 12 to that,
+        // twiddle included, and each term of the sum adds 2. The pieces keep the whole below a half.
+        let (layers, steps) = (shape.degree.ilog2() as usize - 1, shape.degree / 2 / ROOTS_ABREAST);
+        let units = 12 * (3 * layers + steps) + 2 * gadget.count;
         let lengths = (gadget.count * shape.degree) << (gadget.digits.log_base() - 1);
-        let bits = (EXACT_BITS - lengths.next_power_of_two().ilog2()).min(WORD_BITS);
+        let bits = (53 - (units as u64 * lengths as u64).next_power_of_two().ilog2()).min(WORD_BITS);
         let cut = Gadget::new(shape, Digits::Balanced(bits));
         Self { basis: basis.clone(), gadget: gadget.clone(), cut, fft: Fft::new(shape.degree) }
     }
@@ -106,11 +106,11 @@ impl Multiplier {
 
     /// The elements' splits, side by side. Lanes that are left over have the digits of zero.
     fn planes(&self, gadget: &Gadget, elements: &[Element]) -> Vec<[u32; LANES]> {
-        let splits: Vec<_> = elements.iter().map(|element| gadget.split(self.backend(), element)).collect();
-        let zeros = Words::zeroed(splits[0].planes.len());
-        let lanes: [&[u32]; LANES] =
-            array::from_fn(|lane| &**splits.get(lane).map_or(&zeros, |split| &split.planes));
-        (0..zeros.len()).map(|position| array::from_fn(|lane| lanes[lane][position])).collect()
+        let zero = Element(Words::zeroed(self.basis.shape.len()));
+        let splits: [_; LANES] =
+            array::from_fn(|lane| gadget.split(self.backend(), elements.get(lane).unwrap_or(&zero)));
+        let lanes = splits.each_ref().map(|split| &*split.planes);
+        (0..lanes[0].len()).map(|position| array::from_fn(|lane| lanes[lane][position])).collect()
     }
 
     #[inline(always)]
@@ -152,18 +152,16 @@ impl Multiplier {
     #[inline(always)]
     fn transform<const FUSED: bool>(
         &self,
-        (plus, minus, cut_out): (&[[u32; LANES]], &[[u32; LANES]], impl Fn(u32, u32) -> i32),
+        (plane, cut_out): (&[[u32; LANES]], impl Fn(u32) -> i32),
         node: usize,
         values: &mut [Lanes<FUSED>],
     ) {
         let (len, half, constant) = (values.len(), self.degree() / 2, self.fft.constant(node));
         // Horner's rule gives the remainder by the node's modulus.
         for start in (0..half).step_by(len).rev() {
-            let (a, b) = (&plus[start..][..len], &minus[start..][..len]);
-            let (c, d) = (&plus[half + start..][..len], &minus[half + start..][..len]);
+            let (re, im) = (&plane[start..][..len], &plane[half + start..][..len]);
             for j in 0..len {
-                let part =
-                    Lanes::from_fn(|i| (cut_out(a[j][i], b[j][i]).into(), cut_out(c[j][i], d[j][i]).into()));
+                let part = Lanes::from_fn(|i| (cut_out(re[j][i]).into(), cut_out(im[j][i]).into()));
                 values[j] = if start + len == half { part } else { part.add_product(values[j], constant) };
             }
         }

@@ -48,7 +48,8 @@ pub(crate) struct Gadget {
     pub(crate) positive_max: Vec<u32>,
 }
 
-/// The two numbers of each coefficient: a plane of one and a plane of the other, for each group of digits.
+/// Each group of digits, as a plane of its even ones and a plane of its odd ones. A digit has the base added
+/// to it, and spills into the place of its neighbour, which is free.
 pub(crate) struct Split<'a> {
     gadget: &'a Gadget,
     pub(crate) planes: Words,
@@ -87,17 +88,18 @@ impl Gadget {
         self.count.div_ceil(self.group_digits())
     }
 
-    /// The two planes of a [`Split`] that hold a digit, and what gets it from a word of each.
+    /// The plane of a [`Split`] that holds a digit, and what gets it from a word.
     #[inline(always)]
     pub(crate) fn locate<'a, T>(
         &self,
         planes: &'a [T],
         index: usize,
-    ) -> (&'a [T], &'a [T], impl Fn(u32, u32) -> i32 + use<T>) {
-        let (degree, group, bits) = (self.shape.degree, index / self.group_digits(), self.digits.log_base());
-        let (shift, mask) = ((index % self.group_digits()) as u32 * bits, (1 << bits) - 1);
-        let (plus, minus) = planes[2 * group * degree..][..2 * degree].split_at(degree);
-        (plus, minus, move |a: u32, b: u32| (a >> shift & mask).wrapping_sub(b >> shift & mask) as i32)
+    ) -> (&'a [T], impl Fn(u32) -> i32 + use<T>) {
+        let (group, place, bits) =
+            (index / self.group_digits(), index % self.group_digits(), self.digits.log_base());
+        let (shift, base, degree) = (place as u32 * bits, 1 << bits, self.shape.degree);
+        let cut_out = move |word: u32| (word >> shift & (2 * base - 1)).wrapping_sub(base) as i32;
+        (&planes[(2 * group + place % 2) * degree..][..degree], cut_out)
     }
 
     pub(crate) fn split(&self, backend: Backend, element: &Element) -> Split<'_> {
@@ -135,8 +137,15 @@ impl Gadget {
             }
         }
         plus[q.len()] = carries;
+        let bits = self.digits.log_base();
+        let ones = |parity| {
+            (parity..self.group_digits() as u32).step_by(2).map(|place| 1 << (place * bits)).sum::<u32>()
+        };
+        let [even, odd] = [0, 1].map(ones).map(|ones| (ones * ((1 << bits) - 1), ones << bits));
+        let difference =
+            |a: u32, b: u32, (mask, bases): (u32, u32)| ((a & mask) | bases).wrapping_sub(b & mask);
         for (group, out) in out.chunks_exact_mut(2 * degree).enumerate() {
-            let bit = (group * self.group_digits()) as u32 * self.digits.log_base() + u32::from(is_naf);
+            let bit = (group * self.group_digits()) as u32 * bits + u32::from(is_naf);
             let (word, shift) = ((bit / WORD_BITS) as usize, bit % WORD_BITS);
             let (first, second) = out.split_at_mut(*degree);
             let (first, second) = (&mut first[start..][..BLOCK], &mut second[start..][..BLOCK]);
@@ -144,7 +153,8 @@ impl Gadget {
                 let a = plus[word][i] >> shift | plus[word + 1][i] << (WORD_BITS - shift);
                 let b = minus[word][i] >> shift | minus[word + 1][i] << (WORD_BITS - shift);
                 let exchange = (a ^ b) & signs[i] as u32;
-                (first[i], second[i]) = (a ^ exchange, b ^ exchange);
+                let (a, b) = (a ^ exchange, b ^ exchange);
+                (first[i], second[i]) = (difference(a, b, even), difference(a, b, odd));
             }
         }
     }
@@ -154,8 +164,8 @@ impl Split<'_> {
     /// The coefficients of digit `index`, from the lowest.
     #[inline(always)]
     pub(crate) fn values(&self, index: usize) -> impl Iterator<Item = i32> {
-        let (plus, minus, cut_out) = self.gadget.locate(&self.planes, index);
-        plus.iter().zip(minus).map(move |(&a, &b)| cut_out(a, b))
+        let (plane, cut_out) = self.gadget.locate(&self.planes, index);
+        plane.iter().map(move |&word| cut_out(word))
     }
 
     pub(crate) fn digit(&self, ring: &Ring, index: usize) -> Poly<Coeff> {
