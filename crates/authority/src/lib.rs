@@ -3,22 +3,29 @@
 //! A change is made in a [`Draft`], committed to the authority's home, and then pushed to a broker, now
 //! or later. This crate is not a stable interface.
 
+mod allow;
 mod draft;
-mod plan;
+mod key_server;
+mod links;
+mod mail;
 mod secrets;
 mod sync;
+mod targets;
 
 use std::{fs::File, path::Path};
 
-pub use draft::{Draft, Grant, History, Rights, unknown};
+pub use allow::{Allowance, parse_rights};
+pub use draft::{Draft, Grantee, unknown};
+pub use key_server::KeyServer;
+pub use mail::Waiting;
 use veilbus_envelope::{
     Context, Digest, Name, Result,
     identity::{Identity, Role},
-    ledger::{Ledger, Link},
+    ledger::{Accepted, Ledger},
     statement::{ChainId, Change, ZoneStep},
     zone::{Address, ZoneFile},
 };
-use veilbus_home::{Home, ZONE, chains, db::Database, files, memory, now};
+use veilbus_home::{Home, ZONE, chains, db::Database, files, now, schema};
 
 /// An authority with its home open. Another process that opens the same home waits for this one.
 pub struct Authority {
@@ -42,9 +49,9 @@ impl Authority {
                 .chain(distinct.map(|(_, address)| ZoneStep::AddAddress(address.clone())));
             let mut authority = Self::open(home.clone())?;
             let mut ledger = authority.ledger.clone();
-            let link =
+            let entry =
                 ledger.sign(home.identity.signing_key(), now().as_secs(), Change::Zone(steps.collect()))?;
-            authority.store(ledger, &[link], &[])
+            authority.store(ledger, &[entry], &[])
         })
     }
 
@@ -52,7 +59,7 @@ impl Authority {
         let home = home.require(Role::Authority)?;
         let lock = files::lock_file(&home.path)?;
         lock.lock().context("cannot lock the authority's home")?;
-        let mut database = home.database(&[&[secrets::SCHEMA, memory::SCHEMA].concat()])?;
+        let mut database = home.database(schema::steps(Role::Authority))?;
         let ledger = database.read(|db| chains::load_all(db, home.identity.zone_key()))?;
         Ok(Self { home, database, ledger, shown: Vec::new(), _lock: lock })
     }
@@ -70,21 +77,31 @@ impl Authority {
         let held = self.database.read(secrets::held)?;
         let mut draft = Draft::new(self.home.identity.clone(), self.ledger.clone(), held);
         let value = change(&mut draft)?;
-        self.store(draft.ledger, &draft.links, &draft.secrets)?;
-        Ok((value, !draft.links.is_empty()))
+        if !draft.targets.is_empty() {
+            let save =
+                |db: &_| draft.targets.iter().try_for_each(|(topic, key)| targets::save(db, topic, key));
+            self.database.write(save)?;
+        }
+        self.store(draft.ledger, &draft.entries, &draft.secrets)?;
+        Ok((value, !draft.entries.is_empty()))
     }
 
-    fn store(&mut self, ledger: Ledger, links: &[Link], new_secrets: &[secrets::EpochSecret]) -> Result<()> {
-        if links.is_empty() {
+    fn store(
+        &mut self,
+        ledger: Ledger,
+        entries: &[Accepted],
+        new_secrets: &[secrets::EpochSecret],
+    ) -> Result<()> {
+        if entries.is_empty() {
             return Ok(());
         }
         self.database.erase(|db| {
-            links.iter().try_for_each(|link| chains::save(db, link))?;
+            entries.iter().try_for_each(|entry| chains::save(db, entry))?;
             new_secrets.iter().try_for_each(|secret| secrets::save(db, secret))?;
-            secrets::destroy_deleted(db, &ledger, links)
+            secrets::destroy_deleted(db, &ledger, entries)
         })?;
         self.ledger = ledger;
-        if links.iter().any(|link| link.chain == ChainId::Zone) {
+        if entries.iter().any(|entry| entry.chain == ChainId::Zone) {
             let text = self.zone_file()?.to_text(self.ledger.zone().name());
             files::write_public(&self.home.path.join(ZONE), &text)?;
         }

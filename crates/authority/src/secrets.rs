@@ -5,17 +5,15 @@ use std::collections::BTreeSet;
 use rusqlite::{Connection, OptionalExtension, params};
 use veilbus_envelope::{
     Digest, Name, Result, error,
-    ledger::{Ledger, Link},
-    random::Secret,
+    ledger::{Accepted, Ledger},
+    random::{self, Secret},
+    signature::KeyId,
     statement::ChainId,
 };
 use veilbus_home::db::Sql;
 use zeroize::Zeroizing;
 
-pub const SCHEMA: &str = "
-    CREATE TABLE secrets (
-        topic TEXT NOT NULL, epoch INTEGER NOT NULL, secret BLOB NOT NULL, checksum BLOB NOT NULL,
-        PRIMARY KEY (topic, epoch));";
+use crate::targets;
 
 pub struct EpochSecret {
     pub topic: Name,
@@ -52,16 +50,37 @@ pub fn held(db: &Connection) -> Sql<Held> {
     Ok(rows.into_iter().map(|(topic, epoch)| Ok((topic.parse()?, epoch))).collect::<Result<_>>()?)
 }
 
-/// Deleting a topic is the only thing that destroys secrets.
-pub fn destroy_deleted(db: &Connection, ledger: &Ledger, links: &[Link]) -> Sql<()> {
-    for link in links {
-        if let ChainId::Topic(name) = &link.chain
+/// The secret behind this zone's offer to `upstream`, for a topic that would start at `epoch`.
+pub fn offered(db: &Connection, topic: &str, upstream: &KeyId, epoch: u64) -> Sql<Option<Secret>> {
+    let sql = "SELECT secret FROM offers WHERE topic = ?1 AND upstream = ?2 AND epoch = ?3";
+    Ok(db.query_row(sql, params![topic, upstream.0, epoch], |row| row.get(0).map(Secret::new)).optional()?)
+}
+
+/// [`offered`], drawn if there is none, so that an offer that is made twice is the same offer.
+pub fn offer(db: &Connection, topic: &str, upstream: &KeyId, epoch: u64) -> Sql<Secret> {
+    if let Some(secret) = offered(db, topic, upstream, epoch)? {
+        return Ok(secret);
+    }
+    let secret = random::secret();
+    db.execute("INSERT INTO offers VALUES (?1, ?2, ?3, ?4)", params![topic, upstream.0, epoch, *secret])?;
+    Ok(secret)
+}
+
+/// Deleting a topic is the only thing that destroys an epoch's secret. An offer's goes once it is past use.
+pub fn destroy_deleted(db: &Connection, ledger: &Ledger, entries: &[Accepted]) -> Sql<()> {
+    for entry in entries {
+        if let ChainId::Topic(name) = &entry.chain
             && let Some(topic) = ledger.topic_ever(name)
         {
             db.execute(
                 "DELETE FROM secrets WHERE topic = ?1 AND epoch < ?2",
                 params![&**name, topic.first_epoch],
             )?;
+            db.execute(
+                "DELETE FROM offers WHERE topic = ?1 AND epoch <= ?2",
+                params![&**name, topic.epoch()],
+            )?;
+            targets::forget_unused(db, topic)?;
         }
     }
     Ok(())

@@ -16,6 +16,7 @@ use veilbus_envelope::{
     Context, Result, error,
     identity::Identity,
     ledger::{Ledger, fork},
+    link::LinkTarget,
     lock::{Holder, Issuer, Lock},
     random::Secret,
     signature::{KeyId, Unverified},
@@ -25,11 +26,11 @@ use veilbus_envelope::{
 };
 use veilbus_home::chains;
 use veilbus_protocol::{
-    Connection, bundle, from_status,
-    wire::{HeadsRequest, Update, WantsRequest, update},
+    Connection, Wanted, bundle, from_status,
+    wire::{Update, WantsRequest, update},
 };
 
-use crate::{Authority, secrets, unknown};
+use crate::{Authority, secrets, targets, unknown};
 
 /// A broker that stalls must not keep the authority from signing.
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(60);
@@ -40,12 +41,14 @@ struct Order {
     epoch: u64,
     secret: Secret,
     holders: Vec<Holder>,
+    /// The keys of the linked zones among them.
+    targets: BTreeMap<KeyId, LinkTarget>,
 }
 
 impl Authority {
     /// Connects, and takes in the statements that this home lacks, as one restored from a backup does.
     pub async fn connect(&mut self, broker: Option<&Address>) -> Result<Connection> {
-        let attempt = tokio::time::timeout(CONNECT_TIME_MAX, self.catch_up(broker)).await;
+        let attempt = tokio::time::timeout(CONNECT_TIME_MAX, self.dial(broker)).await;
         attempt.unwrap_or_else(|_| Err(error!(Unavailable, "the broker does not answer")))
     }
 
@@ -54,19 +57,35 @@ impl Authority {
         self.shown.iter().any(|(chain, index, digest)| self.ledger.hash_at(chain, *index) != Some(*digest))
     }
 
-    async fn catch_up(&mut self, broker: Option<&Address>) -> Result<Connection> {
+    async fn dial(&mut self, broker: Option<&Address>) -> Result<Connection> {
         let addresses = broker.map_or(&*self.ledger.zone().addresses, std::slice::from_ref);
-        let connection = Connection::dial(addresses, &self.home.identity, &self.ledger).await?;
-        for (chain, length) in self.broker_lengths(&connection).await? {
-            if length > self.ledger.length(&chain) {
-                let mut ledger = self.ledger.clone();
-                let newest = self.database.read(|db| chains::newest(db, &ledger, &chain))?;
-                let links = connection.catch_up(&mut ledger, &chain, newest).await?;
-                self.store(ledger, &links, &[])?;
-                tracing::warn!("this home was behind on `{chain}`, and has caught up from the broker");
+        let connection =
+            Connection::dial(addresses, &self.home.identity, None, &self.ledger, Wanted::Root).await?;
+        self.catch_up(&connection).await.map(|()| connection)
+    }
+
+    pub(crate) async fn catch_up(&mut self, connection: &Connection) -> Result<()> {
+        for (chain, length) in self.broker_lengths(connection).await? {
+            if length <= self.ledger.length(&chain) {
+                continue;
+            }
+            match self.take_in(connection, &chain).await {
+                // Another zone's trouble must not keep this one from signing.
+                Err(cause) if chain.is_foreign() => tracing::warn!("cannot follow `{chain}`: {cause}"),
+                Ok(()) if !chain.is_foreign() => {
+                    tracing::warn!("this home was behind on `{chain}`, and has caught up from the broker")
+                }
+                taken => taken?,
             }
         }
-        self.ledger.zone().check_not_removed(&connection.broker).map(|()| connection)
+        self.ledger.zone().check_not_removed(&connection.broker)
+    }
+
+    async fn take_in(&mut self, connection: &Connection, chain: &ChainId) -> Result<()> {
+        let mut ledger = self.ledger.clone();
+        let newest = self.database.read(|db| chains::newest(db, &ledger, chain))?;
+        let entries = connection.catch_up(&mut ledger, chain, newest).await?;
+        self.store(ledger, &entries, &[])
     }
 
     /// Returns once everything committed here is in force at the broker.
@@ -85,7 +104,7 @@ impl Authority {
             let holders =
                 holders.filter(|holder| asked.insert((topic.name.clone(), want.epoch, *holder))).collect();
             match self.database.read(|db| secrets::get(db, &topic.name, want.epoch))? {
-                Some(secret) => orders.push(Order { topic, epoch: want.epoch, secret, holders }),
+                Some(secret) => orders.push(self.order(topic, want.epoch, secret, holders)?),
                 None => tracing::warn!(
                     "the broker lacks keys of epoch {} of {1}, and this home lacks its secret; `veilbus \
                      topic rotate {1} --reissue READER` moves a reader past it",
@@ -120,10 +139,10 @@ impl Authority {
         let member =
             self.ledger.roster().id_of(name).ok_or_else(|| unknown("member", name, "member list"))?;
         let topics: Vec<_> = self.ledger.topics().filter(|topic| topic.admits(&member)).cloned().collect();
-        let hidden = self
-            .ledger
-            .chains()
-            .filter(|chain| **chain != ChainId::Zone && topics.iter().all(|topic| topic.chain() != **chain));
+        let hidden =
+            self.ledger.chains().chain(self.ledger.foreign_chains()).filter(|chain| {
+                **chain != ChainId::Zone && topics.iter().all(|topic| topic.chain() != **chain)
+            });
         let lengths = hidden.map(|chain| (chain.clone(), self.ledger.length(chain))).collect();
         let statements = self.statements_after(&lengths)?;
         let orders = self.orders(topics, |topic, epoch, holder| match holder.reader {
@@ -145,12 +164,42 @@ impl Authority {
         let mut orders = Vec::new();
         for topic in topics {
             for epoch in topic.first_epoch..=topic.epoch() {
-                let secret = self.database.read(|db| secrets::get(db, &topic.name, epoch))?;
                 let holders = topic.holders(epoch).filter(|holder| wanted(&topic, epoch, holder)).collect();
-                orders.extend(secret.map(|secret| Order { topic: topic.clone(), epoch, secret, holders }));
+                if let Some(secret) = self.database.read(|db| secrets::get(db, &topic.name, epoch))? {
+                    orders.push(self.order(topic.clone(), epoch, secret, holders)?);
+                }
             }
         }
         Ok(orders)
+    }
+
+    /// Leaves out the links whose keys this home lacks, as one restored from a backup may.
+    fn order(
+        &mut self,
+        topic: Arc<Topic>,
+        epoch: u64,
+        secret: Secret,
+        mut holders: Vec<Holder>,
+    ) -> Result<Order> {
+        let mut targets = BTreeMap::new();
+        let is_for = |holder: &Holder, zone: &KeyId| holder.reader.is_some_and(|(reader, _)| reader == *zone);
+        for (zone, link) in &topic.links {
+            let Some(keying) = link.keying(epoch).filter(|_| holders.iter().any(|it| is_for(it, zone)))
+            else {
+                continue;
+            };
+            if let Some(target) = self.database.read(|db| targets::get(db, &topic.name, keying))? {
+                targets.insert(*zone, target);
+                continue;
+            }
+            holders.retain(|holder| !is_for(holder, zone));
+            tracing::warn!(
+                "this home lacks the key of the zone {} for epoch {epoch} of {}; accept a new offer from it",
+                link.name,
+                topic.name
+            );
+        }
+        Ok(Order { topic, epoch, secret, holders, targets })
     }
 
     fn write_bundle<W: Write>(
@@ -176,20 +225,19 @@ impl Authority {
 
     /// The length of each of the broker's chains, none of which contradicts this home's.
     async fn broker_lengths(&mut self, connection: &Connection) -> Result<BTreeMap<ChainId, u64>> {
-        let mut heads = connection.rpc().heads(HeadsRequest {}).await.map_err(from_status)?.into_inner();
         let mut lengths = BTreeMap::new();
-        while let Some(head) = heads.message().await.map_err(from_status)? {
-            let newest = Unverified::<Statement>::parse(&head.newest)?;
-            let (chain, index) = (newest.claim.change.chain(), newest.claim.index);
+        for (chain, newest) in connection.heads().await? {
+            let newest = Unverified::<Statement>::parse(&newest)?;
+            let index = newest.claim.index;
             let known = self.ledger.hash_at(&chain, index);
-            if known != Some(newest.digest) {
+            if known != Some(newest.digest) && !chain.is_foreign() {
                 newest.check(self.ledger.key())?;
                 self.shown.push((chain.clone(), index, newest.digest));
                 if known.is_some() {
                     return Err(fork(&chain, index));
                 }
             }
-            lengths.insert(chain, index + 1);
+            lengths.insert(chain, index.saturating_add(1).min(chains::ALL.end));
         }
         Ok(lengths)
     }
@@ -197,12 +245,10 @@ impl Authority {
     /// Topics come first, so that a push that is cut short has made its revocations.
     fn statements_after(&mut self, lengths: &BTreeMap<ChainId, u64>) -> Result<Vec<Update>> {
         let mut updates = Vec::new();
-        for chain in self.ledger.chains().rev() {
+        for chain in self.ledger.chains().rev().chain(self.ledger.foreign_chains()) {
             let numbers = lengths.get(chain).copied().unwrap_or(0)..self.ledger.length(chain);
             let statements = self.database.read(|db| chains::read(db, chain, numbers))?;
-            updates.extend(
-                statements.into_iter().map(|bytes| Update { update: Some(update::Update::Statement(bytes)) }),
-            );
+            updates.extend(statements.into_iter().map(|bytes| Update::statement(chain, bytes)));
         }
         Ok(updates)
     }
@@ -215,11 +261,14 @@ fn issue(
     mut emit: impl FnMut(Update) -> Result<()>,
 ) -> Result<()> {
     let (authority, own_card) = (identity.signing_key(), identity.card());
-    for Order { topic, epoch, secret, holders } in orders {
+    for Order { topic, epoch, secret, holders, targets } in orders {
         let issuer = Issuer { authority, topic: &topic, epoch, secret };
         for Holder { publisher, reader } in holders {
             let update = match reader {
                 None => update::Update::EpochKey(issuer.epoch_key(publisher)?.into()),
+                Some((zone, _)) if targets.contains_key(&zone) => {
+                    update::Update::LinkKey(issuer.link_key(publisher, zone, &targets[&zone])?.into())
+                }
                 Some((member, _)) => {
                     let card = ledger.roster().card(&member).or((member == ledger.id()).then_some(&own_card));
                     let card =

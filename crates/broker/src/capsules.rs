@@ -82,25 +82,29 @@ impl Shared {
 
     /// Counts a capsule's first delivery along `route` against its epoch's budget.
     pub fn count_delivery(
-        &self,
-        topic: &Topic,
+        self: &Arc<Self>,
+        topic: &Arc<Topic>,
         batch: &StoredBatch,
         route: &Route,
-    ) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let (name, epoch, budget) = (topic.name.clone(), batch.epoch, topic.lock()?.budget()?);
-        let counted = self.store.count_delivery(name.clone(), epoch, batch.key, route.id);
-        Ok(async move {
-            if let (Some(count), Some(budget)) = (counted.await?, budget)
-                && [budget.due_at(), budget.0].contains(&count)
-            {
-                tracing::warn!(
-                    "epoch {epoch} of {name} has had {count} of its {} deliveries; run `veilbus topic \
-                     rotate {name}`",
-                    budget.0
-                );
-            }
-            Ok(())
-        })
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let (shared, topic, epoch) = (self.clone(), topic.clone(), batch.epoch);
+        let counted = self.store.count_delivery(topic.name.clone(), epoch, batch.key, route.id);
+        async move { counted.await?.map_or(Ok(()), |count| shared.check_budget(&topic, epoch, count)) }
+    }
+
+    /// Warns of a budget that is running out, and wakes the key server.
+    pub fn check_budget(&self, topic: &Topic, epoch: u64, count: u64) -> Result<()> {
+        let Some(budget) = topic.lock()?.budget()? else { return Ok(()) };
+        if [budget.due_at(), budget.0].contains(&count) {
+            let (name, budget) = (&topic.name, budget.0);
+            tracing::warn!(
+                "epoch {epoch} of {name} has had {count} of its {budget} deliveries; run `veilbus topic rotate {name}`"
+            );
+        }
+        if count >= budget.due_at() && epoch == topic.epoch() {
+            self.for_authority.tell();
+        }
+        Ok(())
     }
 
     /// A reader's route for a batch's capsule, from its key of that epoch.

@@ -2,10 +2,15 @@
 //!
 //! It holds no key that opens a message. This crate is not a stable interface.
 
+mod callers;
 mod capsules;
+mod copy;
+mod mail;
+mod news;
 mod publish;
 mod service;
 mod shared;
+mod statements;
 mod subscribe;
 mod updates;
 
@@ -22,7 +27,7 @@ use tokio::{net::TcpListener, time::sleep};
 use veilbus_envelope::{
     Context, Result, error,
     identity::{Credential, Identity, Role},
-    ledger::Link,
+    ledger::Accepted,
     statement::ChainId,
     zone::Address,
 };
@@ -30,7 +35,7 @@ use veilbus_home::{Home, chains, files, now};
 use veilbus_protocol::wire::Update;
 use veilbus_store::Store;
 
-use crate::{service::Service, shared::Shared};
+use crate::{copy::Uplink, service::Service, shared::Shared};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 const TRIMS_PER_SWEEP: u64 = 3600;
@@ -44,7 +49,7 @@ pub struct Broker {
 
 impl Broker {
     /// Makes a broker's home from its new identity and the zone's chain, which must appoint it.
-    pub fn create(path: &Path, identity: Identity, zone_chain: &[Link]) -> Result<Home> {
+    pub fn create(path: &Path, identity: Identity, zone_chain: &[Accepted]) -> Result<Home> {
         Home::create(path, identity, |home| Store::create(home, zone_chain))
     }
 
@@ -58,7 +63,12 @@ impl Broker {
         }
         let store = Store::open(&home)?;
         let ledger = store.ledger(home.identity.zone_key().clone()).await?;
-        Ok(Some(Self { home, shared: Arc::new(Shared::new(store, ledger)), _lock: lock }))
+        let shared = Arc::new(Shared::new(home.identity.clone(), store, ledger));
+        Ok(Some(Self { home, shared, _lock: lock }))
+    }
+
+    pub fn is_relay(&self) -> bool {
+        self.shared.is_relay
     }
 
     /// The zone's first address.
@@ -69,18 +79,25 @@ impl Broker {
 
     /// Stores what the authority signed, as if it had been pushed.
     pub async fn import(&self, updates: impl Stream<Item = Result<Update>>) -> Result<()> {
-        updates::apply(&self.shared, updates).await
+        updates::store(&self.shared, updates, false).await
     }
 
-    /// Checks that the broker is still the zone's, and returns a future that serves until it is dropped.
-    pub async fn serve(&self, listener: TcpListener) -> Result<impl Future<Output = Result<()>>> {
+    /// Checks that the broker is still the zone's, and returns a future that serves until it is dropped. A
+    /// relay copies the broker at `parent`, or else the zone's main one.
+    pub async fn serve(
+        &self,
+        listener: TcpListener,
+        parent: Option<Address>,
+    ) -> Result<impl Future<Output = Result<()>>> {
         let (appointment, service) = (self.appointment().await?, Service(self.shared.clone()));
-        let (shared, id) = (self.shared.clone(), self.home.identity.id());
-        let admit = move |peer: &_| shared.admit(&id, peer);
+        self.shared.sources.uplink.get_or_init(|| Uplink { appointment: appointment.clone(), parent });
+        let shared = self.shared.clone();
+        let admit = move |peer: &_| shared.admit(peer);
         Ok(async {
             tokio::select! {
                 ended = veilbus_protocol::serve(listener, &self.home.identity, appointment, service, admit) => ended,
                 () = self.keep_retention() => Ok(()),
+                () = copy::keep_copies(&self.shared) => Ok(()),
             }
         })
     }

@@ -55,6 +55,7 @@ pub async fn open(
     else {
         return Err(error!(Invalid, "a publisher's stream starts with `Open`").into());
     };
+    shared.check_not_relay()?;
     let topic = shared.topic_to_publish(&open.topic, &publisher)?;
     if open.epoch != topic.epoch() {
         return Err(EPOCH_ENDED);
@@ -109,6 +110,7 @@ async fn admit_late(shared: &Shared, topic: &Arc<Topic>, publisher: &KeyId, epoc
     }
     shared.store.keep_keys(topic.name.clone(), epoch).await?;
     if shared.store.missing_keys(topic.clone()).await?.iter().any(|(lacking, _)| *lacking == epoch) {
+        shared.for_authority.tell();
         return Err(error!(Gone, "the broker no longer has the keys of epoch {epoch} of {}", topic.name)
             .with_hint(
                 "ask the authority to run `veilbus sync`, which issues them again, and then repeat this",
@@ -181,7 +183,7 @@ impl Session {
                 Ok(self.shared.store.append(run, append).boxed())
             }
             Some(Request::Chunk(chunk)) if chunk.len() <= RECORD_BYTES_MAX => {
-                let stored = self.shared.store.put_chunk(run, epoch, ChunkHeader::peek(&chunk)?, chunk);
+                let stored = self.shared.store.put_chunk(run, Some(epoch), ChunkHeader::peek(&chunk)?, chunk);
                 Ok(stored.map(|stored| stored.map(|accepted| accepted.map(|()| 0))).boxed())
             }
             _ => Err(error!(

@@ -1,6 +1,6 @@
 //! The gRPC service: who may make which call, and the calls that are no more than a lookup.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{
     StreamExt, TryStreamExt,
@@ -8,26 +8,25 @@ use futures_util::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
-use veilbus_envelope::{
-    Result, error,
-    ledger::{Ledger, fork},
-    lock::Holder,
-    signature::{KeyId, Unverified},
-    statement::{ChainId, Statement},
-    topic::denied,
-};
+use veilbus_envelope::{Result, ledger::Ledger, lock::Holder, signature::KeyId, statement::ChainId};
 use veilbus_protocol::{
-    Peer, from_status, to_status,
-    wire::{self, broker_server::Broker, member_key},
+    from_status, to_status,
+    wire::{self, broker_server::Broker, member_key, update},
 };
 use veilbus_store::StoredChunk;
 
 use crate::{
-    publish,
+    callers::{Caller, Kind},
+    mail, publish,
     shared::{Shared, Stop},
     subscribe::{Feed, STATEMENTS_PER_PAGE},
     updates,
 };
+
+/// Everyone but an invitee.
+const KNOWN: &[Kind] = &[Kind::Authority, Kind::Member, Kind::Relay, Kind::Zone];
+/// How long a push waits for the relays, so that it is in force at those too when it returns.
+const SPREAD_TIME_MAX: Duration = Duration::from_secs(2);
 
 pub struct Service(pub Arc<Shared>);
 
@@ -36,15 +35,20 @@ type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
     /// Splits a request, which [`Shared::admit`] has let in, into its caller and its message.
-    fn split<T>(&self, request: Request<T>) -> Result<(KeyId, Arc<Ledger>, T), Status> {
-        Ok((Peer::of(&request)?.0, self.0.ledger(), request.into_inner()))
+    fn split<T>(&self, request: Request<T>, kinds: &[Kind]) -> Result<(Caller, Arc<Ledger>, T), Status> {
+        let caller = request.extensions().get::<Caller>().ok_or_else(|| Status::unauthenticated("no key"))?;
+        Ok((caller.require(kinds).map_err(to_status)?, self.0.ledger(), request.into_inner()))
     }
 
-    fn admit_authority<T>(&self, request: Request<T>) -> Result<Arc<Ledger>, Status> {
-        match self.split(request)? {
-            (peer, ledger, _) if peer == ledger.id() => Ok(ledger),
-            _ => Err(to_status(error!(Denied, "only the authority may ask this"))),
+    /// A relay is told nothing by one that is itself out of touch, and the authority works on no relay.
+    fn split_overseer<T>(&self, request: Request<T>) -> Result<(Caller, Arc<Ledger>, T), Status> {
+        let split = self.split(request, &[Kind::Authority, Kind::Relay])?;
+        match split.0.kind {
+            Kind::Relay if self.0.is_relay => self.0.sources.check_attached(),
+            _ => self.0.check_not_relay(),
         }
+        .map_err(to_status)
+        .map(|()| split)
     }
 
     async fn member_keys(
@@ -73,45 +77,6 @@ impl Service {
         }
         Ok(keys)
     }
-
-    /// How many statements of the chain the caller has, once it is clear that they are the broker's too.
-    fn compare(&self, ledger: &Ledger, chain: &ChainId, newest: &[u8]) -> Result<u64> {
-        if newest.is_empty() {
-            return Ok(0);
-        }
-        let newest = Unverified::<Statement>::parse(newest)?;
-        let index = newest.claim.index;
-        match ledger.hash_at(chain, index) {
-            Some(known) if known == newest.digest => {}
-            _ if newest.check(ledger.key()).is_err() || newest.claim.change.chain() != *chain => {
-                return Err(error!(Invalid, "the statement shown is not one of `{chain}`"));
-            }
-            Some(_) => return Err(fork(chain, index)),
-            // Members learn the zone's chain from zone.pub too, so they may be ahead on that one.
-            None if *chain == ChainId::Zone => {}
-            None => self.0.mark_behind(chain, index + 1),
-        }
-        Ok(index + 1)
-    }
-
-    /// Where the caller's copy of the chain ends, if the caller may see the rest.
-    fn first_unknown(&self, peer: &KeyId, ledger: &Ledger, chain: &ChainId, newest: &[u8]) -> Result<u64> {
-        let visible = match chain {
-            _ if *peer == ledger.id() => return self.compare(ledger, chain, newest),
-            ChainId::Zone => true,
-            ChainId::Roster => false,
-            ChainId::Topic(name) => ledger.topic(name).is_some_and(|topic| topic.admits(peer)),
-        };
-        // A signed statement that the broker lacks proves a rollback, whatever the stale grants say.
-        let known = self.compare(ledger, chain, newest)?;
-        if visible || known > ledger.length(chain) {
-            return self.0.check_caught_up(&self.0.ledger(), chain).map(|()| known);
-        }
-        Err(match chain {
-            ChainId::Topic(name) => denied(name, "use"),
-            _ => error!(Denied, "only the authority may ask for the roster"),
-        })
-    }
 }
 
 /// Answers with the results of `each`, computed as the caller reads them.
@@ -121,6 +86,10 @@ where
     F: Future<Output = Result<T>> + Send + 'static,
 {
     Ok(Response::new(stream::iter(inputs).then(each).map_err(to_status).boxed()))
+}
+
+fn listed<T: Send + 'static>(items: Vec<T>) -> Answer<Items<T>> {
+    Ok(Response::new(stream::iter(items).map(Ok).boxed()))
 }
 
 #[tonic::async_trait]
@@ -133,13 +102,15 @@ impl Broker for Service {
     type FetchStream = Items<wire::Chunk>;
     type HeadsStream = Items<wire::Head>;
     type WantsStream = Items<wire::Want>;
+    type CopyKeysStream = Items<wire::Update>;
+    type LettersStream = Items<wire::Letter>;
 
     async fn statements(&self, request: Request<wire::StatementsRequest>) -> Answer<Self::StatementsStream> {
-        let (peer, ledger, request) = self.split(request)?;
-        let chain: ChainId = request.chain.parse().map_err(to_status)?;
-        let from = self.first_unknown(&peer, &ledger, &chain, &request.newest).map_err(to_status)?;
-        let (shared, length) = (self.0.clone(), ledger.length(&chain));
-        lazily((from..length).step_by(STATEMENTS_PER_PAGE as usize), move |from| {
+        let (caller, ledger, request) = self.split(request, KNOWN)?;
+        let chain = request.chain.parse::<ChainId>().map_err(to_status)?.within(ledger.id());
+        let unknown = self.0.unknown_to(&caller, &ledger, &chain, &request.newest).map_err(to_status)?;
+        let (shared, length) = (self.0.clone(), unknown.end);
+        lazily(unknown.step_by(STATEMENTS_PER_PAGE as usize), move |from| {
             let (shared, chain, numbers) =
                 (shared.clone(), chain.clone(), from..length.min(from + STATEMENTS_PER_PAGE));
             async move { Ok(wire::StatementPage { statements: shared.store.statements(chain, numbers).await? }) }
@@ -147,7 +118,7 @@ impl Broker for Service {
     }
 
     async fn topics(&self, request: Request<wire::TopicsRequest>) -> Answer<Self::TopicsStream> {
-        let (peer, ledger, _) = self.split(request)?;
+        let (Caller { id: peer, .. }, ledger, _) = self.split(request, KNOWN)?;
         let visible = ledger.topics().filter(|topic| peer == ledger.id() || topic.admits(&peer));
         let shared = self.0.clone();
         lazily(visible.map(|topic| topic.name.clone()).collect::<Vec<_>>(), move |name| {
@@ -160,36 +131,37 @@ impl Broker for Service {
                     end_seq: log.end_seq,
                     bytes: log.bytes,
                     deliveries: shared.store.deliveries(name.clone(), log.epoch).await?,
+                    trouble: shared.trouble(&name).await?,
                 })
             }
         })
     }
 
     async fn keys(&self, request: Request<wire::KeysRequest>) -> Answer<Self::KeysStream> {
-        let (peer, _, request) = self.split(request)?;
-        let keys = self.member_keys(peer, &request.topic, request.epoch).await?;
-        Ok(Response::new(stream::iter(keys).map(|key| Ok(wire::MemberKey { key: Some(key) })).boxed()))
+        let (caller, _, request) = self.split(request, KNOWN)?;
+        let keys = self.member_keys(caller.id, &request.topic, request.epoch).await?;
+        listed(keys.into_iter().map(|key| wire::MemberKey { key: Some(key) }).collect())
     }
 
     async fn publish(
         &self,
         request: Request<Streaming<wire::PublishRequest>>,
     ) -> Answer<Self::PublishStream> {
-        let (peer, _, requests) = self.split(request)?;
+        let (Caller { id: peer, .. }, _, requests) = self.split(request, KNOWN)?;
         Ok(Response::new(publish::open(self.0.clone(), peer, requests).await?.into()))
     }
 
     async fn subscribe(&self, request: Request<wire::SubscribeRequest>) -> Answer<Self::SubscribeStream> {
-        let (peer, _, request) = self.split(request)?;
-        let feed = Feed::open(self.0.clone(), peer, request).await?;
+        let (caller, _, request) = self.split(request, KNOWN)?;
+        let feed = Feed::open(self.0.clone(), caller, request).await?;
         let deliveries = stream::try_unfold(feed, |mut feed| async { Ok(Some((feed.next().await?, feed))) });
         Ok(Response::new(deliveries.boxed()))
     }
 
     async fn fetch(&self, request: Request<wire::FetchRequest>) -> Answer<Self::FetchStream> {
-        let (peer, _, request) = self.split(request)?;
+        let (caller, _, request) = self.split(request, KNOWN)?;
         let (shared, seq) = (self.0.clone(), request.seq);
-        let name = shared.topic_to_read(&request.topic, &peer).map_err(to_status)?.name.clone();
+        let name = shared.topic_to_read(&request.topic, &caller).map_err(to_status)?.name.clone();
         let chunks = stream::try_unfold(request.from_chunk, move |index| {
             let (shared, name) = (shared.clone(), name.clone());
             async move {
@@ -197,7 +169,7 @@ impl Broker for Service {
                     shared.store.chunk(name.clone(), seq, index).await?;
                 // Checked for each chunk, so that a revocation ends a download too.
                 shared.topic(&name, "read this message of", |topic| {
-                    topic.reader(&peer).is_ok_and(|reader| reader.may_read(&publisher, epoch, attributes))
+                    caller.may_read(topic, &publisher, epoch, attributes)
                 })?;
                 Ok(body.map(|chunk| (wire::Chunk { chunk }, index + 1)))
             }
@@ -206,31 +178,91 @@ impl Broker for Service {
     }
 
     async fn heads(&self, request: Request<wire::HeadsRequest>) -> Answer<Self::HeadsStream> {
-        let (ledger, shared) = (self.admit_authority(request)?, self.0.clone());
-        let chains: Vec<_> = ledger.chains().map(|chain| (chain.clone(), ledger.length(chain))).collect();
-        lazily(chains, move |(chain, length)| {
-            let shared = shared.clone();
+        let ((_, ledger, request), shared) = (self.split_overseer(request)?, self.0.clone());
+        let chains = ledger.chains().chain(ledger.foreign_chains().filter(|_| request.foreign));
+        let chains =
+            chains.map(|chain| (chain.clone(), ledger.length(chain))).filter(|(_, length)| *length > 0);
+        lazily(chains.collect::<Vec<_>>(), move |(chain, length)| {
+            let (shared, foreign) = (shared.clone(), chain.is_foreign().then(|| chain.to_string()));
             async move {
                 let newest = shared.store.statements(chain, length - 1..length).await?.pop();
-                Ok(wire::Head { newest: newest.unwrap_or_default() })
+                Ok(wire::Head { newest: newest.unwrap_or_default(), foreign: foreign.unwrap_or_default() })
             }
         })
     }
 
     async fn wants(&self, request: Request<wire::WantsRequest>) -> Answer<Self::WantsStream> {
         let mut wants = Vec::new();
-        for topic in self.admit_authority(request)?.topics() {
-            for (epoch, holders) in self.0.store.missing_keys(topic.clone()).await.map_err(to_status)? {
-                let holders = holders.iter().map(|holder| holder.to_bytes().into()).collect();
-                wants.push(Ok(wire::Want { topic: topic.name.to_string(), epoch, holders }));
-            }
+        for topic in self.split(request, &[Kind::Authority])?.1.topics() {
+            wants.extend(self.0.wants(topic).await.map_err(to_status)?);
         }
-        Ok(Response::new(stream::iter(wants).boxed()))
+        listed(wants)
     }
 
     async fn push(&self, request: Request<Streaming<wire::Update>>) -> Answer<wire::PushReply> {
-        let (_, _, updates) = self.split(request)?;
-        updates::apply(&self.0, updates.map_err(from_status)).await.map_err(to_status)?;
-        Ok(Response::new(wire::PushReply {}))
+        let (caller, _, updates) = self.split(request, KNOWN)?;
+        updates::store(&self.0, updates.map_err(from_status), false).await.map_err(to_status)?;
+        let late = if caller.kind == Kind::Zone {
+            Vec::new()
+        } else {
+            self.0.for_relays.spread(SPREAD_TIME_MAX).await
+        };
+        let ledger = self.0.ledger();
+        let late_relays =
+            late.iter().filter_map(|id| Some(ledger.zone().brokers.get(id)?.to_string())).collect();
+        Ok(Response::new(wire::PushReply { late_relays }))
+    }
+
+    async fn copy_keys(&self, request: Request<wire::Want>) -> Answer<Self::CopyKeysStream> {
+        let ((_, ledger, want), shared) = (self.split(request, &[Kind::Relay])?, self.0.clone());
+        let Some(topic) = ledger.topic(&want.topic).cloned() else { return listed(Vec::new()) };
+        let holders: Vec<_> = want.holders.iter().filter_map(|holder| Holder::from_bytes(holder)).collect();
+        let keys = stream::iter(holders).map(Ok).try_filter_map(move |holder| {
+            let (shared, topic) = (shared.clone(), topic.clone());
+            async move {
+                let kind = match holder.reader {
+                    None => update::Update::EpochKey,
+                    Some((zone, _)) if topic.link(&zone).is_some() => update::Update::LinkKey,
+                    Some(_) => update::Update::ReaderKey,
+                };
+                let key =
+                    shared.store.key(topic.name.clone(), want.epoch, holder).await.map_err(to_status)?;
+                Ok(key.map(|key| wire::Update { update: Some(kind(key.into())) }))
+            }
+        });
+        Ok(Response::new(keys.boxed()))
+    }
+
+    async fn watch(&self, request: Request<wire::WatchRequest>) -> Answer<wire::WatchReply> {
+        let (caller, ledger, request) = self.split_overseer(request)?;
+        for wire::Spent { topic, epoch, deliveries } in request.spent {
+            let Some(topic) = ledger.topic(&topic).filter(|topic| topic.epoch_id(epoch).is_ok()) else {
+                continue;
+            };
+            let count = self.0.store.count_relayed(topic.name.clone(), epoch, caller.id, deliveries).await;
+            let checked = count
+                .and_then(|count| count.map_or(Ok(()), |count| self.0.check_budget(topic, epoch, count)));
+            checked.map_err(to_status)?;
+        }
+        let news = if caller.kind == Kind::Relay { &self.0.for_relays } else { &self.0.for_authority };
+        Ok(Response::new(wire::WatchReply { version: news.watch(caller.id, request.version).await }))
+    }
+
+    async fn post(&self, request: Request<wire::PostRequest>) -> Answer<wire::PostReply> {
+        let (caller, _, request) = self.split(request, &[KNOWN, &[Kind::Invitee]].concat())?;
+        mail::post(&self.0, caller, request).await.map(Response::new).map_err(to_status)
+    }
+
+    async fn letters(&self, request: Request<wire::LettersRequest>) -> Answer<Self::LettersStream> {
+        let (caller, _, request) = self.split(request, KNOWN)?;
+        listed(mail::letters(&self.0, caller, request).await.map_err(to_status)?)
+    }
+
+    async fn answer(&self, request: Request<wire::AnswerRequest>) -> Answer<wire::AnswerReply> {
+        let (_, _, wire::AnswerRequest { ids, verdict }) = self.split(request, &[Kind::Authority])?;
+        let wire::Verdict { approved, reason } = verdict.unwrap_or_default();
+        self.0.store.answer(ids, (approved, reason)).await.map_err(to_status)?;
+        self.0.answered.send_replace(());
+        Ok(Response::new(wire::AnswerReply {}))
     }
 }

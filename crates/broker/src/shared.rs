@@ -11,21 +11,32 @@ use tokio::{sync::watch, time::Instant};
 use tonic::Status;
 use veilbus_envelope::{
     Error, Name, Result, error,
+    identity::Identity,
     ledger::Ledger,
     lock::{Holder, Issued},
     signature::KeyId,
     statement::ChainId,
     topic::{Topic, denied},
 };
+use veilbus_protocol::wire::Want;
 use veilbus_store::Store;
 
-use crate::capsules::Capsules;
+use crate::{callers::Caller, capsules::Capsules, copy::Sources, news::News};
 
 /// How long a call waits for a key that the authority pushes right after the statement that needs it.
 const KEY_WAIT_MAX: Duration = Duration::from_secs(3);
 
 pub struct Shared {
+    pub identity: Arc<Identity>,
+    pub is_relay: bool,
     pub store: Store,
+    pub sources: Sources,
+    /// Tells of statements, letters, and budgets that are nearly spent.
+    pub for_authority: News,
+    /// Tells of statements and keys.
+    pub for_relays: News,
+    /// Fires when the authority has answered letters.
+    pub answered: watch::Sender<()>,
     pub capsules: Capsules,
     /// Changes only after the statement behind it is on disk.
     pub ledger: watch::Sender<Arc<Ledger>>,
@@ -38,9 +49,15 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(store: Store, ledger: Ledger) -> Self {
+    pub fn new(identity: Arc<Identity>, store: Store, ledger: Ledger) -> Self {
         Self {
+            is_relay: ledger.zone().relays.contains(&identity.id()),
+            identity,
             store,
+            sources: Sources::default(),
+            for_authority: News::new(),
+            for_relays: News::new(),
+            answered: watch::Sender::new(()),
             capsules: Capsules::new(),
             ledger: watch::Sender::new(Arc::new(ledger)),
             updating: tokio::sync::Mutex::default(),
@@ -54,20 +71,12 @@ impl Shared {
         self.ledger.borrow().clone()
     }
 
-    /// Turns strangers away. A broker that has been shut out does the same to all but the authority.
-    pub fn admit(&self, broker: &KeyId, peer: &KeyId) -> Result<()> {
-        let ledger = self.ledger();
-        if *peer == ledger.id() {
-            return Ok(());
+    pub fn check_not_relay(&self) -> Result<()> {
+        if self.is_relay {
+            return Err(error!(Denied, "this broker is a relay, which only serves readers")
+                .with_hint("use the address of the zone's main broker"));
         }
-        if ledger.roster().card(peer).is_none() && !ledger.zone().brokers.contains_key(peer) {
-            return Err(error!(
-                Denied,
-                "you are not a member of this zone: your card was not added, or was removed"
-            )
-            .with_hint("send your card.pub to the authority, who runs `veilbus member add`"));
-        }
-        ledger.zone().check_not_removed(broker)
+        Ok(())
     }
 
     /// Fires after each append to the topic.
@@ -77,9 +86,12 @@ impl Shared {
 
     /// Notes that a chain is longer than this broker's copy, and ends the streams that rely on it.
     pub fn mark_behind(&self, chain: &ChainId, length: u64) {
-        tracing::error!(
-            "this broker lacks statements of `{chain}`; run `veilbus sync` in the authority's home"
-        );
+        if !self.is_relay {
+            tracing::error!(
+                "this broker lacks statements of `{chain}`; run `veilbus sync` in the authority's home"
+            );
+            self.for_authority.tell();
+        }
         lock(&self.proven)
             .entry(chain.clone())
             .and_modify(|known| *known = length.max(*known))
@@ -90,6 +102,12 @@ impl Shared {
     /// A broker that knows itself to be behind may lack a revocation, so it serves nobody from that chain.
     pub fn check_caught_up(&self, ledger: &Ledger, chain: &ChainId) -> Result<()> {
         if lock(&self.proven).get(chain).is_some_and(|proven| *proven > ledger.length(chain)) {
+            if self.is_relay {
+                return Err(error!(
+                    Unavailable,
+                    "the relay has yet to get statements of `{chain}` from its parent"
+                ));
+            }
             return Err(error!(
                 Tampered,
                 "the broker has been rolled back: it lacks statements of `{chain}` that members have seen"
@@ -112,8 +130,8 @@ impl Shared {
         self.check_caught_up(&ledger, &topic.chain()).map(|()| topic.clone())
     }
 
-    pub fn topic_to_read(&self, name: &str, member: &KeyId) -> Result<Arc<Topic>> {
-        self.topic(name, "subscribe to", |topic| topic.readers.contains_key(member))
+    pub fn topic_to_read(&self, name: &str, caller: &Caller) -> Result<Arc<Topic>> {
+        self.topic(name, "subscribe to", |topic| caller.may_subscribe(topic))
     }
 
     pub fn topic_to_publish(&self, name: &str, member: &KeyId) -> Result<Arc<Topic>> {
@@ -128,6 +146,15 @@ impl Shared {
             .key(topic, topic.epoch(), Holder { publisher: topic.scope(publisher), reader: None })
             .await?;
         Ok(key.ok_or(Stop::Reopen("the topic changed"))?.signed)
+    }
+
+    /// The keys that the topic's grants call for and the store lacks.
+    pub async fn wants(&self, topic: &Arc<Topic>) -> Result<Vec<Want>> {
+        let want = |(epoch, holders): (u64, Vec<Holder>)| {
+            let holders = holders.iter().map(|holder| holder.to_bytes().into()).collect();
+            Want { topic: topic.name.to_string(), epoch, holders }
+        };
+        Ok(self.store.missing_keys(topic.clone()).await?.into_iter().map(want).collect())
     }
 
     /// A key from the store, waiting a little for it. `None` if a new statement may have made it needless.

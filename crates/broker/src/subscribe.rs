@@ -1,4 +1,6 @@
-//! One reader's stream. It reads a page from the log only when the connection has room for it, so a slow
+//! One stream of a topic, to a reader, a linked zone or a relay.
+//!
+//! It reads a page from the log only when the connection has room for it, so a slow
 //! reader costs no growing memory.
 
 use std::{collections::VecDeque, num::NonZeroUsize, sync::Arc};
@@ -13,16 +15,20 @@ use veilbus_envelope::{
     ledger::Ledger,
     lock::{Holder, Route},
     signature::KeyId,
-    topic::Topic,
+    statement::ChainId,
+    topic::{Reader, Topic},
 };
 use veilbus_home::now;
 use veilbus_protocol::{
     STREAM_KEYS_MAX,
     wire::{self, Delivery, SubscribeRequest, item::Item},
 };
-use veilbus_store::{Page, StoredBatch, StoredKey};
+use veilbus_store::{Absence, Page, StoredBatch, StoredKey};
 
-use crate::shared::{Shared, Stop};
+use crate::{
+    callers::{Caller, Kind},
+    shared::{Shared, Stop},
+};
 
 /// How many statements travel in one message.
 pub const STATEMENTS_PER_PAGE: u64 = 64;
@@ -33,10 +39,15 @@ const GRANT_CHANGED: Stop = Stop::Reopen("the grant has changed");
 pub struct Feed {
     shared: Arc<Shared>,
     topic: Name,
-    member: KeyId,
-    serial: u64,
+    first_epoch: u64,
+    caller: Caller,
+    /// That of the caller's grant. A relay has none.
+    serial: Option<u64>,
     statements: watch::Receiver<Arc<Ledger>>,
-    statements_sent: u64,
+    /// The chains that go with the topic, each with how many of its statements the caller has.
+    chains: Vec<(ChainId, u64)>,
+    /// Why nothing more will come over the topic's link, as of the last statement.
+    cut: Option<Error>,
     appended: watch::Receiver<()>,
     next_seq: u64,
     end_seq: u64,
@@ -51,16 +62,28 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub async fn open(shared: Arc<Shared>, member: KeyId, request: SubscribeRequest) -> Result<Self, Stop> {
-        let statements = shared.ledger.subscribe();
-        let topic = shared.topic_to_read(&request.topic, &member)?;
-        let (store, name, reader) = (&shared.store, &topic.name, topic.reader(&member)?);
+    pub async fn open(shared: Arc<Shared>, caller: Caller, request: SubscribeRequest) -> Result<Self, Stop> {
+        let topic = shared.topic_to_read(&request.topic, &caller)?;
+        if request.fresh && shared.follows(&topic) {
+            shared.freshen(&topic).await;
+        }
+        let (statements, ledger) = (shared.ledger.subscribe(), shared.ledger());
+        let topic = shared.topic_to_read(&request.topic, &caller)?;
+        let (store, name, reader) = (&shared.store, &topic.name, topic.readers.get(&caller.id));
+        if topic.link(&caller.id).is_some_and(|link| link.keyings.is_empty()) {
+            let zone = ledger.zone().name();
+            return Err(error!(
+                Unavailable,
+                "pending upstream: the authority of {zone} has yet to key the link"
+            )
+            .into());
+        }
         if topic.settings.has_retention() {
             store.trim(name, topic.settings, now()).await?;
         }
         let read = store.read(name.clone(), request.read_seq..request.read_seq.saturating_add(1)).await?;
         let is_other = |batch: &StoredBatch| {
-            reader.may_read(&batch.publisher, batch.epoch, batch.attributes)
+            caller.may_read(&topic, &batch.publisher, batch.epoch, batch.attributes)
                 && Header::peek(&batch.body).is_ok_and(|header| header.key != *request.read_key)
         };
         if read.batches.iter().flatten().any(is_other) {
@@ -76,19 +99,41 @@ impl Feed {
             .into());
         }
         let end_seq = read.extent.end_seq;
-        let granted_seq = store.epoch_start(name.clone(), reader.first_epoch()).await?;
+        if shared.is_relay && read.extent.shift.is_none() && topic.first_epoch > 1 {
+            return Err(
+                error!(Unavailable, "the relay has yet to learn where the log of {name} begins").into()
+            );
+        }
+        let first_epoch = reader.map_or(topic.first_epoch, Reader::first_epoch);
+        let granted_seq = store.epoch_start(name.clone(), first_epoch).await?;
         let unfinished = store.unfinished(name.clone()).await?.into_iter();
         let unfinished = unfinished
             .map(|(id, bytes)| wire::Unfinished { publisher: id.0.to_vec().into(), bytes })
             .collect();
-        let start =
-            wire::Start { seq: request.from_seq.unwrap_or(end_seq).max(granted_seq), end_seq, unfinished };
+        let seq = request.from_seq.unwrap_or(end_seq).max(granted_seq);
+        let trouble = shared.sources.trouble(name).filter(|_| shared.follows(&topic));
+        let start = wire::Start {
+            seq,
+            end_seq,
+            unfinished,
+            trouble: trouble.map(|it| it.to_string()).unwrap_or_default(),
+        };
+        let is_link = caller.kind == Kind::Zone;
+        let chains = topic.upstream_chains().chain([topic.chain()]).chain(is_link.then_some(ChainId::Zone));
+        let known = |chain: ChainId| {
+            let foreign =
+                request.foreign.get(&chain.clone().of(topic.zone).to_string()).copied().unwrap_or(0);
+            let length = if is_link || chain.is_foreign() { foreign } else { request.statements };
+            (chain, length)
+        };
         Ok(Self {
             topic: name.clone(),
-            member,
-            serial: reader.serial,
+            first_epoch: topic.first_epoch,
+            caller,
+            serial: reader.map(|reader| reader.serial),
             statements,
-            statements_sent: request.statements,
+            chains: chains.map(known).collect(),
+            cut: ledger.trail(&topic)?.cut,
             appended: shared.appended(name).subscribe(),
             next_seq: start.seq,
             end_seq: request.end_seq.unwrap_or(u64::MAX),
@@ -105,17 +150,24 @@ impl Feed {
     pub async fn next(&mut self) -> Result<Delivery, Stop> {
         while self.items.is_empty() {
             self.appended.mark_unchanged();
-            self.statements.mark_unchanged();
+            let has_news = self.statements.borrow_and_update().has_changed();
+            // Asked before the page is read, so that an empty page is the end of all that came.
+            let is_drained = self.cut.is_some() && self.is_drained()?;
             let page = self.shared.store.read(self.topic.clone(), self.next_seq..self.end_seq).await?;
             // Taken after the page, so that it has every statement that the page's records rely on.
             let topic = self.authorise()?;
-            if !self.add_statements(&topic).await? {
+            if !self.add_statements().await? {
                 self.add_page(&topic, page).await?;
             }
-            if self.items.is_empty() {
+            if has_news && topic.upstream.is_some() {
+                self.cut = self.shared.ledger().trail(&topic)?.cut;
+            } else if self.items.is_empty() {
+                if let Some(cut) = self.cut.as_ref().filter(|_| is_drained && self.next_seq < self.end_seq) {
+                    return Err(cut.clone().into());
+                }
                 tokio::select! {
                     _ = self.appended.changed() => {}
-                    _ = self.statements.changed() => {}
+                    _ = self.statements.changed() => self.statements.mark_changed(),
                 }
             }
         }
@@ -134,8 +186,19 @@ impl Feed {
     }
 
     fn authorise(&self) -> Result<Arc<Topic>, Stop> {
-        let topic = self.shared.topic_to_read(&self.topic, &self.member)?;
-        if topic.reader(&self.member)?.serial == self.serial { Ok(topic) } else { Err(GRANT_CHANGED) }
+        let topic = self.shared.topic_to_read(&self.topic, &self.caller)?;
+        self.shared.check_still_admitted(&self.caller)?;
+        let serial = topic.readers.get(&self.caller.id).map(|reader| reader.serial);
+        if serial == self.serial && topic.first_epoch == self.first_epoch {
+            Ok(topic)
+        } else {
+            Err(GRANT_CHANGED)
+        }
+    }
+
+    /// Whether this broker's own source has nothing more for it.
+    fn is_drained(&self) -> Result<bool, Stop> {
+        Ok(!self.shared.follows(&*self.authorise()?) || self.shared.sources.is_refused(&self.topic))
     }
 
     fn add(&mut self, item: Item) {
@@ -143,21 +206,34 @@ impl Feed {
     }
 
     /// Whether the reader lacked any.
-    async fn add_statements(&mut self, topic: &Topic) -> Result<bool, Stop> {
-        let (chain, from) = (topic.chain(), self.statements_sent);
-        let length = self.shared.ledger().length(&chain);
-        if from >= length {
+    async fn add_statements(&mut self) -> Result<bool, Stop> {
+        let ledger = self.shared.ledger();
+        let Some((chain, sent)) = self.chains.iter_mut().find(|(chain, sent)| *sent < ledger.length(chain))
+        else {
             return Ok(false);
-        }
-        self.statements_sent = length.min(from + STATEMENTS_PER_PAGE);
-        for statement in self.shared.store.statements(chain, from..self.statements_sent).await? {
-            self.add(Item::Statement(statement));
+        };
+        let (chain, numbers) = (chain.clone(), *sent..ledger.length(chain).min(*sent + STATEMENTS_PER_PAGE));
+        *sent = numbers.end;
+        let foreign =
+            (chain.is_foreign() || self.caller.kind == Kind::Zone).then(|| chain.clone().of(ledger.id()));
+        for statement in self.shared.store.statements(chain, numbers).await? {
+            self.add(match &foreign {
+                Some(chain) => Item::Foreign(wire::Foreign { chain: chain.to_string(), statement }),
+                None => Item::Statement(statement),
+            });
         }
         Ok(true)
     }
 
-    async fn add_page(&mut self, topic: &Arc<Topic>, Page { extent, batches }: Page) -> Result<(), Stop> {
+    async fn add_page(&mut self, topic: &Arc<Topic>, page: Page) -> Result<(), Stop> {
+        let Page { extent, batches, gap, end_seq: page_end } = page;
         self.skip_expired(extent.first_seq);
+        match gap.map(|gap| gap.why) {
+            Some(Absence::Expired) => self.skip_expired(page_end),
+            Some(Absence::Withheld) => self.withhold(page_end),
+            Some(Absence::Damaged(cause)) => self.skip_damaged(page_end, Some(error!(Tampered, "{cause}"))),
+            None => {}
+        }
         let (mut damage, mut progressed) = (None, false);
         for batch in batches {
             let batch = match batch {
@@ -170,20 +246,25 @@ impl Feed {
             progressed = true;
             self.skip_damaged(batch.seq, damage.take());
             let end_seq = batch.seq + batch.count;
-            if !topic.reader(&self.member)?.may_read(&batch.publisher, batch.epoch, batch.attributes) {
-                self.next_seq = end_seq;
-                self.items.pop_if(|last| matches!(last.item, Some(Item::WithheldBefore(_))));
-                self.add(Item::WithheldBefore(end_seq));
+            if !self.caller.may_read(topic, &batch.publisher, batch.epoch, batch.attributes) {
+                self.withhold(end_seq);
                 continue;
             }
             match self.add_key(topic, &batch).await {
                 Ok(()) => {
                     self.next_seq = end_seq;
+                    let (epoch, stored_ms) = match topic.link(&self.caller.id) {
+                        Some(link) => (link.keying(batch.epoch).map_or(0, |it| it.to_epoch), batch.stored_ms),
+                        None if self.caller.kind == Kind::Relay => (batch.epoch, batch.stored_ms),
+                        None => (0, 0),
+                    };
                     self.add(Item::Batch(wire::Batch {
                         seq: batch.seq,
                         count: batch.count as u32,
                         batch: batch.body,
                         late_in: batch.late_in,
+                        epoch,
+                        stored_ms,
                     }));
                 }
                 Err(stop) => {
@@ -203,9 +284,15 @@ impl Feed {
             }
         }
         if !progressed {
-            self.skip_damaged(extent.end_seq.min(self.end_seq), damage);
+            self.skip_damaged(page_end, damage);
         }
         Ok(())
+    }
+
+    fn withhold(&mut self, end_seq: u64) {
+        self.next_seq = end_seq.max(self.next_seq);
+        self.items.pop_if(|last| matches!(last.item, Some(Item::WithheldBefore(_))));
+        self.add(Item::WithheldBefore(end_seq));
     }
 
     fn skip_expired(&mut self, first_seq: u64) {
@@ -243,7 +330,7 @@ impl Feed {
                 let key = self.shared.deliver_key(topic, batch, route.clone()).await?;
                 // Evaluating a policy uses no secret, so it spends nothing.
                 if batch.attributes.is_none() {
-                    self.counts.push(self.shared.count_delivery(topic, batch, &route)?.boxed());
+                    self.counts.push(self.shared.count_delivery(topic, batch, &route).boxed());
                 }
                 key
             }
@@ -261,11 +348,12 @@ impl Feed {
     }
 
     async fn route(&mut self, topic: &Arc<Topic>, batch: &StoredBatch) -> Result<Option<Arc<Route>>, Stop> {
+        let Some(serial) = self.serial else { return Ok(None) };
         let (epoch, publisher) = (batch.epoch, topic.scope(&batch.publisher));
         if let Some(route) = self.routes.get(&publisher).filter(|_| self.epoch == epoch) {
             return Ok(route.clone());
         }
-        let holder = Holder { publisher, reader: Some((self.member, self.serial)) };
+        let holder = Holder { publisher, reader: Some((self.caller.id, serial)) };
         if !topic.calls_for(epoch, &holder) {
             return Err(
                 error!(Tampered, "the batch is of epoch {epoch}, which is out of place in the log").into()
@@ -277,7 +365,9 @@ impl Feed {
             if topic.lock()?.is_compact() { None } else { Some(self.shared.route(topic, batch, key).await?) };
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.routes.clear();
-            self.add(Item::ReaderKey(signed));
+            if self.caller.kind != Kind::Zone {
+                self.add(Item::ReaderKey(signed));
+            }
         }
         self.routes.put(publisher, route.clone());
         Ok(route)

@@ -10,7 +10,7 @@ use veilbus_envelope::{
     codec::Object,
     error,
     ledger::Ledger,
-    lock::{EpochKey, Issued, Label, ReaderKey},
+    lock::{EpochKey, Issued, Label, LinkKey, ReaderKey},
     signature::Unverified,
     statement::ChainId,
 };
@@ -21,16 +21,28 @@ use crate::shared::Shared;
 /// Keys are queued without waiting for each to be stored, so that many share one commit.
 const KEYS_IN_FLIGHT: usize = 16;
 
-pub async fn apply(shared: &Arc<Shared>, updates: impl Stream<Item = Result<Update>>) -> Result<()> {
+pub async fn store(
+    shared: &Arc<Shared>,
+    updates: impl Stream<Item = Result<Update>>,
+    is_from_parent: bool,
+) -> Result<()> {
     let mut updates = pin!(updates);
     let mut queued = Vec::new();
     while let Some(Update { update }) = updates.try_next().await? {
         match update
             .ok_or_else(|| error!(Invalid, "the update is of a kind that this broker does not know"))?
         {
-            update::Update::Statement(bytes) => {
-                // In a task of its own, so that a caller who hangs up cannot leave it stored and not in force.
-                tokio::spawn(statement(shared.clone(), bytes)).await.context("the broker is stopping")??;
+            update::Update::Statement(bytes) => statement(shared, None, bytes).await?,
+            update::Update::Foreign(foreign) => {
+                // Another zone's trouble must not hold up this one's changes.
+                if let Err(cause) = statement(shared, Some(foreign.chain.parse()?), foreign.statement).await {
+                    tracing::warn!("a statement of another zone is left out: {cause}");
+                }
+            }
+            // See `copy::mirror`.
+            _ if shared.is_relay && !is_from_parent => {}
+            update::Update::LinkKey(issued) => {
+                queued.extend(key(shared, issued.into(), |key: LinkKey| key.label).await?)
             }
             update::Update::EpochKey(issued) => {
                 queued.extend(key(shared, issued.into(), |key: EpochKey| key.label).await?)
@@ -49,24 +61,40 @@ pub async fn apply(shared: &Arc<Shared>, updates: impl Stream<Item = Result<Upda
 type Queued = BoxFuture<'static, Result<()>>;
 
 async fn settle(shared: &Shared, queued: &mut Vec<Queued>) -> Result<()> {
+    if queued.is_empty() {
+        return Ok(());
+    }
     for key in queued.drain(..) {
         key.await?;
     }
     shared.keys_arrived.send_replace(());
+    shared.for_relays.tell();
     Ok(())
 }
 
-async fn statement(shared: Arc<Shared>, bytes: Bytes) -> Result<()> {
+/// Takes in a statement of `chain`, or of any of the zone's own.
+pub async fn statement(shared: &Arc<Shared>, chain: Option<ChainId>, bytes: Bytes) -> Result<()> {
+    // In a task of its own, so that a caller who hangs up cannot leave it stored and not in force.
+    tokio::spawn(enforce(shared.clone(), chain, bytes)).await.context("the broker is stopping")?
+}
+
+async fn enforce(shared: Arc<Shared>, chain: Option<ChainId>, bytes: Bytes) -> Result<()> {
     let _turn = shared.updating.lock().await;
     let mut ledger = Ledger::clone(&shared.ledger());
-    let Some(link) = ledger.accept(bytes)? else { return Ok(()) };
-    let topic = match &link.chain {
-        ChainId::Topic(name) => ledger.topic_ever(name).cloned(),
-        ChainId::Zone | ChainId::Roster => None,
+    let accepted = match chain {
+        Some(chain) => ledger.accept_in(&chain, bytes),
+        None => ledger.accept(bytes),
     };
-    shared.store.apply(link.clone(), topic).await?;
+    let Some(entry) = accepted? else { return Ok(()) };
+    let topic = match &entry.chain {
+        ChainId::Topic(name) => ledger.topic_ever(name).cloned(),
+        _ => None,
+    };
+    shared.store.apply(entry.clone(), topic, shared.is_relay).await?;
     shared.ledger.send_replace(Arc::new(ledger));
-    tracing::info!("statement {} of `{}` is in force", link.index, link.chain);
+    shared.for_relays.tell();
+    shared.for_authority.tell();
+    tracing::info!("statement {} of `{}` is in force", entry.index, entry.chain);
     Ok(())
 }
 

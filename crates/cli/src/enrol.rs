@@ -1,24 +1,19 @@
-//! Joining a zone, and the two text files that travel for it: `zone.pub` and cards.
+//! `veilbus join` and `veilbus whoami`.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use veilbus_client::Client;
-use veilbus_envelope::{Context, Digest, Name, Result, error, identity::Card, zone::ZoneFile};
-use veilbus_home::{CARD, Home, ZONE};
+use veilbus_client::{Client, Decision};
+use veilbus_envelope::{Name, Result, error, identity::Role, invitation::InviteToken};
+use veilbus_home::{CARD, Home};
 
 use crate::{
+    Reach,
+    exchange::{fingerprint, read_text, read_zone},
     listing::{Style, names},
     report::say,
 };
-
-/// A zone file grows by 5 KB with each change of its brokers.
-const TEXT_BYTES_MAX: u64 = 16 << 20;
 
 #[derive(Args)]
 pub struct Join {
@@ -31,17 +26,57 @@ pub struct Join {
     /// Stop unless the zone has this fingerprint
     #[arg(long, value_name = "F", value_parser = fingerprint)]
     fingerprint: Option<String>,
+    /// Become a member with a token from `veilbus invite`; this needs the broker, and may be repeated
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        visible_alias = "token",
+        env = "VEILBUS_INVITE",
+        hide_env_values = true
+    )]
+    invite: Option<String>,
+    /// Read the token from a file, so that other users of this machine cannot see it
+    #[arg(long, value_name = "FILE", conflicts_with = "invite")]
+    invite_file: Option<PathBuf>,
+    #[command(flatten)]
+    reach: Reach,
 }
 
 impl Join {
-    pub fn run(self, home: &Path) -> Result<()> {
-        let (_, text) = read_zone(&self.zone, self.fingerprint.as_ref())?;
-        Client::join(home, &text, &self.name)?;
-        say(format_args!("card of {}: fingerprint {}", self.name, Home::open(home)?.identity.id()));
-        say(format_args!(
-            "next: send {} to the authority, who runs `veilbus member add`",
-            home.join(CARD).display()
-        ));
+    pub async fn run(self, home: &Path) -> Result<()> {
+        let Self { zone, name, fingerprint, invite, invite_file, reach } = self;
+        let (zone, text, _) = read_zone(&zone, fingerprint.as_ref())?;
+        let token = invite_file.map(|file| read_text(&file, "token")).transpose()?.or(invite);
+        if let Some(token) = &token {
+            token.parse::<InviteToken>()?.identity(name.clone(), &zone.key)?;
+        }
+        let is_ours = |Home { identity, .. }| {
+            (identity.role(), identity.name(), identity.zone_key()) == (Role::Member, &name, &zone.key)
+        };
+        if token.is_none() || !Home::open(home).is_ok_and(is_ours) {
+            Client::join(home, &text, &name)?;
+        }
+        say(format_args!("card of {name}: fingerprint {}", Home::open(home)?.identity.id()));
+        let Some(token) = token else {
+            let card = home.join(CARD);
+            say(format_args!(
+                "next: send {} to the authority, who runs `veilbus member add`",
+                card.display()
+            ));
+            return Ok(());
+        };
+        let decision = reach.client(home)?.redeem(&token).await;
+        match decision.map_err(|cause| cause.during("the home is made, but the token is not redeemed"))? {
+            Decision::Approved => say(format_args!("{name} is a member of the zone")),
+            Decision::Refused(reason) => {
+                return Err(error!(Denied, "the token was refused: {reason}")
+                    .with_hint("repeat this with another token, or for another name with a new `--home`"));
+            }
+            _ => say(
+                "pending: the card waits at the broker until the authority runs `veilbus sync` or `veilbus \
+                      authority serve`; repeat this to check",
+            ),
+        }
         Ok(())
     }
 }
@@ -69,61 +104,4 @@ impl Whoami {
         object["brokers"] = json!(ledger.zone().addresses);
         self.style.show(&object, lines.into_iter().chain([("brokers", names(&ledger.zone().addresses))]))
     }
-}
-
-/// Reads a zone file and prints its fingerprint. Also returns its text.
-pub fn read_zone(path: &Path, expected: Option<&String>) -> Result<(ZoneFile, String)> {
-    let text = read_text(path, ZONE)?;
-    let (file, ledger) = ZoneFile::from_text(&text).map_err(|cause| unusable(path, cause))?;
-    confirm(&format!("zone {}", ledger.zone().name()), &ledger.id(), expected.map(std::slice::from_ref))?;
-    Ok((file, text))
-}
-
-/// Reads cards and prints their fingerprints. If any are expected, each card must have one of them.
-pub fn read_cards(paths: &[PathBuf], expected: &[String]) -> Result<Vec<Card>> {
-    if !expected.is_empty() && expected.len() != paths.len() {
-        return Err(error!(Invalid, "there are {} cards and {} fingerprints", paths.len(), expected.len())
-            .with_hint("give one `--fingerprint` for each card"));
-    }
-    let read = |path: &PathBuf| {
-        let card = Card::from_text(&read_text(path, CARD)?).map_err(|cause| unusable(path, cause))?;
-        confirm(&format!("card of {}", card.name), &card.id(), (!expected.is_empty()).then_some(expected))?;
-        Ok(card)
-    };
-    paths.iter().map(read).collect()
-}
-
-/// Drops the blanks, colons and dashes that people put between the digits.
-pub fn fingerprint(text: &str) -> Result<String, String> {
-    let digits = text.to_ascii_lowercase().replace(|c: char| c.is_whitespace() || ":-".contains(c), "");
-    if digits.is_empty() { Err("it is empty".into()) } else { Ok(digits) }
-}
-
-fn confirm(what: &str, found: &Digest, expected: Option<&[String]>) -> Result<()> {
-    say(format_args!("{what}: fingerprint {found}"));
-    if expected.is_some_and(|expected| !expected.contains(&found.to_string())) {
-        return Err(error!(Tampered, "the {what} does not have the fingerprint that you gave").with_hint(
-            "compare all 64 digits with what `veilbus whoami` shows its owner; if they differ, do not use \
-             this file",
-        ));
-    }
-    Ok(())
-}
-
-fn read_text(path: &Path, usual_name: &str) -> Result<String> {
-    if path.is_dir() {
-        return Err(error!(Invalid, "{} is a folder", path.display())
-            .with_hint(format!("name the file, as in {}", path.join(usual_name).display())));
-    }
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(TEXT_BYTES_MAX + 1).read_to_end(&mut bytes));
-    if read.context(format_args!("cannot read {}", path.display()))? as u64 > TEXT_BYTES_MAX {
-        return Err(error!(Invalid, "{} is over 16 MiB, so it is no {usual_name}", path.display()));
-    }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
-}
-
-fn unusable(path: &Path, cause: veilbus_envelope::Error) -> veilbus_envelope::Error {
-    let hint = cause.hint().unwrap_or("check that it is the right file, or ask for it again").to_owned();
-    cause.during(format_args!("cannot use {}", path.display())).with_hint(hint)
 }

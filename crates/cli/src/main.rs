@@ -1,10 +1,12 @@
 //! The `veilbus` command.
 
 mod admin;
+mod audit;
 mod bench;
 mod broker;
 mod demo;
 mod enrol;
+mod exchange;
 mod input;
 mod kem;
 mod listing;
@@ -13,6 +15,7 @@ mod policy;
 mod publish;
 mod read;
 mod report;
+mod requests;
 mod sandbox;
 mod signals;
 mod sync;
@@ -50,18 +53,23 @@ struct Cli {
 enum Command {
     /// Run every role over loopback in a temporary folder, and say what happens
     Demo(demo::Demo),
-    /// Found a zone, and appoint its brokers
+    /// Found a zone, appoint its brokers, and run its key server
     #[command(subcommand)]
     Authority(admin::zone::Command),
-    /// Run a broker
+    /// Run a broker or a relay
     Broker(broker::Serve),
-    /// Make a member's home and card; needs no network
+    /// Make a member's home and card, and redeem an invitation if you have one
     Join(enrol::Join),
     /// Show whose home this is, with its fingerprints
     Whoami(enrol::Whoami),
     /// Add, list, remove or replace members
     #[command(subcommand)]
     Member(admin::members::Command),
+    /// Make a token with which many members can join by themselves
+    Invite(admin::invitations::Invite),
+    /// Define @teams, which can be granted what members can
+    #[command(subcommand)]
+    Team(admin::teams::Command),
     /// Create, inspect, change, rotate or delete topics
     #[command(subcommand)]
     Topic(admin::topics::Command),
@@ -69,6 +77,16 @@ enum Command {
     Grant(admin::grants::Grant),
     /// Take rights away, and start a new epoch
     Revoke(admin::grants::Revoke),
+    /// Ask the authority for a grant
+    Request(requests::Request),
+    /// List, approve or deny requests for grants
+    #[command(subcommand)]
+    Requests(requests::Command),
+    /// Carry a topic from one zone to another
+    #[command(subcommand)]
+    Link(admin::links::Command),
+    /// List the signed, dated history of members, grants and links
+    Audit(audit::Audit),
     /// Try a policy of an attribute topic
     #[command(subcommand)]
     Policy(policy::Command),
@@ -152,8 +170,10 @@ fn start(cli: Cli) -> Result<()> {
     let outcome = runtime.block_on(async {
         signals::listen()?;
         match cli.command {
-            // A signal is how these two are meant to end, and they see to it themselves.
-            Command::Broker(_) | Command::Sub(_) => run(cli).await,
+            // A signal is how these are meant to end, and they see to it themselves.
+            Command::Broker(_) | Command::Sub(_) | Command::Authority(admin::zone::Command::Serve { .. }) => {
+                run(cli).await
+            }
             _ => signals::unless_stopped(run(cli)).await.unwrap_or_else(|| signals::exit()),
         }
     });
@@ -171,12 +191,18 @@ async fn run(Cli { home, command }: Cli) -> Result<()> {
         Command::Demo(demo) => demo.run().await,
         Command::Authority(command) => command.run(&home()?).await,
         Command::Broker(serve) => serve.run(&home()?).await,
-        Command::Join(join) => join.run(&home()?),
+        Command::Join(join) => join.run(&home()?).await,
         Command::Whoami(whoami) => whoami.run(&home()?),
         Command::Member(command) => command.run(&home()?).await,
         Command::Topic(command) => command.run(&home()?).await,
         Command::Grant(grant) => grant.run(&home()?).await,
         Command::Revoke(revoke) => revoke.run(&home()?).await,
+        Command::Invite(invite) => invite.run(&home()?).await,
+        Command::Team(command) => command.run(&home()?).await,
+        Command::Request(request) => request.run(&home()?).await,
+        Command::Requests(command) => command.run(&home()?).await,
+        Command::Link(command) => command.run(&home()?).await,
+        Command::Audit(audit) => audit.run(&home()?),
         Command::Policy(command) => command.run(&home()?).await,
         Command::Sync(sync) => sync.run(&home()?).await,
         Command::Pub(publish) => publish.run(&home()?).await,

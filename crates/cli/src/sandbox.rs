@@ -1,6 +1,7 @@
-//! A zone in a temporary folder, run by real `veilbus` processes over loopback.
+//! Zones in a temporary folder, run by real `veilbus` processes over loopback.
 
 use std::{
+    collections::HashMap,
     path::{Path, PathBuf},
     process::{Output, Stdio},
 };
@@ -14,30 +15,58 @@ use veilbus_client::Client;
 use veilbus_envelope::{Context, Result, error};
 
 pub struct Sandbox {
-    // Declared first, so that the broker stops before its folder goes.
-    broker: Option<Child>,
+    /// The running servers by their homes, with their arguments. Declared first, so that they stop before
+    /// their folder goes.
+    servers: HashMap<String, (Child, Vec<String>)>,
     address: String,
     folder: TempDir,
+}
+
+/// A zone names its broker before there is one, so the system is asked for a free port first.
+pub fn free_address() -> Result<String> {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0");
+    Ok(listener.and_then(|listener| listener.local_addr()).context("cannot listen on loopback")?.to_string())
 }
 
 impl Sandbox {
     /// Founds the zone `hq` under `parent`, starts its broker `srv`, and adds `members`.
     pub async fn start(parent: &Path, members: &[&str]) -> Result<Self> {
         let folder = TempDir::with_prefix_in("veilbus-", parent).context("cannot make a temporary folder")?;
-        // The zone names its broker before there is one, so the system is asked for a free port first.
-        let address = std::net::TcpListener::bind("127.0.0.1:0")
-            .and_then(|listener| listener.local_addr())
-            .context("cannot listen on loopback")?
-            .to_string();
-        let mut sandbox = Self { broker: None, address, folder };
-        sandbox.run("hq", &["authority", "init", "--zone", "hq", "--broker", &sandbox.address]).await?;
-        sandbox.run("hq", &["authority", "new-broker", "srv"]).await?;
-        sandbox.broker = Some(sandbox.spawn("srv", &["broker"], "listening on").await?);
-        for name in members {
-            sandbox.run(name, &["join", "hq/zone.pub", "--name", name]).await?;
-            sandbox.run("hq", &["member", "add", &format!("{name}/card.pub")]).await?;
-        }
+        let mut sandbox = Self { servers: HashMap::new(), address: String::new(), folder };
+        sandbox.address = sandbox.found("hq", "srv", members).await?;
         Ok(sandbox)
+    }
+
+    /// Founds another zone, whose broker is `ZONE-srv`.
+    pub async fn add_zone(&mut self, zone: &str, members: &[&str]) -> Result<()> {
+        self.found(zone, &format!("{zone}-srv"), members).await.map(drop)
+    }
+
+    async fn found(&mut self, zone: &str, broker: &str, members: &[&str]) -> Result<String> {
+        let address = free_address()?;
+        self.run(zone, &["authority", "init", "--zone", zone, "--broker", &address]).await?;
+        self.run(zone, &["authority", "new-broker", broker]).await?;
+        self.serve(broker, &["broker"]).await?;
+        for name in members {
+            self.run(name, &["join", &format!("{zone}/zone.pub"), "--name", name]).await?;
+            self.run(zone, &["member", "add", &format!("{name}/card.pub")]).await?;
+        }
+        Ok(address)
+    }
+
+    /// Starts a server, and waits until it is ready.
+    pub async fn serve(&mut self, home: &str, args: &[&str]) -> Result<()> {
+        let child = self.spawn(home, args, "listening on").await?;
+        self.servers.insert(home.into(), (child, args.iter().map(|arg| (*arg).into()).collect()));
+        Ok(())
+    }
+
+    /// `kill -9`, and the same command again.
+    pub async fn restart(&mut self, home: &str) -> Result<()> {
+        let (mut child, args) =
+            self.servers.remove(home).ok_or_else(|| error!(Failed, "{home} is not running"))?;
+        child.kill().await.context("cannot stop a child process")?;
+        self.serve(home, &args.iter().map(String::as_str).collect::<Vec<_>>()).await
     }
 
     pub fn address(&self) -> &str {
@@ -49,7 +78,7 @@ impl Sandbox {
     }
 
     pub fn broker_pid(&self) -> Option<u32> {
-        self.broker.as_ref()?.id()
+        self.servers.get("srv")?.0.id()
     }
 
     pub fn client(&self, member: &str) -> Result<Client> {

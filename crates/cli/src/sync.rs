@@ -24,11 +24,16 @@ use veilbus_home::{
     memory::Memory,
 };
 use veilbus_protocol::{
-    Connection, bundle,
+    Connection, Wanted, bundle,
     wire::{Update, update},
 };
 
-use crate::{Reach, admin::Route, enrol, report::say};
+use crate::{
+    Reach,
+    admin::{Route, not_in_force, note_pending},
+    exchange,
+    report::say,
+};
 
 #[derive(Args)]
 #[command(group(clap::ArgGroup::new("file").args(["out", "input", "zone"])))]
@@ -62,8 +67,12 @@ impl Sync {
                 Ok(())
             }
             _ => {
-                self.route.change(&home.path, Draft::confirm_epochs).await?;
+                let mut admin = self.route.open(&home.path).await?;
+                admin.authority.commit(Draft::confirm_epochs)?;
+                admin.push().await.map_err(not_in_force)?;
+                admin.authority.settle(&admin.connection()?, &[]).await?.iter().for_each(say);
                 say("every change is in force");
+                note_pending(admin.authority.ledger(), |_| true);
                 Ok(())
             }
         }
@@ -122,7 +131,7 @@ async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> 
     } else {
         let ledger = home.zone_ledger()?;
         let addresses = broker.as_ref().map_or(&*ledger.zone().addresses, std::slice::from_ref);
-        let connection = Connection::dial(addresses, &home.identity, &ledger).await?;
+        let connection = Connection::dial(addresses, &home.identity, None, &ledger, Wanted::Root).await?;
         let failure = Arc::new(std::sync::OnceLock::new());
         let noted = failure.clone();
         let readable =
@@ -161,7 +170,7 @@ fn learn(home: &Home, updates: impl Iterator<Item = Result<Update>>) -> Result<(
                     memory.keep_reader_key(member, topic, &key.signed)?;
                 }
             }
-            None => return Err(error!(Tampered, "it is damaged")),
+            _ => return Err(error!(Tampered, "it is damaged")),
         }
     }
     say("this home knows all that the file says");
@@ -170,12 +179,12 @@ fn learn(home: &Home, updates: impl Iterator<Item = Result<Update>>) -> Result<(
 
 fn update_zone(home: Home, file: &Path) -> Result<()> {
     let home = home.require(Role::Member)?;
-    let (zone, _) = enrol::read_zone(file, None)?;
+    let (zone, ..) = exchange::read_zone(file, None)?;
     if zone.key != *home.identity.zone_key() {
         return Err(error!(Invalid, "{} is of another zone than this home", file.display())
             .with_hint("each zone needs a home of its own, made with `veilbus join`"));
     }
-    Memory::open(&home)?.save(&zone.links())?;
+    Memory::open(&home)?.save(&zone.entries())?;
     say("this home knows all that the file says");
     Ok(())
 }

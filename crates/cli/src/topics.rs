@@ -1,25 +1,23 @@
 //! `veilbus topic list` and `topic info`, for the authority and for members.
 
-use std::{
-    path::Path,
-    time::{Duration, SystemTime},
-};
+use std::{path::Path, sync::Arc};
 
 use serde::Serialize;
 use veilbus_client::TopicStatus;
 use veilbus_envelope::{
     ErrorKind, Name, Result,
     identity::Role,
+    ledger::Ledger,
     topic::{Topic, denied},
 };
 use veilbus_home::{Home, memory::Memory, now};
 
 use crate::{
     Reach,
-    admin::Route,
+    admin::{Route, links},
     listing::{Style, names},
     report::{count, say},
-    values::{show_retention, show_seconds, show_size},
+    values::{show_date, show_retention, show_seconds, show_size},
 };
 
 /// What is known of a topic. The fields about the log are null if the broker is away.
@@ -40,6 +38,12 @@ struct Summary {
     publishers: Vec<Name>,
     subscribers: Vec<Name>,
     grants: Vec<Subscriber>,
+    /// Each as `@team:rights`.
+    teams: Vec<String>,
+    /// Where the publishers are.
+    zone: String,
+    links: Vec<links::Row>,
+    pending_upstream: bool,
     messages: Option<u64>,
     first_seq: Option<u64>,
     next_seq: Option<u64>,
@@ -95,45 +99,69 @@ pub async fn info(home: &Path, name: &Name, route: Route, style: Style) -> Resul
     Ok(())
 }
 
+/// What a home knows, brought up to date, and what the broker says of the logs.
+pub struct Survey {
+    pub ledger: Ledger,
+    role: Role,
+    logs: Vec<TopicStatus>,
+}
+
+impl Survey {
+    pub async fn take(home: &Path, route: Route) -> Result<Self> {
+        let logs = Reach::impatient(route.broker).client(home)?.topics().await;
+        let home = Home::open(home)?;
+        let role = home.identity.role();
+        let logs = match logs {
+            Err(away) if role == Role::Authority && away.kind() != ErrorKind::Tampered => {
+                say(format_args!("warning: the state of the logs is unknown: {away}"));
+                Vec::new()
+            }
+            logs => logs?,
+        };
+        Ok(Self { ledger: Memory::open(&home)?.whole_ledger()?, role, logs })
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = (&Arc<Topic>, Option<&TopicStatus>)> {
+        let topics =
+            self.ledger.topics().map(|topic| (topic, self.logs.iter().find(|log| log.name == *topic.name)));
+        // A member's home also remembers topics on which its grant has ended.
+        topics.filter(|(_, log)| self.role == Role::Authority || log.is_some())
+    }
+}
+
 async fn summaries(home: &Path, route: Route) -> Result<(Role, Vec<Summary>)> {
-    let logs = Reach::impatient(route.broker).client(home)?.topics().await;
-    let home = Home::open(home)?;
-    let role = home.identity.role();
-    let logs = match logs {
-        Err(away) if role == Role::Authority && away.kind() != ErrorKind::Tampered => {
-            say(format_args!("warning: the state of the logs is unknown: {away}"));
-            Vec::new()
-        }
-        logs => logs?,
-    };
-    let ledger = Memory::open(&home)?.whole_ledger()?;
-    let topics = ledger.topics().map(|topic| (topic, logs.iter().find(|log| log.name == *topic.name)));
-    // A member's home also remembers topics on which its grant has ended.
-    let current = topics.filter(|(_, log)| role == Role::Authority || log.is_some());
-    Ok((role, current.map(|(topic, log)| Summary::new(topic, log)).collect::<Result<_>>()?))
+    let survey = Survey::take(home, route).await?;
+    let summaries = survey.topics().map(|(topic, log)| Summary::new(&survey.ledger, topic, log));
+    Ok((survey.role, summaries.collect::<Result<_>>()?))
 }
 
 impl Summary {
-    fn new(topic: &Topic, log: Option<&TopicStatus>) -> Result<Self> {
+    fn new(ledger: &Ledger, topic: &Arc<Topic>, log: Option<&TopicStatus>) -> Result<Self> {
+        let trail = ledger.trail(topic).ok();
         let (lock, settings) = (topic.lock()?, &topic.settings);
         let (budget, deliveries) = (lock.budget()?, log.map(|log| log.deliveries));
-        let mut publishers: Vec<_> = topic.publishers().map(|(_, name)| name.clone()).collect();
+        let mut publishers: Vec<_> = trail
+            .as_ref()
+            .map_or(topic, |trail| &trail.origin)
+            .publishers()
+            .map(|(_, name)| name.clone())
+            .collect();
         publishers.sort();
-        let subscribers = topic.readers.iter().map(|(id, reader)| Subscriber {
-            name: reader.name.clone(),
-            from_epoch: reader.first_epoch(),
-            publishers: reader
-                .approvals
-                .keys()
-                .map(|approved| approved.as_ref().map(|(name, _)| name.clone()))
-                .collect(),
-            authority: *id == topic.zone,
-            policy: topic.schema().map(|_| reader.policy(topic.epoch()).to_string()),
-        });
+        let subscribers =
+            topic.readers.iter().filter(|(id, _)| topic.link(id).is_none()).map(|(id, reader)| Subscriber {
+                name: reader.name.clone(),
+                from_epoch: reader.first_epoch(),
+                publishers: reader
+                    .approvals
+                    .keys()
+                    .map(|approved| approved.as_ref().map(|(name, _)| name.clone()))
+                    .collect(),
+                authority: *id == topic.zone,
+                policy: topic.schema().map(|_| reader.policy(topic.epoch()).to_string()),
+            });
         let mut grants: Vec<_> = subscribers.collect();
         grants.sort_by(|a, b| a.name.cmp(&b.name));
         let has_expired = topic.has_expired(now());
-        let date = |seconds| humantime::format_rfc3339(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds));
         Ok(Self {
             name: topic.name.clone(),
             lock: lock.name(),
@@ -145,7 +173,7 @@ impl Summary {
             retain_s: settings.retain_s,
             retain_bytes: settings.retain_bytes,
             expiry_s: settings.expiry_s,
-            expires: topic.expires_s().map(|seconds| date(seconds).to_string()),
+            expires: topic.expires_s().map(show_date),
             publishers,
             subscribers: grants
                 .iter()
@@ -153,6 +181,14 @@ impl Summary {
                 .map(|grant| grant.name.clone())
                 .collect(),
             grants,
+            teams: topic
+                .team_grants
+                .iter()
+                .map(|given| format!("@{}:{}", given.team, given.grant.rights))
+                .collect(),
+            zone: topic.path().first().map_or(ledger.zone().name(), |hop| &hop.name).into(),
+            links: links::rows(ledger, topic, log.and_then(|log| log.trouble.as_ref()))?,
+            pending_upstream: trail.is_some_and(|trail| trail.pending_at.is_some() && trail.cut.is_none()),
             messages: log.map(|log| log.seqs.end - log.seqs.start),
             first_seq: log.map(|log| log.seqs.start),
             next_seq: log.map(|log| log.seqs.end),
@@ -185,6 +221,8 @@ impl Summary {
             ("subscribers", names(self.grants.iter().map(Subscriber::describe))),
         ];
         lines.extend((!self.attributes.is_empty()).then(|| ("attributes", self.attributes.join(" "))));
+        lines.extend((!self.teams.is_empty()).then(|| ("teams", self.teams.join(" "))));
+        lines.extend(self.links.iter().map(|link| ("link", link.describe())));
         let policy =
             |grant: &Subscriber| Some(("policy", format!("{}: {}", grant.name, grant.policy.as_ref()?)));
         lines.extend(self.grants.iter().filter_map(policy));

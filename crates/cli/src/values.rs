@@ -1,6 +1,6 @@
 //! Times, sizes and other values as people type them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use veilbus_envelope::topic::Settings;
@@ -66,6 +66,12 @@ pub fn show_seconds(seconds: u64) -> String {
         (days, _) if seconds.is_multiple_of(DAY) => format!("{days}d"),
         (days, rest) => format!("{days}d {rest}"),
     }
+}
+
+/// RFC 3339, which has no dates past the year 9999.
+pub fn show_date(seconds: u64) -> String {
+    humantime::format_rfc3339(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.min(253_402_300_799)))
+        .to_string()
 }
 
 pub fn show_size(bytes: u64) -> String {

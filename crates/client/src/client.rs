@@ -14,7 +14,7 @@ use veilbus_envelope::{
     zone::{Address, ZoneFile},
 };
 use veilbus_home::{CARD, Home, files, memory::Memory};
-use veilbus_protocol::Connection;
+use veilbus_protocol::{Connection, Wanted};
 
 use crate::{PublishOptions, Publisher, SubscribeOptions, Subscription, lock, patience::Patience};
 
@@ -24,7 +24,7 @@ pub struct Client {
     pub(crate) identity: Arc<Identity>,
     memory: Arc<Mutex<Memory>>,
     connection: Arc<Mutex<Option<Connection>>>,
-    broker: Option<Address>,
+    pub(crate) broker: Option<Address>,
     is_offline: bool,
     pub(crate) timeout: Duration,
 }
@@ -32,11 +32,12 @@ pub struct Client {
 impl Client {
     /// Makes a new home with new keys, for the zone whose `zone.pub` has this text. It needs no network.
     ///
-    /// The member can do nothing until the authority has added the `card.pub` that this writes there.
+    /// The member can do nothing until the authority has added the `card.pub` that this writes there, or
+    /// until [`Self::redeem`] has succeeded.
     pub fn join(home: impl AsRef<Path>, zone_text: &str, name: &str) -> Result<Self> {
         let (zone, _) = ZoneFile::from_text(zone_text)?;
         let home = Home::create(home.as_ref(), Identity::member(name.parse()?, &zone.key), |home| {
-            Memory::open(home)?.save(&zone.links())?;
+            Memory::open(home)?.save(&zone.entries())?;
             files::write_public(&home.path.join(CARD), &home.identity.card_text())
         })?;
         Self::open(home.path)
@@ -100,30 +101,45 @@ impl Client {
     }
 
     pub(crate) async fn connection(&self) -> Result<Connection> {
+        self.connect(Wanted::Any).await
+    }
+
+    async fn connect(&self, wanted: Wanted) -> Result<Connection> {
         if self.is_offline {
             return Err(error!(Unavailable, "the client is offline"));
         }
-        if let Some(connection) = lock(&self.connection).clone() {
-            return Ok(connection);
+        if let Some(known) = lock(&self.connection).clone().filter(|it| wanted == Wanted::Any || !it.is_relay)
+        {
+            return Ok(known);
         }
         let ledger = self.memory().ledger(&[ChainId::Zone])?;
         let addresses = self.broker.as_ref().map_or(&*ledger.zone().addresses, std::slice::from_ref);
-        let connection = Connection::dial(addresses, &self.identity, &ledger).await?;
+        let connection = Connection::dial(addresses, &self.identity, None, &ledger, wanted).await?;
         self.catch_up(&connection, ChainId::Zone).await?;
         Ok(lock(&self.connection).insert(connection).clone())
     }
 
-    /// A connection, and the zone's and the topic's chains as far as this home or its broker knows them.
+    /// A connection, and the zone's and the topic's chains as far as this home or its broker knows them. A
+    /// linked topic also has a chain in each zone that it comes through.
     pub(crate) async fn topic(&self, topic: &Name) -> Result<(Connection, Ledger)> {
-        let connection = self.connection().await?;
-        let ledger = self.catch_up(&connection, ChainId::Topic(topic.clone())).await?;
+        self.topic_at(topic, Wanted::Any).await
+    }
+
+    pub(crate) async fn topic_at(&self, name: &Name, wanted: Wanted) -> Result<(Connection, Ledger)> {
+        let connection = self.connect(wanted).await?;
+        let mut ledger = self.catch_up(&connection, ChainId::Topic(name.clone())).await?;
+        for chain in Vec::from_iter(ledger.topic(name).iter().flat_map(|topic| topic.upstream_chains())) {
+            let newest = self.memory().newest(&ledger, &chain)?;
+            let entries = connection.catch_up(&mut ledger, &chain, newest).await?;
+            self.memory().save(&entries)?;
+        }
         Ok((connection, ledger))
     }
 
     async fn catch_up(&self, connection: &Connection, chain: ChainId) -> Result<Ledger> {
         let (mut ledger, newest) = self.memory().ledger_and_newest(&chain)?;
-        let links = connection.catch_up(&mut ledger, &chain, newest).await?;
-        self.memory().save(&links)?;
+        let entries = connection.catch_up(&mut ledger, &chain, newest).await?;
+        self.memory().save(&entries)?;
         ledger.zone().check_not_removed(&connection.broker).map(|()| ledger)
     }
 }

@@ -10,6 +10,7 @@ use veilbus_envelope::{
     entry::{self, Body, Entry},
     error,
     key_record::VerifiedKeyRecord,
+    link::Trail,
     lock::Unwrapper,
     topic::Topic,
 };
@@ -27,6 +28,8 @@ pub struct Keys {
     carrier: String,
     zone: String,
     pub unwrapper: Option<Unwrapper>,
+    /// Whether there may be strikes that the authority has not been sent.
+    pub owes_report: bool,
     /// The last key records of the stream, as the broker counts them: each with its tag, if it has a
     /// genuine one, and its key or the reason that there is none.
     recent: VecDeque<(Option<KeyTag>, Result<DataKey>)>,
@@ -50,13 +53,20 @@ pub struct Opened {
 
 impl Keys {
     pub fn new(carrier: String, zone: String) -> Self {
-        Self { carrier, zone, unwrapper: None, recent: VecDeque::new(), unreported: Vec::new() }
+        Self {
+            carrier,
+            zone,
+            unwrapper: None,
+            owes_report: true,
+            recent: VecDeque::new(),
+            unreported: Vec::new(),
+        }
     }
 
     /// A bad key record is no error here: it is reported with each batch that needs it.
-    pub fn add(&mut self, client: &Client, topic: &Topic, record: &[u8], capsule: &[u8]) -> Result<()> {
-        match VerifiedKeyRecord::new(topic, record, capsule) {
-            Ok(record) => self.add_verified(client, topic, &record, capsule),
+    pub fn add(&mut self, client: &Client, trail: &Trail, record: &[u8], capsule: &[u8]) -> Result<()> {
+        match VerifiedKeyRecord::new(&trail.origin, record, capsule) {
+            Ok(record) => self.add_verified(client, &trail.topic, &record, capsule),
             Err(cause) => {
                 self.add_unusable(None, cause);
                 Ok(())
@@ -131,7 +141,10 @@ impl Keys {
         capsule: &[u8],
     ) -> Result<Result<DataKey>> {
         let (claim, publisher, carrier) = (record.claim(), &record.publisher_name, &self.carrier);
-        let epoch = claim.epoch;
+        // A link brings a capsule under a key of this zone, whose epochs are its own.
+        let linked_epoch =
+            topic.upstream.as_ref().and(self.unwrapper.as_ref()).map(|unwrapper| unwrapper.epoch);
+        let epoch = linked_epoch.unwrap_or(claim.epoch);
         let Some(unwrapper) = self.unwrapper.as_ref().filter(|unwrapper| unwrapper.epoch == epoch) else {
             return Ok(Err(error!(
                 Tampered,
@@ -156,7 +169,7 @@ impl Keys {
                     zone: self.zone.clone(),
                     publisher: publisher.clone(),
                     publisher_id: claim.publisher,
-                    epoch,
+                    epoch: claim.epoch,
                     run: Digest::of(
                         "veilbus 1 run of publisher",
                         &[&claim.publisher.0, &claim.run, &topic.first_epoch.to_le_bytes()],
@@ -189,6 +202,7 @@ impl Keys {
             "tell the authority; once the fault is found, `veilbus topic rotate {topic} --reissue {reader}` \
              gives you new keys"
         ));
+        self.owes_report |= is_strike;
         self.unreported.extend(is_strike.then(|| (record.tag, cause.clone())));
         Ok(Err(cause))
     }

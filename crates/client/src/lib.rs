@@ -26,6 +26,7 @@
 mod client;
 mod faults;
 mod keys;
+mod letters;
 mod message;
 mod patience;
 mod publish;
@@ -35,6 +36,7 @@ mod topics;
 
 pub use bytes::Bytes;
 pub use client::Client;
+pub use letters::{Decision, RequestOptions, RequestStatus};
 pub use message::{Download, Labels, Message};
 pub use publish::{PublishOptions, Publisher, Receipt};
 pub use sealed::{Unsealer, UploadOptions, Uploaded};

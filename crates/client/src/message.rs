@@ -79,6 +79,7 @@ pub(crate) struct Origin {
     pub zone: String,
     pub publisher: Name,
     pub publisher_id: KeyId,
+    /// In the publisher's zone.
     pub epoch: u64,
     /// Stands for the publisher and its run together.
     pub run: Token,
@@ -249,8 +250,11 @@ impl Download {
         }
         let name = &self.message.origin.topic;
         match client.topic(name).await {
-            Ok((_, ledger)) if ledger.topic(name).is_some_and(|topic| topic.ever_had_retention) => failure,
-            Ok(_) => faults::false_expiry(),
+            Ok((_, ledger)) => match ledger.topic(name).map(|topic| ledger.trail(topic)) {
+                Some(Ok(trail)) if trail.ever_had_retention => failure,
+                Some(Err(cause)) => cause,
+                _ => faults::false_expiry(),
+            },
             Err(cause) => cause,
         }
     }

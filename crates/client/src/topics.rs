@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use veilbus_envelope::{ErrorKind, Name, Result};
-use veilbus_protocol::{from_status, wire};
+use veilbus_protocol::{all, plain, wire};
 
 use crate::Client;
 
@@ -23,6 +23,8 @@ pub struct TopicStatus {
     pub bytes: u64,
     /// The distinct re-encryptions that the broker has made in the current epoch.
     pub deliveries: u64,
+    /// If the log is a copy of another broker's, and the copy has stopped or refused a record: why.
+    pub trouble: Option<String>,
 }
 
 impl Client {
@@ -44,19 +46,13 @@ impl Client {
                 seqs: log.first_seq..log.end_seq.max(log.first_seq),
                 bytes: log.bytes,
                 deliveries: log.deliveries,
+                trouble: Some(plain(&log.trouble)).filter(|trouble| !trouble.is_empty()),
             }));
         }
         Ok(topics)
     }
 
     async fn logs(&self) -> Result<Vec<wire::TopicLog>> {
-        let connection = self.connection().await?;
-        let mut stream =
-            connection.rpc().topics(wire::TopicsRequest {}).await.map_err(from_status)?.into_inner();
-        let mut logs = Vec::new();
-        while let Some(log) = stream.message().await.map_err(from_status)? {
-            logs.push(log);
-        }
-        Ok(logs)
+        all(self.connection().await?.rpc().topics(wire::TopicsRequest {}).await).await
     }
 }

@@ -25,6 +25,11 @@ pub enum Kind {
     ShortKeyRecord = 11,
     SealedKey = 12,
     AttributeKeyRecord = 13,
+    Offer = 14,
+    LinkFile = 15,
+    LinkKey = 16,
+    Letter = 17,
+    InviteToken = 18,
 }
 
 /// A type that is stored or sent on its own.

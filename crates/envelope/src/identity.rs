@@ -13,6 +13,7 @@ use crate::{
     random::{self, Secret},
     seal::{OpeningKey, Sealed, SealingKey},
     signature::{KeyId, SigningKey, Unverified, VerifyingKey},
+    statement::{Change, Statement, ZoneStep},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,8 +68,15 @@ impl Identity {
         Self::generate(Role::Member, name, Some(zone_key))
     }
 
+    pub(crate) fn from_seed(name: Name, zone_key: &VerifyingKey, seed: Secret) -> Self {
+        Self::new(Role::Member, name, Some(zone_key), seed)
+    }
+
     fn generate(role: Role, name: Name, zone_key: Option<&VerifyingKey>) -> Self {
-        let seed = random::secret();
+        Self::new(role, name, zone_key, random::secret())
+    }
+
+    fn new(role: Role, name: Name, zone_key: Option<&VerifyingKey>, seed: Secret) -> Self {
         let signing = SigningKey::from_seed(&seed);
         let zone_key = zone_key.unwrap_or(signing.public()).clone();
         let stored = Stored { role, name, zone_key, seed, opening: OpeningKey::generate() };
@@ -123,11 +131,15 @@ impl Identity {
         }
     }
 
-    /// The card, signed by its owner, as text.
+    pub fn signed_card(&self) -> Bytes {
+        self.signing.sign(&self.card())
+    }
+
+    /// The signed card, as text.
     pub fn card_text(&self) -> String {
         let title =
             format!("Veilbus card of {}. It is public: send it to your zone's authority.", self.name());
-        armor::write("CARD", &title, &self.signing.sign(&self.card()))
+        armor::write("CARD", &title, &self.signed_card())
     }
 
     /// The run that an idempotency key stands for. It is keyed, so the broker cannot guess the text.
@@ -167,8 +179,11 @@ impl Object for Card {
 impl Card {
     /// Reads a card, and checks that its owner signed it and that secrets can be sealed to it.
     pub fn from_text(text: &str) -> Result<Self> {
-        let bytes = armor::read("CARD", text)?;
-        let card = Unverified::<Self>::parse(&bytes)?;
+        Self::from_signed(&armor::read("CARD", text)?)
+    }
+
+    pub(crate) fn from_signed(bytes: &[u8]) -> Result<Self> {
+        let card = Unverified::<Self>::parse(bytes)?;
         card.check(&card.claim.verifying)?;
         card.claim.sealing.seal(&[0; 32])?;
         Ok(card.claim)
@@ -186,6 +201,20 @@ pub struct Credential {
     pub key: VerifyingKey,
     /// A broker adds the statement that appointed it.
     pub appointment: Option<Bytes>,
+}
+
+impl Credential {
+    /// The appointment, unchecked.
+    pub fn claim(&self) -> Result<Unverified<'_, Statement>> {
+        Unverified::parse(self.appointment.as_deref().unwrap_or_default())
+    }
+
+    /// Whether the appointment, unchecked, is that of a relay.
+    pub fn is_relay(&self) -> bool {
+        let names_it = |step: &ZoneStep| matches!(step, ZoneStep::MakeRelay(id) if *id == self.key.id());
+        self.claim()
+            .is_ok_and(|it| matches!(&it.claim.change, Change::Zone(steps) if steps.iter().any(names_it)))
+    }
 }
 
 impl Object for Credential {

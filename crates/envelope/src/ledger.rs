@@ -1,16 +1,20 @@
-//! The ledger: a zone's chains, checked link by link and folded into today's state.
+//! The ledger: a zone's chains, checked statement by statement and folded into today's state.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 
 use crate::{
     Digest, Error, Name, Result, error,
     identity::Credential,
+    roster::Roster,
     signature::{KeyId, SigningKey, Unverified, VerifyingKey},
-    statement::{ChainId, Change, Statement, ZoneStep},
+    statement::{ChainId, Change, Statement, TopicStep, ZoneStep},
     topic::Topic,
-    zone::{Roster, Zone},
+    zone::Zone,
 };
 
 /// What one party knows of a zone. Cloning shares everything that is not then changed.
@@ -25,11 +29,15 @@ pub struct Ledger {
     zone: Arc<Zone>,
     roster: Arc<Roster>,
     topics: BTreeMap<Name, Arc<Topic>>,
+    /// What is known of the zones that this one's links name, under the keys that they name.
+    abroad: BTreeMap<KeyId, Arc<Ledger>>,
+    /// The chains of those zones that the links call for.
+    foreign: Arc<BTreeSet<ChainId>>,
 }
 
 /// A statement that the ledger has just taken in, ready to be stored.
 #[derive(Clone, Debug)]
-pub struct Link {
+pub struct Accepted {
     pub chain: ChainId,
     pub index: u64,
     pub bytes: Bytes,
@@ -44,41 +52,60 @@ impl Ledger {
             zone: Arc::default(),
             roster: Arc::default(),
             topics: BTreeMap::new(),
+            abroad: BTreeMap::new(),
+            foreign: Arc::default(),
         }
     }
 
     /// Takes in a statement from anywhere. One that is known already gives `None`.
-    pub fn accept(&mut self, bytes: Bytes) -> Result<Option<Link>> {
+    pub fn accept(&mut self, bytes: Bytes) -> Result<Option<Accepted>> {
         let statement = Unverified::<Statement>::parse(&bytes)?;
         statement.check(&self.key)?;
         let (chain, index) = (statement.claim.change.chain(), statement.claim.index);
         match self.hash_at(&chain, index) {
             Some(known) if known == statement.digest => Ok(None),
             Some(_) => Err(fork(&chain, index)),
-            None => self.extend(statement).map(|()| Some(Link { chain, index, bytes: bytes.clone() })),
+            None => self.extend(statement).map(|()| Some(Accepted { chain, index, bytes: bytes.clone() })),
         }
+    }
+
+    /// [`Self::accept`], for a statement that must belong to `chain`, which may be another zone's.
+    pub fn accept_in(&mut self, chain: &ChainId, bytes: Bytes) -> Result<Option<Accepted>> {
+        let (ledger, own) = self.owner_mut(chain)?;
+        if Unverified::<Statement>::parse(&bytes)?.claim.change.chain() != *own {
+            return Err(error!(Tampered, "a statement of another chain was passed off as one of `{chain}`"));
+        }
+        Ok(ledger.accept(bytes)?.map(|entry| Accepted { chain: chain.clone(), ..entry }))
+    }
+
+    /// The ledger of the zone that signs `chain`, and the chain's name there.
+    fn owner_mut<'a>(&mut self, chain: &'a ChainId) -> Result<(&mut Self, &'a ChainId)> {
+        let ChainId::Foreign(zone, own) = chain else { return Ok((self, chain)) };
+        let ledger = self.abroad.get_mut(zone).filter(|_| self.foreign.contains(chain));
+        let ledger = ledger.ok_or_else(|| error!(Tampered, "no link of this zone calls for `{chain}`"))?;
+        Ok((Arc::make_mut(ledger), own))
     }
 
     /// Takes in a stored chain. Each statement names the hash of the one before, so the last one's
     /// signature vouches for all.
-    pub fn restore(&mut self, chain: &[Bytes]) -> Result<()> {
-        let mut parsed = chain.iter().map(|bytes| Unverified::<Statement>::parse(bytes)).peekable();
-        let mut first = None;
+    pub fn restore(&mut self, chain: &ChainId, statements: &[Bytes]) -> Result<()> {
+        let (ledger, own) = self.owner_mut(chain)?;
+        let mut parsed = statements.iter().map(|bytes| Unverified::<Statement>::parse(bytes)).peekable();
         while let Some(statement) = parsed.next().transpose()? {
             let id = statement.claim.change.chain();
-            if *first.get_or_insert_with(|| id.clone()) != id {
+            if id != *own {
                 return Err(error!(Tampered, "a statement of `{id}` is filed under another chain"));
             }
             if parsed.peek().is_none() {
-                statement.check(&self.key)?;
+                statement.check(&ledger.key)?;
             }
-            self.extend(statement)?;
+            ledger.extend(statement)?;
         }
         Ok(())
     }
 
     /// Signs the next statement of a chain and takes it in.
-    pub fn sign(&mut self, key: &SigningKey, time_s: u64, change: Change) -> Result<Link> {
+    pub fn sign(&mut self, key: &SigningKey, time_s: u64, change: Change) -> Result<Accepted> {
         let chain = change.chain();
         let statement = Statement { index: self.length(&chain), previous: self.head(&chain), time_s, change };
         Ok(self.accept(key.sign(&statement))?.expect("the statement is past the end of its chain"))
@@ -101,6 +128,7 @@ impl Ledger {
             Change::Zone(steps) => Arc::make_mut(&mut self.zone).apply(steps),
             Change::Roster(steps) => Arc::make_mut(&mut self.roster).apply(steps),
             Change::Topic(name, steps) => {
+                steps.iter().for_each(|step| self.note_zones(&chain, step));
                 let topic =
                     self.topics.entry(name.clone()).or_insert_with(|| Arc::new(Topic::new(self.id, name)));
                 Arc::make_mut(topic).apply(index, digest, time_s, steps)
@@ -111,12 +139,25 @@ impl Ledger {
         Ok(())
     }
 
+    fn note_zones(&mut self, topic: &ChainId, step: &TopicStep) {
+        let mut note = |key: &VerifyingKey, chain: &ChainId| {
+            self.abroad.entry(key.id()).or_insert_with(|| Self::new(key).into());
+            Arc::make_mut(&mut self.foreign).insert(chain.clone().of(key.id()));
+        };
+        match step {
+            TopicStep::Follow(path) => {
+                path.iter().for_each(|hop| note(&hop.key, topic));
+                path.last().inspect(|hop| note(&hop.key, &ChainId::Zone));
+            }
+            TopicStep::AllowLink { key, .. } => note(key, &ChainId::Zone),
+            _ => {}
+        }
+    }
+
     /// Checks that a broker's credential carries this zone's signature and has not been withdrawn.
     pub fn admit_broker(&self, credential: &Credential) -> Result<KeyId> {
         let id = credential.key.id();
-        let appointment =
-            Unverified::<Statement>::parse(credential.appointment.as_deref().unwrap_or_default())?;
-        let Ok(statement) = appointment.verify(&self.key) else {
+        let Ok(statement) = credential.claim()?.verify(&self.key) else {
             return Err(error!(Denied, "the broker there does not belong to this home's zone")
                 .with_hint("check the address, and that this home was made from that zone's zone.pub"));
         };
@@ -136,21 +177,52 @@ impl Ledger {
         self.id
     }
 
+    pub fn abroad(&self, zone: &KeyId) -> Option<&Ledger> {
+        self.abroad.get(zone).map(Arc::as_ref)
+    }
+
+    /// The other zones' chains that this zone's links call for. Some may still be empty.
+    pub fn foreign_chains(&self) -> impl Iterator<Item = &ChainId> {
+        self.foreign.iter()
+    }
+
+    /// The zones that have a link from this one, or had.
+    pub fn downstream(&self) -> impl Iterator<Item = &Ledger> {
+        let zones: BTreeSet<_> = self.topics.values().flat_map(|topic| topic.links.keys()).collect();
+        zones.into_iter().filter_map(|zone| self.abroad(zone))
+    }
+
+    /// The key that signs `chain`.
+    pub fn signer(&self, chain: &ChainId) -> Option<&VerifyingKey> {
+        match chain {
+            ChainId::Foreign(zone, _) => self.abroad(zone).map(Self::key),
+            _ => Some(&self.key),
+        }
+    }
+
+    /// The zone's own chains.
     pub fn chains(&self) -> impl DoubleEndedIterator<Item = &ChainId> {
         self.chains.keys()
     }
 
+    fn hashes(&self, chain: &ChainId) -> &[Digest] {
+        match chain {
+            ChainId::Foreign(zone, own) => self.abroad(zone).map_or(&[], |ledger| ledger.hashes(own)),
+            _ => self.chains.get(chain).map_or(&[], |hashes| hashes),
+        }
+    }
+
     pub fn length(&self, chain: &ChainId) -> u64 {
-        self.chains.get(chain).map_or(0, |hashes| hashes.len() as u64)
+        self.hashes(chain).len() as u64
     }
 
     pub fn hash_at(&self, chain: &ChainId, index: u64) -> Option<Digest> {
-        self.chains.get(chain)?.get(usize::try_from(index).ok()?).copied()
+        self.hashes(chain).get(usize::try_from(index).ok()?).copied()
     }
 
     /// The hash that the chain's next statement must name.
-    pub fn head(&self, chain: &ChainId) -> Digest {
-        self.chains.get(chain).and_then(|hashes| hashes.last().copied()).unwrap_or(self.id)
+    fn head(&self, chain: &ChainId) -> Digest {
+        self.hashes(chain).last().copied().unwrap_or(self.id)
     }
 
     pub fn zone(&self) -> &Zone {

@@ -1,15 +1,19 @@
-//! Statements: what the authority signs. Each is a link in one of the zone's hash chains.
+//! Statements: what the authority signs. Each has a place in one of the zone's hash chains.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Digest, Error, Name, Result,
     codec::{Kind, Object},
+    grant::{Rights, TeamGrant},
     identity::Card,
+    invitation::Invitation,
+    link::Hop,
     lock::Lock,
-    signature::{KeyId, ShortKey},
+    signature::{KeyId, ShortKey, VerifyingKey},
     topic::Settings,
     zone::Address,
 };
@@ -45,12 +49,24 @@ pub enum ZoneStep {
     RemoveAddress(Address),
     AddBroker(Name, KeyId),
     RemoveBroker(KeyId),
+    /// It stands in the statement that appoints the broker.
+    MakeRelay(KeyId),
+    /// A parameter set, for which other zones need a key if they are to offer a link.
+    Linkable(Bytes),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RosterStep {
     Add(Arc<Card>),
     Remove(KeyId),
+    CreateTeam(Name),
+    JoinTeam(Name, KeyId),
+    LeaveTeam(Name, KeyId),
+    DeleteTeam(Name),
+    Invite(Arc<Invitation>),
+    /// Adds a member, and spends one use of that invitation.
+    Redeem(KeyId, Arc<Card>),
+    Withdraw(KeyId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,6 +99,33 @@ pub enum TopicStep {
         from_epoch: u64,
         policy: String,
     },
+    /// Makes a new topic a linked one, or takes its link up again.
+    Follow(Vec<Hop>),
+    Unfollow,
+    /// Makes another zone a reader. `RevokeSubscribe` removes the link.
+    AllowLink {
+        name: Name,
+        key: VerifyingKey,
+        from_epoch: u64,
+        since: u64,
+    },
+    /// See [`Keying`](crate::link::Keying). A link's first key serves its whole history.
+    KeyLink {
+        zone: KeyId,
+        to_epoch: u64,
+        key: Digest,
+    },
+    /// Notes what a team is to have. Its members get that by steps of their own.
+    AllowTeam(TeamGrant),
+    RevokeTeam(Name, Rights),
+    /// What the rest of the statement allows is lent by teams.
+    ForTeams,
+    NoteStrike {
+        reader: KeyId,
+        epoch: u64,
+        publisher: KeyId,
+        broker: KeyId,
+    },
 }
 
 /// Which chain a statement belongs to. Members are shown the zone's chain and those of their topics.
@@ -90,10 +133,31 @@ pub enum TopicStep {
 pub enum ChainId {
     /// The zone's name, addresses and brokers.
     Zone,
-    /// The members' cards.
+    /// The members' cards, the teams and the invitations.
     Roster,
     /// One topic's settings, epochs and grants. It goes on if the topic is deleted and made again.
     Topic(Name),
+    /// A chain of the zone with that identifier.
+    Foreign(KeyId, Box<ChainId>),
+}
+
+impl ChainId {
+    /// What other zones call this chain of `zone`'s. One that is foreign there keeps its name.
+    pub fn of(self, zone: KeyId) -> Self {
+        if self.is_foreign() { self } else { Self::Foreign(zone, self.into()) }
+    }
+
+    /// What `zone` calls this chain.
+    pub fn within(self, zone: KeyId) -> Self {
+        match self {
+            Self::Foreign(owner, chain) if owner == zone => *chain,
+            other => other,
+        }
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        matches!(self, Self::Foreign(..))
+    }
 }
 
 impl Change {
@@ -112,6 +176,7 @@ impl fmt::Display for ChainId {
             Self::Zone => f.write_str("zone"),
             Self::Roster => f.write_str("roster"),
             Self::Topic(name) => write!(f, "topic/{name}"),
+            Self::Foreign(zone, chain) => write!(f, "{zone}/{chain}"),
         }
     }
 }
@@ -120,11 +185,16 @@ impl FromStr for ChainId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match (text, text.strip_prefix("topic/")) {
+        let own = |text: &str| match (text, text.strip_prefix("topic/")) {
             ("zone", _) => Ok(Self::Zone),
             ("roster", _) => Ok(Self::Roster),
             (_, Some(name)) => name.parse().map(Self::Topic),
             _ => Err(crate::error!(Invalid, "a chain is `zone`, `roster` or `topic/NAME`")),
+        };
+        let mut zone = Digest::default();
+        match text.split_once('/') {
+            Some((id, chain)) if hex::decode_to_slice(id, &mut zone.0).is_ok() => Ok(own(chain)?.of(zone)),
+            _ => own(text),
         }
     }
 }

@@ -1,6 +1,11 @@
-//! The zone as its two zone-wide chains describe it, and `zone.pub`.
+//! The zone as its own chain describes it, and `zone.pub`.
 
-use std::{collections::BTreeMap, fmt, net::Ipv6Addr, str::FromStr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::Ipv6Addr,
+    str::FromStr,
+};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -9,10 +14,9 @@ use crate::{
     Error, Name, Result, armor,
     codec::{self, Kind, Object},
     error,
-    identity::Card,
-    ledger::{Ledger, Link},
+    ledger::{Accepted, Ledger},
     signature::{KeyId, VerifyingKey},
-    statement::{ChainId, RosterStep, ZoneStep},
+    statement::{ChainId, ZoneStep},
 };
 
 /// The rule that a statement broke.
@@ -28,7 +32,11 @@ pub struct Zone {
     name: Option<Name>,
     pub addresses: Vec<Address>,
     pub brokers: BTreeMap<KeyId, Name>,
-    removed: BTreeMap<KeyId, Name>,
+    /// Those of the brokers that only copy another.
+    pub relays: BTreeSet<KeyId>,
+    /// The parameter sets of topics that other zones could link to, oldest first.
+    pub linkable: Vec<Bytes>,
+    pub removed: BTreeMap<KeyId, Name>,
 }
 
 impl Zone {
@@ -52,49 +60,14 @@ impl Zone {
                 ZoneStep::AddAddress(address) => self.addresses.push(address),
                 ZoneStep::RemoveAddress(address) => self.addresses.retain(|known| *known != address),
                 ZoneStep::AddBroker(name, id) => drop(self.brokers.insert(id, name)),
+                ZoneStep::MakeRelay(id) => drop(self.relays.insert(id)),
+                ZoneStep::Linkable(params) => self.linkable.push(params),
                 ZoneStep::RemoveBroker(id) => {
                     self.removed.insert(id, self.brokers.remove(&id).ok_or("no such broker")?);
                 }
             }
         }
         require(self.name.is_some() && !self.addresses.is_empty(), "a zone has a name and an address")
-    }
-}
-
-/// The zone's members. Only the authority and the brokers hold it.
-#[derive(Clone, Debug, Default)]
-pub struct Roster {
-    cards: BTreeMap<KeyId, Arc<Card>>,
-    names: BTreeMap<Name, KeyId>,
-}
-
-impl Roster {
-    pub fn card(&self, member: &KeyId) -> Option<&Card> {
-        self.cards.get(member).map(Arc::as_ref)
-    }
-
-    pub fn id_of(&self, name: &str) -> Option<KeyId> {
-        self.names.get(name).copied()
-    }
-
-    pub fn members(&self) -> impl Iterator<Item = (&Name, &KeyId)> {
-        self.names.iter()
-    }
-
-    pub(crate) fn apply(&mut self, steps: Vec<RosterStep>) -> Result<(), Broken> {
-        for step in steps {
-            match step {
-                RosterStep::Add(card) => {
-                    let id = card.id();
-                    require(self.names.insert(card.name.clone(), id).is_none(), "the name is taken")?;
-                    require(self.cards.insert(id, card).is_none(), "the key is another member's")?;
-                }
-                RosterStep::Remove(id) => {
-                    self.names.remove(&self.cards.remove(&id).ok_or("no such member")?.name);
-                }
-            }
-        }
-        Ok(())
     }
 }
 
@@ -161,23 +134,27 @@ impl ZoneFile {
         armor::write("ZONE", &title, &codec::encode(self))
     }
 
-    pub fn links(&self) -> Vec<Link> {
+    pub fn entries(&self) -> Vec<Accepted> {
         (0..)
             .zip(&self.statements)
-            .map(|(index, bytes)| Link { chain: ChainId::Zone, index, bytes: bytes.clone() })
+            .map(|(index, bytes)| Accepted { chain: ChainId::Zone, index, bytes: bytes.clone() })
             .collect()
     }
 
     /// Reads the file, checks every signature in it, and also returns what it says.
     pub fn from_text(text: &str) -> Result<(Self, Ledger)> {
         let file: Self = codec::decode(&armor::read("ZONE", text)?)?;
-        let mut ledger = Ledger::new(&file.key);
-        for statement in &file.statements {
+        file.ledger().map(|ledger| (file, ledger))
+    }
+
+    pub(crate) fn ledger(&self) -> Result<Ledger> {
+        let mut ledger = Ledger::new(&self.key);
+        for statement in &self.statements {
             ledger.accept(statement.clone())?;
         }
-        if file.statements.is_empty() || ledger.length(&ChainId::Zone) != file.statements.len() as u64 {
+        if self.statements.is_empty() || ledger.length(&ChainId::Zone) != self.statements.len() as u64 {
             return Err(error!(Tampered, "the zone file does not hold the zone's chain"));
         }
-        Ok((file, ledger))
+        Ok(ledger)
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use rusqlite::{Connection, params};
 use veilbus_envelope::{
-    ledger::{Ledger, Link, fork},
+    ledger::{Accepted, Ledger, fork},
     signature::{Unverified, VerifyingKey},
     statement::{ChainId, Statement},
 };
@@ -20,15 +20,15 @@ pub(crate) const SCHEMA: &str = "
 pub const ALL: Range<u64> = 0..i64::MAX as u64;
 
 /// Stores a statement. Another process may have stored the same one, but not a different one.
-pub fn save(db: &Connection, link: &Link) -> Sql<()> {
+pub fn save(db: &Connection, entry: &Accepted) -> Sql<()> {
     let mut insert = db.prepare_cached("INSERT OR IGNORE INTO statements VALUES (?1, ?2, ?3)")?;
-    if insert.execute(params![link.chain.to_string(), link.index, &*link.bytes])? == 1 {
+    if insert.execute(params![entry.chain.to_string(), entry.index, &*entry.bytes])? == 1 {
         return Ok(());
     }
     let digest = |bytes: &[u8]| Unverified::<Statement>::parse(bytes).map(|statement| statement.digest);
-    match read(db, &link.chain, link.index..link.index + 1)?.first() {
-        Some(known) if digest(known)? == digest(&link.bytes)? => Ok(()),
-        _ => Err(fork(&link.chain, link.index).into()),
+    match read(db, &entry.chain, entry.index..entry.index + 1)?.first() {
+        Some(known) if digest(known)? == digest(&entry.bytes)? => Ok(()),
+        _ => Err(fork(&entry.chain, entry.index).into()),
     }
 }
 
@@ -41,17 +41,18 @@ pub fn read(db: &Connection, chain: &ChainId, numbers: Range<u64>) -> Sql<Vec<By
     Ok(rows.map(|body| body.map(Bytes::from)).collect::<Result<_, _>>()?)
 }
 
-/// The ledger of the given chains.
+/// The ledger of the given chains, and of the other zones' chains that those call for.
 pub fn load(db: &Connection, zone_key: &VerifyingKey, chains: &[ChainId]) -> Sql<Ledger> {
     let mut ledger = Ledger::new(zone_key);
-    for chain in chains {
-        ledger.restore(&read(db, chain, ALL)?).map_err(|cause| {
-            cause
-                .during("this home's stored statements are damaged")
-                .with_hint("restore the home from a backup")
-        })?;
-    }
-    Ok(ledger)
+    chains.iter().try_for_each(|chain| restore(db, &mut ledger, chain))?;
+    let foreign: Vec<_> = ledger.foreign_chains().cloned().collect();
+    foreign.iter().try_for_each(|chain| restore(db, &mut ledger, chain)).map(|()| ledger)
+}
+
+fn restore(db: &Connection, ledger: &mut Ledger, chain: &ChainId) -> Sql<()> {
+    Ok(ledger.restore(chain, &read(db, chain, ALL)?).map_err(|cause| {
+        cause.during("this home's stored statements are damaged").with_hint("restore the home from a backup")
+    })?)
 }
 
 /// The ledger of the zone's chain and `chain`, and the latter's newest statement.
@@ -76,6 +77,7 @@ pub fn newest(db: &Connection, ledger: &Ledger, chain: &ChainId) -> Sql<Option<B
 pub fn load_all(db: &Connection, zone_key: &VerifyingKey) -> Sql<Ledger> {
     let mut select = db.prepare("SELECT DISTINCT chain FROM statements")?;
     let names = select.query_map([], |row| row.get::<_, String>(0))?;
-    let chains = names.map(|name| Ok(name?.parse()?)).collect::<Sql<Vec<ChainId>>>()?;
+    let mut chains = names.map(|name| Ok(name?.parse()?)).collect::<Sql<Vec<ChainId>>>()?;
+    chains.retain(|chain| !chain.is_foreign());
     load(db, zone_key, &chains)
 }

@@ -7,6 +7,7 @@ pub mod db;
 pub mod files;
 mod keyring;
 pub mod memory;
+pub mod schema;
 
 use std::{
     fs, io,

@@ -5,31 +5,14 @@
 use bytes::Bytes;
 use rusqlite::{OptionalExtension, params};
 use veilbus_envelope::{
-    Name, Result, Token,
+    Digest, Name, Result, Token,
     batch::KeyTag,
-    ledger::{Ledger, Link},
+    ledger::{Accepted, Ledger},
     signature::{KeyId, VerifyingKey},
     statement::ChainId,
 };
 
-use crate::{Home, chains, db::Database};
-
-/// The authority has these tables too, since it can read its own topics.
-pub const SCHEMA: &str = "
-    CREATE TABLE strikes (
-        topic TEXT NOT NULL, epoch INTEGER NOT NULL, serial INTEGER NOT NULL, publisher BLOB NOT NULL,
-        PRIMARY KEY (topic, epoch, serial, publisher)) WITHOUT ROWID;
-    CREATE TABLE cursors (
-        topic TEXT NOT NULL, name TEXT NOT NULL, next_seq INTEGER NOT NULL, epoch INTEGER NOT NULL,
-        lost_before INTEGER NOT NULL, read_seq INTEGER NOT NULL, read_key BLOB NOT NULL,
-        PRIMARY KEY (topic, name)) WITHOUT ROWID;
-    CREATE TABLE marks (
-        topic TEXT NOT NULL, name TEXT NOT NULL, run BLOB NOT NULL, next INTEGER NOT NULL,
-        seq INTEGER NOT NULL,
-        PRIMARY KEY (topic, name, run)) WITHOUT ROWID;
-    CREATE TABLE keyring (
-        topic TEXT NOT NULL, reading INTEGER NOT NULL, epoch INTEGER NOT NULL, signed BLOB NOT NULL,
-        PRIMARY KEY (topic, reading, epoch));";
+use crate::{Home, chains, db::Database, schema};
 
 /// The strike that retires a receiving key.
 pub const STRIKES_MAX: usize = 4;
@@ -82,7 +65,8 @@ pub struct Mark {
 
 impl Memory {
     pub fn open(home: &Home) -> Result<Self> {
-        Ok(Self { database: home.database(&[SCHEMA])?, zone_key: home.identity.zone_key().clone() })
+        let database = home.database(schema::steps(home.identity.role()))?;
+        Ok(Self { database, zone_key: home.identity.zone_key().clone() })
     }
 
     pub fn ledger(&mut self, ids: &[ChainId]) -> Result<Ledger> {
@@ -98,11 +82,19 @@ impl Memory {
         self.database.read(|db| chains::load_with_newest(db, &self.zone_key, chain))
     }
 
-    pub fn save(&mut self, links: &[Link]) -> Result<()> {
-        if links.is_empty() {
+    pub fn newest(&mut self, ledger: &Ledger, chain: &ChainId) -> Result<Option<Bytes>> {
+        self.database.read(|db| chains::newest(db, ledger, chain))
+    }
+
+    pub fn statements(&mut self, chain: &ChainId) -> Result<Vec<Bytes>> {
+        self.database.read(|db| chains::read(db, chain, chains::ALL))
+    }
+
+    pub fn save(&mut self, entries: &[Accepted]) -> Result<()> {
+        if entries.is_empty() {
             return Ok(());
         }
-        self.database.write(|db| links.iter().try_for_each(|link| chains::save(db, link)))
+        self.database.write(|db| entries.iter().try_for_each(|entry| chains::save(db, entry)))
     }
 
     /// Runs `unwrap` unless strikes forbid it, and records a failure before anyone can see it. The write
@@ -134,6 +126,17 @@ impl Memory {
                 params![&**topic, epoch, serial, publisher.0],
             )?;
             Ok(Unwrapped::Strike(struck.len() + 1))
+        })
+    }
+
+    /// The epoch and publisher of each strike against the keys of one grant.
+    pub fn strikes(&mut self, topic: &str, serial: u64) -> Result<Vec<(u64, KeyId)>> {
+        self.database.read(|db| {
+            let mut select =
+                db.prepare_cached("SELECT epoch, publisher FROM strikes WHERE topic = ?1 AND serial = ?2")?;
+            let rows =
+                select.query_map(params![topic, serial], |row| Ok((row.get(0)?, Digest(row.get(1)?))))?;
+            Ok(rows.collect::<Result<_, _>>()?)
         })
     }
 

@@ -1,26 +1,29 @@
 //! The calling end of a connection.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
-use tokio_stream::Stream;
-use tonic::transport::{Channel, Endpoint};
+use tokio_stream::{Stream, StreamExt};
+use tonic::{
+    Response, Status, Streaming,
+    transport::{Channel, Endpoint},
+};
 use veilbus_envelope::{
-    Error, ErrorKind, Result, error,
+    Error, ErrorKind, Name, Result, error,
     identity::Identity,
-    ledger::{Ledger, Link},
-    signature::KeyId,
-    statement::ChainId,
+    ledger::{Accepted, Ledger},
+    signature::{KeyId, Unverified},
+    statement::{ChainId, Statement},
     zone::Address,
 };
 
 use crate::{
     CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, STREAM_WINDOW_BYTES, from_status, tls,
-    wire::{StatementsRequest, Update, broker_client::BrokerClient},
+    wire::{Head, HeadsRequest, StatementsRequest, Update, broker_client::BrokerClient},
 };
 
 const DIAL_TIME_MAX: Duration = Duration::from_secs(5);
@@ -33,16 +36,41 @@ pub struct Connection {
     rpc: BrokerClient<Channel>,
     pub broker: KeyId,
     pub address: Address,
+    /// By its appointment, which the authority signed.
+    pub is_relay: bool,
+}
+
+/// Which of a zone's brokers will do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wanted {
+    Any,
+    /// One that is no relay.
+    Root,
 }
 
 impl Connection {
-    /// Connects to the first of `addresses` at which a broker of this zone answers.
-    pub async fn dial(addresses: &[Address], identity: &Arc<Identity>, ledger: &Ledger) -> Result<Self> {
-        let connector = TlsConnector::from(Arc::new(tls::client(identity, ledger)));
+    /// Connects to the first of `addresses` at which a broker of `ledger`'s zone answers. A broker that
+    /// calls shows its `appointment`.
+    pub async fn dial(
+        addresses: &[Address],
+        identity: &Arc<Identity>,
+        appointment: Option<Bytes>,
+        ledger: &Ledger,
+        wanted: Wanted,
+    ) -> Result<Self> {
+        let connector = TlsConnector::from(Arc::new(tls::client(identity, appointment.clone(), ledger)));
         let (mut silent, mut refused) = (Vec::new(), None);
         for address in addresses {
             let attempt = timeout(DIAL_TIME_MAX, Self::dial_one(address, &connector)).await;
             match attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+                Ok(connection) if appointment.is_some() && connection.broker == identity.id() => {
+                    refused = Some(error!(Invalid, "the broker at {address} is this one"))
+                }
+                Ok(connection) if connection.is_relay && wanted == Wanted::Root => {
+                    let cause =
+                        error!(Denied, "the broker at {address} is a relay, which only serves readers");
+                    refused = Some(cause.with_hint("use the address of the zone's main broker"))
+                }
                 Ok(connection) => return Ok(connection),
                 Err(failure) => match tls::refusal(&failure) {
                     Some(refusal) => refused = Some(refusal.during(format_args!("cannot use {address}"))),
@@ -64,7 +92,8 @@ impl Connection {
         let socket = TcpStream::connect(address.as_str()).await?;
         socket.set_nodelay(true)?;
         let stream = connector.connect(ServerName::from(socket.peer_addr()?.ip()), socket).await?;
-        let broker = tls::peer(stream.get_ref().1).ok_or(io::ErrorKind::InvalidData)?;
+        let credential = tls::peer(stream.get_ref().1).ok_or(io::ErrorKind::InvalidData)?;
+        let (broker, is_relay) = (credential.key.id(), credential.is_relay());
         let mut stream = Some(TokioIo::new(stream));
         let once = tower::service_fn(move |_| {
             std::future::ready(stream.take().ok_or(io::Error::from(io::ErrorKind::ConnectionReset)))
@@ -79,7 +108,7 @@ impl Connection {
             .await
             .map_err(io::Error::other)?;
         let rpc = BrokerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES_MAX);
-        Ok(Self { rpc, broker, address: address.clone() })
+        Ok(Self { rpc, broker, address: address.clone(), is_relay })
     }
 
     pub fn rpc(&self) -> BrokerClient<Channel> {
@@ -93,15 +122,15 @@ impl Connection {
         ledger: &mut Ledger,
         chain: &ChainId,
         newest: Option<Bytes>,
-    ) -> Result<Vec<Link>> {
+    ) -> Result<Vec<Accepted>> {
         let request = StatementsRequest { chain: chain.to_string(), newest: newest.unwrap_or_default() };
         let mut pages = self.rpc().statements(request).await.map_err(from_status)?.into_inner();
-        let mut links = Vec::new();
+        let mut entries = Vec::new();
         while let Some(page) = pages.message().await.map_err(from_status)? {
             for statement in page.statements {
-                match ledger.accept(statement)? {
-                    Some(link) if link.chain == *chain => links.push(link),
-                    _ => {
+                match ledger.accept_in(chain, statement)? {
+                    Some(entry) => entries.push(entry),
+                    None => {
                         return Err(error!(
                             Tampered,
                             "the broker sent a statement that does not continue `{chain}`"
@@ -110,11 +139,33 @@ impl Connection {
                 }
             }
         }
-        Ok(links)
+        Ok(entries)
+    }
+
+    /// The last statement of each of the broker's chains, other zones' too, by the chain's name. Nothing is
+    /// verified.
+    pub async fn heads(&self) -> Result<BTreeMap<ChainId, Bytes>> {
+        let heads = self.rpc().heads(HeadsRequest { foreign: true }).await;
+        let named = |Head { newest, foreign }| match &*foreign {
+            "" => Ok((Unverified::<Statement>::parse(&newest)?.claim.change.chain(), newest)),
+            name => Ok((name.parse()?, newest)),
+        };
+        all(heads).await?.into_iter().map(named).collect()
     }
 
     /// Returns once the broker has stored every update and put it in force.
     pub async fn push(&self, updates: impl Stream<Item = Update> + Send + 'static) -> Result<()> {
-        self.rpc().push(updates).await.map(drop).map_err(from_status)
+        for relay in self.rpc().push(updates).await.map_err(from_status)?.into_inner().late_relays {
+            let relay: Name = relay.parse()?;
+            tracing::warn!(
+                "the relay {relay} has not confirmed the change; it holds there once it catches up"
+            );
+        }
+        Ok(())
     }
+}
+
+/// Every message of a call's answer.
+pub async fn all<T>(answer: Result<Response<Streaming<T>>, Status>) -> Result<Vec<T>> {
+    answer.map_err(from_status)?.into_inner().collect::<Result<_, _>>().await.map_err(from_status)
 }

@@ -8,10 +8,10 @@ mod listen;
 mod status;
 mod tls;
 
-pub use dial::Connection;
+pub use dial::{Connection, Wanted, all};
 pub use listen::{Peer, serve};
-pub use status::{from_status, to_status};
-use veilbus_envelope::lock::Issued;
+pub use status::{from_status, plain, to_status};
+use veilbus_envelope::{lock::Issued, statement::ChainId};
 
 /// The generated messages, client and server.
 pub mod wire {
@@ -27,6 +27,18 @@ const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 /// So large that stalled streams never hold up the others on their connection.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 const FRAME_BYTES_MAX: u32 = 256 << 10;
+
+impl wire::Update {
+    pub fn statement(chain: &ChainId, statement: bytes::Bytes) -> Self {
+        Self {
+            update: Some(if chain.is_foreign() {
+                wire::update::Update::Foreign(wire::Foreign { chain: chain.to_string(), statement })
+            } else {
+                wire::update::Update::Statement(statement)
+            }),
+        }
+    }
+}
 
 impl From<Issued> for wire::IssuedKey {
     fn from(Issued { signed, broker_part }: Issued) -> Self {

@@ -22,7 +22,11 @@ use tonic::{
     service::interceptor::InterceptedService,
     transport::{Server, server::Connected},
 };
-use veilbus_envelope::{Context, Result, identity::Identity, signature::KeyId};
+use veilbus_envelope::{
+    Context, Result,
+    identity::{Credential, Identity},
+    signature::KeyId,
+};
 
 use crate::{
     CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, STREAM_WINDOW_BYTES, tls, to_status,
@@ -34,23 +38,21 @@ const HANDSHAKES_MAX: usize = 1024;
 const STREAMS_PER_CONNECTION_MAX: u32 = 1024;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
-/// The key that a caller proved. Every request carries one as an extension.
-#[derive(Clone, Copy, Debug)]
-pub struct Peer(pub KeyId);
-
-impl Peer {
-    pub fn of<T>(request: &Request<T>) -> Result<Self, Status> {
-        request.extensions().get().copied().ok_or_else(|| Status::unauthenticated("no key"))
-    }
+/// The key that a caller proved, and what it showed with it.
+#[derive(Clone)]
+pub struct Peer {
+    pub id: KeyId,
+    pub credential: Arc<Credential>,
 }
 
-/// Serves until the future is dropped. `admit` sees each call before any of its body is read.
-pub async fn serve(
+/// Serves until the future is dropped. `admit` sees each call before any of its body is read, and what it
+/// returns goes with the request as an extension.
+pub async fn serve<Caller: Clone + Send + Sync + 'static>(
     listener: TcpListener,
     identity: &Arc<Identity>,
     appointment: Bytes,
     broker: impl Broker,
-    admit: impl Fn(&KeyId) -> Result<()> + Clone + Send + Sync + 'static,
+    admit: impl Fn(&Peer) -> Result<Caller> + Clone + Send + Sync + 'static,
 ) -> Result<()> {
     let acceptor = TlsAcceptor::from(Arc::new(tls::server(identity, appointment)));
     let (accepted, incoming) = mpsc::channel(64);
@@ -62,8 +64,11 @@ pub async fn serve(
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(4 * PING_INTERVAL));
     let service = BrokerServer::new(broker).max_decoding_message_size(MESSAGE_BYTES_MAX);
-    let service = InterceptedService::new(service, move |request: Request<()>| {
-        admit(&Peer::of(&request)?.0).map_err(to_status).map(|()| request)
+    let service = InterceptedService::new(service, move |mut request: Request<()>| {
+        let peer = request.extensions().get().ok_or_else(|| Status::unauthenticated("no key"))?;
+        let caller = admit(peer).map_err(to_status)?;
+        request.extensions_mut().insert(caller);
+        Ok(request)
     });
     tokio::select! {
         ended = server.serve_with_incoming(service, ReceiverStream::new(incoming)) => ended.context("the server stopped"),
@@ -100,7 +105,8 @@ async fn accept(
 async fn authenticate(socket: TcpStream, acceptor: TlsAcceptor) -> Option<Authenticated> {
     socket.set_nodelay(true).ok()?;
     let stream = timeout(HANDSHAKE_TIME_MAX, acceptor.accept(socket)).await.ok()?.ok()?;
-    Some(Authenticated { peer: Peer(tls::peer(stream.get_ref().1)?), stream })
+    let credential = Arc::new(tls::peer(stream.get_ref().1)?);
+    Some(Authenticated { peer: Peer { id: credential.key.id(), credential }, stream })
 }
 
 struct Authenticated {
@@ -112,7 +118,7 @@ impl Connected for Authenticated {
     type ConnectInfo = Peer;
 
     fn connect_info(&self) -> Peer {
-        self.peer
+        self.peer.clone()
     }
 }
 

@@ -17,7 +17,11 @@ pub fn to_status(error: Error) -> Status {
     Status::new(code, error.hint().map_or_else(|| error.to_string(), |hint| format!("{error}{HINT}{hint}")))
 }
 
-/// The broker chose the text, so control characters in it are replaced.
+/// Text that a broker chose, with its control characters replaced.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
 pub fn from_status(status: Status) -> Error {
     let kind = match status.code() {
         Code::InvalidArgument => ErrorKind::Invalid,
@@ -30,7 +34,6 @@ pub fn from_status(status: Status) -> Error {
         }
         _ => ErrorKind::Unavailable,
     };
-    let plain = |text: &str| text.replace(char::is_control, "\u{fffd}");
     match status.message().split_once(HINT) {
         Some((cause, hint)) => Error::new(kind, plain(cause)).with_hint(plain(hint)),
         None if std::error::Error::source(&status).is_some() => {

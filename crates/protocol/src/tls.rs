@@ -21,20 +21,19 @@ use veilbus_envelope::{
     Error, codec,
     identity::{Credential, Identity},
     ledger::Ledger,
-    signature::KeyId,
 };
 
 /// From the range that RFC 8446 keeps for private use.
 const SCHEME: SignatureScheme = SignatureScheme::Unknown(0xfe65);
 const SUPPORTED: &str = "the provider has TLS 1.3";
 
-pub fn client(identity: &Arc<Identity>, ledger: &Ledger) -> ClientConfig {
+pub fn client(identity: &Arc<Identity>, appointment: Option<Bytes>, ledger: &Ledger) -> ClientConfig {
     let mut config = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
         .expect(SUPPORTED)
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(BrokerCheck(ledger.clone())))
-        .with_client_cert_resolver(credential(identity, None));
+        .with_client_cert_resolver(credential(identity, appointment));
     config.alpn_protocols = vec![b"h2".to_vec()];
     config.enable_sni = false;
     config.resumption = Resumption::disabled();
@@ -52,9 +51,9 @@ pub fn server(identity: &Arc<Identity>, appointment: Bytes) -> ServerConfig {
     config
 }
 
-/// The key that the other end proved.
-pub fn peer(connection: &CommonState) -> Option<KeyId> {
-    parse(connection.peer_certificates()?.first()?).ok().map(|credential| credential.key.id())
+/// The credential whose key the other end proved.
+pub fn peer(connection: &CommonState) -> Option<Credential> {
+    parse(connection.peer_certificates()?.first()?).ok()
 }
 
 /// Our own reason for refusing a broker, if that is why the handshake failed.
@@ -239,18 +238,20 @@ mod tests {
     #[test]
     fn both_ends_learn_each_other_over_a_hybrid_exchange() {
         let Zone { ledger, broker, appointment, member } = zone();
-        let [client, server] = handshake(client(&member, &ledger), server(&broker, appointment)).unwrap();
+        let [client, server] =
+            handshake(client(&member, None, &ledger), server(&broker, appointment)).unwrap();
         assert!(!client.is_handshaking() && !server.is_handshaking());
         assert_eq!(client.protocol_version(), Some(ProtocolVersion::TLSv1_3));
         assert_eq!(client.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519MLKEM768);
-        assert_eq!((peer(&client), peer(&server)), (Some(broker.id()), Some(member.id())));
+        assert_eq!([&client, &server].map(|end| peer(end).unwrap().key.id()), [broker.id(), member.id()]);
     }
 
     #[test]
     fn impostors_are_refused_on_both_sides() {
         let (Zone { ledger, broker, appointment, member }, other) = (zone(), zone());
         let cause = |client, server| format!("{:?}", handshake(client, server).unwrap_err());
-        let (honest_client, honest_server) = (client(&member, &ledger), server(&broker, appointment.clone()));
+        let (honest_client, honest_server) =
+            (client(&member, None, &ledger), server(&broker, appointment.clone()));
 
         let foreign = server(&other.broker, other.appointment);
         assert!(cause(honest_client.clone(), foreign).contains("does not belong"));

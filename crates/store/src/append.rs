@@ -66,7 +66,17 @@ pub struct Placement {
     pub seq: u64,
 }
 
-struct Run {
+/// Where a batch is to go.
+pub(crate) struct Place {
+    pub topic: i64,
+    pub seq: u64,
+    pub late_in: u64,
+    pub stored_ms: u64,
+    /// What its key record is found by, unless that can only be the run's newest.
+    pub key_name: Option<Vec<u8>>,
+}
+
+pub(crate) struct Run {
     id: i64,
     next: u64,
     key: Option<u64>,
@@ -101,11 +111,18 @@ impl Store {
         self.engine.write(Deleted::Reuse, move |db| append(db, &run, &batch))
     }
 
-    /// Queues a chunk at once. One that is stored already is accepted and ignored.
+    /// How many chunks of an unfinished upload are stored.
+    pub async fn chunks_stored(&self, run: RunId, upload: Token) -> Result<u64> {
+        let work =
+            move |db: &Connection| find_upload(db, Extent::of(db, &run.topic)?.id, &run.publisher, &upload);
+        Ok(self.engine.read(work).await?.map_or(0, |(_, chunks, _)| chunks))
+    }
+
+    /// Queues a chunk at once, unless `epoch` has ended. One that is stored already is accepted and ignored.
     pub fn put_chunk(
         &self,
         run: RunId,
-        epoch: u64,
+        epoch: Option<u64>,
         header: ChunkHeader,
         body: Bytes,
     ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
@@ -113,7 +130,7 @@ impl Store {
     }
 }
 
-fn find_run(db: &Connection, topic: i64, run: &RunId) -> Sql<Option<Run>> {
+pub(crate) fn find_run(db: &Connection, topic: i64, run: &RunId) -> Sql<Option<Run>> {
     let mut select = db.prepare_cached(
         "SELECT id, next, key, tag FROM runs WHERE topic = ?1 AND publisher = ?2 AND token = ?3",
     )?;
@@ -123,12 +140,10 @@ fn find_run(db: &Connection, topic: i64, run: &RunId) -> Sql<Option<Run>> {
 }
 
 /// The stored key record that the batch names.
-fn find_key(db: &Connection, run: &Run, batch: &Append) -> Sql<Option<u64>> {
-    if batch.attributes.is_none() {
-        return Ok(run.key.filter(|_| run.tag == batch.tag));
-    }
-    let mut select = db.prepare_cached("SELECT key FROM attribute_keys WHERE run = ?1 AND tag = ?2")?;
-    Ok(select.query_row(params![run.id, batch.tag], |row| row.get(0)).optional()?)
+fn find_key(db: &Connection, run: &Run, batch: &Append, place: &Place) -> Sql<Option<u64>> {
+    let Some(name) = &place.key_name else { return Ok(run.key.filter(|_| run.tag == batch.tag)) };
+    let mut select = db.prepare_cached("SELECT key FROM key_tags WHERE run = ?1 AND tag = ?2")?;
+    Ok(select.query_row(params![run.id, name], |row| row.get(0)).optional()?)
 }
 
 /// The row, chunk count and size of an upload that no batch has taken over.
@@ -147,14 +162,32 @@ fn find_upload(
 
 fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Refusal>> {
     let Extent { id: topic, epoch, end_seq: seq, .. } = Extent::of(db, &run_id.topic)?;
-    let Contents { first, count, upload } = batch.contents;
     if epoch != batch.epoch {
         return Ok(Err(Refusal::EpochEnded));
     }
     let run = find_run(db, topic, run_id)?;
-    if first != run.as_ref().map_or(0, |run| run.next).max(batch.acknowledged) {
+    if batch.contents.first != run.as_ref().map_or(0, |run| run.next).max(batch.acknowledged) {
         return Ok(Err(Refusal::OutOfTurn));
     }
+    let late_in = if batch.sealed_in == epoch { 0 } else { epoch };
+    let (stored_ms, key_name) = (now().as_millis() as u64, batch.attributes.map(|_| batch.tag.to_vec()));
+    let inserted = insert(db, &Place { topic, seq, late_in, stored_ms, key_name }, run_id, run, batch)?;
+    if late_in > 0 && inserted.is_ok() {
+        keys::keep(db, topic, batch.sealed_in, seq)?;
+    }
+    Ok(inserted.map(|()| seq))
+}
+
+/// A refusal comes before any change.
+pub(crate) fn insert(
+    db: &Connection,
+    place: &Place,
+    run_id: &RunId,
+    run: Option<Run>,
+    batch: &Append,
+) -> Sql<Result<(), Refusal>> {
+    let (&Place { topic, seq, late_in, stored_ms, .. }, Contents { first, count, upload }) =
+        (place, batch.contents);
     let mut bytes = batch.body.len() as u64;
     let upload = match upload {
         None => None,
@@ -167,7 +200,7 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
         },
     };
     let mut key_bytes = 0;
-    let known = run.as_ref().map(|run| find_key(db, run, batch)).transpose()?.flatten();
+    let known = run.as_ref().map(|run| find_key(db, run, batch, place)).transpose()?.flatten();
     let key = match (&batch.key, known) {
         // A stream that is opened again may repeat its key record.
         (_, Some(key)) => key,
@@ -182,31 +215,26 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
         (None, None) => return Ok(Err(Refusal::KeyMissing)),
     };
 
-    let (now_ms, next) = (now().as_millis() as u64, first + u64::from(count));
+    let next = first + u64::from(count);
     let run = match run {
         Some(Run { id, .. }) => {
             db.prepare_cached(
-                "UPDATE runs SET next = ?2, key = ?3, tag = ?4, touched_ms = ?5 WHERE id = ?1",
+                "UPDATE runs SET next = ?2, key = ?3, tag = ?4, touched_ms = ?5 WHERE id = ?1 AND next < ?2",
             )?
-            .execute(params![id, next, key, batch.tag, now_ms])?;
+            .execute(params![id, next, key, batch.tag, stored_ms])?;
             id
         }
         None => db
             .prepare_cached("INSERT INTO runs VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7)")?
-            .insert(params![topic, run_id.publisher.0, run_id.token, next, key, batch.tag, now_ms])?,
+            .insert(params![topic, run_id.publisher.0, run_id.token, next, key, batch.tag, stored_ms])?,
     };
-    if known.is_none() && batch.attributes.is_some() {
-        db.prepare_cached("INSERT INTO attribute_keys VALUES (?1, ?2, ?3)")?
-            .execute(params![key, run, batch.tag])?;
+    if let Some(name) = place.key_name.as_ref().filter(|_| known.is_none()) {
+        db.prepare_cached("INSERT INTO key_tags VALUES (?1, ?2, ?3)")?.execute(params![key, run, name])?;
     }
     if let Some(upload) = upload {
         db.prepare_cached("UPDATE uploads SET touched_ms = NULL WHERE id = ?1")?.execute([upload])?;
     }
     let (sealed_in, publisher) = (batch.sealed_in, run_id.publisher.0);
-    let late_in = if sealed_in == epoch { 0 } else { epoch };
-    if late_in > 0 {
-        keys::keep(db, topic, sealed_in, seq)?;
-    }
     let place = batch_place([seq, count.into(), sealed_in, late_in, key], batch.attributes);
     let sum = checksum(&place, &[&publisher, &batch.body]);
     db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
@@ -219,7 +247,7 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
             run,
             first,
             upload,
-            now_ms,
+            stored_ms,
             // An attribute key may outlive its first batch by far, so it counts until it goes itself.
             if batch.attributes.is_some() { bytes } else { bytes + key_bytes },
             late_in,
@@ -229,20 +257,20 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
             batch.attributes.map(u64::cast_signed)
         ],
     )?;
-    db.prepare_cached("UPDATE topics SET end_seq = end_seq + ?2, bytes = bytes + ?3 WHERE id = ?1")?
-        .execute(params![topic, count, bytes + key_bytes])?;
-    Ok(Ok(seq))
+    db.prepare_cached("UPDATE topics SET end_seq = max(end_seq, ?2), bytes = bytes + ?3 WHERE id = ?1")?
+        .execute(params![topic, seq + u64::from(count), bytes + key_bytes])?;
+    Ok(Ok(()))
 }
 
 fn put_chunk(
     db: &Connection,
     run: &RunId,
-    epoch: u64,
+    epoch: Option<u64>,
     header: ChunkHeader,
     body: &[u8],
 ) -> Sql<Result<(), Refusal>> {
     let extent = Extent::of(db, &run.topic)?;
-    if extent.epoch != epoch {
+    if epoch.is_some_and(|epoch| epoch != extent.epoch) {
         return Ok(Err(Refusal::EpochEnded));
     }
     if header.index == 0 {

@@ -4,22 +4,27 @@
 //! SQLite would return a flipped bit unnoticed. This crate is not a stable interface.
 
 mod append;
+mod copy;
 mod deliveries;
 mod engine;
 mod keys;
+mod mail;
 mod read;
 mod retention;
 mod topics;
 
 pub use append::{Append, NewKey, Placement, Refusal, RunId};
+pub use copy::{Absence, Copied, CopyId, Gap};
+pub use mail::{Answer, Posted, StoredLetter};
 pub use read::{Page, StoredBatch, StoredChunk, StoredKey};
 pub use topics::Extent;
-use veilbus_envelope::{Result, error, ledger::Link};
+use veilbus_envelope::{Result, error, ledger::Accepted};
 use veilbus_home::{Home, chains};
 
 use crate::engine::Engine;
 
-const SCHEMA: &[&str] = &[include_str!("schema/1.sql"), include_str!("schema/2.sql")];
+const SCHEMA: &[&str] =
+    &[include_str!("schema/1.sql"), include_str!("schema/2.sql"), include_str!("schema/3.sql")];
 
 /// A handle on the store. Changes are applied in the order in which their methods are called.
 pub struct Store {
@@ -28,8 +33,8 @@ pub struct Store {
 
 impl Store {
     /// Makes the store of a new broker home, holding the zone's chain.
-    pub fn create(home: &Home, zone_chain: &[Link]) -> Result<()> {
-        home.database(SCHEMA)?.write(|db| zone_chain.iter().try_for_each(|link| chains::save(db, link)))
+    pub fn create(home: &Home, zone_chain: &[Accepted]) -> Result<()> {
+        home.database(SCHEMA)?.write(|db| zone_chain.iter().try_for_each(|entry| chains::save(db, entry)))
     }
 
     pub fn open(home: &Home) -> Result<Self> {

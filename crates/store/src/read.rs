@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use veilbus_envelope::{Digest, Name, Result, error, signature::KeyId};
 
-use crate::{Extent, Store, batch_place, verify};
+use crate::{Extent, Gap, Store, batch_place, copy::next_gap, verify};
 
 /// A page ends at whichever of these it reaches first.
 const PAGE_BYTES: usize = 256 << 10;
@@ -17,14 +17,19 @@ pub struct Page {
     pub extent: Extent,
     /// An error stands for a record that is damaged.
     pub batches: Vec<Result<StoredBatch>>,
+    /// In place of batches, if the page starts in a copy's gap.
+    pub gap: Option<Gap>,
+    /// No batch from here on was looked for.
+    pub end_seq: u64,
 }
 
 pub struct StoredBatch {
     pub seq: u64,
     pub count: u64,
     pub epoch: u64,
-    /// The epoch in which it was stored, if that is not its own; otherwise 0.
+    /// The epoch in which the publishers' zone stored it, if that is not its own; otherwise 0.
     pub late_in: u64,
+    pub stored_ms: u64,
     pub publisher: KeyId,
     pub attributes: Option<u64>,
     /// For [`Store::key_record`].
@@ -51,14 +56,21 @@ impl Store {
     pub async fn read(&self, topic: Name, seqs: Range<u64>) -> Result<Page> {
         let work = move |db: &Connection| {
             let extent = Extent::of(db, &topic)?;
-            let (start, end) = (seqs.start, seqs.end.min(extent.end_seq));
+            let (start, mut end) = (seqs.start, seqs.end.min(extent.end_seq));
             let mut batches = Vec::new();
             if start >= end {
-                return Ok(Page { extent, batches });
+                return Ok(Page { extent, batches, gap: None, end_seq: end });
+            }
+            match extent.shift.map(|_| next_gap(db, &extent, start)).transpose()?.flatten() {
+                Some(gap) if gap.seqs.start <= start.max(extent.first_seq) => {
+                    return Ok(Page { extent, batches, end_seq: end.min(gap.seqs.end), gap: Some(gap) });
+                }
+                Some(gap) => end = end.min(gap.seqs.start),
+                None => {}
             }
             let mut select = db.prepare_cached(
-                "SELECT seq, count, epoch, late_in, key, publisher, checksum, body, attributes FROM batches
-                 WHERE topic = ?1 AND seq < ?3
+                "SELECT seq, count, epoch, late_in, key, publisher, checksum, body, attributes, stored_ms
+                 FROM batches WHERE topic = ?1 AND seq < ?3
                  AND seq >= coalesce((SELECT max(seq) FROM batches WHERE topic = ?1 AND seq <= ?2), ?2)
                  ORDER BY seq",
             )?;
@@ -77,7 +89,7 @@ impl Store {
                     damaged => batches.push(damaged),
                 }
             }
-            Ok(Page { extent, batches })
+            Ok(Page { extent, batches, gap: None, end_seq: end })
         };
         self.engine.read(work).await
     }
@@ -143,8 +155,8 @@ impl Store {
 }
 
 fn batch(row: &Row) -> Result<StoredBatch> {
-    type Fields = (u64, u64, u64, u64, u64, [u8; 32], u32, Vec<u8>, Option<i64>);
-    let (seq, count, epoch, late_in, key, publisher, sum, body, attributes): Fields =
+    type Fields = (u64, u64, u64, u64, u64, [u8; 32], u32, Vec<u8>, Option<i64>, u64);
+    let (seq, count, epoch, late_in, key, publisher, sum, body, attributes, stored_ms): Fields =
         row.try_into().map_err(|_| error!(Tampered, "the broker's copy of the batch is damaged"))?;
     let attributes = attributes.map(i64::cast_unsigned);
     verify("batch", sum, &batch_place([seq, count, epoch, late_in, key], attributes), &[&publisher, &body])?;
@@ -153,6 +165,7 @@ fn batch(row: &Row) -> Result<StoredBatch> {
         count,
         epoch,
         late_in,
+        stored_ms,
         publisher: Digest(publisher),
         attributes,
         key,

@@ -41,7 +41,7 @@ impl Store {
         }
     }
 
-    /// Drops abandoned uploads, and forgets old runs that have no messages left.
+    /// Drops abandoned uploads, and forgets old runs that have no messages left, old answers and passed gaps.
     pub async fn sweep(&self, now: Duration) -> Result<()> {
         let before_ms = move |age| now.saturating_sub(age).as_millis() as u64;
         let work = move |db: &Connection| {
@@ -52,6 +52,14 @@ impl Store {
             )?;
             db.execute("DELETE FROM uploads WHERE touched_ms < ?1", abandoned)?;
             db.execute("DELETE FROM runs WHERE key IS NULL AND touched_ms < ?1", [before_ms(RUN_MEMORY)])?;
+            db.execute(
+                "DELETE FROM mail WHERE approved NOT NULL AND posted_ms < ?1",
+                [before_ms(RUN_MEMORY)],
+            )?;
+            db.execute(
+                "DELETE FROM gaps WHERE end_seq <= (SELECT first_seq FROM topics WHERE id = topic)",
+                [],
+            )?;
             Ok(())
         };
         self.engine.write(Deleted::Reuse, work).await

@@ -6,14 +6,14 @@ use bytes::Bytes;
 use rusqlite::{Connection, params};
 use veilbus_envelope::{
     Name, Result,
-    ledger::{Ledger, Link},
+    ledger::{Accepted, Ledger},
     signature::VerifyingKey,
     statement::ChainId,
     topic::Topic,
 };
 use veilbus_home::{chains, db::Sql};
 
-use crate::{Store, engine::Deleted, keys};
+use crate::{Store, copy::NOT_YET, engine::Deleted, keys};
 
 /// Where a topic's log stands. It holds the messages in `first_seq..end_seq`.
 #[derive(Clone, Copy, Debug)]
@@ -23,14 +23,18 @@ pub struct Extent {
     pub first_seq: u64,
     pub end_seq: u64,
     pub bytes: u64,
+    /// For a copy that has begun: what its numbers exceed its source's by.
+    pub shift: Option<i64>,
 }
 
 impl Extent {
     pub(crate) fn of(db: &Connection, topic: &str) -> Sql<Self> {
-        let mut select =
-            db.prepare_cached("SELECT id, epoch, first_seq, end_seq, bytes FROM topics WHERE name = ?1")?;
-        let (id, epoch, first_seq, end_seq, bytes) = select.query_row([topic], |row| row.try_into())?;
-        Ok(Self { id, epoch, first_seq, end_seq, bytes })
+        let mut select = db.prepare_cached(
+            "SELECT id, epoch, first_seq, end_seq, bytes, shift FROM topics WHERE name = ?1",
+        )?;
+        let (id, epoch, first_seq, end_seq, bytes, shift) =
+            select.query_row([topic], |row| row.try_into())?;
+        Ok(Self { id, epoch, first_seq, end_seq, bytes, shift })
     }
 }
 
@@ -45,11 +49,11 @@ impl Store {
 
     /// Stores a statement. For a topic's, `topic` is the state that it leads to: in the same transaction
     /// its epoch takes its place in the log, and revoked keys are erased.
-    pub async fn apply(&self, link: Link, topic: Option<Arc<Topic>>) -> Result<()> {
+    pub async fn apply(&self, entry: Accepted, topic: Option<Arc<Topic>>, is_relay: bool) -> Result<()> {
         let deleted = if topic.is_some() { Deleted::Overwrite } else { Deleted::Reuse };
         let work = move |db: &Connection| {
-            chains::save(db, &link)?;
-            topic.as_deref().map_or(Ok(()), |topic| follow(db, topic))
+            chains::save(db, &entry)?;
+            topic.as_deref().map_or(Ok(()), |topic| follow(db, topic, is_relay))
         };
         self.engine.write(deleted, work).await
     }
@@ -58,32 +62,40 @@ impl Store {
         self.engine.read(move |db| Extent::of(db, &topic)).await
     }
 
-    /// The sequence number at which an epoch began.
+    /// The sequence number at which an epoch began, or the end of a copy that has not reached it.
     pub async fn epoch_start(&self, topic: Name, epoch: u64) -> Result<u64> {
-        let sql = "SELECT first_seq FROM epochs WHERE topic = ?1 AND epoch = ?2";
+        let sql = "SELECT min(first_seq, ?3) FROM epochs WHERE topic = ?1 AND epoch = ?2";
         let work = move |db: &Connection| {
-            Ok(db.query_row(sql, params![Extent::of(db, &topic)?.id, epoch], |row| row.get(0))?)
+            let extent = Extent::of(db, &topic)?;
+            Ok(db.query_row(sql, params![extent.id, epoch, extent.end_seq], |row| row.get(0))?)
         };
         self.engine.read(work).await
     }
 }
 
-fn follow(db: &Connection, topic: &Topic) -> Sql<()> {
+fn follow(db: &Connection, topic: &Topic, is_relay: bool) -> Sql<()> {
     db.execute("INSERT OR IGNORE INTO topics (name) VALUES (?1)", [&*topic.name])?;
     let Extent { id, end_seq, .. } = Extent::of(db, &topic.name)?;
     if !topic.exists() {
         db.execute("DELETE FROM chunks WHERE upload IN (SELECT id FROM uploads WHERE topic = ?1)", [id])?;
-        for table in ["uploads", "batches", "key_records", "runs", "keys", "epochs"] {
+        for table in
+            ["uploads", "batches", "key_records", "runs", "keys", "epochs", "gaps", "relay_deliveries"]
+        {
             db.execute(&format!("DELETE FROM {table} WHERE topic = ?1"), [id])?;
         }
         // No epoch is 0, so appends that are already queued are refused.
-        db.execute("UPDATE topics SET epoch = 0, first_seq = end_seq, bytes = 0 WHERE id = ?1", [id])?;
+        db.execute(
+            "UPDATE topics SET epoch = 0, first_seq = end_seq, bytes = 0, shift = NULL WHERE id = ?1",
+            [id],
+        )?;
         return Ok(());
     }
     db.execute("UPDATE topics SET epoch = ?2 WHERE id = ?1", params![id, topic.epoch()])?;
+    let (first_seq, keep_seq) =
+        if is_relay || topic.upstream.is_some() { (NOT_YET, NOT_YET) } else { (end_seq, 0) };
     db.execute(
-        "INSERT OR IGNORE INTO epochs (topic, epoch, first_seq) VALUES (?1, ?2, ?3)",
-        params![id, topic.epoch(), end_seq],
+        "INSERT OR IGNORE INTO epochs (topic, epoch, first_seq, keep_seq) VALUES (?1, ?2, ?3, ?4)",
+        params![id, topic.epoch(), first_seq, keep_seq],
     )?;
     keys::delete_revoked(db, id, topic)?;
     keys::delete_unneeded(db, id)

@@ -7,7 +7,9 @@ mod basis;
 mod gadget;
 pub(crate) mod primes;
 
-pub(crate) use basis::{Basis, residue};
+pub(crate) use basis::Basis;
+#[cfg(feature = "cuda")]
+pub(crate) use basis::residue;
 pub use gadget::Digits;
 pub(crate) use gadget::Gadget;
 use num_bigint::BigUint;

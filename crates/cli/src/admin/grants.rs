@@ -3,8 +3,11 @@
 use std::path::Path;
 
 use clap::{ArgGroup, Args, ValueEnum};
-use veilbus_authority::Rights;
-use veilbus_envelope::{Name, Result};
+use veilbus_authority::Grantee;
+use veilbus_envelope::{
+    Name, Result,
+    grant::{self, Rights},
+};
 
 use super::Route;
 use crate::listing::names;
@@ -13,8 +16,8 @@ use crate::listing::names;
 #[command(group(ArgGroup::new("rights").args(["publish", "subscribe"]).required(true).multiple(true)))]
 pub struct Grant {
     topic: Name,
-    #[arg(value_name = "MEMBER", required = true, value_delimiter = ',')]
-    members: Vec<Name>,
+    #[arg(value_name = "MEMBER|@TEAM", required = true, value_delimiter = ',')]
+    members: Vec<Grantee>,
     /// Let them publish
     #[arg(long)]
     publish: bool,
@@ -36,21 +39,27 @@ pub struct Grant {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum History {
+pub enum History {
     /// All that is retained
     All,
     /// Nothing; a new epoch starts
     None,
 }
 
+impl From<History> for grant::History {
+    fn from(history: History) -> Self {
+        match history {
+            History::All => Self::All,
+            History::None => Self::None,
+        }
+    }
+}
+
 impl Grant {
     pub async fn run(self, home: &Path) -> Result<()> {
         let Self { topic, members, publish, subscribe, history, publishers, policy, route } = self;
         let rights = Rights { publish, subscribe };
-        let history = match history {
-            Some(History::None) => veilbus_authority::History::None,
-            Some(History::All) | None => veilbus_authority::History::All,
-        };
+        let history = history.map(Into::into).unwrap_or_default();
         let scope = if let Some(policy) = &policy {
             format!(", reading what meets `{}`", policy.split_whitespace().collect::<Vec<_>>().join(" "))
         } else if publishers.is_empty() {
@@ -59,7 +68,7 @@ impl Grant {
             format!(", for what {} may publish", names(&publishers))
         };
         let done = format!("{} may {} {topic}{scope}", names(&members), verbs(rights, "and"));
-        let grant = veilbus_authority::Grant { rights, history, publishers, policy };
+        let grant = grant::Grant { rights, history, publishers, policy };
         route.announce(home, done, |draft| draft.grant(&topic, &members, &grant)).await
     }
 }
@@ -67,8 +76,8 @@ impl Grant {
 #[derive(Args)]
 pub struct Revoke {
     topic: Name,
-    #[arg(value_name = "MEMBER", required = true, value_delimiter = ',')]
-    members: Vec<Name>,
+    #[arg(value_name = "MEMBER|@TEAM", required = true, value_delimiter = ',')]
+    members: Vec<Grantee>,
     /// Only the right to publish
     #[arg(long)]
     publish: bool,
@@ -83,11 +92,13 @@ impl Revoke {
     pub async fn run(self, home: &Path) -> Result<()> {
         let Self { topic, members, publish, subscribe, route } = self;
         let rights = if publish || subscribe { Rights { publish, subscribe } } else { Rights::BOTH };
-        let done = format!(
-            "{} may no longer {} {topic}; a new epoch has started",
-            names(&members),
-            verbs(rights, "or")
-        );
+        let is_team = |grantee: &Grantee| matches!(grantee, Grantee::Team(_));
+        let rest = if members.iter().any(is_team) {
+            "members keep what they have otherwise"
+        } else {
+            "a new epoch has started"
+        };
+        let done = format!("{} may no longer {} {topic}; {rest}", names(&members), verbs(rights, "or"));
         route.announce(home, done, |draft| draft.revoke(&topic, &members, rights)).await
     }
 }

@@ -10,7 +10,7 @@ use veilbus_home::Home;
 
 use super::Route;
 use crate::{
-    enrol::{fingerprint, read_cards},
+    exchange::{fingerprint, read_cards},
     listing::{Style, names},
 };
 
@@ -78,6 +78,7 @@ struct Member<'a> {
     fingerprint: String,
     publish: Vec<&'a Name>,
     subscribe: Vec<&'a Name>,
+    teams: Vec<&'a Name>,
 }
 
 fn list(ledger: &Ledger, style: Style) -> Result<()> {
@@ -89,6 +90,7 @@ fn list(ledger: &Ledger, style: Style) -> Result<()> {
         fingerprint: id.to_string(),
         publish: topics(&|topic| topic.may_publish(id)),
         subscribe: topics(&|topic| topic.readers.contains_key(id)),
+        teams: ledger.roster().teams_of(id).collect(),
     });
     style.list(&members.collect::<Vec<_>>(), ["NAME", "PUBLISHES", "SUBSCRIBES", "FINGERPRINT"], |member| {
         [

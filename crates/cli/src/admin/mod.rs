@@ -1,7 +1,10 @@
 //! The authority's commands. Each commits in its home, and then pushes to the broker.
 
 pub mod grants;
+pub mod invitations;
+pub mod links;
 pub mod members;
+pub mod teams;
 pub mod topics;
 pub mod zone;
 
@@ -9,7 +12,9 @@ use std::path::Path;
 
 use clap::Args;
 use veilbus_authority::{Authority, Draft};
-use veilbus_envelope::{Error, ErrorKind, Result, error, zone::Address};
+use veilbus_envelope::{
+    Error, ErrorKind, Result, error, ledger::Ledger, link::Trail, topic::Topic, zone::Address,
+};
 use veilbus_home::Home;
 use veilbus_protocol::Connection;
 
@@ -28,8 +33,8 @@ pub struct Admin {
     pub authority: Authority,
     broker: Option<Address>,
     connection: Result<Connection>,
-    /// The zone's addresses when the connection was tried.
-    tried: Vec<Address>,
+    /// As it stood when the connection had been tried.
+    opened: Ledger,
 }
 
 impl Route {
@@ -39,41 +44,45 @@ impl Route {
             // Nothing short of the authority's own signature may stop it, or a broker could veto a revocation.
             Err(cause) if authority.is_outdated() => Err(cause),
             connection => {
-                let tried = authority.ledger().zone().addresses.clone();
-                Ok(Admin { authority, broker: self.broker, connection, tried })
+                let opened = authority.ledger().clone();
+                Ok(Admin { authority, broker: self.broker, connection, opened })
             }
         }
     }
 
-    /// Commits a change and puts it in force. Returns whether anything had to be signed.
-    pub async fn change(self, home: &Path, change: impl FnOnce(&mut Draft) -> Result<()>) -> Result<bool> {
-        let mut admin = self.open(home).await?;
-        let ((), changed) = admin.authority.commit(change)?;
-        admin.push().await.map_err(not_in_force).map(|()| changed)
-    }
-
-    /// [`Self::change`], and then says what was `done`.
+    /// Commits a change, puts it in force, and says what was `done`.
     async fn announce(
         self,
         home: &Path,
         done: String,
         change: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<()> {
-        if self.change(home, change).await? {
-            say(done)
-        } else {
-            say("nothing had to change")
-        }
+        let mut admin = self.open(home).await?;
+        let ((), changed) = admin.authority.commit(change)?;
+        admin.push().await.map_err(not_in_force)?;
+        say(if changed { &done } else { "nothing had to change" });
+        admin.note_pending();
         Ok(())
     }
 }
 
 impl Admin {
+    pub fn connection(&self) -> Result<Connection> {
+        self.connection.clone()
+    }
+
+    /// Says which of the epochs that this command started wait for another zone.
+    pub fn note_pending(&self) {
+        let is_new =
+            |topic: &Topic| self.opened.topic(&topic.name).is_none_or(|old| old.epoch() < topic.epoch());
+        note_pending(self.authority.ledger(), is_new);
+    }
+
     pub async fn push(&mut self) -> Result<()> {
         let zone = self.authority.ledger().zone();
         let connection = match &self.connection {
             Ok(connection) if zone.brokers.contains_key(&connection.broker) => connection.clone(),
-            Err(away) if self.tried == zone.addresses => return Err(away.clone()),
+            Err(away) if self.opened.zone().addresses == zone.addresses => return Err(away.clone()),
             // The change has added an address at which a broker may answer.
             Err(_) => self.authority.connect(self.broker.as_ref()).await?,
             Ok(removed) => {
@@ -86,7 +95,22 @@ impl Admin {
     }
 }
 
-fn not_in_force(cause: Error) -> Error {
+pub fn note_pending(ledger: &Ledger, concerns: impl Fn(&Topic) -> bool) {
+    for topic in ledger.topics().filter(|topic| concerns(topic)) {
+        if let Ok(Trail { pending_at: Some(zone), cut: None, .. }) = ledger.trail(topic) {
+            let (name, epoch) = (&topic.name, topic.epoch());
+            say(format_args!(
+                "pending upstream: epoch {epoch} of {name} is not used until the zone {zone} has re-keyed the link"
+            ));
+            say(
+                "hint: its `veilbus authority serve` does that by itself, as does its `veilbus sync`; `veilbus link \
+                 list` shows when",
+            );
+        }
+    }
+}
+
+pub fn not_in_force(cause: Error) -> Error {
     if cause.kind() == ErrorKind::Tampered {
         return cause.during("the change is saved but not yet in force");
     }

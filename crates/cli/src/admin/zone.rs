@@ -1,4 +1,4 @@
-//! `veilbus authority`: the zone and its brokers.
+//! `veilbus authority`: the zone, its brokers and its key server.
 
 use std::{
     io::{BufReader, BufWriter, Seek},
@@ -8,14 +8,19 @@ use std::{
 use clap::Subcommand;
 use futures_util::stream;
 use serde::Serialize;
-use veilbus_authority::{Authority, Draft};
+use veilbus_authority::{Allowance, Authority, Draft, KeyServer};
 use veilbus_broker::Broker;
 use veilbus_envelope::{Context, Name, Result, error, ledger::Ledger, zone::Address};
 use veilbus_home::{Home, ZONE};
 use veilbus_protocol::bundle;
 
 use super::Route;
-use crate::{listing::Style, report::say};
+use crate::{
+    listing::Style,
+    report::say,
+    signals,
+    values::{self, Limit},
+};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -36,12 +41,27 @@ pub enum Command {
         /// The broker's name [default: the folder's]
         #[arg(long)]
         name: Option<Name>,
+        /// Make a relay, which copies another of the zone's brokers and serves readers
+        #[arg(long)]
+        relay: bool,
         #[command(flatten)]
         route: Route,
     },
     /// List or change the zone's addresses, or shut out a broker
     #[command(subcommand)]
     Brokers(Brokers),
+    /// Run the key server: re-key links, let invitees in, act on requests and strikes, and rotate epochs
+    Serve {
+        /// Approve such requests unasked, as in vitals:subscribe:bob,@nurses; `*` is any topic or member; may
+        /// repeat
+        #[arg(long, value_name = "TOPIC:RIGHTS:WHO")]
+        allow: Vec<Allowance>,
+        /// Start a new epoch on each topic when its current one is this old, such as 7d
+        #[arg(long, value_name = "TIME", value_parser = values::time_limit)]
+        rotate_every: Option<Limit>,
+        #[command(flatten)]
+        route: Route,
+    },
 }
 
 #[derive(Subcommand)]
@@ -76,7 +96,15 @@ impl Command {
                 ));
                 Ok(())
             }
-            Self::NewBroker { folder, name, route } => new_broker(home, &folder, name, route).await,
+            Self::NewBroker { folder, name, relay, route } => {
+                new_broker(home, &folder, name, relay, route).await
+            }
+            Self::Serve { allow: allowed, rotate_every, route: Route { broker } } => {
+                let rotate_every_s =
+                    if let Some(Limit::Seconds(seconds)) = rotate_every { Some(seconds) } else { None };
+                let server = KeyServer { home: Home::open(home)?, broker, allowed, rotate_every_s };
+                signals::unless_stopped(server.run(|line| say(line))).await.unwrap_or(Ok(()))
+            }
             Self::Brokers(Brokers::List(style)) => list(Authority::open(Home::open(home)?)?.ledger(), style),
             Self::Brokers(Brokers::Add { address, route }) => {
                 route.announce(home, format!("added {address}"), |draft| draft.add_address(&address)).await
@@ -101,15 +129,21 @@ impl Command {
     }
 }
 
-async fn new_broker(home: &Path, folder: &Path, name: Option<Name>, route: Route) -> Result<()> {
+async fn new_broker(
+    home: &Path,
+    folder: &Path,
+    name: Option<Name>,
+    is_relay: bool,
+    route: Route,
+) -> Result<()> {
     let mut admin = route.open(home).await?;
     Home::check_free(folder, &[])?;
     let (identity, _) = admin.authority.commit(|draft| {
         let name = name.unwrap_or_else(|| free_name(draft, folder));
-        draft.add_broker(name)
+        draft.add_broker(name, is_relay)
     })?;
     let name = identity.name().clone();
-    let new_home = Broker::create(folder, identity, &admin.authority.zone_file()?.links())?;
+    let new_home = Broker::create(folder, identity, &admin.authority.zone_file()?.entries())?;
 
     // The new home starts with all that has been decided so far, so it needs no `sync`.
     const FAILED: &str = "cannot fill the broker's home";
@@ -122,8 +156,12 @@ async fn new_broker(home: &Path, folder: &Path, name: Option<Name>, route: Route
 
     // A broker that is running already can learn of the new one now or with any later change.
     drop(admin.push().await);
-    say(format_args!("made the home of the broker {name}, with empty logs"));
-    say(format_args!("next: copy it to the server, and run `veilbus broker --home {}`", folder.display()));
+    let (role, listen) = if is_relay { ("relay", " --listen ADDR") } else { ("broker", "") };
+    say(format_args!("made the home of the {role} {name}, with empty logs"));
+    say(format_args!(
+        "next: copy it to the server, and run `veilbus broker{listen} --home {}`",
+        folder.display()
+    ));
     Ok(())
 }
 
@@ -140,17 +178,22 @@ fn free_name(draft: &Draft, folder: &Path) -> Name {
 #[serde(tag = "kind", rename_all = "lowercase")]
 enum Entry<'a> {
     Address { address: &'a Address },
-    Broker { name: &'a Name, fingerprint: String },
+    Broker { name: &'a Name, fingerprint: String, relay: bool },
 }
 
 fn list(ledger: &Ledger, style: Style) -> Result<()> {
     let addresses = ledger.zone().addresses.iter().map(|address| Entry::Address { address });
-    let brokers =
-        ledger.zone().brokers.iter().map(|(id, name)| Entry::Broker { name, fingerprint: id.to_string() });
+    let brokers = ledger.zone().brokers.iter().map(|(id, name)| Entry::Broker {
+        name,
+        fingerprint: id.to_string(),
+        relay: ledger.zone().relays.contains(id),
+    });
     style.list(&addresses.chain(brokers).collect::<Vec<_>>(), ["KIND", "NAME", "FINGERPRINT"], |entry| {
         match entry {
             Entry::Address { address } => ["address".into(), address.to_string(), String::new()],
-            Entry::Broker { name, fingerprint } => ["broker".into(), name.to_string(), fingerprint.clone()],
+            Entry::Broker { name, fingerprint, relay } => {
+                [if *relay { "relay" } else { "broker" }.into(), name.to_string(), fingerprint.clone()]
+            }
         }
     })
 }

@@ -25,7 +25,7 @@ use crate::{
     values,
 };
 
-const SMALL_BYTES: usize = 128;
+pub const SMALL_BYTES: usize = 128;
 const LARGE_BYTES: usize = 16 << 10;
 const FILE_BLOCK_BYTES: usize = 1 << 20;
 
@@ -87,13 +87,13 @@ fn file_size(text: &str) -> Result<u64, String> {
     if text == "0" { Ok(0) } else { values::size(text).map_err(|cause| cause.to_string()) }
 }
 
-fn noise(bytes: usize) -> Vec<u8> {
+pub fn noise(bytes: usize) -> Vec<u8> {
     let mut payload = vec![0; bytes];
     rand::rng().fill_bytes(&mut payload);
     payload
 }
 
-async fn publish(
+pub async fn publish(
     client: &Client,
     topic: &str,
     payload: &[u8],

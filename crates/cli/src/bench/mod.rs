@@ -7,6 +7,7 @@ mod nev;
 mod papers;
 mod pre;
 mod timing;
+mod zones;
 
 use clap::{Args, Subcommand};
 use serde_json::{Map, Value};
@@ -29,6 +30,8 @@ enum Suite {
     Pre(pre::Options),
     /// Time publishing and reading through a real broker, and watch memory while a large file passes
     Bus(bus::Options),
+    /// Time messages that cross a link to another zone, beside those that pass one broker
+    Zones(zones::Options),
     /// Run the rows of the re-encryption papers' tables
     Papers(papers::Options),
     /// Time NEV beside ML-KEM, and check random round trips
@@ -46,6 +49,7 @@ impl Bench {
         // On a thread of its own, a suite leaves this one free to notice a signal.
         let suite = match self.suite {
             Suite::Bus(options) => return options.run().await?.print(style),
+            Suite::Zones(options) => return options.run().await?.print(style),
             Suite::Pre(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
             Suite::Nev(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
             Suite::Abe(options) => tokio::task::spawn_blocking(move || options.run(style)),

@@ -12,7 +12,13 @@ use veilbus_home::{Home, memory::Memory};
 
 use self::output::{Format, Output};
 use crate::{
-    Nearby, Reach, admin::Route, input::Source, listing::Style, report::say, signals, troubles::Troubles,
+    Nearby, Reach,
+    admin::{Route, not_in_force},
+    input::Source,
+    listing::Style,
+    report::say,
+    signals,
+    troubles::Troubles,
 };
 
 #[derive(Args)]
@@ -215,7 +221,9 @@ async fn subscribe(
     if opened.identity.role() == Role::Authority {
         let ledger = Memory::open(&opened)?.whole_ledger()?;
         if ledger.topic(topic).is_none_or(|topic| topic.reader(&ledger.id()).is_err()) {
-            Route { broker: reach.broker.clone() }.change(home, |draft| draft.read_own(topic)).await?;
+            let mut admin = Route { broker: reach.broker.clone() }.open(home).await?;
+            admin.authority.commit(|draft| draft.read_own(topic))?;
+            admin.push().await.map_err(not_in_force)?;
         }
     }
     client.subscribe(topic, options).await

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::json;
 use veilbus_home::{Home, memory::Memory};
-use veilbus_protocol::Connection;
+use veilbus_protocol::{Connection, Wanted};
 
 use crate::harness::Zone;
 
@@ -60,7 +60,8 @@ fn a_stranger_is_refused_before_the_broker_reads_its_request() {
     let ledger = Memory::open(&home).unwrap().whole_ledger().unwrap();
     let refusal = tokio::runtime::Runtime::new().unwrap().block_on(async {
         let addresses = [zone.address.parse().unwrap()];
-        let connection = Connection::dial(&addresses, &home.identity, &ledger).await.unwrap();
+        let connection =
+            Connection::dial(&addresses, &home.identity, None, &ledger, Wanted::Any).await.unwrap();
         // The body never comes, so a broker that waited for it would never answer.
         let push = connection.push(futures_util::stream::pending());
         tokio::time::timeout(Duration::from_secs(60), push).await.unwrap().unwrap_err()

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use veilbus_envelope::{ErrorKind, Result, Token, chunk::ChunkHeader, error};
 use veilbus_home::now;
-use veilbus_protocol::{STREAM_KEYS_MAX, wire};
+use veilbus_protocol::{STREAM_KEYS_MAX, Wanted, wire};
 
 use super::{
     call::Call,
@@ -76,7 +76,7 @@ impl Driver {
     }
 
     async fn open(&mut self) -> Result<Stream> {
-        let (connection, ledger) = self.client.topic(&self.run.topic).await?;
+        let (connection, ledger) = self.client.topic_at(&self.run.topic, Wanted::Root).await?;
         let topic = publishable(&ledger, &self.run.topic, &self.client.identity)?;
         self.queue.bind(&topic)?;
         let open = wire::Open {

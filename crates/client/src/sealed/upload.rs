@@ -16,7 +16,7 @@ use veilbus_envelope::{
     key_record::{Claim, VerifiedKeyRecord},
     topic::Topic,
 };
-use veilbus_protocol::{STREAM_KEYS_MAX, wire};
+use veilbus_protocol::{STREAM_KEYS_MAX, Wanted, wire};
 
 use super::{
     Spool,
@@ -238,7 +238,7 @@ impl<F: FnMut(Error)> Uploader<F> {
 
     async fn store_window(&mut self, patience: &mut Patience, is_retry: bool) -> Result<()> {
         let (claim, first) = (self.window[0].key.verified.claim().clone(), self.window[0].contents.first);
-        let (connection, ledger) = patience.bound(self.client.topic(&claim.topic)).await?;
+        let (connection, ledger) = patience.bound(self.client.topic_at(&claim.topic, Wanted::Root)).await?;
         let epoch = publishable(&ledger, &claim.topic, &self.client.identity)?.epoch();
         let open = wire::Open {
             topic: claim.topic.to_string(),

@@ -3,20 +3,18 @@
 use std::{
     collections::{HashMap, VecDeque},
     ops::Range,
-    sync::Arc,
 };
 
+use bytes::Bytes;
 use veilbus_envelope::{
-    Digest, Error, Name, Result, Token,
-    batch::KeyTag,
-    error,
-    ledger::Ledger,
-    lock::Unwrapper,
-    statement::ChainId,
-    topic::{Topic, denied},
+    Digest, Error, Name, Result, Token, batch::KeyTag, error, ledger::Ledger, link::Trail, lock::Unwrapper,
+    statement::ChainId, topic::denied,
 };
 use veilbus_home::memory::{Cursor, Mark};
-use veilbus_protocol::wire::{self, item::Item};
+use veilbus_protocol::{
+    Connection, plain,
+    wire::{self, item::Item},
+};
 
 use super::{Event, filter::Filter};
 use crate::{
@@ -55,7 +53,10 @@ pub struct Checker {
 
 /// What one stream adds to that.
 pub struct View {
+    pub connection: Connection,
     pub ledger: Ledger,
+    /// As of the ledger's newest statement.
+    pub trail: Trail,
     pub keys: Keys,
     /// Where the log ended when the stream began, and the epoch that was known by then. No later record
     /// can be of an earlier epoch.
@@ -70,6 +71,8 @@ pub struct Span {
     strand: Option<Series>,
     key: KeyTag,
     epoch: u64,
+    /// On a linked topic `epoch` is another zone's, and is remembered among the marks, under this.
+    origin: Option<Token>,
 }
 
 /// Messages that are numbered without gaps, and the number of a span's first among them.
@@ -79,16 +82,10 @@ struct Series {
     first: u64,
 }
 
-impl View {
-    fn topic(&self, name: &Name) -> Result<Arc<Topic>> {
-        self.ledger.topic(name).cloned().ok_or_else(|| denied(name, "subscribe to"))
-    }
-}
-
 impl Checker {
     /// Takes the first item of a stream. `from_now` says that only new messages were asked for.
     pub fn start(&mut self, view: &View, start: &wire::Start, from_now: bool) -> Result<()> {
-        let topic = view.topic(&self.topic)?;
+        let topic = &view.trail.topic;
         let reader = topic.reader(&self.client.identity.id())?;
         let from_epoch = reader.first_epoch();
         if start.end_seq < self.log_end || start.end_seq.max(start.seq) > SEQ_MAX {
@@ -121,30 +118,21 @@ impl Checker {
     pub fn take(&mut self, view: &mut View, item: Item) -> Result<()> {
         match item {
             Item::Start(_) => return Err(error!(Tampered, "the broker started the stream twice")),
-            Item::Statement(statement) => match view.ledger.accept(statement)? {
-                Some(link) if link.chain == ChainId::Topic(self.topic.clone()) => {
-                    self.client.memory().save(&[link])?
-                }
-                _ => {
-                    return Err(error!(
-                        Tampered,
-                        "the broker sent a statement that does not continue the topic's chain"
-                    ));
-                }
-            },
+            Item::Statement(statement) => self.statement(view, view.trail.topic.chain(), statement)?,
+            Item::Foreign(foreign) => self.statement(view, foreign.chain.parse()?, foreign.statement)?,
             Item::ReaderKey(signed) => {
-                view.keys.unwrapper =
-                    Some(Unwrapper::new(&self.client.identity, &*view.topic(&self.topic)?, &signed)?)
+                view.keys.unwrapper = Some(Unwrapper::new(&self.client.identity, &view.trail.topic, &signed)?)
             }
-            Item::Key(key) => {
-                view.keys.add(&self.client, &*view.topic(&self.topic)?, &key.record, &key.capsule)?
-            }
+            Item::Key(key) => view.keys.add(&self.client, &view.trail, &key.record, &key.capsule)?,
             Item::WithheldBefore(SEQ_MAX..) | Item::ExpiredBefore(SEQ_MAX..) => {
                 return Err(error!(Tampered, "the broker named a message that no log reaches"));
             }
             Item::WithheldBefore(seq) => {
-                let topic = view.topic(&self.topic)?;
-                if topic.reader(&self.client.identity.id())?.may_read_all(topic.first_epoch) {
+                let Trail { topic, is_whole, .. } = &view.trail;
+                if !is_whole {
+                    // A link that was removed and made again without history has missed the middle of a run.
+                    self.skip_to(seq);
+                } else if topic.reader(&self.client.identity.id())?.may_read_all(topic.first_epoch) {
                     self.reject_to(seq, error!(Tampered, "the broker withholds what your grant covers"));
                 }
                 // This excuses no gap, since a grant covers all of a run or strand, or its end.
@@ -152,7 +140,7 @@ impl Checker {
                 self.log_end = self.log_end.max(self.next_seq);
             }
             Item::Batch(batch) => self.batch(view, batch),
-            Item::ExpiredBefore(seq) if view.topic(&self.topic)?.ever_had_retention => {
+            Item::ExpiredBefore(seq) if view.trail.ever_had_retention => {
                 let expired = self.skip_to(seq).map(|seqs| Event::Expired { seqs });
                 self.events.extend(expired);
             }
@@ -160,10 +148,19 @@ impl Checker {
                 self.reject_to(seq, faults::false_expiry());
             }
             Item::Damaged(wire::Damaged { end_seq, cause }) => {
-                self.reject_to(end_seq, error!(Tampered, "{}", cause.replace(char::is_control, "\u{fffd}")));
+                self.reject_to(end_seq, error!(Tampered, "{}", plain(&cause)));
             }
         }
         Ok(())
+    }
+
+    fn statement(&self, view: &mut View, chain: ChainId, statement: Bytes) -> Result<()> {
+        let entry = view.ledger.accept_in(&chain, statement)?;
+        let stale =
+            || error!(Tampered, "the broker sent a statement that does not continue the topic's chain");
+        self.client.memory().save(&[entry.ok_or_else(stale)?])?;
+        let topic = view.ledger.topic(&self.topic).ok_or_else(|| denied(&self.topic, "subscribe to"))?;
+        view.ledger.trail(topic).map(|trail| view.trail = trail)
     }
 
     /// Moves past messages that will not be delivered, and returns those of them that were wanted.
@@ -180,7 +177,7 @@ impl Checker {
         self.events.extend(rejected);
     }
 
-    fn batch(&mut self, view: &mut View, wire::Batch { seq, count, batch, late_in }: wire::Batch) {
+    fn batch(&mut self, view: &mut View, wire::Batch { seq, count, batch, late_in, .. }: wire::Batch) {
         let seq = seq.min(SEQ_MAX);
         let end = seq + u64::from(count.max(1));
         if seq > self.next_seq {
@@ -209,11 +206,18 @@ impl Checker {
         if seqs.end - seqs.start != u64::from(header.contents.count) {
             return Err(error!(Tampered, "the broker has miscounted the batch's messages"));
         }
-        let (topic, is_late, epoch) =
-            (view.topic(&self.topic)?, late_in > origin.epoch, late_in.max(origin.epoch));
-        let epoch_due =
-            if seqs.start >= view.present.0 { view.present.1.max(self.epoch) } else { self.epoch };
-        if epoch < epoch_due || epoch > topic.epoch() || topic.tenure(&origin.publisher_id, epoch).is_none() {
+        let Trail { topic, origin: published, .. } = &view.trail;
+        let (is_late, epoch) = (late_in > origin.epoch, late_in.max(origin.epoch));
+        let origin_id = topic.upstream.as_ref().map(|_| origin_id(topic.first_epoch));
+        let epoch_due = match origin_id {
+            Some(id) => self.marks.get(&id).map_or(0, |mark| mark.next),
+            None if seqs.start >= view.present.0 => view.present.1.max(self.epoch),
+            None => self.epoch,
+        };
+        if epoch < epoch_due
+            || epoch > published.epoch()
+            || published.tenure(&origin.publisher_id, epoch).is_none()
+        {
             let epoch = origin.epoch;
             return Err(error!(
                 Tampered,
@@ -235,10 +239,13 @@ impl Checker {
         let sees_starts = match strand {
             Some(_) if !self.marks.contains_key(&grant_id(reader.serial)) => false,
             Some(_) if is_whole => reader.may_read_all(topic.first_epoch),
-            _ => reader.may_read(&origin.publisher_id, topic.first_epoch, origin.attributes),
+            _ => {
+                view.trail.is_whole
+                    && reader.may_read(&origin.publisher_id, topic.first_epoch, origin.attributes)
+            }
         };
-        let span =
-            Span { seqs: self.next_seq..seqs.end.min(self.stop_seq), run, strand, key: header.key, epoch };
+        let seqs = self.next_seq..seqs.end.min(self.stop_seq);
+        let span = Span { seqs, run, strand, key: header.key, epoch, origin: origin_id };
         self.follow_run(&span, &origin.publisher, sees_starts)?;
         let wanted = |message: &Message| {
             span.seqs.contains(&message.seq)
@@ -248,7 +255,7 @@ impl Checker {
         self.events.extend(
             messages.into_iter().filter(wanted).map(|message| Event::Message(Message { is_late, ..message })),
         );
-        (self.epoch, self.read) = (epoch, (span.seqs.end - 1, span.key));
+        (self.epoch, self.read) = (self.epoch.max(span.own_epoch()), (span.seqs.end - 1, span.key));
         if let Some(unacknowledged) = &mut self.unacknowledged {
             unacknowledged.push_back(span);
         }
@@ -280,7 +287,7 @@ impl Checker {
         let marks: HashMap<_, _> = spans.clone().flat_map(|span| span.marks_before(next_seq)).collect();
         let (epoch, read) = spans
             .last()
-            .map(|span| (span.epoch, (next_seq.min(span.seqs.end) - 1, span.key)))
+            .map(|span| (span.own_epoch(), (next_seq.min(span.seqs.end) - 1, span.key)))
             .unwrap_or_default();
         Cursor {
             next_seq,
@@ -302,12 +309,20 @@ fn grant_id(serial: u64) -> Token {
     Digest::of("veilbus 1 grant read from the start", &[&serial.to_le_bytes()]).prefix()
 }
 
+fn origin_id(first_epoch: u64) -> Token {
+    Digest::of("veilbus 1 epoch of the origin", &[&first_epoch.to_le_bytes()]).prefix()
+}
+
 impl Span {
+    fn own_epoch(&self) -> u64 {
+        if self.origin.is_some() { 0 } else { self.epoch }
+    }
+
     /// The marks of the run and the strand, after those of these messages that come before `seq`.
     fn marks_before(&self, seq: u64) -> impl Iterator<Item = (Token, Mark)> {
         let (end, series) = (seq.min(self.seqs.end), [self.run].into_iter().chain(self.strand));
-        series.map(move |Series { id, first }| {
-            (id, Mark { next: first + (end - self.seqs.start), seq: end - 1 })
-        })
+        let next = series.map(move |Series { id, first }| (id, first + (end - self.seqs.start)));
+        next.chain(self.origin.map(|id| (id, self.epoch)))
+            .map(move |(id, next)| (id, Mark { next, seq: end - 1 }))
     }
 }

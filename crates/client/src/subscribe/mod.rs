@@ -3,13 +3,14 @@
 mod checker;
 mod filter;
 
-use std::{collections::VecDeque, fmt, ops::Range};
+use std::{collections::VecDeque, fmt, ops::Range, time::Duration};
 
+use tokio::time::timeout;
 use tonic::Streaming;
 use veilbus_envelope::{Error, Name, Result, error, lock::Lock, statement::ChainId, topic::denied};
 use veilbus_home::memory::Cursor;
 use veilbus_protocol::{
-    from_status,
+    from_status, plain,
     wire::{self, Delivery, item::Item},
 };
 
@@ -18,6 +19,8 @@ use self::{
     filter::Filter,
 };
 use crate::{Client, Message, keys::Keys, patience::Patience};
+
+const REPORT_TIME_MAX: Duration = Duration::from_secs(2);
 
 /// Where a subscription begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +126,8 @@ pub struct Subscription {
     /// Where the saved cursor stands.
     acknowledged: u64,
     from_now: bool,
+    /// Whether the first stream has begun.
+    is_attached: bool,
     failure: Option<Error>,
 }
 
@@ -160,6 +165,7 @@ impl Subscription {
             durable,
             acknowledged,
             from_now: start == Start::New,
+            is_attached: false,
             failure: None,
         };
         let start = loop {
@@ -175,10 +181,18 @@ impl Subscription {
     /// What only the first stream settles: the end, and a new cursor's place.
     fn attached(&mut self, start: wire::Start) -> Result<()> {
         self.patience.progressed();
+        self.is_attached = true;
         if !self.checker.follow {
             self.checker.stop_seq = self.checker.stop_seq.min(start.end_seq);
         }
-        let topic = self.stream.as_ref().and_then(|(_, view)| view.ledger.topic(&self.checker.topic));
+        if !start.trouble.is_empty() {
+            tracing::warn!(
+                "this broker's copy of {} has stopped: {}",
+                self.checker.topic,
+                plain(&start.trouble)
+            );
+        }
+        let topic = self.stream.as_ref().map(|(_, view)| &view.trail.origin);
         for wire::Unfinished { publisher, bytes } in start.unfinished {
             let known = topic.and_then(|topic| topic.publishers().find(|(id, _)| id.0 == *publisher));
             self.checker
@@ -189,11 +203,12 @@ impl Subscription {
     }
 
     /// The next event, or `None` at the end of a subscription that has one. An error ends the subscription;
-    /// a revocation is [`Denied`](crate::ErrorKind::Denied).
+    /// a revocation is [`Denied`](crate::ErrorKind::Denied), and so is the end of what a removed link brought.
     ///
     /// Dropping the future loses nothing, so it can be used in `select!`.
     pub async fn next(&mut self) -> Result<Option<Event>> {
         loop {
+            self.report_strikes().await;
             if let Some(event) = self.next_ready() {
                 return Ok(Some(event));
             }
@@ -212,6 +227,17 @@ impl Subscription {
                 self.stream = None;
                 self.failure = self.patience.after(failure).await.err();
             }
+        }
+    }
+
+    /// A report that fails is made again by the next stream.
+    async fn report_strikes(&mut self) {
+        if let Some((_, view)) = self.stream.as_mut().filter(|(_, view)| view.keys.owes_report) {
+            let report = self.checker.client.report_strikes(&view.connection, &view.trail.topic);
+            if let Ok(Err(failure)) = Box::pin(timeout(REPORT_TIME_MAX, report)).await {
+                tracing::warn!("cannot report a strike to the authority: {failure}");
+            }
+            view.keys.owes_report = false;
         }
     }
 
@@ -279,7 +305,7 @@ impl Subscription {
     }
 
     async fn attach(&mut self) -> Result<wire::Start> {
-        let Checker { client, topic, next_seq, stop_seq, read, .. } = &self.checker;
+        let Checker { client, topic, next_seq, stop_seq, read, follow, log_end, .. } = &self.checker;
         let from_seq = Some(*next_seq).filter(|seq| *seq > 0 || !self.from_now);
         let attempt = async {
             let (connection, ledger) = client.topic(topic).await?;
@@ -288,6 +314,7 @@ impl Subscription {
                 client.keep_keys(&connection, topic).await?;
             }
             let statements = ledger.length(&ChainId::Topic(topic.clone()));
+            let upstream = ledger.topic(topic).into_iter().flat_map(|topic| topic.upstream_chains());
             let request = wire::SubscribeRequest {
                 topic: topic.to_string(),
                 statements,
@@ -295,6 +322,9 @@ impl Subscription {
                 end_seq: Some(*stop_seq),
                 read_seq: read.0,
                 read_key: read.1.to_vec().into(),
+                foreign: upstream.map(|chain| (chain.to_string(), ledger.length(&chain))).collect(),
+                // What is new, and where the log ends, are settled by the first stream.
+                fresh: from_seq.is_none() || !follow && !self.is_attached,
             };
             let mut deliveries = connection.rpc().subscribe(request).await.map_err(from_status)?.into_inner();
             Ok((next_items(&mut deliveries).await?, deliveries, connection, ledger))
@@ -304,12 +334,22 @@ impl Subscription {
             return Err(error!(Tampered, "the broker did not say where the stream starts"));
         };
         let name = ledger.zone().brokers.get(&connection.broker).map_or("", |name| name);
+        let trail = ledger.trail(ledger.topic(topic).ok_or_else(|| denied(topic, "subscribe to"))?)?;
+        let is_copy = connection.is_relay || trail.topic.upstream.is_some();
+        if is_copy && start.end_seq < *log_end {
+            return Err(error!(
+                Unavailable,
+                "this broker's copy of {topic} ends before what you have seen of it"
+            ));
+        }
+        let others = if is_copy { ", or one that it copies," } else { "" };
         let keys = Keys::new(
-            format!("the broker {name} at {}", connection.address),
-            ledger.zone().name().to_owned(),
+            format!("the broker {name} at {}{others}", connection.address),
+            trail.origin_zone.clone(),
         );
-        let epoch = ledger.topic(topic).ok_or_else(|| denied(topic, "subscribe to"))?.epoch();
-        let view = View { ledger, keys, present: (start.end_seq, epoch) };
+        // A copy may be behind the statements, and then still takes in records of epochs that have ended.
+        let present = (if is_copy { SEQ_MAX } else { start.end_seq }, trail.topic.epoch());
+        let view = View { connection, ledger, trail, keys, present };
         self.checker.start(&view, &start, from_seq.is_none())?;
         self.stream = Some((deliveries, view));
         Ok(start)

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use veilbus_abe::MasterKey;
-use veilbus_pre::SecretKey;
+use veilbus_pre::{Params, PublicKey, SecretKey};
 use zeroize::Zeroizing;
 
 use super::{Scheme, malformed};
@@ -13,16 +13,20 @@ use crate::{
     digest::derive,
     error,
     identity::Card,
+    link::LinkTarget,
     random::{Secret, SystemRng},
     seal::Sealed,
     signature::{KeyId, SigningKey},
     topic::{Reader, Topic},
 };
 
+const TOPIC_KEY: &str = "veilbus 1 topic key";
+
 /// Which of an epoch's keys one is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Holder {
-    /// Whose capsules it serves, on a topic with a key for each publisher.
+    /// Whose capsules it serves, on a topic with a key for each publisher. On a linked topic, the zone
+    /// that is followed.
     pub publisher: Option<KeyId>,
     /// The reader and the serial of its grant, or `None` for the key that publishers encrypt to.
     pub reader: Option<(KeyId, u64)>,
@@ -43,7 +47,7 @@ impl Holder {
 /// A signed key, with the part of it that stays at the broker.
 #[derive(Clone)]
 pub struct Issued {
-    /// An [`EpochKey`] or a [`ReaderKey`].
+    /// An [`EpochKey`], a [`ReaderKey`] or a [`LinkKey`].
     pub signed: Bytes,
     /// The re-encryption seed, or the reader's re-encryption key or evaluation key, where the lock has
     /// them. `signed` holds its hash.
@@ -64,7 +68,7 @@ pub struct Label {
 #[derive(Serialize, Deserialize)]
 pub struct EpochKey {
     pub label: Label,
-    pub(super) public_key: Bytes,
+    pub public_key: Bytes,
 }
 
 impl Object for EpochKey {
@@ -83,6 +87,38 @@ pub struct ReaderKey {
 impl Object for ReaderKey {
     const KIND: Kind = Kind::ReaderKey;
     const NOUN: &'static str = "reader key";
+}
+
+/// The authority's word on the re-encryption key that leads from one epoch to another zone.
+#[derive(Serialize, Deserialize)]
+pub struct LinkKey {
+    pub label: Label,
+}
+
+impl Object for LinkKey {
+    const KIND: Kind = Kind::LinkKey;
+    const NOUN: &'static str = "link key";
+}
+
+/// The secret of a linked topic's first epoch. An offer is made before the topic's parameter set is known,
+/// so one `offered` secret gives an unrelated key for each set.
+pub fn first_secret(offered: &Secret, params: &[u8]) -> Secret {
+    derive("veilbus 1 offered secret", &[&**offered, params])
+}
+
+/// The public key that the epoch with this secret has on a topic that follows `upstream`.
+pub fn linked_key(secret: &Secret, params: &[u8], upstream: KeyId) -> Result<Bytes> {
+    let params = Params::from_bytes(params).map_err(malformed("parameter set"))?;
+    let seed = scoped(TOPIC_KEY, secret, Some(upstream));
+    Ok(SecretKey::from_seed(&params, &seed).public_key().to_bytes().into())
+}
+
+impl LinkTarget {
+    pub fn parse(&self, topic: &Topic) -> Result<PublicKey> {
+        let params =
+            topic.lock()?.params()?.ok_or_else(|| error!(Invalid, "the topic does not re-encrypt"))?;
+        PublicKey::from_bytes(&params, &self.public_key).map_err(malformed("other zone's key"))
+    }
 }
 
 impl Label {
@@ -119,11 +155,11 @@ pub struct Issuer<'a> {
 
 impl Issuer<'_> {
     pub fn epoch_key(&self, publisher: Option<KeyId>) -> Result<Issued> {
-        let seed = self.scoped("veilbus 1 topic key", publisher);
+        let seed = scoped(TOPIC_KEY, &self.secret, publisher);
         let (public_key, broker_part) = match self.topic.lock()?.scheme()? {
             Scheme::Pre(params) => (
                 SecretKey::from_seed(&params, &seed).public_key().to_bytes().into(),
-                Bytes::from_owner(self.scoped("veilbus 1 re-encryption seed", publisher)),
+                Bytes::from_owner(scoped("veilbus 1 re-encryption seed", &self.secret, publisher)),
             ),
             Scheme::Nev(set) => (set.public_key(&seed), Bytes::new()),
             Scheme::Abe(bits) => (master_key(bits, &seed)?.public_key().to_bytes().into(), Bytes::new()),
@@ -133,16 +169,14 @@ impl Issuer<'_> {
     }
 
     pub fn reader_key(&self, publisher: Option<KeyId>, card: &Card) -> Result<Issued> {
-        let (member, source) = (card.id(), self.scoped("veilbus 1 topic key", publisher));
+        let (member, source) = (card.id(), scoped(TOPIC_KEY, &self.secret, publisher));
         let reader @ &Reader { serial, .. } = self.topic.reader(&member)?;
         let (secret, broker_part) = match self.topic.lock()?.scheme()? {
             Scheme::Pre(params) => {
                 let seed =
                     derive("veilbus 1 receiving key", &[&*self.secret, &member.0, &serial.to_le_bytes()]);
                 let target = SecretKey::from_seed(&params, &seed).public_key();
-                let rekey = SecretKey::from_seed(&params, &source).rekey(&target, &mut SystemRng);
-                let rekey = Zeroizing::new(rekey.map_err(malformed("parameter set"))?.to_bytes());
-                (card.sealing.seal(&*seed)?, Bytes::from_owner(rekey))
+                (card.sealing.seal(&*seed)?, rekey(&params, &source, &target)?)
             }
             Scheme::Nev(_) => (card.sealing.seal(&*source)?, Bytes::new()),
             Scheme::Abe(bits) => {
@@ -157,8 +191,19 @@ impl Issuer<'_> {
         Ok(Issued { signed: self.authority.sign(&key), broker_part })
     }
 
-    fn scoped(&self, context: &'static str, publisher: Option<KeyId>) -> Secret {
-        derive(context, &[&*self.secret, publisher.as_ref().map_or(&[], |id| &id.0)])
+    /// `target` must be the key that the chain names for this epoch.
+    pub fn link_key(&self, publisher: Option<KeyId>, zone: KeyId, target: &LinkTarget) -> Result<Issued> {
+        let keying = self.topic.link(&zone).and_then(|link| link.keying(self.epoch));
+        let params = self.topic.lock()?.params()?;
+        let Some(params) = params.filter(|_| keying.is_some_and(|keying| keying.key == target.digest()))
+        else {
+            return Err(error!(Tampered, "the stored key of a link of {} is damaged", self.topic.name));
+        };
+        let source = scoped(TOPIC_KEY, &self.secret, publisher);
+        let broker_part = rekey(&params, &source, &target.parse(self.topic)?)?;
+        let holder = Holder { publisher, reader: Some((zone, self.topic.reader(&zone)?.serial)) };
+        let key = LinkKey { label: self.label(holder, &broker_part)? };
+        Ok(Issued { signed: self.authority.sign(&key), broker_part })
     }
 
     /// A broker says which keys it lacks, so nothing is signed that the grants do not call for.
@@ -173,6 +218,15 @@ impl Issuer<'_> {
         let epoch_id = self.topic.epoch_id(epoch)?;
         Ok(Label { topic, epoch, epoch_id, holder, broker_part: broker_part_digest(broker_part) })
     }
+}
+
+fn scoped(context: &'static str, secret: &Secret, publisher: Option<KeyId>) -> Secret {
+    derive(context, &[&**secret, publisher.as_ref().map_or(&[], |id| &id.0)])
+}
+
+fn rekey(params: &Params, source: &Secret, target: &PublicKey) -> Result<Bytes> {
+    let rekey = SecretKey::from_seed(params, source).rekey(target, &mut SystemRng);
+    Ok(Bytes::from_owner(Zeroizing::new(rekey.map_err(malformed("parameter set"))?.to_bytes())))
 }
 
 fn master_key(bits: u32, seed: &Secret) -> Result<MasterKey> {

@@ -14,10 +14,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub use capsule::{Unwrapper, Wrapper};
 pub use compact::NevSet;
-pub use issued::{EpochKey, Holder, Issued, Issuer, Label, ReaderKey};
+pub use issued::{EpochKey, Holder, Issued, Issuer, Label, LinkKey, ReaderKey, first_secret, linked_key};
 use serde::{Deserialize, Serialize};
 pub use transform::{Route, SharedWork, Transformer};
-use veilbus_pre::Params;
+use veilbus_pre::{Ciphertext, Params};
 
 use crate::{Error, Result, error, policy::Schema};
 
@@ -102,6 +102,17 @@ impl Lock {
             Scheme::Nev(set) => set.capsule_bytes(),
             Scheme::Abe(bits) => veilbus_abe::Capsule::bytes(bits),
         })
+    }
+
+    /// The parameter set as chains and offers name it, if the lock re-encrypts.
+    pub fn params_bytes(&self) -> Option<&Bytes> {
+        if let Self::Delegated { params, .. } = self { Some(params) } else { None }
+    }
+
+    /// Whether a capsule that came over a link is well formed, with that many hops left.
+    pub fn is_forwarded(&self, capsule: &[u8], hops_left: u32) -> Result<bool> {
+        let capsule = self.params()?.and_then(|params| Ciphertext::from_bytes(&params, capsule).ok());
+        Ok(capsule.is_some_and(|capsule| capsule.hops_left() == hops_left))
     }
 
     pub fn hops(&self) -> Result<u32> {

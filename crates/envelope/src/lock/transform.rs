@@ -6,8 +6,8 @@ use bytes::Bytes;
 use veilbus_abe::{self as abe, Capsule, EvaluationKey, Evaluator};
 use veilbus_pre::{Ciphertext, Params, Prepared, PublicKey, ReKey};
 
-use super::{EpochKey, Issued, Lock, ReaderKey, Scheme, malformed};
-use crate::{Error, Result, Token, error, random::Secret, signature::Unverified};
+use super::{EpochKey, Issued, LinkKey, Lock, ReaderKey, Scheme, malformed};
+use crate::{Error, Result, Token, codec::Kind, error, random::Secret, signature::Unverified};
 
 /// Transforms the capsules under one epoch key.
 pub struct Transformer(Epoch);
@@ -34,6 +34,7 @@ pub struct Route {
 
 enum RouteKey {
     Pre(ReKey),
+    Link(ReKey),
     Abe(Evaluator),
 }
 
@@ -71,7 +72,8 @@ impl Transformer {
         let part = &reader_key.broker_part;
         let key = match &self.0 {
             Epoch::Pre(params, ..) => {
-                RouteKey::Pre(ReKey::from_bytes(params, part).map_err(malformed("re-encryption key"))?)
+                let key = ReKey::from_bytes(params, part).map_err(malformed("re-encryption key"))?;
+                if is_for_link(reader_key) { RouteKey::Link(key) } else { RouteKey::Pre(key) }
             }
             Epoch::Abe(public) => {
                 let evaluator =
@@ -85,6 +87,9 @@ impl Transformer {
 
 impl Route {
     pub fn id_of(reader_key: &Issued) -> Result<Token> {
+        if is_for_link(reader_key) {
+            return Ok(Unverified::<LinkKey>::parse(&reader_key.signed)?.digest.prefix());
+        }
         Ok(Unverified::<ReaderKey>::parse(&reader_key.signed)?.digest.prefix())
     }
 
@@ -94,6 +99,9 @@ impl Route {
             (RouteKey::Pre(key), Work::Pre(work)) => {
                 work.deliver(key).map_err(malformed("capsule"))?.to_bytes()
             }
+            (RouteKey::Link(key), Work::Pre(work)) => {
+                work.forward(key).map_err(malformed("capsule"))?.to_bytes()
+            }
             (RouteKey::Abe(evaluator), Work::Abe(capsule, attributes)) => {
                 evaluator.evaluate(capsule, *attributes).map_err(malformed("capsule"))?.to_bytes()
             }
@@ -101,6 +109,10 @@ impl Route {
         }
         .into())
     }
+}
+
+fn is_for_link(key: &Issued) -> bool {
+    key.signed.get(1) == Some(&(Kind::LinkKey as u8))
 }
 
 fn other_lock() -> Error {

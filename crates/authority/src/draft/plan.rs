@@ -2,6 +2,7 @@
 
 use veilbus_envelope::{
     Name, Result, error,
+    grant::Rights,
     identity::Card,
     policy::Policy,
     signature::KeyId,
@@ -9,17 +10,16 @@ use veilbus_envelope::{
     topic::{Reader, Topic},
 };
 
-use crate::Rights;
-
 /// One publisher, or all.
 pub type Approved = Option<(Name, KeyId)>;
 
-/// One statement about a topic: revocations, then perhaps a new epoch, then grants.
+/// One statement about a topic: revocations, then perhaps a new epoch, then grants, then what teams lend.
 #[derive(Default)]
 pub struct Plan {
     pub revoke: Vec<TopicStep>,
     pub new_epoch: bool,
     pub allow: Vec<TopicStep>,
+    pub lent: Vec<TopicStep>,
 }
 
 impl Plan {
@@ -83,7 +83,7 @@ impl Plan {
         }
     }
 
-    /// Adds a policy to those that the member has, unless they cover it.
+    /// Adds a policy to those that the member has in its own right, unless they cover it.
     pub fn widen(
         &mut self,
         topic: &Topic,
@@ -92,7 +92,7 @@ impl Plan {
         policy: &Policy,
         from_epoch: u64,
     ) -> Result<()> {
-        let Some(reader) = topic.readers.get(&member) else {
+        let Some(reader) = topic.own(&member).reader else {
             self.allow_policy(topic, name, member, policy, from_epoch);
             return Ok(());
         };

@@ -1,5 +1,7 @@
 //! `veilbus demo`: every role at work, with each claim checked as it is made.
 
+mod zones;
+
 use std::{
     fs::{self, File},
     io::Read,
@@ -19,10 +21,16 @@ const SECOND: &str = "bed 3: pulse 75";
 pub struct Demo {
     /// A file to carry through the broker [default: this program]
     file: Option<PathBuf>,
+    /// Show three linked zones instead, with four brokers that are restarted in turn
+    #[arg(long, conflicts_with = "file")]
+    zones: bool,
 }
 
 impl Demo {
     pub async fn run(self) -> Result<()> {
+        if self.zones {
+            return zones::run().await;
+        }
         let file = self
             .file
             .map_or_else(std::env::current_exe, std::path::absolute)

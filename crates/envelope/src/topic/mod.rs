@@ -1,17 +1,25 @@
 //! A topic as its chain describes it: lock, settings, epochs, and who may do what in which epoch.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+mod apply;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
 pub use crate::reader::Reader;
 use crate::{
     Digest, Error, Name, Result, error,
+    grant::{Rights, TeamGrant},
+    link::{Hop, Link, Upstream},
     lock::{Holder, Lock},
-    policy::{Policy, Schema},
+    policy::Schema,
     signature::{KeyId, ShortKey},
-    statement::{ChainId, TopicStep},
-    zone::{Broken, require},
+    statement::ChainId,
 };
 
 /// What `topic set` can change. `None` is unlimited.
@@ -36,15 +44,34 @@ pub struct Topic {
     pub settings: Settings,
     /// Epochs count from 1 and go on counting when a deleted topic is made again.
     pub first_epoch: u64,
+    /// Members, and the zones that have a link.
     pub readers: BTreeMap<KeyId, Reader>,
     /// If not, a broker that says that records expired is lying.
     pub ever_had_retention: bool,
+    pub upstream: Option<Upstream>,
+    /// Removed links stay, so that their zones can learn of it.
+    pub links: BTreeMap<KeyId, Link>,
+    pub team_grants: Vec<TeamGrant>,
+    /// The rights that have been taken from each member, and not given back.
+    pub revoked: BTreeMap<KeyId, Rights>,
+    /// The reader, epoch and publisher of each strike that the authority has acted on.
+    pub strikes: BTreeSet<(KeyId, u64, KeyId)>,
+    pub epoch_started_s: u64,
+    /// See [`Self::own`]. It has only those to whom a team has lent something.
+    own: BTreeMap<KeyId, Held>,
     lock: Option<Lock>,
     /// The hash of the statement that started each epoch.
     epochs: Vec<Digest>,
     /// Past publishers stay, because their records do.
     publishers: BTreeMap<KeyId, Vec<Tenure>>,
     confirmed_s: u64,
+}
+
+/// What one member holds.
+#[derive(Clone, Debug, Default)]
+pub struct Held {
+    pub publish: bool,
+    pub reader: Option<Reader>,
 }
 
 /// A time in which a member may publish.
@@ -64,6 +91,13 @@ impl Topic {
             first_epoch: 1,
             readers: BTreeMap::new(),
             ever_had_retention: false,
+            upstream: None,
+            links: BTreeMap::new(),
+            team_grants: Vec::new(),
+            revoked: BTreeMap::new(),
+            strikes: BTreeSet::new(),
+            epoch_started_s: 0,
+            own: BTreeMap::new(),
             lock: None,
             epochs: Vec::new(),
             publishers: BTreeMap::new(),
@@ -134,13 +168,61 @@ impl Topic {
         self.readers.get(member).ok_or_else(|| denied(&self.name, "subscribe to"))
     }
 
+    pub fn rights(&self, member: &KeyId) -> Rights {
+        Rights { publish: self.may_publish(member), subscribe: self.readers.contains_key(member) }
+    }
+
+    /// What a member holds in its own right, and would keep if it left all its teams.
+    pub fn own(&self, member: &KeyId) -> Held {
+        let all = || Held { publish: self.may_publish(member), reader: self.readers.get(member).cloned() };
+        self.own.get(member).cloned().unwrap_or_else(all)
+    }
+
+    /// The name of a member who may publish, or once could.
+    pub fn publisher_name(&self, member: &KeyId) -> Option<&Name> {
+        self.publishers.get(member)?.last().map(|tenure| &tenure.name)
+    }
+
+    /// The zone's link, if it is in force.
+    pub fn link(&self, zone: &KeyId) -> Option<&Link> {
+        self.links.get(zone).filter(|link| link.ended.is_none())
+    }
+
+    /// The zones through which the topic comes, the publishers' first. Empty unless it is linked.
+    pub fn path(&self) -> &[Hop] {
+        self.upstream.as_ref().map_or(&[], |upstream| &upstream.path)
+    }
+
+    /// The topic's chain in each of those zones.
+    pub fn upstream_chains(&self) -> impl Iterator<Item = ChainId> {
+        self.path().iter().map(|hop| self.chain().of(hop.key.id()))
+    }
+
+    /// Whether the topic is that zone's own, or comes through it.
+    pub fn has_passed(&self, zone: &KeyId) -> bool {
+        *zone == self.zone || self.path().iter().any(|hop| hop.key.id() == *zone)
+    }
+
+    pub fn is_followed(&self) -> bool {
+        self.upstream.as_ref().is_some_and(|upstream| upstream.is_followed)
+    }
+
+    /// The re-encryptions that a capsule in this zone's log can still take, its delivery among them.
+    pub fn hops_left(&self) -> Result<u32> {
+        Ok(self.lock()?.hops()?.saturating_sub(u32::try_from(self.path().len()).unwrap_or(u32::MAX)))
+    }
+
     fn has_publisher_keys(&self) -> bool {
         self.lock.as_ref().is_some_and(Lock::has_publisher_keys)
     }
 
     /// The [`Holder::publisher`] of the keys that serve this publisher's capsules.
     pub fn scope(&self, publisher: &KeyId) -> Option<KeyId> {
-        self.has_publisher_keys().then_some(*publisher)
+        self.has_publisher_keys().then_some(*publisher).or(self.source())
+    }
+
+    fn source(&self) -> Option<KeyId> {
+        self.upstream.as_ref().map(|upstream| upstream.zone)
     }
 
     /// Whether the grants call for this key.
@@ -148,107 +230,25 @@ impl Topic {
         let granted = |(member, serial): (KeyId, u64)| {
             self.reader(&member)
                 .is_ok_and(|reader| reader.serial == serial && reader.covers(publisher.as_ref(), epoch))
+                && self.link(&member).is_none_or(|link| link.keying(epoch).is_some())
         };
-        (self.first_epoch..=self.epoch()).contains(&epoch)
-            && publisher.is_some() == self.has_publisher_keys()
-            && publisher.is_none_or(|publisher| self.tenure(&publisher, epoch).is_some())
-            && reader.is_none_or(granted)
+        let is_in_scope = match publisher {
+            Some(publisher) if self.has_publisher_keys() => self.tenure(publisher, epoch).is_some(),
+            _ => !self.has_publisher_keys() && *publisher == self.source(),
+        };
+        (self.first_epoch..=self.epoch()).contains(&epoch) && is_in_scope && reader.is_none_or(granted)
     }
 
     /// Every key of an epoch that the grants call for.
     pub fn holders(&self, epoch: u64) -> impl Iterator<Item = Holder> {
         let publishers = self.publishers.keys().filter(|_| self.has_publisher_keys()).copied();
         let readers = self.readers.iter().map(|(member, reader)| Some((*member, reader.serial)));
-        std::iter::once(None)
+        std::iter::once(self.source())
             .chain(publishers.map(Some))
             .flat_map(move |publisher| {
                 std::iter::once(None).chain(readers.clone()).map(move |reader| Holder { publisher, reader })
             })
             .filter(move |holder| self.calls_for(epoch, holder))
-    }
-
-    pub(crate) fn apply(
-        &mut self,
-        index: u64,
-        hash: Digest,
-        time_s: u64,
-        steps: Vec<TopicStep>,
-    ) -> Result<(), Broken> {
-        let mut epoch_due = false;
-        for step in steps {
-            require(
-                self.exists() != matches!(step, TopicStep::Create(_)),
-                "a topic is made once, and first",
-            )?;
-            let (epoch, next_epoch) = (self.epoch(), self.epoch() + 1);
-            match step {
-                TopicStep::Create(lock) => {
-                    (self.lock, self.first_epoch, epoch_due) = (Some(lock), next_epoch, true)
-                }
-                TopicStep::Configure(settings) => {
-                    self.ever_had_retention |= settings.has_retention();
-                    self.settings = settings;
-                }
-                TopicStep::NewEpoch { .. } => {
-                    require(self.epochs.last() != Some(&hash), "a statement starts one epoch at most")?;
-                    self.epochs.push(hash);
-                    epoch_due = false;
-                }
-                TopicStep::AllowPublish { name, member, short_key } => {
-                    require(
-                        !epoch_due && !self.may_publish(&member),
-                        "a publisher is added once, in an open epoch",
-                    )?;
-                    self.publishers.entry(member).or_default().push(Tenure {
-                        name,
-                        short_key,
-                        epochs: epoch..u64::MAX,
-                    });
-                }
-                TopicStep::AllowSubscribe { name, member, from_epoch, publisher } => {
-                    require(publisher.is_none() || self.has_publisher_keys(), "the publishers share a key")?;
-                    require(self.schema().is_none(), "a reader of an attribute topic needs a policy")?;
-                    self.add_reader(index, name, member, from_epoch)?.approve(publisher, from_epoch);
-                }
-                TopicStep::AllowPolicy { name, member, from_epoch, policy } => {
-                    let schema = self.schema().ok_or("the topic has no attributes")?;
-                    let policy = Policy::parse(schema, &policy).map_err(|_| "the policy is malformed")?;
-                    let reader = self.add_reader(index, name, member, from_epoch)?;
-                    reader.approve(None, from_epoch);
-                    reader.policies.push((policy, from_epoch));
-                    reader.serial = index;
-                }
-                TopicStep::RevokePublish(member) => {
-                    require(self.may_publish(&member), "no such publisher")?;
-                    let tenure = self.publishers.get_mut(&member).and_then(|tenures| tenures.last_mut());
-                    tenure.ok_or("no such publisher")?.epochs.end = next_epoch;
-                    epoch_due = true;
-                }
-                TopicStep::RevokeSubscribe(member) => {
-                    self.readers.remove(&member).ok_or("no such reader")?;
-                    epoch_due = true;
-                }
-                TopicStep::Delete => {
-                    let epochs = std::mem::take(&mut self.epochs);
-                    *self =
-                        Self { epochs, first_epoch: next_epoch, ..Self::new(self.zone, self.name.clone()) };
-                }
-            }
-        }
-        self.confirmed_s = time_s;
-        require(!epoch_due, "making a topic and revoking a member each start an epoch")
-    }
-
-    fn add_reader(
-        &mut self,
-        serial: u64,
-        name: Name,
-        member: KeyId,
-        from_epoch: u64,
-    ) -> Result<&mut Reader, Broken> {
-        require((self.first_epoch..=self.epoch()).contains(&from_epoch), "no such epoch")?;
-        let new = Reader { name, serial, approvals: BTreeMap::new(), policies: Vec::new() };
-        Ok(self.readers.entry(member).or_insert(new))
     }
 }
 
@@ -259,6 +259,6 @@ pub fn denied(topic: &str, action: &str) -> Error {
         "you may not {action} {topic}: you have no such grant, it was revoked, or there is no such topic"
     )
     .with_hint(format!(
-        "check the name with `veilbus topic list`, or ask the authority for a grant on {topic}"
+        "check the name with `veilbus topic list`, or ask for a grant with `veilbus request {topic}`"
     ))
 }

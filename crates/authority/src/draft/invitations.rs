@@ -1,0 +1,107 @@
+//! Inviting, and letting in those who come with a token.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use veilbus_envelope::{
+    Name, Result, error,
+    grant::Grant,
+    identity::Card,
+    invitation::{Invitation, InviteToken, Promise},
+    signature::KeyId,
+    statement::RosterStep,
+};
+use veilbus_home::now;
+
+use super::{Draft, Grantee, unknown};
+
+impl Draft {
+    pub fn invite(
+        &mut self,
+        uses: u64,
+        expires_s: u64,
+        grants: Vec<(Name, Grant)>,
+        teams: Vec<Name>,
+    ) -> Result<InviteToken> {
+        let promise = |(name, grant): (Name, Grant)| {
+            let topic = self.topic(&name)?;
+            self.check_grant(&topic, &grant).map(|_| Promise {
+                topic: name,
+                first_epoch: topic.first_epoch,
+                grant,
+            })
+        };
+        let grants: Vec<_> = grants.into_iter().map(promise).collect::<Result<_>>()?;
+        // A second policy could be refused when it is too late to say so.
+        let mut reading = BTreeSet::new();
+        if let Some(twice) = grants.iter().find(|it| it.grant.rights.subscribe && !reading.insert(&it.topic))
+        {
+            return Err(error!(Invalid, "the invitation grants reading {} twice", twice.topic)
+                .with_hint("give it once; join two policies with `or`"));
+        }
+        teams.iter().try_for_each(|team| self.team(team).map(drop))?;
+        let token = InviteToken::generate(self.ledger.id());
+        let invitation = Invitation { key: token.key(), uses, expires_s, grants, teams };
+        self.sign_roster(vec![RosterStep::Invite(invitation.into())]).map(|()| token)
+    }
+
+    /// `id` is the start of the invitation's identifier.
+    pub fn withdraw(&mut self, id: &str) -> Result<()> {
+        let invitations = self.ledger.roster().invitations.iter();
+        let named: Vec<_> = invitations.filter(|(known, _)| known.to_string().starts_with(id)).collect();
+        match named[..] {
+            [] => Err(unknown("invitation", id, "invite list")),
+            [(_, invited)] if invited.is_withdrawn => Ok(()),
+            [(id, _)] => self.sign_roster(vec![RosterStep::Withdraw(*id)]),
+            _ => Err(error!(Invalid, "several invitations start with {id}").with_hint("give more digits")),
+        }
+    }
+
+    /// Adds the cards that the invitation lets in, all in one statement, and says for each whether it is
+    /// new or why it is refused.
+    pub(crate) fn enrol(&mut self, id: KeyId, cards: &[&Card]) -> Result<Vec<Result<bool>>> {
+        let roster = self.ledger.roster();
+        // An invitee chooses its name, so it may have none that could be taken for someone else's.
+        let names = roster.members().map(|(name, _)| name).chain(roster.former.values());
+        let mut taken: BTreeSet<_> = names.map(|name| name.to_ascii_lowercase()).collect();
+        let invited = roster.invitations.get(&id).cloned();
+        let mut invited = invited.ok_or_else(|| error!(Denied, "there is no such invitation"))?;
+        let (mut steps, mut admitted, mut keys) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let admit = |&card: &&Card| {
+            if roster.card(&card.id()) == Some(card) {
+                return Ok(false);
+            }
+            if let Some(closure) = invited.closure(now().as_secs()) {
+                return Err(error!(Denied, "the invitation is {closure}"));
+            }
+            self.check_new(card)?;
+            if roster.former.contains_key(&card.id()) || !keys.insert(card.id()) {
+                return Err(error!(Denied, "this card's key has been a member's"));
+            }
+            if !taken.insert(card.name.to_ascii_lowercase()) {
+                return Err(error!(Denied, "the name {} is taken, or has been", card.name));
+            }
+            invited.used += 1;
+            steps.push(RosterStep::Redeem(id, Arc::new(card.clone())));
+            admitted.push(card.name.clone());
+            Ok(true)
+        };
+        let verdicts = cards.iter().map(admit).collect();
+        self.sign_roster(steps)?;
+        self.keep_promises(&invited.terms, &admitted).map(|()| verdicts)
+    }
+
+    fn keep_promises(&mut self, terms: &Invitation, names: &[Name]) -> Result<()> {
+        let grantees: Vec<_> = names.iter().cloned().map(Grantee::Member).collect();
+        for Promise { topic, first_epoch, grant } in &terms.grants {
+            if self.ledger.topic(topic).is_some_and(|topic| topic.first_epoch == *first_epoch) {
+                self.grant(topic, &grantees, grant)?;
+            }
+        }
+        for team in &terms.teams {
+            if self.team(team).is_ok() {
+                self.add_to_team(team, names)?;
+            }
+        }
+        Ok(())
+    }
+}

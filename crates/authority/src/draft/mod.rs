@@ -1,0 +1,128 @@
+//! The authority's decisions, turned into statements. Asking for what already holds signs nothing.
+
+mod brokers;
+mod grants;
+mod invitations;
+mod links;
+mod members;
+mod plan;
+mod teams;
+mod topics;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use grants::Grantee;
+use veilbus_envelope::{
+    Name, Result, error,
+    identity::Identity,
+    ledger::{Accepted, Ledger},
+    link::LinkTarget,
+    random::{self, Secret},
+    signature::KeyId,
+    statement::{Change, RosterStep, TopicStep},
+    topic::Topic,
+};
+use veilbus_home::now;
+
+use self::plan::Plan;
+use crate::secrets::{EpochSecret, Held};
+
+/// Changes that will be committed together.
+pub struct Draft {
+    identity: Arc<Identity>,
+    held: Held,
+    pub(crate) ledger: Ledger,
+    pub(crate) entries: Vec<Accepted>,
+    pub(crate) secrets: Vec<EpochSecret>,
+    /// Other zones' keys, each with its topic.
+    pub(crate) targets: Vec<(Name, LinkTarget)>,
+}
+
+impl Draft {
+    pub(crate) fn new(identity: Arc<Identity>, ledger: Ledger, held: Held) -> Self {
+        Self { identity, held, ledger, entries: Vec::new(), secrets: Vec::new(), targets: Vec::new() }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Makes a change, or on an error none of it, so that the draft can go on.
+    pub(crate) fn attempt<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut trial = Self::new(self.identity.clone(), self.ledger.clone(), self.held.clone());
+        let value = change(&mut trial)?;
+        (self.ledger, self.held) = (trial.ledger, trial.held);
+        self.entries.append(&mut trial.entries);
+        self.secrets.append(&mut trial.secrets);
+        self.targets.append(&mut trial.targets);
+        Ok(value)
+    }
+
+    fn carry_out(&mut self, topic: &Topic, plan: Plan) -> Result<()> {
+        let Plan { revoke: mut steps, new_epoch, allow, lent } = plan;
+        steps.extend(new_epoch.then(|| self.new_epoch(&topic.name, random::secret())));
+        steps.extend(allow);
+        steps.extend((!lent.is_empty()).then_some(TopicStep::ForTeams).into_iter().chain(lent));
+        if steps.is_empty() {
+            return Ok(());
+        }
+        self.sign(Change::Topic(topic.name.clone(), steps))?;
+        self.check_lent_policies(&topic.name)
+    }
+
+    fn next_epoch(&self, topic: &Name) -> u64 {
+        self.ledger.topic_ever(topic).map_or(0, |topic| topic.epoch()) + 1
+    }
+
+    fn new_epoch(&mut self, topic: &Name, secret: Secret) -> TopicStep {
+        let epoch = self.next_epoch(topic);
+        self.held.insert((topic.clone(), epoch));
+        self.secrets.push(EpochSecret { topic: topic.clone(), epoch, secret });
+        TopicStep::NewEpoch { salt: random::bytes() }
+    }
+
+    /// The first epoch, from `wanted` on, after which this home lacks no secret. It may be the next one.
+    fn grantable(&self, topic: &Topic, wanted: u64) -> u64 {
+        let lacking =
+            (wanted..=topic.epoch()).rfind(|epoch| !self.held.contains(&(topic.name.clone(), *epoch)));
+        lacking.map_or(wanted, |epoch| {
+            tracing::warn!(
+                "this home is older than epoch {epoch} of {} and lacks its secret, so new keys cover only \
+                 later epochs",
+                topic.name
+            );
+            epoch + 1
+        })
+    }
+
+    fn sign(&mut self, change: Change) -> Result<()> {
+        self.entries.push(self.ledger.sign(self.identity.signing_key(), now().as_secs(), change)?);
+        Ok(())
+    }
+
+    fn sign_roster(&mut self, steps: Vec<RosterStep>) -> Result<()> {
+        if steps.is_empty() { Ok(()) } else { self.sign(Change::Roster(steps)) }
+    }
+
+    fn topic(&self, name: &Name) -> Result<Arc<Topic>> {
+        self.ledger.topic(name).cloned().ok_or_else(|| unknown("topic", name, "topic list"))
+    }
+
+    fn topics(&self) -> Vec<Arc<Topic>> {
+        self.ledger.topics().cloned().collect()
+    }
+
+    fn member(&self, name: &Name) -> Result<KeyId> {
+        self.ledger.roster().id_of(name).ok_or_else(|| unknown("member", name, "member list"))
+    }
+
+    fn members<'a>(&self, names: &'a [Name]) -> Result<BTreeMap<&'a Name, KeyId>> {
+        names.iter().map(|name| Ok((name, self.member(name)?))).collect()
+    }
+}
+
+/// The authority named something that its zone does not have.
+pub fn unknown(noun: &str, name: &str, listing: &str) -> veilbus_envelope::Error {
+    error!(Invalid, "the zone has no {noun} {name}")
+        .with_hint(format!("`veilbus {listing}` shows those that it has"))
+}

@@ -1,0 +1,293 @@
+//! One stream from a source: each record is checked as far as that takes no secret, and stored.
+//!
+//! A record that fails becomes a gap with its cause, so that one bad batch holds up nothing after it.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::{Arc, atomic::Ordering},
+};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use tonic::Streaming;
+use veilbus_envelope::{
+    Error, ErrorKind, Result,
+    batch::{Header, Upload},
+    chunk::ChunkHeader,
+    error,
+    key_record::VerifiedKeyRecord,
+    link::Trail,
+    statement::ChainId,
+};
+use veilbus_home::now;
+use veilbus_protocol::{
+    Connection, STREAM_KEYS_MAX, from_status, plain,
+    wire::{self, FetchRequest, item::Item},
+};
+use veilbus_store::{Absence, Append, Copied, Gap, NewKey, Refusal, RunId};
+
+use super::follower::Follower;
+use crate::updates;
+
+/// Records that may wait for the store. Past it the stream is not read.
+const IN_FLIGHT_MAX: usize = 64;
+/// A cause grows at each zone that it passes.
+const CAUSE_CHARS_MAX: usize = 1024;
+
+pub struct Intake<'a> {
+    follower: &'a Follower,
+    source: &'a Connection,
+    trail: Trail,
+    shift: i64,
+    /// What is still to come, in this log's numbers. If it has an end, a gap is being mended.
+    seqs: Range<u64>,
+    /// The stream's last key records, or why they were refused.
+    keys: VecDeque<Result<Arc<VerifiedKeyRecord>>>,
+    /// The last of those, until a batch has taken it to the store.
+    unstored: Option<NewKey>,
+    queued: VecDeque<BoxFuture<'static, Result<Result<(), Refusal>>>>,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(follower: &'a Follower, source: &'a Connection, shift: i64, seqs: Range<u64>) -> Result<Self> {
+        let (keys, queued) = Default::default();
+        Ok(Self { follower, source, trail: follower.trail()?, shift, seqs, keys, unstored: None, queued })
+    }
+
+    pub async fn take_all(mut self, mut deliveries: Streaming<wire::Delivery>) -> Result<()> {
+        let taken = self.take_until_end(&mut deliveries).await;
+        self.settle(0).await.and(taken)
+    }
+
+    async fn take_until_end(&mut self, deliveries: &mut Streaming<wire::Delivery>) -> Result<()> {
+        while !self.seqs.is_empty() {
+            let delivery = tokio::select! {
+                biased;
+                Some(stored) = async { Some(self.queued.front_mut()?.await) } => {
+                    self.settled(stored)?;
+                    continue;
+                }
+                delivery = deliveries.message() => delivery.map_err(from_status)?,
+            };
+            let Some(delivery) = delivery else { break };
+            for item in delivery.items {
+                let unknown = || error!(Failed, "the broker there sent an item of an unknown kind");
+                self.take(item.item.ok_or_else(unknown)?).await?;
+                self.settle(IN_FLIGHT_MAX).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until no more than `left` records are queued.
+    async fn settle(&mut self, left: usize) -> Result<()> {
+        while self.queued.len() > left {
+            let stored = (&mut self.queued[0]).await;
+            self.settled(stored)?;
+        }
+        Ok(())
+    }
+
+    fn settled(&mut self, stored: Result<Result<(), Refusal>>) -> Result<()> {
+        self.queued.pop_front();
+        self.follower.shared.appended(&self.trail.topic.name).send_replace(());
+        stored?.map_err(refused)
+    }
+
+    async fn take(&mut self, item: Item) -> Result<()> {
+        match item {
+            Item::Statement(statement) => self.statement(self.trail.topic.chain(), statement).await?,
+            Item::Foreign(foreign) => self.statement(foreign.chain.parse()?, foreign.statement).await?,
+            Item::Key(key) => self.key(key).await?,
+            Item::Batch(batch) => self.batch(batch).await?,
+            Item::WithheldBefore(seq) => self.withheld_before(seq)?,
+            Item::ExpiredBefore(seq) => self.gap(self.local(seq)?, self.expired()),
+            Item::Damaged(wire::Damaged { end_seq, cause }) => {
+                self.gap(self.local(end_seq)?, self.damaged("reports", &plain(&cause)))
+            }
+            Item::Start(_) | Item::ReaderKey(_) => {
+                return Err(error!(Tampered, "the broker there sent an item out of place"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn statement(&mut self, chain: ChainId, statement: Bytes) -> Result<()> {
+        let shared = &self.follower.shared;
+        let stored = updates::statement(shared, Some(chain), statement).await;
+        stored.map_err(|cause| {
+            cause.during(format_args!("{} passed on a bad statement", self.source_name()))
+        })?;
+        self.trail = self.follower.trail()?;
+        let ledger = shared.ledger();
+        let there = ledger.abroad(&shared.source_zone(&self.trail.topic)).unwrap_or(&ledger);
+        there.zone().check_not_removed(&self.source.broker).map_err(|cause| error!(Unavailable, "{cause}"))
+    }
+
+    async fn key(&mut self, wire::Key { record, capsule }: wire::Key) -> Result<()> {
+        let Trail { topic, origin, .. } = self.trail.clone();
+        self.unstored = Some(NewKey { record: record.clone(), capsule: capsule.clone() });
+        let check = move || {
+            let verified = VerifiedKeyRecord::new(&origin, &record, &capsule)?;
+            // Only a reader can tell whether a re-encrypted capsule holds the key that was signed.
+            let is_sound = match topic.upstream {
+                Some(_) => topic.lock()?.is_forwarded(&capsule, topic.hops_left()?)?,
+                None => verified.covers(&capsule),
+            };
+            if is_sound { Ok(Arc::new(verified)) } else { Err(error!(Tampered, "the capsule was altered")) }
+        };
+        if self.keys.len() == STREAM_KEYS_MAX {
+            self.keys.pop_front();
+        }
+        match self.follower.shared.capsules.compute(check).await {
+            Err(failure) if failure.kind() != ErrorKind::Tampered => return Err(failure),
+            checked => self.keys.push_back(checked),
+        }
+        Ok(())
+    }
+
+    async fn batch(&mut self, batch: wire::Batch) -> Result<()> {
+        let seq = self.local(batch.seq)?;
+        if seq < self.seqs.start || batch.count == 0 {
+            return Err(error!(Tampered, "{} sent message {} again", self.source_name(), batch.seq));
+        }
+        self.gap(seq, self.damaged("left it out", "the record is missing"));
+        let end_seq = seq + u64::from(batch.count);
+        match self.checked(seq, batch).await {
+            Ok(copied) => {
+                let Follower { shared, copy, .. } = self.follower;
+                let may_lack_keys = copied.batch.key.is_some() && (copied.late_in > 0 || self.is_mending());
+                self.queued.push_back(shared.store.copy(copy.clone(), copied).boxed());
+                self.seqs.start = end_seq;
+                if may_lack_keys {
+                    self.settle(0).await?;
+                    shared.sources.keys_wanted.store(true, Ordering::Relaxed);
+                    shared.for_authority.tell();
+                }
+            }
+            Err(cause) if cause.kind() == ErrorKind::Tampered => {
+                self.gap(end_seq, self.damaged("passed on a bad record", &cause.to_string()))
+            }
+            Err(cause) if cause.kind() == ErrorKind::Gone => self.gap(end_seq, self.expired()),
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+
+    /// The batch as it is to be stored. If it ends a large message, its chunks are stored first.
+    async fn checked(&mut self, seq: u64, batch: wire::Batch) -> Result<Copied> {
+        let Header { key: tag, contents, .. } = Header::peek(&batch.batch)?;
+        let named = self.keys.iter().rposition(|key| key.as_ref().is_ok_and(|key| key.tag == tag));
+        let position = named.or_else(|| self.keys.iter().rposition(Result::is_err));
+        let position =
+            position.ok_or_else(|| error!(Tampered, "the batch was altered, or has no key record"))?;
+        let key = self.keys[position].clone()?;
+        key.check_batch(&batch.batch)?;
+        if batch.count != contents.count || batch.late_in > self.trail.origin.epoch() {
+            return Err(error!(Tampered, "the batch is miscounted or misdated"));
+        }
+        let (claim, topic) = (key.claim(), self.follower.topic()?);
+        let epoch = if topic.upstream.is_some() { batch.epoch } else { claim.epoch };
+        if topic.epoch_id(epoch).is_err() {
+            return Err(error!(
+                Unavailable,
+                "the link leads to epoch {epoch} of {}, which this broker does not have", topic.name
+            )
+            .with_hint("run `veilbus sync` in the authority's home"));
+        }
+        let run = RunId { topic: topic.name.clone(), publisher: claim.publisher, token: claim.run };
+        if let Some(upload) = contents.upload {
+            self.fetch(&run, batch.seq, upload).await?;
+        }
+        let append = Append {
+            epoch,
+            sealed_in: epoch,
+            acknowledged: 0,
+            contents,
+            tag,
+            attributes: key.attributes(),
+            key: self.unstored.take_if(|_| position + 1 == self.keys.len()),
+            body: batch.batch,
+        };
+        let stored_ms = batch.stored_ms.min(now().as_millis() as u64);
+        Ok(Copied { seq, late_in: batch.late_in, stored_ms, run, batch: append })
+    }
+
+    async fn fetch(&mut self, run: &RunId, seq: u64, upload: Upload) -> Result<()> {
+        self.settle(0).await.map_err(|failure| error!(Unavailable, "{failure}"))?;
+        let store = &self.follower.shared.store;
+        let from_chunk = store.chunks_stored(run.clone(), upload.id).await?;
+        let request = FetchRequest { topic: run.topic.to_string(), seq, from_chunk };
+        let mut chunks = self.source.rpc().fetch(request).await.map_err(from_status)?.into_inner();
+        for index in from_chunk..upload.chunks {
+            let chunk = chunks.message().await.map_err(from_status)?;
+            let chunk = chunk.ok_or_else(|| error!(Tampered, "chunk {index} is missing"))?.chunk;
+            upload.check(index, &chunk)?;
+            let stored = store.put_chunk(run.clone(), None, ChunkHeader { upload: upload.id, index }, chunk);
+            self.queued.push_back(stored.boxed());
+            self.settle(IN_FLIGHT_MAX / 4).await.map_err(|failure| error!(Unavailable, "{failure}"))?;
+        }
+        Ok(())
+    }
+
+    /// `seq` is the source's.
+    pub fn withheld_before(&mut self, seq: u64) -> Result<()> {
+        let excused = (!self.trail.is_whole).then_some(Absence::Withheld);
+        self.gap(
+            self.local(seq)?,
+            excused.unwrap_or_else(|| self.damaged("withholds it", "the link covers it")),
+        );
+        Ok(())
+    }
+
+    fn expired(&self) -> Absence {
+        let excused = self.trail.ever_had_retention.then_some(Absence::Expired);
+        excused.unwrap_or_else(|| self.damaged("claims expiry", "the topic has no retention"))
+    }
+
+    fn damaged(&self, deed: &str, cause: &str) -> Absence {
+        Absence::Damaged(
+            format!("{} {deed}: {cause}", self.source_name()).chars().take(CAUSE_CHARS_MAX).collect(),
+        )
+    }
+
+    fn gap(&mut self, end_seq: u64, why: Absence) {
+        let (Follower { shared, copy, .. }, seqs) = (self.follower, self.seqs.start..end_seq);
+        self.seqs.start = end_seq.max(seqs.start);
+        if !seqs.is_empty() && !self.is_mending() {
+            if let Absence::Damaged(cause) = &why {
+                tracing::error!(
+                    "messages {} to {} of {} are refused: {cause}",
+                    seqs.start,
+                    end_seq - 1,
+                    copy.topic
+                );
+            }
+            self.queued.push_back(shared.store.copy_gap(copy.clone(), Gap { seqs, why }).boxed());
+        }
+    }
+
+    fn is_mending(&self) -> bool {
+        self.seqs.end < u64::MAX
+    }
+
+    fn local(&self, seq: u64) -> Result<u64> {
+        Some(seq.saturating_add_signed(self.shift))
+            .filter(|seq| *seq < 1 << 61)
+            .ok_or_else(|| error!(Tampered, "{} named a message that no log reaches", self.source_name()))
+    }
+
+    fn source_name(&self) -> String {
+        let ledger = self.follower.shared.ledger();
+        let zone =
+            ledger.abroad(&self.follower.shared.source_zone(&self.trail.topic)).unwrap_or(&ledger).zone();
+        let name = zone.brokers.get(&self.source.broker).map_or("?", |name| name);
+        format!("the broker {name} of the zone {}", zone.name())
+    }
+}
+
+/// Another stream mends each of these: it starts where the log ends, and brings the key record again.
+fn refused(refusal: Refusal) -> Error {
+    error!(Unavailable, "the store did not take a record ({refusal:?})")
+}

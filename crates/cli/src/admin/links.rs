@@ -1,0 +1,279 @@
+//! `veilbus link`: carrying a topic from one zone to another.
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use clap::Subcommand;
+use serde::Serialize;
+use veilbus_envelope::{
+    Context, Name, Result, error,
+    ledger::Ledger,
+    link::{LinkFile, Offer},
+    topic::Topic,
+};
+use veilbus_home::files::{self, PUBLIC_MODE};
+
+use super::{Route, grants::History, not_in_force, note_pending};
+use crate::{
+    exchange::{confirm, fingerprint, read_file, read_zone, unusable},
+    listing::{Style, names},
+    report::{count, say},
+    topics::Survey,
+};
+
+/// A link file holds the topic's chain in each zone so far, at 4 KB a statement.
+const FILE_BYTES_MAX: u64 = 256 << 20;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// In the zone that wants a topic: write an offer to the zone that has it
+    Offer {
+        topic: Name,
+        /// The other zone's public file
+        #[arg(long, value_name = "ZONE.PUB")]
+        from: PathBuf,
+        /// Where to write the offer, which holds no secret
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// Stop unless the other zone has this fingerprint
+        #[arg(long, value_name = "F", value_parser = fingerprint)]
+        fingerprint: Option<String>,
+        #[command(flatten)]
+        route: Route,
+    },
+    /// In the zone that has the topic: let the zone that made an offer read it, and write the link file
+    Accept {
+        offer: PathBuf,
+        /// Where to write the link file, which holds no secret
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// Stop unless the zone that offers has this fingerprint
+        #[arg(long, value_name = "F", value_parser = fingerprint)]
+        fingerprint: Option<String>,
+        /// Stop unless the offer is for this topic
+        #[arg(long)]
+        topic: Option<Name>,
+        /// Whether that zone gets what was published before
+        #[arg(long, default_value = "all", ignore_case = true)]
+        history: History,
+        #[command(flatten)]
+        route: Route,
+    },
+    /// In the zone that made the offer: take the link file in, and with it the topic
+    Import {
+        file: PathBuf,
+        /// Stop unless the zone where the topic is published has this fingerprint
+        #[arg(long, value_name = "F", value_parser = fingerprint)]
+        fingerprint: Option<String>,
+        /// Stop unless the file is for this topic
+        #[arg(long)]
+        topic: Option<Name>,
+        #[command(flatten)]
+        route: Route,
+    },
+    /// List the links from and to this zone, and how they are faring
+    List {
+        #[command(flatten)]
+        style: Style,
+        #[command(flatten)]
+        route: Route,
+    },
+    /// Remove a link at either end, which cuts off every zone beyond it too
+    Remove {
+        topic: Name,
+        /// The zone at the other end; may be left out if the topic has one link
+        zone: Option<Name>,
+        #[command(flatten)]
+        route: Route,
+    },
+}
+
+impl Command {
+    pub async fn run(self, home: &Path) -> Result<()> {
+        match self {
+            Self::Offer { topic, from, out, fingerprint, route } => {
+                let (.., upstream) = read_zone(&from, fingerprint.as_ref())?;
+                let authority = &mut route.open(home).await?.authority;
+                write(files::Draft::beside(&out, PUBLIC_MODE)?, &out, &authority.offer(&topic, &upstream)?)?;
+                let (zone, id) = (upstream.zone().name(), authority.ledger().id());
+                say(format_args!("next: send it to the authority of {zone}, who runs `veilbus link accept`"));
+                say(format_args!("tell them this zone's fingerprint by another way: {id}"));
+                Ok(())
+            }
+            Self::Accept { offer: path, out, fingerprint, topic, history, route } => {
+                let bytes = read_file(&path, "offer.bin", FILE_BYTES_MAX)?;
+                let (offer, other) = Offer::read(&bytes).map_err(|cause| unusable(&path, cause))?;
+                let (name, zone) = (&offer.topic, other.zone().name());
+                confirm(
+                    &format!("zone {zone}"),
+                    &other.id(),
+                    fingerprint.as_ref().map(std::slice::from_ref),
+                )?;
+                check_topic("offer", name, topic)?;
+                let (mut admin, file) = (route.open(home).await?, files::Draft::beside(&out, PUBLIC_MODE)?);
+                admin.authority.commit(|draft| draft.accept_offer(&offer, &other, history.into()))?;
+                write(file, &out, &admin.authority.link_file(name, &other)?)?;
+                admin.push().await.map_err(not_in_force)?;
+                say(format_args!("the zone {zone} may read {name}, and grant it to whom it likes"));
+                say(format_args!(
+                    "next: send the file to the authority of {zone}, who runs `veilbus link import`"
+                ));
+                let link = admin.authority.ledger().topic(name).and_then(|topic| topic.link(&other.id()));
+                if link.is_some_and(|link| link.keyings.is_empty()) {
+                    say(
+                        "warning: the offer was made from an older zone.pub and has no key for this topic, so run \
+                         `veilbus sync` here once the file is imported",
+                    );
+                }
+                Ok(())
+            }
+            Self::Import { file: path, fingerprint, topic, route } => {
+                let bytes = read_file(&path, "link.bin", FILE_BYTES_MAX)?;
+                let (file, other) = LinkFile::read(&bytes).map_err(|cause| unusable(&path, cause))?;
+                let (name, zone) = (&file.topic, other.zone().name());
+                check_topic("link file", name, topic)?;
+                let origin = other.topic(name).and_then(|topic| topic.path().first());
+                let (origin, id) = origin.map_or((zone, other.id()), |hop| (&hop.name, hop.key.id()));
+                confirm(
+                    &format!("publishers' zone {origin}"),
+                    &id,
+                    fingerprint.as_ref().map(std::slice::from_ref),
+                )?;
+                let mut admin = route.open(home).await?;
+                admin.authority.import_link(&file, &other).map_err(|cause| unusable(&path, cause))?;
+                admin.push().await.map_err(not_in_force)?;
+                say(format_args!("{name} comes from the zone {zone}"));
+                say(format_args!("next: let members read it with `veilbus grant {name} MEMBER --subscribe`"));
+                note_pending(admin.authority.ledger(), |topic| topic.name == *name);
+                Ok(())
+            }
+            Self::List { style, route } => list(&Survey::take(home, route).await?, style),
+            Self::Remove { topic, zone, route } => {
+                let mut admin = route.open(home).await?;
+                let before = admin.authority.ledger().clone();
+                let zone = zone.map_or_else(|| only_link(&before, &topic), Ok)?;
+                admin.authority.commit(|draft| draft.remove_link(&topic, &zone))?;
+                admin.push().await.map_err(not_in_force)?;
+                if before
+                    .topic(&topic)
+                    .and_then(|it| it.upstream.as_ref())
+                    .is_some_and(|it| *it.name() == zone)
+                {
+                    say(format_args!(
+                        "{topic} no longer comes from {zone}; what has come stays until `veilbus topic delete`"
+                    ));
+                    say(format_args!("next: ask the authority of {zone} to remove the link at its end too"));
+                } else {
+                    say(format_args!("the zone {zone}, and every zone beyond it, gets no more of {topic}"));
+                }
+                admin.note_pending();
+                Ok(())
+            }
+        }
+    }
+}
+
+fn write(mut file: files::Draft, path: &Path, bytes: &[u8]) -> Result<()> {
+    file.write_all(bytes).context(format_args!("cannot write {}", path.display()))?;
+    file.replace(path).map(|()| say(format_args!("wrote {}", path.display())))
+}
+
+fn check_topic(noun: &str, found: &Name, expected: Option<Name>) -> Result<()> {
+    match expected {
+        Some(expected) if expected != *found => {
+            Err(error!(Invalid, "the {noun} is for the topic {found}, not {expected}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn only_link(ledger: &Ledger, name: &Name) -> Result<Name> {
+    let topic = ledger.topic(name).ok_or_else(|| veilbus_authority::unknown("topic", name, "topic list"))?;
+    match &rows(ledger, topic, None)?[..] {
+        [only] => Ok(only.zone.clone()),
+        [] => Err(error!(Invalid, "{name} has no link")),
+        several => {
+            Err(error!(Invalid, "{name} has links with {}", names(several.iter().map(|row| &row.zone)))
+                .with_hint(format!("name one, as in `veilbus link remove {name} ZONE`")))
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    topic: Name,
+    /// Where the other zone is: `upstream` or `downstream`.
+    direction: &'static str,
+    zone: Name,
+    fingerprint: String,
+    /// The zones from the publishers' to the link's lower end.
+    path: Vec<String>,
+    /// How many more links can follow this one.
+    links_left: u32,
+    /// `active`, `pending upstream`, `awaiting key`, `stopped` or `cut off`.
+    state: &'static str,
+    detail: Option<String>,
+}
+
+impl Row {
+    pub fn describe(&self) -> String {
+        let way = if self.direction == "upstream" { "from" } else { "to" };
+        let detail = self.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+        format!(
+            "{way} {} ({}{detail}); {} can follow",
+            self.zone,
+            self.state,
+            count(self.links_left.into(), "more link")
+        )
+    }
+}
+
+/// The topic's links that this zone has not removed. `trouble` is what its broker says of its copy.
+pub fn rows(ledger: &Ledger, topic: &Arc<Topic>, trouble: Option<&String>) -> Result<Vec<Row>> {
+    let here = topic.path().iter().map(|hop| &*hop.name).chain([ledger.zone().name()]).map(str::to_owned);
+    let (here, hops_left): (Vec<_>, _) = (here.collect(), topic.hops_left()?);
+    let upstream = topic.upstream.as_ref().filter(|upstream| upstream.is_followed).map(|upstream| {
+        let (state, detail) = match ledger.trail(topic).map(|trail| (trail.cut, trail.pending_at)) {
+            Ok((Some(cut), _)) | Err(cut) => ("cut off", Some(cut.to_string())),
+            Ok((_, Some(zone))) => {
+                ("pending upstream", Some(format!("the authority of {zone} has yet to re-key")))
+            }
+            Ok(_) => (if trouble.is_some() { "stopped" } else { "active" }, trouble.cloned()),
+        };
+        Row {
+            topic: topic.name.clone(),
+            direction: "upstream",
+            zone: upstream.name().clone(),
+            fingerprint: upstream.zone.to_string(),
+            path: here.clone(),
+            links_left: hops_left - 1,
+            state,
+            detail,
+        }
+    });
+    let downstream = topic.links.iter().filter(|(_, link)| link.ended.is_none()).map(|(id, link)| Row {
+        topic: topic.name.clone(),
+        direction: "downstream",
+        zone: link.name.clone(),
+        fingerprint: id.to_string(),
+        path: here.iter().cloned().chain([link.name.to_string()]).collect(),
+        links_left: hops_left - 2,
+        state: if link.keyings.is_empty() { "awaiting key" } else { "active" },
+        detail: None,
+    });
+    Ok(upstream.into_iter().chain(downstream).collect())
+}
+
+fn list(survey: &Survey, style: Style) -> Result<()> {
+    let mut all = Vec::new();
+    for (topic, log) in survey.topics() {
+        all.extend(rows(&survey.ledger, topic, log.and_then(|log| log.trouble.as_ref()))?);
+    }
+    style.list(&all, ["TOPIC", "DIRECTION", "ZONE", "PATH", "STATE"], |row| {
+        let state = row.detail.as_ref().map_or(row.state.into(), |detail| format!("{}: {detail}", row.state));
+        [row.topic.to_string(), row.direction.into(), row.zone.to_string(), row.path.join(" > "), state]
+    })
+}

@@ -1,0 +1,100 @@
+//! The two files that travel between authorities to make a link. Neither holds a secret.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::Hop;
+use crate::{
+    Name, Result,
+    codec::{Kind, Object},
+    error,
+    ledger::Ledger,
+    signature::{KeyId, Unverified, VerifyingKey},
+    statement::ChainId,
+    topic::Topic,
+    zone::ZoneFile,
+};
+
+/// A downstream authority's wish to get a topic.
+#[derive(Serialize, Deserialize)]
+pub struct Offer {
+    /// The zone that offers, whose key signs this.
+    pub zone: ZoneFile,
+    pub upstream: (Name, KeyId),
+    pub topic: Name,
+    /// The topic's first epoch in the zone that offers, or `None` if it has that topic from elsewhere.
+    pub since: Option<u64>,
+    /// The epoch there to which the keys belong.
+    pub epoch: u64,
+    /// Parameter sets that the topic may have, each with a public key.
+    pub keys: Vec<(Bytes, Bytes)>,
+}
+
+impl Object for Offer {
+    const KIND: Kind = Kind::Offer;
+    const NOUN: &'static str = "offer";
+}
+
+impl Offer {
+    /// Checks every signature, and also returns what is known of the zone that offers.
+    pub fn read(bytes: &[u8]) -> Result<(Self, Ledger)> {
+        let signed = parse::<Self>(bytes, "link offer")?;
+        signed.check(&signed.claim.zone.key).map_err(|cause| cause.during("it is forged or damaged"))?;
+        let (offer, range) = (signed.claim, 1..1 << 62);
+        if !range.contains(&offer.epoch) || offer.since.is_some_and(|since| since == 0 || since > offer.epoch)
+        {
+            return Err(error!(Tampered, "the offer names an epoch that no topic has"));
+        }
+        offer.zone.ledger().map(|ledger| (offer, ledger))
+    }
+}
+
+/// An upstream authority's answer: the statements that make the link, and all that lead up to them.
+#[derive(Serialize, Deserialize)]
+pub struct LinkFile {
+    /// The upstream zone's key, which signs this.
+    pub key: VerifyingKey,
+    pub downstream: (Name, KeyId),
+    pub topic: Name,
+    /// Chains, by their names in the upstream zone, its own first.
+    pub chains: Vec<(String, Vec<Bytes>)>,
+}
+
+impl Object for LinkFile {
+    const KIND: Kind = Kind::LinkFile;
+    const NOUN: &'static str = "link file";
+}
+
+impl LinkFile {
+    /// Checks every signature, and also returns what is known of the upstream zone.
+    pub fn read(bytes: &[u8]) -> Result<(Self, Ledger)> {
+        let signed = parse::<Self>(bytes, "link accept")?;
+        signed.check(&signed.claim.key).map_err(|cause| cause.during("it is forged or damaged"))?;
+        let (file, mut ledger) = (&signed.claim, Ledger::new(&signed.claim.key));
+        for (chain, statements) in &file.chains {
+            let chain: ChainId = chain.parse()?;
+            statements.iter().try_for_each(|bytes| ledger.accept_in(&chain, bytes.clone()).map(drop))?;
+        }
+        Ok((signed.claim, ledger))
+    }
+
+    /// The way by which `topic` of the `upstream` zone reaches the next one.
+    pub fn path(upstream: &Ledger, topic: &Topic) -> Result<Vec<Hop>> {
+        let name = upstream.zone().name().parse()?;
+        let last = Hop { name, key: upstream.key().clone(), first_epoch: topic.first_epoch };
+        Ok(topic.path().iter().cloned().chain([last]).collect())
+    }
+}
+
+fn parse<'a, T: Object + serde::de::DeserializeOwned>(
+    bytes: &'a [u8],
+    writer: &str,
+) -> Result<Unverified<'a, T>> {
+    let other = match bytes.get(1) {
+        Some(&kind) if kind == T::KIND as u8 => return Unverified::parse(bytes),
+        Some(&kind) if kind == Kind::Offer as u8 => "it is an offer, for `veilbus link accept`".into(),
+        Some(&kind) if kind == Kind::LinkFile as u8 => "it is a link file, for `veilbus link import`".into(),
+        _ => format!("it is no {}", T::NOUN),
+    };
+    Err(error!(Invalid, "{other}").with_hint(format!("use the file that `veilbus {writer}` wrote")))
+}

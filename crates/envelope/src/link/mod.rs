@@ -1,0 +1,93 @@
+//! Links between zones, as a topic's chain records them at either end.
+//!
+//! Upstream, a link is a reader whose key is the other zone's topic key. Downstream, the linked topic has
+//! epochs, readers and links of its own, and no publishers.
+
+mod files;
+mod trail;
+
+use bytes::Bytes;
+pub use files::{LinkFile, Offer};
+use serde::{Deserialize, Serialize};
+pub use trail::Trail;
+
+use crate::{
+    Digest, Name,
+    signature::{KeyId, VerifyingKey},
+};
+
+/// A zone through which a topic comes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hop {
+    pub name: Name,
+    pub key: VerifyingKey,
+    /// The topic's first epoch there, which tells it from a later topic of that name.
+    pub first_epoch: u64,
+}
+
+/// Where a linked topic comes from.
+#[derive(Clone, Debug)]
+pub struct Upstream {
+    /// From the publishers' zone to the one that is followed.
+    pub path: Vec<Hop>,
+    /// The last of those.
+    pub zone: KeyId,
+    /// False once this zone has removed the link.
+    pub is_followed: bool,
+}
+
+impl Upstream {
+    pub fn name(&self) -> &Name {
+        &self.path[self.path.len() - 1].name
+    }
+}
+
+/// A downstream zone's link, in force or removed.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub name: Name,
+    pub key: VerifyingKey,
+    /// The first epoch of the topic in that zone.
+    pub since: u64,
+    /// The first epoch here that it gets.
+    pub from_epoch: u64,
+    /// Whether that zone's copy may lack messages, because it was at some time linked without history.
+    pub is_partial: bool,
+    /// The index of the statement that removed it.
+    pub ended: Option<u64>,
+    pub keyings: Vec<Keying>,
+}
+
+/// From this zone's epoch `from_epoch` on, capsules go to the key of the other zone's epoch `to_epoch`.
+#[derive(Clone, Copy, Debug)]
+pub struct Keying {
+    pub from_epoch: u64,
+    pub to_epoch: u64,
+    /// See [`LinkTarget::digest`].
+    pub key: Digest,
+}
+
+impl Link {
+    pub fn keying(&self, epoch: u64) -> Option<&Keying> {
+        self.keyings.iter().rfind(|keying| keying.from_epoch <= epoch)
+    }
+
+    /// The newest of the other zone's epochs that it has a key of, or 0.
+    pub fn newest_epoch(&self) -> u64 {
+        self.keyings.last().map_or(0, |keying| keying.to_epoch)
+    }
+}
+
+/// The public key of one of a downstream zone's epochs.
+#[derive(Clone)]
+pub struct LinkTarget {
+    pub epoch: u64,
+    pub public_key: Bytes,
+}
+
+impl LinkTarget {
+    /// What the chain holds of it, since every member of the topic fetches the chain and a key can be large.
+    pub fn digest(&self) -> Digest {
+        Digest::of("veilbus 1 link target", &[&self.public_key])
+    }
+}

@@ -1,0 +1,124 @@
+//! The zone's members, teams and invitations. Only the authority and the brokers hold them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::{
+    Name,
+    identity::Card,
+    invitation::Invitation,
+    signature::KeyId,
+    statement::RosterStep,
+    zone::{Broken, require},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Roster {
+    cards: BTreeMap<KeyId, Arc<Card>>,
+    names: BTreeMap<Name, KeyId>,
+    /// Those who have been removed at some time.
+    pub former: BTreeMap<KeyId, Name>,
+    pub teams: BTreeMap<Name, BTreeSet<KeyId>>,
+    pub invitations: BTreeMap<KeyId, Invited>,
+    /// The members who chose their own names, each with the invitation that let it in.
+    pub invitees: BTreeMap<KeyId, KeyId>,
+}
+
+/// An invitation, and what has become of it.
+#[derive(Clone, Debug)]
+pub struct Invited {
+    pub terms: Arc<Invitation>,
+    pub used: u64,
+    pub is_withdrawn: bool,
+}
+
+impl Invited {
+    /// Why it lets nobody else in at that time, if so.
+    pub fn closure(&self, now_s: u64) -> Option<&'static str> {
+        if self.is_withdrawn {
+            Some("withdrawn")
+        } else if self.used >= self.terms.uses {
+            Some("used up")
+        } else {
+            (now_s > self.terms.expires_s).then_some("expired")
+        }
+    }
+}
+
+impl Roster {
+    pub fn card(&self, member: &KeyId) -> Option<&Card> {
+        self.cards.get(member).map(Arc::as_ref)
+    }
+
+    pub fn id_of(&self, name: &str) -> Option<KeyId> {
+        self.names.get(name).copied()
+    }
+
+    /// The name of a member, or of one who was.
+    pub fn name_of(&self, member: &KeyId) -> Option<&Name> {
+        self.card(member).map(|card| &card.name).or_else(|| self.former.get(member))
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (&Name, &KeyId)> {
+        self.names.iter()
+    }
+
+    pub fn is_in(&self, team: &str, member: &KeyId) -> bool {
+        self.teams.get(team).is_some_and(|members| members.contains(member))
+    }
+
+    pub fn teams_of(&self, member: &KeyId) -> impl Iterator<Item = &Name> {
+        self.teams.keys().filter(move |team| self.is_in(team, member))
+    }
+
+    pub(crate) fn apply(&mut self, steps: Vec<RosterStep>) -> Result<(), Broken> {
+        for step in steps {
+            match step {
+                RosterStep::Add(card) => self.add(card)?,
+                RosterStep::Remove(id) => {
+                    let name = self.cards.remove(&id).ok_or("no such member")?.name.clone();
+                    self.names.remove(&name);
+                    self.invitees.remove(&id);
+                    self.former.insert(id, name);
+                    for members in self.teams.values_mut() {
+                        members.remove(&id);
+                    }
+                }
+                RosterStep::CreateTeam(team) => {
+                    require(self.teams.insert(team, BTreeSet::new()).is_none(), "the team exists")?
+                }
+                RosterStep::JoinTeam(team, id) => {
+                    require(self.cards.contains_key(&id), "no such member")?;
+                    self.teams.get_mut(&team).ok_or("no such team")?.insert(id);
+                }
+                RosterStep::LeaveTeam(team, id) => {
+                    self.teams.get_mut(&team).ok_or("no such team")?.remove(&id);
+                }
+                RosterStep::DeleteTeam(team) => drop(self.teams.remove(&team).ok_or("no such team")?),
+                RosterStep::Invite(terms) => {
+                    let (id, invited) = (terms.key.id(), Invited { terms, used: 0, is_withdrawn: false });
+                    require(self.invitations.insert(id, invited).is_none(), "the invitation exists")?;
+                }
+                RosterStep::Redeem(id, card) => {
+                    let invited = self.invitations.get_mut(&id).ok_or("no such invitation")?;
+                    require(invited.closure(0).is_none(), "the invitation is closed")?;
+                    invited.used += 1;
+                    self.invitees.insert(card.id(), id);
+                    self.add(card)?;
+                }
+                RosterStep::Withdraw(id) => {
+                    self.invitations.get_mut(&id).ok_or("no such invitation")?.is_withdrawn = true
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, card: Arc<Card>) -> Result<(), Broken> {
+        let id = card.id();
+        require(self.names.insert(card.name.clone(), id).is_none(), "the name is taken")?;
+        require(self.cards.insert(id, card).is_none(), "the key is another member's")
+    }
+}

@@ -1,0 +1,200 @@
+//! What each step of a statement does to a topic, and the rules that it must keep.
+
+use std::collections::BTreeMap;
+
+use super::{Held, Reader, Tenure, Topic};
+use crate::{
+    Digest, Name,
+    grant::Rights,
+    link::{Hop, Keying, Link, Upstream},
+    policy::Policy,
+    signature::KeyId,
+    statement::TopicStep,
+    zone::{Broken, require},
+};
+
+/// The statement that is being applied.
+struct Context {
+    index: u64,
+    hash: Digest,
+    time_s: u64,
+    /// Whether a step so far calls for a new epoch that has not been started.
+    epoch_due: bool,
+    /// Whether [`TopicStep::ForTeams`] has been passed.
+    lending: bool,
+}
+
+impl Topic {
+    pub(crate) fn apply(
+        &mut self,
+        index: u64,
+        hash: Digest,
+        time_s: u64,
+        steps: Vec<TopicStep>,
+    ) -> Result<(), Broken> {
+        let mut context = Context { index, hash, time_s, epoch_due: false, lending: false };
+        steps.into_iter().try_for_each(|step| self.step(&mut context, step))?;
+        self.confirmed_s = time_s;
+        require(!context.epoch_due, "making a topic and revoking a member each start an epoch")
+    }
+
+    fn step(&mut self, context: &mut Context, step: TopicStep) -> Result<(), Broken> {
+        require(self.exists() != matches!(step, TopicStep::Create(_)), "a topic is made once, and first")?;
+        let (epoch, next_epoch) = (self.epoch(), self.epoch() + 1);
+        match step {
+            TopicStep::Create(lock) => {
+                (self.lock, self.first_epoch, context.epoch_due) = (Some(lock), next_epoch, true)
+            }
+            TopicStep::Configure(settings) => {
+                self.ever_had_retention |= settings.has_retention();
+                self.settings = settings;
+            }
+            TopicStep::NewEpoch { .. } => {
+                require(self.epochs.last() != Some(&context.hash), "a statement starts one epoch at most")?;
+                self.epochs.push(context.hash);
+                (self.epoch_started_s, context.epoch_due) = (context.time_s, false);
+            }
+            TopicStep::AllowPublish { name, member, short_key } => {
+                require(self.upstream.is_none(), "a linked topic has no publishers")?;
+                let (is_new, own) = (!self.may_publish(&member), self.own_share(context, member));
+                require(!context.epoch_due && (is_new || own.is_some()), "a publisher is added once")?;
+                if let Some(own) = own {
+                    own.publish |= !context.lending;
+                }
+                if is_new {
+                    let tenure = Tenure { name, short_key, epochs: epoch..u64::MAX };
+                    self.publishers.entry(member).or_default().push(tenure);
+                }
+                self.restore(&member, Rights::PUBLISH);
+            }
+            TopicStep::AllowSubscribe { name, member, from_epoch, publisher } => {
+                require(publisher.is_none() || self.has_publisher_keys(), "the publishers share a key")?;
+                require(self.schema().is_none(), "a reader of an attribute topic needs a policy")?;
+                require(self.link(&member).is_none(), "the key is a linked zone's")?;
+                self.allow(context, name, member, from_epoch, |reader| {
+                    reader.approve(publisher.clone(), from_epoch)
+                })?;
+            }
+            TopicStep::AllowPolicy { name, member, from_epoch, policy } => {
+                let schema = self.schema().ok_or("the topic has no attributes")?;
+                let policy = Policy::parse(schema, &policy).map_err(|_| "the policy is malformed")?;
+                let (serial, may_repeat) = (context.index, self.own_share(context, member).is_some());
+                self.allow(context, name, member, from_epoch, |reader| {
+                    let is_same = |(known, from): &(Policy, u64)| *known == policy && *from <= from_epoch;
+                    if !(may_repeat && reader.policies.iter().any(is_same)) {
+                        reader.approve(None, from_epoch);
+                        reader.policies.push((policy.clone(), from_epoch));
+                        reader.serial = serial;
+                    }
+                })?;
+            }
+            TopicStep::RevokePublish(member) => {
+                require(self.may_publish(&member), "no such publisher")?;
+                let tenure = self.publishers.get_mut(&member).and_then(|tenures| tenures.last_mut());
+                tenure.ok_or("no such publisher")?.epochs.end = next_epoch;
+                self.own.entry(member).and_modify(|own| own.publish = false);
+                self.revoked.entry(member).or_default().publish = true;
+                context.epoch_due = true;
+            }
+            TopicStep::RevokeSubscribe(member) => {
+                self.readers.remove(&member).ok_or("no such reader")?;
+                self.own.entry(member).and_modify(|own| own.reader = None);
+                self.revoked.entry(member).or_default().subscribe = true;
+                self.links.entry(member).and_modify(|link| link.ended = link.ended.or(Some(context.index)));
+                context.epoch_due = true;
+            }
+            TopicStep::Delete => {
+                let (epochs, mut links) = (std::mem::take(&mut self.epochs), std::mem::take(&mut self.links));
+                links.values_mut().for_each(|link| link.ended = link.ended.or(Some(context.index)));
+                let empty = Self::new(self.zone, self.name.clone());
+                *self = Self { epochs, links, first_epoch: next_epoch, ..empty };
+            }
+            TopicStep::Follow(path) => self.follow(path)?,
+            TopicStep::Unfollow => {
+                self.upstream.as_mut().ok_or("the topic is not linked")?.is_followed = false
+            }
+            TopicStep::AllowLink { name, key, from_epoch, since } => {
+                let zone = key.id();
+                require(self.hops_left().is_ok_and(|hops| hops > 1), "the topic has no hop left for a link")?;
+                require(!self.has_passed(&zone), "the link makes a cycle")?;
+                require(!self.readers.contains_key(&zone), "the zone reads the topic already")?;
+                self.allow(context, name.clone(), zone, from_epoch, |reader| {
+                    reader.approve(None, from_epoch)
+                })?;
+                let is_partial = from_epoch > self.first_epoch
+                    || self.links.get(&zone).is_some_and(|old| old.since == since && old.is_partial);
+                let link =
+                    Link { name, key, since, from_epoch, is_partial, ended: None, keyings: Vec::new() };
+                self.links.insert(zone, link);
+            }
+            TopicStep::KeyLink { zone, to_epoch, key } => {
+                let is_new_epoch = self.epochs.last() == Some(&context.hash);
+                let link =
+                    self.links.get_mut(&zone).filter(|link| link.ended.is_none()).ok_or("no such link")?;
+                require(
+                    to_epoch >= link.since && to_epoch > link.newest_epoch(),
+                    "the link's key is not new",
+                )?;
+                require(link.keyings.is_empty() || is_new_epoch, "re-keying a link starts an epoch")?;
+                let from_epoch = if link.keyings.is_empty() { link.from_epoch } else { epoch };
+                link.keyings.push(Keying { from_epoch, to_epoch, key });
+            }
+            TopicStep::AllowTeam(grant) => self.team_grants.push(grant),
+            TopicStep::RevokeTeam(team, rights) => self.team_grants.retain_mut(|given| {
+                if given.team == team {
+                    given.grant.rights = given.grant.rights.without(rights);
+                }
+                given.grant.rights.any()
+            }),
+            TopicStep::ForTeams => context.lending = true,
+            TopicStep::NoteStrike { reader, epoch, publisher, .. } => {
+                self.strikes.insert((reader, epoch, publisher));
+            }
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, path: Vec<Hop>) -> Result<(), Broken> {
+        let zone = path.last().ok_or("the path is empty")?.key.id();
+        let is_new = self.epoch() < self.first_epoch;
+        require(is_new || self.path() == path, "a topic is linked when it is made, to one place")?;
+        require(path.iter().all(|hop| hop.key.id() != self.zone), "the link makes a cycle")?;
+        self.upstream = Some(Upstream { path, zone, is_followed: true });
+        require(!self.has_publisher_keys(), "a linked topic has one key")?;
+        require(self.hops_left().is_ok_and(|hops| hops > 0), "the topic has no hop left for its readers")
+    }
+
+    /// Changes what a member may read, and unless that is lent, what it may read in its own right.
+    fn allow(
+        &mut self,
+        context: &Context,
+        name: Name,
+        member: KeyId,
+        from_epoch: u64,
+        change: impl Fn(&mut Reader),
+    ) -> Result<(), Broken> {
+        require((self.first_epoch..=self.epoch()).contains(&from_epoch), "no such epoch")?;
+        let new = Reader { name, serial: context.index, approvals: BTreeMap::new(), policies: Vec::new() };
+        if let Some(own) = self.own_share(context, member).filter(|_| !context.lending) {
+            change(own.reader.get_or_insert_with(|| new.clone()));
+        }
+        change(self.readers.entry(member).or_insert(new));
+        self.restore(&member, Rights::SUBSCRIBE);
+        Ok(())
+    }
+
+    /// What a member holds in its own right, which is set apart when a team first lends it something.
+    fn own_share(&mut self, context: &Context, member: KeyId) -> Option<&mut Held> {
+        if context.lending {
+            let own = self.own(&member);
+            self.own.insert(member, own);
+        }
+        self.own.get_mut(&member)
+    }
+
+    fn restore(&mut self, member: &KeyId, rights: Rights) {
+        if let Some(revoked) = self.revoked.get_mut(member) {
+            *revoked = revoked.without(rights);
+        }
+    }
+}

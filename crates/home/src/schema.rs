@@ -1,0 +1,44 @@
+//! The tables of a member's home and of the authority's, one step for each format version.
+
+use veilbus_envelope::identity::Role;
+
+/// The authority has a member's tables too, since it can read its own topics.
+macro_rules! member_tables {
+    () => {
+        "CREATE TABLE strikes (
+            topic TEXT NOT NULL, epoch INTEGER NOT NULL, serial INTEGER NOT NULL, publisher BLOB NOT NULL,
+            PRIMARY KEY (topic, epoch, serial, publisher)) WITHOUT ROWID;
+        CREATE TABLE cursors (
+            topic TEXT NOT NULL, name TEXT NOT NULL, next_seq INTEGER NOT NULL, epoch INTEGER NOT NULL,
+            lost_before INTEGER NOT NULL, read_seq INTEGER NOT NULL, read_key BLOB NOT NULL,
+            PRIMARY KEY (topic, name)) WITHOUT ROWID;
+        CREATE TABLE marks (
+            topic TEXT NOT NULL, name TEXT NOT NULL, run BLOB NOT NULL, next INTEGER NOT NULL,
+            seq INTEGER NOT NULL,
+            PRIMARY KEY (topic, name, run)) WITHOUT ROWID;
+        CREATE TABLE keyring (
+            topic TEXT NOT NULL, reading INTEGER NOT NULL, epoch INTEGER NOT NULL, signed BLOB NOT NULL,
+            PRIMARY KEY (topic, reading, epoch));"
+    };
+}
+
+const MEMBER: &[&str] = &[member_tables!()];
+
+const AUTHORITY: &[&str] = &[
+    concat!(
+        member_tables!(),
+        "CREATE TABLE secrets (
+            topic TEXT NOT NULL, epoch INTEGER NOT NULL, secret BLOB NOT NULL, checksum BLOB NOT NULL,
+            PRIMARY KEY (topic, epoch));"
+    ),
+    "CREATE TABLE offers (
+        topic TEXT NOT NULL, upstream BLOB NOT NULL, epoch INTEGER NOT NULL, secret BLOB NOT NULL,
+        PRIMARY KEY (topic, upstream, epoch));
+    CREATE TABLE link_targets (
+        topic TEXT NOT NULL, digest BLOB NOT NULL, public_key BLOB NOT NULL, UNIQUE (topic, digest));",
+];
+
+/// A broker's tables are its store's.
+pub fn steps(role: Role) -> &'static [&'static str] {
+    if role == Role::Authority { AUTHORITY } else { MEMBER }
+}

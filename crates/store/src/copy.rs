@@ -1,0 +1,191 @@
+//! Writing to a log that copies another broker's: each record at its own number, once.
+
+use std::ops::Range;
+
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use veilbus_envelope::{Name, Result};
+use veilbus_home::db::Sql;
+
+use crate::{
+    Append, Extent, Refusal, RunId, Store,
+    append::{Place, find_run, insert},
+    engine::Deleted,
+    keys,
+};
+
+/// Stands for a place in the log that a copy has not reached.
+pub(crate) const NOT_YET: u64 = 1 << 62;
+
+/// One life of a topic. What was meant for it must not reach a later topic of that name.
+#[derive(Clone)]
+pub struct CopyId {
+    pub topic: Name,
+    pub first_epoch: u64,
+    /// Whether it has the source's own epochs and numbers.
+    pub is_relay: bool,
+}
+
+pub struct Copied {
+    pub seq: u64,
+    pub late_in: u64,
+    pub stored_ms: u64,
+    pub run: RunId,
+    /// Its `sealed_in` is the epoch here that its capsule belongs to.
+    pub batch: Append,
+}
+
+/// Messages that a copy lacks.
+#[derive(Clone, Debug)]
+pub struct Gap {
+    pub seqs: Range<u64>,
+    pub why: Absence,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Absence {
+    Expired,
+    /// They are older than the link's history.
+    Withheld,
+    Damaged(String),
+}
+
+impl Store {
+    /// Settles which of this log's numbers the source's `first_seq` has.
+    pub async fn begin_copy(&self, copy: CopyId, first_seq: u64) -> Result<()> {
+        let work = move |db: &Connection| {
+            let Some(extent) = extent(db, &copy)?.filter(|extent| extent.shift.is_none()) else {
+                return Ok(());
+            };
+            let start = if copy.is_relay { first_seq } else { extent.end_seq };
+            db.execute(
+                "UPDATE topics SET first_seq = ?2, end_seq = ?2, shift = ?2 - ?3 WHERE id = ?1",
+                params![extent.id, start, first_seq],
+            )?;
+            start_epoch(db, extent.id, copy.first_epoch, start)
+        };
+        self.engine.write(Deleted::Reuse, work).await
+    }
+
+    /// Queues a batch at once. It must come next in the log, or fill a damaged gap.
+    pub fn copy(
+        &self,
+        copy: CopyId,
+        copied: Copied,
+    ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
+        self.engine.write(Deleted::Reuse, move |db| match extent(db, &copy)? {
+            Some(extent) => put_batch(db, &extent, copy.is_relay, &copied),
+            None => Ok(Err(Refusal::EpochEnded)),
+        })
+    }
+
+    /// Queues a gap at once. It must come next in the log.
+    pub fn copy_gap(
+        &self,
+        copy: CopyId,
+        gap: Gap,
+    ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
+        self.engine.write(Deleted::Reuse, move |db| {
+            let Some(extent) = extent(db, &copy)?.filter(|extent| extent.end_seq == gap.seqs.start) else {
+                return Ok(Err(Refusal::OutOfTurn));
+            };
+            if gap.why == Absence::Expired && extent.first_seq == extent.end_seq {
+                db.execute(
+                    "UPDATE topics SET first_seq = ?2 WHERE id = ?1",
+                    params![extent.id, gap.seqs.end],
+                )?;
+            } else {
+                put_gap(db, extent.id, &gap)?;
+            }
+            db.execute("UPDATE topics SET end_seq = ?2 WHERE id = ?1", params![extent.id, gap.seqs.end])?;
+            Ok(Ok(()))
+        })
+    }
+
+    /// The newest damaged gaps that retention has not passed.
+    pub async fn damage(&self, topic: Name, limit: u32) -> Result<Vec<Gap>> {
+        let work = move |db: &Connection| {
+            let extent = Extent::of(db, &topic)?;
+            let mut select = db.prepare_cached(
+                "SELECT seq, end_seq, expired, cause FROM gaps
+                 WHERE topic = ?1 AND end_seq > ?2 AND cause NOT NULL ORDER BY end_seq DESC LIMIT ?3",
+            )?;
+            Ok(select
+                .query_map(params![extent.id, extent.first_seq, limit], gap)?
+                .collect::<Result<_, _>>()?)
+        };
+        self.engine.read(work).await
+    }
+}
+
+fn extent(db: &Connection, copy: &CopyId) -> Sql<Option<Extent>> {
+    let extent = Extent::of(db, &copy.topic)?;
+    let mut select = db.prepare_cached("SELECT 1 FROM epochs WHERE topic = ?1 AND epoch = ?2")?;
+    Ok(select.exists(params![extent.id, copy.first_epoch])?.then_some(extent))
+}
+
+fn gap(row: &Row) -> rusqlite::Result<Gap> {
+    let (seq, end_seq, expired, cause): (u64, u64, bool, Option<String>) = row.try_into()?;
+    let why = cause.map_or(if expired { Absence::Expired } else { Absence::Withheld }, Absence::Damaged);
+    Ok(Gap { seqs: seq..end_seq, why })
+}
+
+/// The first gap that holds `seq` or comes after it.
+pub(crate) fn next_gap(db: &Connection, extent: &Extent, seq: u64) -> Sql<Option<Gap>> {
+    let mut select = db.prepare_cached(
+        "SELECT seq, end_seq, expired, cause FROM gaps WHERE topic = ?1 AND end_seq > ?2 ORDER BY end_seq LIMIT 1",
+    )?;
+    Ok(select.query_row(params![extent.id, seq.max(extent.first_seq)], gap).optional()?)
+}
+
+fn put_gap(db: &Connection, topic: i64, Gap { seqs, why }: &Gap) -> Sql<()> {
+    let cause = if let Absence::Damaged(cause) = why { Some(cause) } else { None };
+    let row = params![topic, seqs.start, seqs.end, *why == Absence::Expired, cause];
+    if !seqs.is_empty() {
+        db.prepare_cached("INSERT INTO gaps VALUES (?1, ?2, ?3, ?4, ?5)")?.execute(row)?;
+    }
+    Ok(())
+}
+
+fn start_epoch(db: &Connection, topic: i64, epoch: u64, seq: u64) -> Sql<()> {
+    db.prepare_cached(
+        "UPDATE epochs SET first_seq = ?3 WHERE topic = ?1 AND epoch <= ?2 AND first_seq > ?3",
+    )?
+    .execute(params![topic, epoch, seq])?;
+    Ok(())
+}
+
+fn put_batch(db: &Connection, extent: &Extent, is_relay: bool, copied: &Copied) -> Sql<Result<(), Refusal>> {
+    let &Copied { seq, late_in, stored_ms, ref run, ref batch } = copied;
+    let (end_seq, epoch) = (seq + u64::from(batch.contents.count), batch.sealed_in);
+    let fits = |Gap { seqs, why }: &Gap| {
+        matches!(why, Absence::Damaged(_)) && seqs.start.max(extent.first_seq) <= seq && end_seq <= seqs.end
+    };
+    let mended = if seq < extent.end_seq { next_gap(db, extent, seq)?.filter(fits) } else { None };
+    if seq != extent.end_seq && mended.is_none() {
+        return Ok(Err(Refusal::OutOfTurn));
+    }
+    // After a link is made anew, a capsule may come again under another epoch's key.
+    let key_name = Some([&batch.tag[..], &epoch.to_le_bytes()].concat());
+    let place = Place { topic: extent.id, seq, late_in, stored_ms, key_name };
+    if let Err(refusal) = insert(db, &place, run, find_run(db, extent.id, run)?, batch)? {
+        return Ok(Err(refusal));
+    }
+    if batch.key.is_some() {
+        let reached = if is_relay { epoch.max(late_in) } else { epoch };
+        start_epoch(db, extent.id, reached, seq)?;
+        // A late batch may still come under the keys of those before. A relay can fetch them again.
+        db.prepare_cached(
+            "UPDATE epochs SET keep_seq = ?3 WHERE topic = ?1 AND epoch < ?2 AND keep_seq = ?4",
+        )?
+        .execute(params![extent.id, reached, if is_relay { 0 } else { seq }, NOT_YET])?;
+    }
+    if late_in > 0 || mended.is_some() {
+        keys::keep(db, extent.id, epoch, seq)?;
+    }
+    if let Some(Gap { seqs, why }) = mended {
+        db.execute("DELETE FROM gaps WHERE topic = ?1 AND end_seq = ?2", params![extent.id, seqs.end])?;
+        put_gap(db, extent.id, &Gap { seqs: seqs.start..seq, why: why.clone() })?;
+        put_gap(db, extent.id, &Gap { seqs: end_seq..seqs.end, why })?;
+    }
+    Ok(Ok(()))
+}

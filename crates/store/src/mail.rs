@@ -1,0 +1,90 @@
+//! Letters that wait for the authority, and its answers.
+
+use bytes::Bytes;
+use rusqlite::{Connection, OptionalExtension, params};
+use veilbus_envelope::{Digest, Result, letter::Mail, signature::KeyId};
+use veilbus_home::now;
+
+use crate::{Store, engine::Deleted};
+
+/// What one call lists at most. The rest comes once these are answered.
+const LISTED_MAX: u32 = 16_384;
+/// A sender's oldest answered letters make room for its new ones.
+const ANSWERED_MAX: u32 = 64;
+
+/// Whether the letter was approved, and if not, why.
+pub type Answer = (bool, String);
+
+pub struct StoredLetter {
+    pub id: Bytes,
+    pub sender: KeyId,
+    pub body: Bytes,
+    pub answer: Option<Answer>,
+}
+
+#[derive(PartialEq)]
+pub enum Posted {
+    New,
+    Known,
+    /// The sender has as many unanswered letters as it may.
+    OverQuota,
+}
+
+impl Store {
+    /// Keeps a letter in its slot. One that is there already keeps its answer, unless it is asked `again`.
+    pub async fn post(&self, mail: &Mail, body: Bytes, quota: u64, again: bool) -> Result<Posted> {
+        let (sender, slot, id) = (mail.sender.0, mail.slot().0, mail.id.0);
+        let work = move |db: &Connection| {
+            let known = "SELECT 1 FROM mail WHERE id = ?1 AND sender = ?2 AND (approved IS NULL OR NOT ?3)";
+            if db.prepare_cached(known)?.exists(params![id, sender, again])? {
+                return Ok(Posted::Known);
+            }
+            let others = "SELECT count(*) FROM mail WHERE sender = ?1 AND slot != ?2 AND approved IS NULL";
+            if db.query_row(others, [sender, slot], |row| row.get::<_, u64>(0))? >= quota {
+                return Ok(Posted::OverQuota);
+            }
+            db.execute(
+                "INSERT OR REPLACE INTO mail VALUES (?1, ?2, ?3, ?4, NULL, '', ?5)",
+                params![sender, slot, id, now().as_millis() as u64, &*body],
+            )?;
+            db.execute(
+                "DELETE FROM mail WHERE rowid IN (SELECT rowid FROM mail WHERE sender = ?1 AND approved NOT NULL
+                 ORDER BY rowid DESC LIMIT -1 OFFSET ?2)",
+                params![sender, ANSWERED_MAX],
+            )?;
+            Ok(Posted::New)
+        };
+        self.engine.write(Deleted::Reuse, work).await
+    }
+
+    pub async fn answer_to(&self, id: Digest) -> Result<Option<Answer>> {
+        let sql = "SELECT approved, reason FROM mail WHERE id = ?1 AND approved NOT NULL";
+        self.engine.read(move |db| Ok(db.query_row(sql, [id.0], |row| row.try_into()).optional()?)).await
+    }
+
+    /// One sender's letters, or everyone's that have no answer. Oldest first.
+    pub async fn letters(&self, sender: Option<KeyId>) -> Result<Vec<StoredLetter>> {
+        let work = move |db: &Connection| {
+            let mut select = db.prepare_cached(
+                "SELECT id, sender, body, approved, reason FROM mail
+                 WHERE iif(?1 IS NULL, approved IS NULL, sender = ?1) ORDER BY rowid LIMIT ?2",
+            )?;
+            let rows = select.query_map(params![sender.map(|id| id.0), LISTED_MAX], |row| {
+                let (id, sender, body, approved, reason): (Vec<u8>, _, Vec<u8>, Option<bool>, _) =
+                    row.try_into()?;
+                let answer = approved.map(|approved| (approved, reason));
+                Ok(StoredLetter { id: id.into(), sender: Digest(sender), body: body.into(), answer })
+            })?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        };
+        self.engine.read(work).await
+    }
+
+    pub async fn answer(&self, ids: Vec<Bytes>, (approved, reason): Answer) -> Result<()> {
+        let work = move |db: &Connection| {
+            let mut update = db.prepare_cached("UPDATE mail SET approved = ?2, reason = ?3 WHERE id = ?1")?;
+            ids.iter().try_for_each(|id| Ok(update.execute(params![&**id, approved, reason]).map(drop)?))
+        };
+        self.engine.write(Deleted::Reuse, work).await
+    }
+}
