@@ -36,7 +36,7 @@ fn checksum(place: &[u64], parts: &[&[u8]]) -> u32 {
 /// These are for a zone whose only topic is `t`.
 impl Zone {
     pub fn store(&self) -> Connection {
-        Connection::open(self.path("srv/state.db")).unwrap()
+        Connection::open(self.path(self.suspect).join("state.db")).unwrap()
     }
 
     pub fn stored_batch(&self, seq: u64) -> Batch {
@@ -70,6 +70,16 @@ impl Zone {
         insert.insert(params![checksum(&[], &[record, capsule]), record, capsule]).unwrap() as u64
     }
 
+    /// Flips a bit in one chunk of the only large message.
+    pub fn alter_chunk(&self, number: u64) {
+        let select = "SELECT upload, body FROM chunks WHERE number = ?1";
+        let (upload, mut body): (u64, Vec<u8>) =
+            self.store().query_row(select, [number], |row| row.try_into()).unwrap();
+        body[100] ^= 1;
+        let row = params![number, checksum(&[upload, number], &[&body]), body];
+        self.store().execute("UPDATE chunks SET checksum = ?2, body = ?3 WHERE number = ?1", row).unwrap();
+    }
+
     /// Whether the reader's keys of epoch 1, with the re-encryption key that the broker's home `kept` has
     /// for it, unwrap the data key of message `seq`. This skips every check that an honest reader makes.
     pub fn old_keys_open(&self, reader: &str, kept: &str, seq: u64) -> bool {
@@ -99,9 +109,10 @@ impl Zone {
     }
 
     pub fn tamper(&mut self, edit: impl FnOnce(&Self)) {
-        self.kill_broker();
+        let log = self.kill(self.suspect).stderr;
+        self.broker_log += &log;
         edit(self);
-        self.start_broker();
+        self.resume(self.suspect);
     }
 
     /// Stores `text` at `seq`, signed by `signer`, under a capsule that holds the signed key only if `honest`.

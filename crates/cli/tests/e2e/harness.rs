@@ -1,31 +1,29 @@
-//! A zone in a temporary folder, with its broker in a process of its own.
+//! Zones in a temporary folder, with each server in a process of its own.
 
 use std::{
+    collections::HashMap,
     fs,
-    io::{BufRead, BufReader, Read, Write},
+    io::Write,
     net::TcpListener,
     path::{Path, PathBuf},
-    process::{Child, ChildStdin, Command, Stdio},
-    sync::{
-        atomic::{AtomicU32, Ordering},
-        mpsc::{self, Receiver},
-    },
-    thread,
-    time::{Duration, Instant},
+    process::Command,
+    sync::atomic::{AtomicU32, Ordering},
 };
 
 use rand::Rng;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// Only a hung test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub use crate::process::{Ended, Running, eventually};
 
 pub struct Zone {
-    broker: Option<Running>,
+    /// By their homes, each with the words that started it.
+    servers: HashMap<String, (String, Option<Running>)>,
     /// What brokers that have been stopped wrote to standard error.
     pub broker_log: String,
     pub address: String,
+    /// The home of the broker whose store is looked into.
+    pub suspect: &'static str,
     folder: TempDir,
 }
 
@@ -72,7 +70,13 @@ impl Zone {
 
     pub fn empty() -> Self {
         let folder = TempDir::new().unwrap();
-        Self { broker: None, broker_log: String::new(), address: free_address(), folder }
+        Self {
+            servers: HashMap::new(),
+            broker_log: String::new(),
+            address: free_address(),
+            suspect: "srv",
+            folder,
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -100,15 +104,56 @@ impl Zone {
         }
     }
 
-    pub fn start_broker(&mut self) {
-        let mut broker = self.spawn("srv", "broker");
-        broker.await_stderr("listening on");
-        self.broker = Some(broker);
+    /// Starts a server, and waits until it is ready.
+    pub fn serve(&mut self, home: &str, words: &str) {
+        let mut server = self.spawn(home, words);
+        server.await_stderr("listening on");
+        self.servers.insert(home.into(), (words.into(), Some(server)));
+    }
+
+    pub fn server(&mut self, home: &str) -> &mut Running {
+        self.servers.get_mut(home).unwrap().1.as_mut().unwrap()
     }
 
     /// `kill -9`.
+    pub fn kill(&mut self, home: &str) -> Ended {
+        self.servers.get_mut(home).unwrap().1.take().unwrap().kill()
+    }
+
+    pub fn await_end(&mut self, home: &str) -> Ended {
+        self.servers.get_mut(home).unwrap().1.take().unwrap().finish()
+    }
+
+    pub fn resume(&mut self, home: &str) {
+        self.serve(home, &self.servers[home].0.clone());
+    }
+
+    pub fn start_broker(&mut self) {
+        self.serve("srv", "broker");
+    }
+
     pub fn kill_broker(&mut self) {
-        self.broker_log += &self.broker.take().unwrap().kill().stderr;
+        let log = self.kill("srv").stderr;
+        self.broker_log += &log;
+    }
+
+    /// Another zone, with its running broker `NAME-srv` and the members named.
+    pub fn add_zone(&mut self, name: &str, members: &str) {
+        self.run(name, &format!("authority init --zone {name} --broker {}", free_address())).ok();
+        self.run(name, &format!("authority new-broker {name}-srv")).ok();
+        self.serve(&format!("{name}-srv"), "broker");
+        for member in members.split_whitespace() {
+            self.run(member, &format!("join {name}/zone.pub --name {member}")).ok();
+            self.run(name, &format!("member add {member}/card.pub")).ok();
+        }
+    }
+
+    /// Starts a new relay of `zone`, and returns the option with which a member reaches it.
+    pub fn add_relay(&mut self, zone: &str, name: &str, options: &str) -> String {
+        let address = free_address();
+        self.run(zone, &format!("authority new-broker {name} --relay")).ok();
+        self.serve(name, &format!("broker --listen {address} {options}"));
+        format!("--broker {address}")
     }
 
     /// `words` are split at spaces.
@@ -170,7 +215,7 @@ impl Zone {
 }
 
 /// A port below the range that outgoing connections use, so that a restarted broker gets it back.
-fn free_address() -> String {
+pub fn free_address() -> String {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     loop {
         let port =
@@ -195,143 +240,4 @@ pub fn noise(bytes: usize) -> Vec<u8> {
 
 pub fn contains(haystack: &[u8], needle: &[u8]) -> bool {
     haystack.windows(needle.len()).any(|window| window == needle)
-}
-
-pub struct Running {
-    child: Child,
-    stdin: Option<ChildStdin>,
-    stdout: Lines,
-    stderr: Lines,
-}
-
-struct Lines {
-    coming: Receiver<Vec<u8>>,
-    seen: Vec<Vec<u8>>,
-}
-
-impl Lines {
-    fn new(pipe: impl Read + Send + 'static) -> Self {
-        let (sender, coming) = mpsc::channel();
-        thread::spawn(move || {
-            let (mut pipe, mut line) = (BufReader::new(pipe), Vec::new());
-            while pipe.read_until(b'\n', &mut line).unwrap() > 0
-                && sender.send(std::mem::take(&mut line)).is_ok()
-            {}
-        });
-        Self { coming, seen: Vec::new() }
-    }
-
-    fn wait(&mut self, enough: impl Fn(&[Vec<u8>]) -> bool) -> bool {
-        while !enough(&self.seen) {
-            let Ok(line) = self.coming.recv_timeout(PATIENCE) else { return false };
-            self.seen.push(line);
-        }
-        true
-    }
-
-    fn all(&mut self) -> Vec<u8> {
-        self.seen.drain(..).chain(&self.coming).flatten().collect()
-    }
-}
-
-impl Running {
-    pub fn start(command: &mut Command) -> Self {
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (stdout, stderr) =
-            (Lines::new(child.stdout.take().unwrap()), Lines::new(child.stderr.take().unwrap()));
-        Self { stdin: child.stdin.take(), child, stdout, stderr }
-    }
-
-    pub fn feed(&mut self, input: impl AsRef<[u8]>) {
-        self.stdin.as_mut().unwrap().write_all(input.as_ref()).unwrap();
-    }
-
-    #[track_caller]
-    pub fn await_stderr(&mut self, start: &str) {
-        let found =
-            self.stderr.wait(|seen| seen.last().is_some_and(|line| line.starts_with(start.as_bytes())));
-        assert!(found, "no `{start}` in: {}", self.stop().stderr);
-    }
-
-    #[track_caller]
-    pub fn await_lines(&mut self, count: usize) {
-        assert!(
-            self.stdout.wait(|seen| seen.len() >= count),
-            "fewer than {count} lines: {}",
-            self.stop().stderr
-        );
-    }
-
-    /// Closes standard input, and waits for the end.
-    #[track_caller]
-    pub fn finish(mut self) -> Ended {
-        self.stdin = None;
-        let deadline = Instant::now() + PATIENCE;
-        while self.child.try_wait().unwrap().is_none() {
-            assert!(Instant::now() < deadline, "the command hangs: {}", self.stop().stderr);
-            thread::sleep(Duration::from_millis(2));
-        }
-        self.stop()
-    }
-
-    pub fn kill(mut self) -> Ended {
-        self.stop()
-    }
-
-    fn stop(&mut self) -> Ended {
-        self.child.kill().unwrap();
-        let status = self.child.wait().unwrap().code();
-        Ended { status, stdout: self.stdout.all(), stderr: String::from_utf8(self.stderr.all()).unwrap() }
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        drop(self.child.kill().and_then(|()| self.child.wait()));
-    }
-}
-
-pub struct Ended {
-    status: Option<i32>,
-    pub stdout: Vec<u8>,
-    pub stderr: String,
-}
-
-impl Ended {
-    #[track_caller]
-    pub fn ok(self) -> Self {
-        self.exits(0, "")
-    }
-
-    /// Checks the status, and that standard error has `words`.
-    #[track_caller]
-    pub fn exits(self, status: i32, words: &str) -> Self {
-        assert_eq!(self.status, Some(status), "{}", self.stderr);
-        self.says(words)
-    }
-
-    #[track_caller]
-    pub fn says(self, words: &str) -> Self {
-        assert!(self.stderr.contains(words), "no `{words}` in: {}", self.stderr);
-        self
-    }
-
-    /// Status 3 and no bytes.
-    #[track_caller]
-    pub fn denied(self) {
-        assert_eq!(self.exits(3, "error: ").stdout, b"");
-    }
-
-    pub fn lines(&self) -> Vec<String> {
-        str::from_utf8(&self.stdout).unwrap().lines().map(str::to_owned).collect()
-    }
-
-    pub fn json(&self) -> Value {
-        serde_json::from_slice(&self.stdout).unwrap()
-    }
-
-    pub fn json_lines(&self) -> Vec<Value> {
-        self.lines().iter().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
 }

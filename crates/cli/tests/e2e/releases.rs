@@ -37,6 +37,30 @@ fn a_zone_of_format_1_opens_whole_and_carries_on() {
 }
 
 #[test]
+fn a_zone_of_format_1_can_be_linked_and_relayed() {
+    let mut zone = Zone::empty();
+    for home in ["hq", "srv", "alice", "bob"] {
+        zone.copy(&format!("{}/tests/data/format-1/{home}", env!("CARGO_MANIFEST_DIR")), home);
+    }
+    let address = zone.address.clone();
+    zone.serve("srv", &format!("broker --listen {address}"));
+    let old =
+        zone.run("hq", "authority brokers list --json").json()[0]["address"].as_str().unwrap().to_owned();
+    zone.hq(&format!("authority brokers add {address} --broker {address}"));
+    zone.hq(&format!("authority brokers remove {old} --broker {address}"));
+    let relay = zone.add_relay("hq", "relay", "");
+    assert_eq!(zone.run("bob", &format!("sub t --no-follow {relay}")).ok().lines(), ["first", "second"]);
+
+    zone.hq("topic delete t");
+    zone.hq("topic create t --hops 2");
+    zone.hq("grant t alice --publish");
+    zone.add_zone("b", "bea");
+    zone.link("hq", "b", "bea");
+    zone.run("alice", &format!("pub t linked --broker {address}")).ok();
+    zone.await_history("bea", &["linked"]);
+}
+
+#[test]
 fn a_store_of_a_newer_format_is_refused_and_left_alone() {
     let mut zone = Zone::new("");
     zone.kill_broker();

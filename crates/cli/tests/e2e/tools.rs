@@ -25,6 +25,12 @@ fn the_demo_carries_a_file() {
 }
 
 #[test]
+fn the_demo_of_zones_restarts_every_broker() {
+    let ended = run("demo --zones").exits(0, "have all 200 messages");
+    assert_eq!(ended.stderr.matches("Restarted ").count(), 4);
+}
+
+#[test]
 fn params_prints_a_set_or_names_the_demand_that_fails() {
     let default = run("params --json").ok().json();
     assert!(default["fit_for_topics"] == true && default["bytes"]["delivered"].as_u64().unwrap() <= 5500);
@@ -79,6 +85,8 @@ fn the_benchmarks_print_their_figures() {
         &bus,
         "publish_128b_per_s consume_128b_per_s publish_16kib_per_s lone_ack_us file_read_mb_per_s",
     );
+    let zones = run("bench zones --json --messages 1000 --rounds 1").ok().json();
+    has_figures(&zones, "single_128b_per_s linked_128b_per_s linked_to_single linked_latency_us");
 }
 
 #[test]
