@@ -66,26 +66,43 @@ impl Allowance {
             .chain(self.who.iter().flatten().filter_map(doubt))
     }
 
-    fn gives(&self, ledger: &Ledger, member: &KeyId, topic: &Name) -> Rights {
+    /// Whether it lists the member for that right, and if only as one of a team, which.
+    fn lists(&self, ledger: &Ledger, member: &KeyId, topic: &Name, right: Rights) -> Vec<Option<Name>> {
         let roster = ledger.roster();
-        let is_it = |grantee: &Grantee| match grantee {
-            Grantee::Team(team) => roster.is_in(team, member),
+        let basis = |grantee: &Grantee| match grantee {
+            Grantee::Team(team) => roster.is_in(team, member).then(|| Some(team.clone())),
             Grantee::Member(name) => {
-                roster.id_of(name) == Some(*member) && !roster.invitees.contains_key(member)
+                (roster.id_of(name) == Some(*member) && !roster.invitees.contains_key(member)).then_some(None)
             }
         };
-        let applies = self.topic.as_ref().is_none_or(|name| name == topic)
-            && self.who.as_ref().is_none_or(|who| who.iter().any(is_it));
-        if applies { self.rights } else { Rights::default() }
+        if self.topic.as_ref().is_some_and(|name| name != topic) || !self.rights.and(right).any() {
+            return Vec::new();
+        }
+        self.who.as_ref().map_or(vec![None], |who| who.iter().filter_map(basis).collect())
     }
 }
 
-/// A right that was revoked is left to an operator, since a broker can show an old request again. So is a
-/// policy, which its asker chose.
-pub(crate) fn approves(list: &[Allowance], ledger: &Ledger, member: &KeyId, request: &Request) -> bool {
-    let Some(topic) = ledger.topic(&request.topic) else { return false };
-    let listed = list.iter().fold(Rights::default(), |all, it| all.or(it.gives(ledger, member, &topic.name)));
-    let open = Rights { publish: topic.upstream.is_none(), subscribe: topic.schema().is_none() };
-    let revoked = topic.revoked.get(member).copied().unwrap_or_default();
-    request.policy.is_none() && !request.rights.without(listed.and(open).without(revoked)).any()
+/// Each right of the request with the team that it depends on, if the list covers them all.
+///
+/// A right that was revoked, from this card or an earlier one of that name, is left to an operator, since a
+/// broker can show an old request again. So is a policy, which its asker chose.
+pub(crate) fn approval(
+    list: &[Allowance],
+    ledger: &Ledger,
+    member: &KeyId,
+    request: &Request,
+) -> Option<Vec<(Rights, Option<Name>)>> {
+    let (topic, roster) =
+        (ledger.topic(&request.topic).filter(|_| request.policy.is_none())?, ledger.roster());
+    let mut open = Rights { publish: topic.upstream.is_none(), subscribe: topic.schema().is_none() };
+    for (_, revoked) in topic.revoked.iter().filter(|(id, _)| roster.name_of(id) == roster.name_of(member)) {
+        open = open.without(*revoked);
+    }
+    let asked =
+        [Rights::PUBLISH, Rights::SUBSCRIBE].into_iter().filter(|right| request.rights.and(*right).any());
+    let approve = |right: Rights| {
+        let bases = list.iter().flat_map(|allowance| allowance.lists(ledger, member, &topic.name, right));
+        Some((right, bases.min().filter(|_| open.and(right).any())?))
+    };
+    asked.map(approve).collect()
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Digest, Name, Result, error,
-    grant::Grant,
+    Digest, Name, Result,
+    grant::{Grant, Rights},
     identity::Card,
     ledger::Ledger,
-    letter::{Mail, Matter, Request},
+    letter::{Mail, Matter, Request, Strike},
     signature::KeyId,
 };
 use veilbus_protocol::{
@@ -54,12 +54,10 @@ impl Authority {
     pub async fn requests(&mut self, connection: &Connection) -> Result<Vec<Waiting>> {
         let letters = self.letters(connection).await?.into_iter().filter_map(|(_, mail)| mail.ok());
         let waiting = |Mail { id, sender, time_s, matter }| match matter {
-            Matter::Request(request) if !is_met(&self.ledger, &sender, &request) => Some(Waiting {
-                id,
-                member: self.ledger.roster().card(&sender)?.name.clone(),
-                time_s,
-                request,
-            }),
+            Matter::Request(request) => {
+                let member = self.ledger.roster().card(&sender)?.name.clone();
+                Some(Waiting { id, member, time_s, request: unmet(&self.ledger, &sender, request)? })
+            }
             _ => None,
         };
         Ok(letters.filter_map(waiting).collect())
@@ -85,28 +83,42 @@ impl Authority {
     }
 }
 
-fn is_met(ledger: &Ledger, member: &KeyId, request: &Request) -> bool {
-    let held = ledger.topic(&request.topic).map(|topic| topic.rights(member)).unwrap_or_default();
-    request.policy.is_none() && !request.rights.without(held).any()
+/// The part of a request that its sender does not have. Granting the rest again could lift a limit on it.
+fn unmet(ledger: &Ledger, member: &KeyId, request: Request) -> Option<Request> {
+    let mut held = ledger.topic(&request.topic).map(|topic| topic.rights(member)).unwrap_or_default();
+    held.subscribe &= request.policy.is_none();
+    Some(Request { rights: request.rights.without(held), ..request }).filter(|rest| rest.rights.any())
 }
 
 impl Draft {
     fn settle(&mut self, letters: Vec<(Bytes, Result<Mail>)>, allowed: &[Allowance]) -> Result<Outcome> {
         let (mut outcome, mut applicants) = (Outcome::default(), BTreeMap::<_, Vec<_>>::new());
         for (id, mail) in letters {
-            let verdict = match mail {
-                Err(cause) => Err(cause),
-                Ok(Mail { sender, matter: Matter::Enrol(card), .. }) => {
+            let Mail { sender, matter, .. } = match mail {
+                Ok(mail) => mail,
+                Err(cause) => {
+                    outcome.note(id, Err(cause));
+                    continue;
+                }
+            };
+            let verdict = match matter {
+                Matter::Enrol(card) => {
                     applicants.entry(sender).or_default().push((id, card));
                     continue;
                 }
-                Ok(Mail { sender, matter: Matter::Request(request), .. })
-                    if !is_met(self.ledger(), &sender, &request)
-                        && !allow::approves(allowed, self.ledger(), &sender, &request) =>
-                {
-                    continue;
+                Matter::Request(request) => match unmet(self.ledger(), &sender, request) {
+                    None => Ok(None),
+                    Some(rest) => match allow::approval(allowed, self.ledger(), &sender, &rest) {
+                        Some(terms) => self.attempt(|draft| draft.approve(sender, &rest, terms)),
+                        None => continue,
+                    },
+                },
+                Matter::Strike(strike) => self.attempt(|draft| draft.heed(sender, &strike)),
+                Matter::LinkKey(topic, target) => {
+                    let news = format!("re-keyed the link of {topic} to the zone {}", self.name_of(&sender));
+                    self.attempt(|draft| draft.key_link(&topic, sender, target))
+                        .map(|is_new| is_new.then_some(news))
                 }
-                Ok(Mail { sender, matter, .. }) => self.attempt(|draft| draft.act(sender, matter)),
             };
             outcome.note(id, verdict);
         }
@@ -123,29 +135,35 @@ impl Draft {
         Ok(outcome)
     }
 
-    /// Says what was done, unless it had been done before.
-    fn act(&mut self, sender: KeyId, matter: Matter) -> Result<Option<String>> {
-        let ledger = self.ledger().clone();
-        let zone = ledger.abroad(&sender).unwrap_or(&ledger).zone().name();
-        let who = ledger.roster().name_of(&sender).map_or(zone, |name| name);
-        Ok(match matter {
-            Matter::LinkKey(topic, target) => self
-                .key_link(&topic, sender, target)?
-                .then(|| format!("re-keyed the link of {topic} to the zone {who}")),
-            Matter::Strike(strike) => self.note_strike(sender, &strike)?.map(|publisher| {
-                let (topic, epoch) = (&strike.topic, strike.epoch);
-                let broker = ledger.zone().brokers.get(&strike.broker).map_or("?", |name| name);
-                format!(
-                    "warning: {who} reports a strike in epoch {epoch} of {topic}, against the publisher \
-                     {publisher} or the broker {broker}; that epoch has ended"
-                )
-            }),
-            Matter::Request(request) if is_met(&ledger, &sender, &request) => None,
-            Matter::Request(Request { topic, rights, .. }) => {
-                self.grant(&topic, &[Grantee::Member(who.parse()?)], &Grant { rights, ..Grant::default() })?;
-                Some(format!("granted {who} {rights} on {topic}, by the allow-list"))
-            }
-            Matter::Enrol(_) => return Err(error!(Invalid, "enrolments are taken together")),
-        })
+    fn approve(
+        &mut self,
+        member: KeyId,
+        request: &Request,
+        terms: Vec<(Rights, Option<Name>)>,
+    ) -> Result<Option<String>> {
+        let (who, &Request { ref topic, rights, .. }) = (self.name_of(&member), request);
+        self.grant(topic, &[Grantee::Member(who.parse()?)], &Grant { rights, ..Grant::default() })?;
+        self.make_conditional(topic, member, terms)?;
+        Ok(Some(format!("granted {who} {rights} on {topic}, by the allow-list")))
+    }
+
+    fn heed(&mut self, reader: KeyId, strike: &Strike) -> Result<Option<String>> {
+        let (Strike { topic, epoch, .. }, who, broker) =
+            (strike, self.name_of(&reader), self.name_of(&strike.broker));
+        Ok(self.note_strike(reader, strike)?.map(|publisher| {
+            format!(
+                "warning: {who} reports a strike in epoch {epoch} of {topic}, against the publisher {publisher} \
+                 or the broker {broker}; that epoch has ended"
+            )
+        }))
+    }
+
+    /// The name of a member, a broker or a zone.
+    fn name_of(&self, id: &KeyId) -> String {
+        let ledger = self.ledger();
+        let zone =
+            ledger.abroad(id).or((*id == ledger.id()).then_some(ledger)).map(|zone| zone.zone().name());
+        let name = ledger.roster().name_of(id).or(ledger.zone().brokers.get(id));
+        name.map(|name| &**name).or(zone).map_or_else(|| id.to_string(), str::to_owned)
     }
 }

@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::mpsc;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout_at},
+};
 use tokio_stream::wrappers::ReceiverStream;
 use veilbus_envelope::{
     Context, Result, error,
@@ -34,6 +37,9 @@ use crate::{Authority, secrets, targets, unknown};
 
 /// A broker that stalls must not keep the authority from signing.
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(60);
+
+/// Nor must another zone. What is left of its chains by then is taken in the next time.
+const FOREIGN_TIME_MAX: Duration = Duration::from_secs(3);
 
 /// The keys to issue for one epoch.
 struct Order {
@@ -65,27 +71,26 @@ impl Authority {
     }
 
     pub(crate) async fn catch_up(&mut self, connection: &Connection) -> Result<()> {
+        let mut foreign_deadline = None;
         for (chain, length) in self.broker_lengths(connection).await? {
             if length <= self.ledger.length(&chain) {
                 continue;
             }
-            match self.take_in(connection, &chain).await {
-                // Another zone's trouble must not keep this one from signing.
-                Err(cause) if chain.is_foreign() => tracing::warn!("cannot follow `{chain}`: {cause}"),
-                Ok(()) if !chain.is_foreign() => {
-                    tracing::warn!("this home was behind on `{chain}`, and has caught up from the broker")
-                }
-                taken => taken?,
+            let (mut ledger, mut entries) = (self.ledger.clone(), Vec::new());
+            let newest = self.database.read(|db| chains::newest(db, &ledger, &chain))?;
+            let taking = connection.catch_up(&mut ledger, &chain, newest, &mut entries);
+            if !chain.is_foreign() {
+                taking.await?;
+                tracing::warn!("this home was behind on `{chain}`, and has caught up from the broker");
+            } else if let Ok(Err(cause)) =
+                timeout_at(*foreign_deadline.get_or_insert(Instant::now() + FOREIGN_TIME_MAX), taking).await
+            {
+                tracing::warn!("cannot follow `{chain}`: {cause}");
+                continue;
             }
+            self.store(ledger, &entries, &[])?;
         }
         self.ledger.zone().check_not_removed(&connection.broker)
-    }
-
-    async fn take_in(&mut self, connection: &Connection, chain: &ChainId) -> Result<()> {
-        let mut ledger = self.ledger.clone();
-        let newest = self.database.read(|db| chains::newest(db, &ledger, chain))?;
-        let entries = connection.catch_up(&mut ledger, chain, newest).await?;
-        self.store(ledger, &entries, &[])
     }
 
     /// Returns once everything committed here is in force at the broker.

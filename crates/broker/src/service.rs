@@ -1,6 +1,6 @@
 //! The gRPC service: who may make which call, and the calls that are no more than a lookup.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::{
     StreamExt, TryStreamExt,
@@ -10,7 +10,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use veilbus_envelope::{Result, ledger::Ledger, lock::Holder, signature::KeyId, statement::ChainId};
 use veilbus_protocol::{
-    from_status, to_status,
+    to_status,
     wire::{self, broker_server::Broker, member_key, update},
 };
 use veilbus_store::StoredChunk;
@@ -19,14 +19,12 @@ use crate::{
     callers::{Caller, Kind},
     mail, publish,
     shared::{Shared, Stop},
-    subscribe::{Feed, STATEMENTS_PER_PAGE},
+    subscribe::Feed,
     updates,
 };
 
 /// Everyone but an invitee.
 const KNOWN: &[Kind] = &[Kind::Authority, Kind::Member, Kind::Relay, Kind::Zone];
-/// How long a push waits for the relays, so that it is in force at those too when it returns.
-const SPREAD_TIME_MAX: Duration = Duration::from_secs(2);
 
 pub struct Service(pub Arc<Shared>);
 
@@ -109,12 +107,16 @@ impl Broker for Service {
         let (caller, ledger, request) = self.split(request, KNOWN)?;
         let chain = request.chain.parse::<ChainId>().map_err(to_status)?.within(ledger.id());
         let unknown = self.0.unknown_to(&caller, &ledger, &chain, &request.newest).map_err(to_status)?;
-        let (shared, length) = (self.0.clone(), unknown.end);
-        lazily(unknown.step_by(STATEMENTS_PER_PAGE as usize), move |from| {
-            let (shared, chain, numbers) =
-                (shared.clone(), chain.clone(), from..length.min(from + STATEMENTS_PER_PAGE));
-            async move { Ok(wire::StatementPage { statements: shared.store.statements(chain, numbers).await? }) }
-        })
+        let pages =
+            stream::try_unfold((self.0.clone(), chain, unknown), |(shared, chain, unknown)| async move {
+                if unknown.is_empty() {
+                    return Ok(None);
+                }
+                let statements = shared.store.statement_page(chain.clone(), unknown.clone()).await?;
+                let rest = unknown.start + statements.len() as u64..unknown.end;
+                Ok(Some((wire::StatementPage { statements }, (shared, chain, rest))))
+            });
+        Ok(Response::new(pages.map_err(to_status).boxed()))
     }
 
     async fn topics(&self, request: Request<wire::TopicsRequest>) -> Answer<Self::TopicsStream> {
@@ -201,15 +203,7 @@ impl Broker for Service {
 
     async fn push(&self, request: Request<Streaming<wire::Update>>) -> Answer<wire::PushReply> {
         let (caller, _, updates) = self.split(request, KNOWN)?;
-        updates::store(&self.0, updates.map_err(from_status), false).await.map_err(to_status)?;
-        let late = if caller.kind == Kind::Zone {
-            Vec::new()
-        } else {
-            self.0.for_relays.spread(SPREAD_TIME_MAX).await
-        };
-        let ledger = self.0.ledger();
-        let late_relays =
-            late.iter().filter_map(|id| Some(ledger.zone().brokers.get(id)?.to_string())).collect();
+        let late_relays = updates::push(&self.0, caller, updates).await.map_err(to_status)?;
         Ok(Response::new(wire::PushReply { late_relays }))
     }
 

@@ -30,8 +30,6 @@ use crate::{
     shared::{Shared, Stop},
 };
 
-/// How many statements travel in one message.
-pub const STATEMENTS_PER_PAGE: u64 = 64;
 /// On a topic with a key for each publisher, a reader has as many re-encryption keys.
 const ROUTES_CACHED: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 const GRANT_CHANGED: Stop = Stop::Reopen("the grant has changed");
@@ -51,6 +49,8 @@ pub struct Feed {
     appended: watch::Receiver<()>,
     next_seq: u64,
     end_seq: u64,
+    /// Where the log ended at the last look.
+    log_end: u64,
     /// The epoch whose reader key was sent last.
     epoch: u64,
     /// That epoch's routes, by [`Holder::publisher`]; `None` on a compact topic.
@@ -137,6 +137,7 @@ impl Feed {
             appended: shared.appended(name).subscribe(),
             next_seq: start.seq,
             end_seq: request.end_seq.unwrap_or(u64::MAX),
+            log_end: end_seq,
             epoch: 0,
             routes: LruCache::new(ROUTES_CACHED),
             keys_sent: VecDeque::new(),
@@ -212,11 +213,11 @@ impl Feed {
         else {
             return Ok(false);
         };
-        let (chain, numbers) = (chain.clone(), *sent..ledger.length(chain).min(*sent + STATEMENTS_PER_PAGE));
-        *sent = numbers.end;
+        let page = self.shared.store.statement_page(chain.clone(), *sent..ledger.length(chain)).await?;
+        *sent += page.len() as u64;
         let foreign =
             (chain.is_foreign() || self.caller.kind == Kind::Zone).then(|| chain.clone().of(ledger.id()));
-        for statement in self.shared.store.statements(chain, numbers).await? {
+        for statement in page {
             self.add(match &foreign {
                 Some(chain) => Item::Foreign(wire::Foreign { chain: chain.to_string(), statement }),
                 None => Item::Statement(statement),
@@ -227,6 +228,11 @@ impl Feed {
 
     async fn add_page(&mut self, topic: &Arc<Topic>, page: Page) -> Result<(), Stop> {
         let Page { extent, batches, gap, end_seq: page_end } = page;
+        if extent.end_seq < std::mem::replace(&mut self.log_end, extent.end_seq).min(self.next_seq) {
+            let cause =
+                error!(Tampered, "the source of {} has taken back messages that it called lost", self.topic);
+            return Err(cause.with_hint("subscribe again").into());
+        }
         self.skip_expired(extent.first_seq);
         match gap.map(|gap| gap.why) {
             Some(Absence::Expired) => self.skip_expired(page_end),

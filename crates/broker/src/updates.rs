@@ -1,10 +1,11 @@
 //! Taking in what the authority signed: statements, and the keys that they call for.
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, TryStreamExt, future::BoxFuture};
 use serde::de::DeserializeOwned;
+use tonic::Streaming;
 use veilbus_envelope::{
     Context, Result,
     codec::Object,
@@ -14,12 +15,37 @@ use veilbus_envelope::{
     signature::Unverified,
     statement::ChainId,
 };
-use veilbus_protocol::wire::{Update, update};
+use veilbus_protocol::{
+    from_status,
+    wire::{Update, update},
+};
 
-use crate::shared::Shared;
+use crate::{
+    callers::{Caller, Kind},
+    shared::Shared,
+};
 
 /// Keys are queued without waiting for each to be stored, so that many share one commit.
 const KEYS_IN_FLIGHT: usize = 16;
+/// How long a push waits for the relays, so that it is in force at those too when it returns.
+const SPREAD_TIME_MAX: Duration = Duration::from_secs(2);
+
+/// Takes in a caller's updates, and returns the names of the relays that have not confirmed them in time.
+pub async fn push(shared: &Arc<Shared>, caller: Caller, updates: Streaming<Update>) -> Result<Vec<String>> {
+    if caller.kind == Kind::Zone && shared.ledger().topics().all(|topic| topic.link(&caller.id).is_none()) {
+        return Err(error!(Denied, "your zone has no link from this one"));
+    }
+    let is_broker = matches!(caller.kind, Kind::Zone | Kind::Relay);
+    if is_broker && shared.is_relay {
+        // A linked zone's news is for the main broker, from which it comes back to every relay.
+        let updates = tokio_stream::StreamExt::map_while(updates, Result::ok);
+        return shared.attached_parent().await?.push(updates).await.map(|()| Vec::new());
+    }
+    store(shared, updates.map_err(from_status), false).await?;
+    let late = if is_broker { Vec::new() } else { shared.for_relays.spread(SPREAD_TIME_MAX).await };
+    let ledger = shared.ledger();
+    Ok(late.iter().filter_map(|id| Some(ledger.zone().brokers.get(id)?.to_string())).collect())
+}
 
 pub async fn store(
     shared: &Arc<Shared>,

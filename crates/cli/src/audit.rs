@@ -214,6 +214,10 @@ impl Narrator<'_> {
                 ("grant", Some(format!("@{}", given.team)), format!("{}{policy}", given.grant.rights))
             }
             TopicStep::RevokeTeam(team, rights) => ("revoke", Some(format!("@{team}")), rights.to_string()),
+            TopicStep::Condition { member, rights, team } => {
+                let condition = team.map_or("whatever its teams".into(), |team| format!("while in @{team}"));
+                ("condition", Some(self.name(&member)), format!("{rights}, {condition}"))
+            }
             TopicStep::ForTeams => {
                 self.is_lent = true;
                 return Ok(None);

@@ -126,6 +126,7 @@ impl Command {
             let mut grants: Vec<(&Name, Grant, Vec<Grantee>)> = Vec::new();
             for Waiting { member, request, .. } in &chosen {
                 let (topic, policy) = (&request.topic, policy.clone().or(request.policy.clone()));
+                let policy = policy.filter(|_| request.rights.subscribe);
                 let grant = Grant { rights: request.rights, history: *history, policy, ..Grant::default() };
                 match grants.iter_mut().find(|known| (known.0, &known.1) == (topic, &grant)) {
                     Some((.., members)) => members.push(Grantee::Member(member.clone())),

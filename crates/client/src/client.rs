@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use veilbus_envelope::{
     Name, Result, error,
     identity::{Identity, Role},
@@ -130,16 +131,26 @@ impl Client {
         let mut ledger = self.catch_up(&connection, ChainId::Topic(name.clone())).await?;
         for chain in Vec::from_iter(ledger.topic(name).iter().flat_map(|topic| topic.upstream_chains())) {
             let newest = self.memory().newest(&ledger, &chain)?;
-            let entries = connection.catch_up(&mut ledger, &chain, newest).await?;
-            self.memory().save(&entries)?;
+            self.learn(&connection, &mut ledger, &chain, newest).await?;
         }
         Ok((connection, ledger))
     }
 
     async fn catch_up(&self, connection: &Connection, chain: ChainId) -> Result<Ledger> {
         let (mut ledger, newest) = self.memory().ledger_and_newest(&chain)?;
-        let entries = connection.catch_up(&mut ledger, &chain, newest).await?;
-        self.memory().save(&entries)?;
+        self.learn(connection, &mut ledger, &chain, newest).await?;
         ledger.zone().check_not_removed(&connection.broker).map(|()| ledger)
+    }
+
+    async fn learn(
+        &self,
+        from: &Connection,
+        ledger: &mut Ledger,
+        chain: &ChainId,
+        newest: Option<Bytes>,
+    ) -> Result<()> {
+        let mut entries = Vec::new();
+        from.catch_up(ledger, chain, newest, &mut entries).await?;
+        self.memory().save(&entries)
     }
 }

@@ -17,6 +17,11 @@ use crate::{
     zone::Zone,
 };
 
+/// How many statements another zone's chain may have, and how large each may be. Without a limit, that zone
+/// could fill this one's homes, or give them a statement that no connection can carry.
+const FOREIGN_ZONE_MAX: (u64, usize) = (2048, 16 << 10);
+const FOREIGN_TOPIC_MAX: (u64, usize) = (1 << 24, 8 << 20);
+
 /// What one party knows of a zone. Cloning shares everything that is not then changed.
 ///
 /// A statement that breaks the rules may leave the ledger half changed, so callers that go on after an
@@ -72,7 +77,15 @@ impl Ledger {
     /// [`Self::accept`], for a statement that must belong to `chain`, which may be another zone's.
     pub fn accept_in(&mut self, chain: &ChainId, bytes: Bytes) -> Result<Option<Accepted>> {
         let (ledger, own) = self.owner_mut(chain)?;
-        if Unverified::<Statement>::parse(&bytes)?.claim.change.chain() != *own {
+        let Statement { index, change, .. } = Unverified::parse(&bytes)?.claim;
+        let (count_max, bytes_max) = if *own == ChainId::Zone { FOREIGN_ZONE_MAX } else { FOREIGN_TOPIC_MAX };
+        if chain.is_foreign() && (index >= count_max || bytes.len() > bytes_max) {
+            return Err(error!(
+                Invalid,
+                "another zone's `{own}` may have {count_max} statements of {bytes_max} bytes each"
+            ));
+        }
+        if change.chain() != *own {
             return Err(error!(Tampered, "a statement of another chain was passed off as one of `{chain}`"));
         }
         Ok(ledger.accept(bytes)?.map(|entry| Accepted { chain: chain.clone(), ..entry }))

@@ -92,10 +92,12 @@ impl Mail {
             let signed = Unverified::<EpochKey>::parse(bytes)?;
             let (id, label) = (signed.digest, &signed.claim.label);
             let topic = ledger.topic(&label.topic).filter(|_| label.holder.publisher == Some(ledger.id()));
-            let link = topic.and_then(|topic| topic.link(&sender));
-            let link = link.ok_or_else(|| error!(Denied, "that zone has no link to {}", label.topic))?;
+            let link = topic.and_then(|topic| Some((topic, topic.link(&sender)?)));
+            let (topic, link) =
+                link.ok_or_else(|| error!(Denied, "that zone has no link to {}", label.topic))?;
             let EpochKey { label, public_key } = signed.verify(&link.key)?;
             let target = LinkTarget { epoch: label.epoch, public_key };
+            target.parse(topic)?;
             return Ok(Self { id, sender, time_s: 0, matter: Matter::LinkKey(label.topic, target) });
         }
         if bytes.len() > LETTER_BYTES_MAX {

@@ -96,7 +96,13 @@ impl Roster {
                 RosterStep::LeaveTeam(team, id) => {
                     self.teams.get_mut(&team).ok_or("no such team")?.remove(&id);
                 }
-                RosterStep::DeleteTeam(team) => drop(self.teams.remove(&team).ok_or("no such team")?),
+                RosterStep::DeleteTeam(team) => {
+                    self.teams.remove(&team).ok_or("no such team")?;
+                    // No token may lead into a later team of that name.
+                    for invited in self.invitations.values_mut().filter(|it| it.terms.teams.contains(&team)) {
+                        Arc::make_mut(&mut invited.terms).teams.retain(|other| *other != team);
+                    }
+                }
                 RosterStep::Invite(terms) => {
                     let (id, invited) = (terms.key.id(), Invited { terms, used: 0, is_withdrawn: false });
                     require(self.invitations.insert(id, invited).is_none(), "the invitation exists")?;

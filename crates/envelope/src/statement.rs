@@ -126,6 +126,12 @@ pub enum TopicStep {
         publisher: KeyId,
         broker: KeyId,
     },
+    /// The member has these rights of its own only while it is in that team, or with `None` regardless.
+    Condition {
+        member: KeyId,
+        rights: Rights,
+        team: Option<Name>,
+    },
 }
 
 /// Which chain a statement belongs to. Members are shown the zone's chain and those of their topics.

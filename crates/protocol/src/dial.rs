@@ -115,17 +115,17 @@ impl Connection {
         self.rpc.clone()
     }
 
-    /// Brings one chain of `ledger` up to the broker's, and returns what was new. `newest` is the last
-    /// statement of that chain that the caller holds.
+    /// Brings one chain of `ledger` up to the broker's, and adds what was new to `entries` as it comes.
+    /// `newest` is the last statement of that chain that the caller holds.
     pub async fn catch_up(
         &self,
         ledger: &mut Ledger,
         chain: &ChainId,
         newest: Option<Bytes>,
-    ) -> Result<Vec<Accepted>> {
+        entries: &mut Vec<Accepted>,
+    ) -> Result<()> {
         let request = StatementsRequest { chain: chain.to_string(), newest: newest.unwrap_or_default() };
         let mut pages = self.rpc().statements(request).await.map_err(from_status)?.into_inner();
-        let mut entries = Vec::new();
         while let Some(page) = pages.message().await.map_err(from_status)? {
             for statement in page.statements {
                 match ledger.accept_in(chain, statement)? {
@@ -139,7 +139,7 @@ impl Connection {
                 }
             }
         }
-        Ok(entries)
+        Ok(())
     }
 
     /// The last statement of each of the broker's chains, other zones' too, by the chain's name. Nothing is

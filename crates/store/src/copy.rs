@@ -23,6 +23,8 @@ pub struct CopyId {
     pub first_epoch: u64,
     /// Whether it has the source's own epochs and numbers.
     pub is_relay: bool,
+    /// Whether the topic is this zone's own, so that a batch's `late_in` is an epoch here.
+    pub has_origins_epochs: bool,
 }
 
 pub struct Copied {
@@ -73,7 +75,7 @@ impl Store {
         copied: Copied,
     ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
         self.engine.write(Deleted::Reuse, move |db| match extent(db, &copy)? {
-            Some(extent) => put_batch(db, &extent, copy.is_relay, &copied),
+            Some(extent) => put_batch(db, &extent, &copy, &copied),
             None => Ok(Err(Refusal::EpochEnded)),
         })
     }
@@ -99,6 +101,28 @@ impl Store {
             db.execute("UPDATE topics SET end_seq = ?2 WHERE id = ?1", params![extent.id, gap.seqs.end])?;
             Ok(Ok(()))
         })
+    }
+
+    /// Makes the copy end at `end_seq`, if all that it has from there on is gaps: a source that claimed too
+    /// much must not leave it out of step for good. Returns whether it did.
+    pub async fn rewind(&self, copy: CopyId, end_seq: u64) -> Result<bool> {
+        let work = move |db: &Connection| {
+            let Some(Extent { id, .. }) = extent(db, &copy)? else { return Ok(false) };
+            let floor = "SELECT max(first_seq, coalesce((SELECT seq + count FROM batches WHERE topic = ?1
+                         ORDER BY seq DESC LIMIT 1), 0)) FROM epochs WHERE topic = ?1 AND epoch = ?2";
+            if end_seq < db.query_row(floor, params![id, copy.first_epoch], |row| row.get(0))? {
+                return Ok(false);
+            }
+            for sql in [
+                "DELETE FROM gaps WHERE topic = ?1 AND seq >= ?2",
+                "UPDATE gaps SET end_seq = ?2 WHERE topic = ?1 AND end_seq > ?2",
+                "UPDATE topics SET first_seq = min(first_seq, ?2), end_seq = min(end_seq, ?2) WHERE id = ?1",
+            ] {
+                db.execute(sql, params![id, end_seq])?;
+            }
+            Ok(true)
+        };
+        self.engine.write(Deleted::Reuse, work).await
     }
 
     /// The newest damaged gaps that retention has not passed.
@@ -154,7 +178,7 @@ fn start_epoch(db: &Connection, topic: i64, epoch: u64, seq: u64) -> Sql<()> {
     Ok(())
 }
 
-fn put_batch(db: &Connection, extent: &Extent, is_relay: bool, copied: &Copied) -> Sql<Result<(), Refusal>> {
+fn put_batch(db: &Connection, extent: &Extent, copy: &CopyId, copied: &Copied) -> Sql<Result<(), Refusal>> {
     let &Copied { seq, late_in, stored_ms, ref run, ref batch } = copied;
     let (end_seq, epoch) = (seq + u64::from(batch.contents.count), batch.sealed_in);
     let fits = |Gap { seqs, why }: &Gap| {
@@ -171,13 +195,13 @@ fn put_batch(db: &Connection, extent: &Extent, is_relay: bool, copied: &Copied) 
         return Ok(Err(refusal));
     }
     if batch.key.is_some() {
-        let reached = if is_relay { epoch.max(late_in) } else { epoch };
+        let reached = if copy.has_origins_epochs { epoch.max(late_in) } else { epoch };
         start_epoch(db, extent.id, reached, seq)?;
         // A late batch may still come under the keys of those before. A relay can fetch them again.
         db.prepare_cached(
             "UPDATE epochs SET keep_seq = ?3 WHERE topic = ?1 AND epoch < ?2 AND keep_seq = ?4",
         )?
-        .execute(params![extent.id, reached, if is_relay { 0 } else { seq }, NOT_YET])?;
+        .execute(params![extent.id, reached, if copy.is_relay { 0 } else { seq }, NOT_YET])?;
     }
     if late_in > 0 || mended.is_some() {
         keys::keep(db, extent.id, epoch, seq)?;

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use bytes::Bytes;
 use rusqlite::{Connection, params};
 use veilbus_envelope::{
-    Name, Result,
+    Name, Result, error,
     ledger::{Accepted, Ledger},
     signature::VerifyingKey,
     statement::ChainId,
@@ -14,6 +14,10 @@ use veilbus_envelope::{
 use veilbus_home::{chains, db::Sql};
 
 use crate::{Store, copy::NOT_YET, engine::Deleted, keys};
+
+/// A page of statements ends at whichever of these it reaches first.
+const PAGE_STATEMENTS: u64 = 64;
+const PAGE_BYTES: usize = 1 << 20;
 
 /// Where a topic's log stands. It holds the messages in `first_seq..end_seq`.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +49,22 @@ impl Store {
 
     pub async fn statements(&self, chain: ChainId, numbers: Range<u64>) -> Result<Vec<Bytes>> {
         self.engine.read(move |db| chains::read(db, &chain, numbers)).await
+    }
+
+    /// The first of those statements, as many as should travel in one message, and one at least.
+    pub async fn statement_page(&self, chain: ChainId, numbers: Range<u64>) -> Result<Vec<Bytes>> {
+        let end = numbers.end.min(numbers.start.saturating_add(PAGE_STATEMENTS));
+        let (mut page, mut bytes) = (self.statements(chain.clone(), numbers.start..end).await?, 0);
+        page.retain(|statement| {
+            let fits = bytes < PAGE_BYTES;
+            bytes += statement.len();
+            fits
+        });
+        if page.is_empty() {
+            Err(error!(Tampered, "the broker has lost statements of `{chain}`"))
+        } else {
+            Ok(page)
+        }
     }
 
     /// Stores a statement. For a topic's, `topic` is the state that it leads to: in the same transaction

@@ -64,6 +64,8 @@ impl Draft {
             _ => topic.epoch() + 1,
         };
         for (name, member) in self.members(&members)? {
+            let rights = topic.conditional(&member, |_| true).and(grant.rights);
+            plan.allow.extend(rights.any().then_some(TopicStep::Condition { member, rights, team: None }));
             let card = self.ledger.roster().card(&member);
             if let Some(card) = card.filter(|_| grant.rights.publish && !topic.own(&member).publish) {
                 plan.allow_publish(card);

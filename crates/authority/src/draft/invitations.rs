@@ -97,11 +97,6 @@ impl Draft {
                 self.grant(topic, &grantees, grant)?;
             }
         }
-        for team in &terms.teams {
-            if self.team(team).is_ok() {
-                self.add_to_team(team, names)?;
-            }
-        }
-        Ok(())
+        terms.teams.iter().try_for_each(|team| self.add_to_team(team, names))
     }
 }

@@ -2,7 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use veilbus_envelope::{Name, Result, error, grant::Rights, identity::Card, statement::RosterStep};
+use veilbus_envelope::{
+    Name, Result, error,
+    grant::Rights,
+    identity::Card,
+    statement::{RosterStep, TopicStep},
+};
 
 use super::{Draft, Plan};
 
@@ -55,6 +60,9 @@ impl Draft {
         for topic in self.topics() {
             let (mut plan, own) = (Plan::default(), topic.own(&old));
             plan.revoke(&topic, old, Rights::BOTH);
+            for (rights, team) in topic.conditions.get(&old).cloned().unwrap_or_default() {
+                plan.allow.push(TopicStep::Condition { member: new, rights, team: Some(team) });
+            }
             if own.publish {
                 plan.allow_publish(card);
             }

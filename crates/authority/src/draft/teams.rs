@@ -45,7 +45,8 @@ impl Draft {
             let lost = given.fold(Rights::default(), |lost, given| lost.or(given.grant.rights));
             let mut plan = Plan::default();
             for member in &leaving {
-                self.take_back(&mut plan, &topic, *member, lost, &topic.team_grants)?;
+                let ended = self.end_conditional(&mut plan, &topic, *member, team)?;
+                self.take_back(&mut plan, &topic, *member, lost.without(ended), &topic.team_grants)?;
             }
             self.carry_out(&topic, plan)?;
         }
@@ -53,11 +54,34 @@ impl Draft {
     }
 
     pub fn delete_team(&mut self, team: &Name) -> Result<()> {
-        self.team(team)?;
+        let names = self.team(team)?.iter().filter_map(|member| self.ledger.roster().name_of(member));
+        self.remove_from_team(team, &names.cloned().collect::<Vec<_>>())?;
         for topic in self.topics() {
             self.revoke(&topic.name, &[Grantee::Team(team.clone())], Rights::BOTH)?;
         }
         self.sign_roster(vec![RosterStep::DeleteTeam(team.clone())])
+    }
+
+    /// Notes for each right the team, if any, on which it depends.
+    pub(crate) fn make_conditional(
+        &mut self,
+        name: &Name,
+        member: KeyId,
+        terms: Vec<(Rights, Option<Name>)>,
+    ) -> Result<()> {
+        let tied = terms.into_iter().filter(|(_, team)| team.is_some());
+        let allow = tied.map(|(rights, team)| TopicStep::Condition { member, rights, team }).collect();
+        self.carry_out(&*self.topic(name)?, Plan { allow, ..Plan::default() })
+    }
+
+    /// Revokes the member's own rights that depended on a team that it has left, and returns them.
+    fn end_conditional(&self, plan: &mut Plan, topic: &Topic, member: KeyId, team: &Name) -> Result<Rights> {
+        let own = topic.own(&member);
+        let held = Rights { publish: own.publish, subscribe: own.reader.is_some() };
+        let ended = topic.conditional(&member, |condition| condition == team).and(held);
+        plan.revoke(topic, member, ended);
+        let mut lent = self.lent_to(member, &topic.team_grants);
+        lent.try_for_each(|given| self.lend(plan, topic, member, given, ended)).map(|()| ended)
     }
 
     pub(super) fn team(&self, name: &Name) -> Result<&BTreeSet<KeyId>> {

@@ -96,10 +96,17 @@ impl Follower {
         let from_seq = request.from_seq.unwrap_or(0);
         let (start, deliveries) = attach(&source, request).await?;
         if start.end_seq < from_seq {
+            let end_seq = start.end_seq.saturating_add_signed(extent.shift.unwrap_or(0));
+            if shared.store.rewind(self.copy.clone(), end_seq).await? {
+                return Err(error!(Unavailable, "the source has taken back messages that it called lost"));
+            }
             return Err(error!(
                 Tampered,
                 "the log at {} has been rolled back: it ends before this copy", source.address
             ));
+        }
+        if self.trail()?.cut.is_none() && shared.sources.set_trouble(name, None).is_some() {
+            tracing::info!("the copy of {name} goes on");
         }
         let may_start_later = self.first_epoch_there(topic) != Some(1);
         if extent.shift.is_none() {
@@ -109,12 +116,9 @@ impl Follower {
                 .await?;
             shared.appended(name).send_replace(());
         }
-        if self.trail()?.cut.is_none() && shared.sources.set_trouble(name, None).is_some() {
-            tracing::info!("the copy of {name} goes on");
-        }
         let extent = shared.store.extent(name.clone()).await?;
         let shift = extent.shift.ok_or_else(|| denied(name, "copy"))?;
-        let mut intake = Intake::new(self, &source, shift, extent.end_seq..u64::MAX)?;
+        let mut intake = Intake::new(self, &source, shift, extent.end_seq..u64::MAX).await?;
         if may_start_later {
             intake.withheld_before(start.seq)?;
         }
@@ -171,7 +175,7 @@ impl Follower {
         let [from_seq, end_seq] = [seqs.start, seqs.end].map(|seq| Some(seq.saturating_add_signed(-shift)));
         let (start, deliveries) =
             attach(source, SubscribeRequest { from_seq, end_seq, ..self.request(topic) }).await?;
-        let mut intake = Intake::new(self, source, shift, seqs)?;
+        let mut intake = Intake::new(self, source, shift, seqs).await?;
         intake.withheld_before(start.seq)?;
         intake.take_all(deliveries).await
     }

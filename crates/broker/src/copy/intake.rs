@@ -17,7 +17,7 @@ use veilbus_envelope::{
     chunk::ChunkHeader,
     error,
     key_record::VerifiedKeyRecord,
-    link::Trail,
+    link::{Coverage, Trail},
     statement::ChainId,
 };
 use veilbus_home::now;
@@ -32,6 +32,8 @@ use crate::updates;
 
 /// Records that may wait for the store. Past it the stream is not read.
 const IN_FLIGHT_MAX: usize = 64;
+/// No topic has this many messages. The limit keeps a source from using up the numbers of a later link.
+const MESSAGES_MAX: u64 = 1 << 50;
 /// A cause grows at each zone that it passes.
 const CAUSE_CHARS_MAX: usize = 1024;
 
@@ -40,6 +42,7 @@ pub struct Intake<'a> {
     source: &'a Connection,
     trail: Trail,
     shift: i64,
+    seq_max: u64,
     /// What is still to come, in this log's numbers. If it has an end, a gap is being mended.
     seqs: Range<u64>,
     /// The stream's last key records, or why they were refused.
@@ -50,9 +53,25 @@ pub struct Intake<'a> {
 }
 
 impl<'a> Intake<'a> {
-    pub fn new(follower: &'a Follower, source: &'a Connection, shift: i64, seqs: Range<u64>) -> Result<Self> {
-        let (keys, queued) = Default::default();
-        Ok(Self { follower, source, trail: follower.trail()?, shift, seqs, keys, unstored: None, queued })
+    pub async fn new(
+        follower: &'a Follower,
+        source: &'a Connection,
+        shift: i64,
+        seqs: Range<u64>,
+    ) -> Result<Self> {
+        let (Follower { shared, copy, .. }, (keys, queued)) = (follower, Default::default());
+        let seq_max = shared.store.epoch_start(copy.topic.clone(), copy.first_epoch).await? + MESSAGES_MAX;
+        Ok(Self {
+            follower,
+            source,
+            trail: follower.trail()?,
+            shift,
+            seq_max,
+            seqs,
+            keys,
+            unstored: None,
+            queued,
+        })
     }
 
     pub async fn take_all(mut self, mut deliveries: Streaming<wire::Delivery>) -> Result<()> {
@@ -233,7 +252,7 @@ impl<'a> Intake<'a> {
 
     /// `seq` is the source's.
     pub fn withheld_before(&mut self, seq: u64) -> Result<()> {
-        let excused = (!self.trail.is_whole).then_some(Absence::Withheld);
+        let excused = (self.trail.coverage != Coverage::Whole).then_some(Absence::Withheld);
         self.gap(
             self.local(seq)?,
             excused.unwrap_or_else(|| self.damaged("withholds it", "the link covers it")),
@@ -274,7 +293,7 @@ impl<'a> Intake<'a> {
 
     fn local(&self, seq: u64) -> Result<u64> {
         Some(seq.saturating_add_signed(self.shift))
-            .filter(|seq| *seq < 1 << 61)
+            .filter(|seq| *seq < self.seq_max)
             .ok_or_else(|| error!(Tampered, "{} named a message that no log reaches", self.source_name()))
     }
 

@@ -42,8 +42,8 @@ pub async fn keep_copies(shared: &Arc<Shared>) {
         for topic in ledger.topics().filter(|topic| shared.follows(topic)) {
             let life = (topic.name.clone(), topic.first_epoch);
             let task = ended.remove(&life).unwrap_or_else(|| {
-                let (topic, first_epoch) = life.clone();
-                let copy = CopyId { topic, first_epoch, is_relay: shared.is_relay };
+                let (has_origins_epochs, (topic, first_epoch)) = (topic.upstream.is_none(), life.clone());
+                let copy = CopyId { topic, first_epoch, is_relay: shared.is_relay, has_origins_epochs };
                 started += 1;
                 tasks.spawn(
                     Follower { shared: shared.clone(), copy, lane: started / TOPICS_PER_CONNECTION }.run(),

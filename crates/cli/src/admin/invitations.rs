@@ -36,7 +36,7 @@ pub struct Invite {
     /// 'records:subscribe:dept=cardiology'; may repeat
     #[arg(long, value_name = "TOPIC:RIGHTS[:POLICY]", value_parser = grant)]
     grant: Vec<(Name, Grant)>,
-    /// Whether they may read what was published before they came
+    /// Whether `--grant` lets them read what was published before they came
     #[arg(long, default_value = "all", ignore_case = true)]
     history: History,
     /// A team that each of them joins, which is made if it is new; may repeat
@@ -86,6 +86,11 @@ impl Invite {
                 return Err(error!(Invalid, "`--expires` is one second at least"));
             }
             None => grant.iter_mut().for_each(|(_, grant)| grant.history = history.into()),
+        }
+        if matches!(history, History::None) && !team.is_empty() {
+            say(
+                "warning: `--history none` applies to `--grant` alone; a team's grants keep their own history",
+            );
         }
         let (mut admin, expires_s) = (route.open(home).await?, (now() + expires).as_secs());
         let (token, _) = admin.authority.commit(|draft| {

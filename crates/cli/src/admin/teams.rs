@@ -4,12 +4,15 @@ use std::path::Path;
 
 use clap::Subcommand;
 use serde::Serialize;
-use veilbus_authority::Authority;
+use veilbus_authority::{Authority, Draft};
 use veilbus_envelope::{Name, Result, grant::Rights, ledger::Ledger};
 use veilbus_home::Home;
 
 use super::Route;
-use crate::listing::{Style, names};
+use crate::{
+    listing::{Style, names},
+    report::say,
+};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -60,13 +63,26 @@ impl Command {
             }
             Self::Remove { team, members, route } => {
                 let done = format!("removed {} from @{team}", names(&members));
-                route.announce(home, done, |draft| draft.remove_from_team(&team, &members)).await
+                let remove = |draft: &mut Draft| {
+                    draft.remove_from_team(&team, &members)?;
+                    members.iter().for_each(|member| note_kept(draft.ledger(), member));
+                    Ok(())
+                };
+                route.announce(home, done, remove).await
             }
             Self::List(style) => list(Authority::open(Home::open(home)?)?.ledger(), style),
             Self::Delete { team, route } => {
                 route.announce(home, format!("deleted @{team}"), |draft| draft.delete_team(&team)).await
             }
         }
+    }
+}
+
+fn note_kept(ledger: &Ledger, member: &Name) {
+    let id = ledger.roster().id_of(member).unwrap_or_default();
+    let kept: Vec<_> = ledger.topics().filter(|topic| topic.admits(&id)).map(|topic| &topic.name).collect();
+    if !kept.is_empty() {
+        say(format_args!("{member} has other grants, and keeps rights on {}", names(kept)));
     }
 }
 

@@ -73,7 +73,8 @@ fn a_token_that_is_wrong_spent_or_abused_lets_nobody_in() {
     zone.run("hq", "invite --grant t").exits(2, "TOPIC:RIGHTS");
     zone.run("hq", "invite --grant t:subscribe:urgent").exits(2, "takes no policy");
     zone.run("hq", "invite --uses 0").exits(2, "--uses");
-    let (brief, token) = (invite(&zone, "--expires 1s"), invite(&zone, "--uses 9 --grant t:subscribe"));
+    let (brief, token) =
+        (invite(&zone, "--expires 1s"), invite(&zone, "--uses 9 --grant t:subscribe --team staff"));
 
     let mistyped = join(&zone, "x", &token[..token.len() - 1]).exits(2, "mistyped");
     assert!(!mistyped.stderr.contains(&token[20..60]) && !zone.path("x").exists());
@@ -85,9 +86,12 @@ fn a_token_that_is_wrong_spent_or_abused_lets_nobody_in() {
     join(&zone, "carol", &token).exits(3, "has been a member's");
     zone.run("carol", "sub t --no-follow").denied();
 
-    // A grant is not for a later topic of the same name.
+    // A token is not for a later topic or team of the same name.
+    zone.hq("team delete staff");
+    zone.hq("team create staff");
     zone.hq("topic delete t");
     zone.hq("topic create t");
+    zone.hq("grant t @staff --subscribe");
     join(&zone, "dave", &token).ok();
     zone.run("dave", "sub t --no-follow").denied();
 

@@ -96,6 +96,35 @@ fn the_allow_list_approves_those_on_it_and_nobody_who_was_revoked() {
 }
 
 #[test]
+fn what_the_allow_list_gives_a_team_ends_with_the_membership_and_lifts_no_limit() {
+    let mut zone = Zone::with_topic("", "carol dave erin");
+    zone.run("alice", "pub t old").ok();
+    zone.hq("team add nurses carol dave erin");
+    zone.hq("grant t erin --subscribe --history none");
+    zone.serve("hq", "authority serve --allow t:publish,subscribe:@nurses,bob");
+    for member in ["carol", "dave", "erin"] {
+        zone.run(member, "request t --publish --subscribe --wait").ok();
+    }
+    assert!(zone.history("erin").is_empty());
+    zone.hq("grant t dave --subscribe");
+    zone.hq("revoke t bob");
+    for name in ["bob", "carol"] {
+        zone.run(&format!("{name}2"), &format!("join hq/zone.pub --name {name}")).ok();
+        zone.hq(&format!("member replace {name} {name}2/card.pub"));
+    }
+    assert_eq!(zone.history("carol2"), ["old"]);
+    zone.run("bob2", "request t").ok();
+    zone.server("hq").await_stderr("bob asks");
+
+    zone.hq("team remove nurses carol dave").says("dave has other grants");
+    zone.hq("team delete nurses");
+    assert_eq!(
+        [&zone.info()["publishers"], &zone.info()["subscribers"]],
+        [&json!(["alice"]), &json!(["dave", "erin"])]
+    );
+}
+
+#[test]
 fn a_policy_is_never_approved_unread() {
     let mut zone = Zone::with_attributes("", &[("bob", "")]);
     zone.serve("hq", "authority serve --allow *:publish,subscribe:*");

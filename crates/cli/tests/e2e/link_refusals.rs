@@ -1,7 +1,14 @@
 //! Links that must not be made, and brokers on the way that must not be believed.
 
-use veilbus_envelope::{link::Offer, signature::Unverified};
-use veilbus_home::Home;
+use veilbus_envelope::{
+    letter::Mail,
+    link::Offer,
+    lock::{EpochKey, Issuer},
+    random,
+    signature::Unverified,
+    statement::{ChainId, Change, ZoneStep},
+};
+use veilbus_home::{Home, memory::Memory};
 
 use crate::{
     forgery::{Batch, Key},
@@ -210,4 +217,64 @@ fn a_capsule_swapped_in_the_middle_is_a_strike_that_the_key_servers_answer_with_
     eventually(|| zone.info()["epoch"] == 2);
     zone.run("alice", "pub t five").ok();
     assert_eq!(zone.run("cat", "sub t --from 5 --count 1").ok().lines(), ["five"]);
+}
+
+#[test]
+fn a_gap_in_a_run_is_reported_on_a_link_without_history_too() {
+    let mut zone = Zone::with_topic("--hops 2", "");
+    zone.add_zone("b", "bea");
+    zone.offer("hq", "b", "--history none").ok();
+    zone.run("b", "link import link.bin").ok();
+    zone.run("b", "grant t bea --subscribe").ok();
+    zone.publish_singly("alice", &["one", "two", "three"]);
+    zone.await_history("bea", &["one", "two", "three"]);
+    zone.suspect = "b-srv";
+    let withhold = "DELETE FROM batches WHERE seq = 2; INSERT INTO gaps VALUES (1, 2, 3, 0, NULL)";
+    zone.tamper(|zone| zone.store().execute_batch(withhold).unwrap());
+    zone.run("bea", "sub t --no-follow").exits(4, "gap in alice's run");
+}
+
+#[test]
+fn a_link_recovers_from_a_source_that_claimed_too_much() {
+    let mut zone = Zone::chain("");
+    zone.run("alice", "pub t one").ok();
+    zone.await_history("cat", &["one"]);
+    let set_end = |zone: &mut Zone, end_seq: u64| {
+        zone.tamper(|zone| {
+            assert_eq!(zone.store().execute("UPDATE topics SET end_seq = ?1", [end_seq]), Ok(1))
+        })
+    };
+    set_end(&mut zone, 1 << 60);
+    eventually(|| zone.uplink("b")["detail"].as_str().is_some_and(|it| it.contains("no log reaches")));
+    set_end(&mut zone, 1000);
+    eventually(|| zone.run("cat", "sub t --no-follow").status == Some(4));
+    set_end(&mut zone, 2);
+    zone.run("alice", "pub t two").ok();
+    eventually(|| zone.run("cat", "sub t --no-follow").lines().len() == 2);
+    assert_eq!(zone.history("cat"), ["one", "two"]);
+}
+
+#[test]
+fn another_zone_cannot_hand_over_more_than_a_connection_carries() {
+    let mut zone = Zone::with_topic("--hops 2", "");
+    zone.add_zone("b", "");
+    zone.link("hq", "b", "");
+    let home = Home::open(&zone.path("b")).unwrap();
+    let (key, mut ledger) =
+        (home.identity.signing_key(), Memory::open(&home).unwrap().whole_ledger().unwrap());
+    let mut offer = Unverified::<Offer>::parse(&zone.read("offer.bin")).unwrap().claim;
+    offer.zone.statements = Memory::open(&home).unwrap().statements(&ChainId::Zone).unwrap();
+    let large = Change::Zone(vec![ZoneStep::Linkable(vec![0; 20_000].into())]);
+    offer.zone.statements.push(ledger.sign(key, 0, large).unwrap().bytes);
+    zone.write("bad.bin", key.sign(&offer));
+    zone.run("hq", "link accept bad.bin --out link.bin").exits(2, "16384 bytes each");
+
+    let (topic, secret) = (ledger.topic("t").unwrap(), random::secret());
+    let issued =
+        Issuer { authority: key, topic, epoch: 1, secret }.epoch_key(topic.scope(&ledger.id())).unwrap();
+    let mut letter = Unverified::<EpochKey>::parse(&issued.signed).unwrap().claim;
+    let upstream = Memory::open(&Home::open(&zone.path("hq")).unwrap()).unwrap().whole_ledger().unwrap();
+    assert!(Mail::verify(&upstream, ledger.id(), &key.sign(&letter)).is_ok());
+    letter.public_key = [&letter.public_key[..], &[0; 1 << 20]].concat().into();
+    assert!(Mail::verify(&upstream, ledger.id(), &key.sign(&letter)).is_err());
 }

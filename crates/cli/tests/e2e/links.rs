@@ -259,6 +259,7 @@ fn removing_a_link_cuts_off_its_subtree_and_no_other_branch() {
     alice.feed("again\n");
     alice.finish().ok();
     zone.await_history("cat", &["before", "again"]);
+    zone.run("cat", "sub t --no-follow").exits(0, "does not cover message 2");
 
     let cat = zone.follow("cat", "sub t");
     zone.run("b", "link remove t hq").exits(0, "no longer comes");

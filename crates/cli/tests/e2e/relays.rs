@@ -1,9 +1,22 @@
 //! Brokers that copy another of their zone.
 
+use veilbus_home::{Home, memory::Memory};
+
 use crate::harness::{Zone, eventually, free_address, noise};
 
 fn read(zone: &Zone, member: &str, at: &str) -> Vec<String> {
     zone.run(member, &format!("sub t --no-follow {at}")).ok().lines()
+}
+
+impl Zone {
+    /// Puts a relay's address before the main broker's.
+    fn prefer(&self, relay: &str) {
+        let address = &self.address;
+        for words in [relay.replace("--broker", "add"), format!("remove {address}"), format!("add {address}")]
+        {
+            self.hq(&format!("authority brokers {words} --broker {address}"));
+        }
+    }
 }
 
 /// Two relays, the second below the first.
@@ -80,9 +93,7 @@ fn a_relay_serves_readers_while_its_parent_is_away_and_takes_no_writes() {
 
     // With the relay first in the zone's list, publishers and the authority pass it by.
     let address = zone.address.clone();
-    for words in [relay.replace("--broker", "add"), format!("remove {address}"), format!("add {address}")] {
-        zone.hq(&format!("authority brokers {words} --broker {address}"));
-    }
+    zone.prefer(&relay);
     zone.run("alice", "sync --zone hq/zone.pub").ok();
     zone.run("alice", "pub t first").ok();
     zone.run("carol", &format!("request t {relay}")).exits(0, "pending");
@@ -139,4 +150,41 @@ fn relays_that_name_each_other_say_that_they_are_out_of_touch() {
     zone.hq("authority new-broker second --relay");
     zone.serve("second", &format!("broker --listen {second} {}", first.replace("--broker", "--parent")));
     zone.run("bob", &format!("request t --timeout 1s {first}")).exits(1, "relay");
+}
+
+#[test]
+fn a_link_can_follow_a_relay_and_its_news_still_reaches_the_authority() {
+    let mut zone = Zone::with_topic("--hops 2", "");
+    let relay = zone.add_relay("hq", "relay", "");
+    zone.prefer(&relay);
+    zone.add_zone("b", "bea");
+    zone.link("hq", "b", "bea");
+    zone.run("alice", "pub t first").ok();
+    zone.await_history("bea", &["first"]);
+    zone.run("b", "authority new-broker spare").ok();
+    zone.run("b", "authority brokers remove spare").ok();
+    eventually(|| zone.hq("sync").stderr.contains("re-keyed"));
+    eventually(|| {
+        zone.hq("sync");
+        let ledger = Memory::open(&Home::open(&zone.path("hq")).unwrap()).unwrap().whole_ledger().unwrap();
+        ledger.downstream().any(|b| b.zone().removed.len() == 1)
+    });
+    zone.run("alice", "pub t second").ok();
+    zone.await_history("bea", &["first", "second"]);
+}
+
+#[test]
+fn a_late_batch_does_not_end_an_epoch_at_the_relay_of_a_linked_topic() {
+    let mut zone = Zone::with_topic("--hops 2", "");
+    zone.add_zone("b", "bea");
+    zone.link("hq", "b", "bea");
+    let relay = zone.add_relay("b", "relay", "");
+    zone.run("b", "topic rotate t").exits(0, "pending upstream");
+    zone.write("day.sealed", zone.pipe("alice", "seal t", "late").ok().stdout);
+    zone.hq("topic rotate t");
+    zone.run("alice", "pub --sealed --file day.sealed --allow-old-epoch").ok();
+    zone.run("alice", "pub t next").ok();
+    eventually(|| read(&zone, "bea", &relay) == ["late", "next"]);
+    zone.run("b", "topic set t --retain 1B").ok();
+    assert_eq!(read(&zone, "bea", &relay), ["next"]);
 }

@@ -7,8 +7,14 @@ use std::{
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Digest, Error, Name, Result, Token, batch::KeyTag, error, ledger::Ledger, link::Trail, lock::Unwrapper,
-    statement::ChainId, topic::denied,
+    Digest, Error, Name, Result, Token,
+    batch::KeyTag,
+    error,
+    ledger::Ledger,
+    link::{Coverage, Trail},
+    lock::Unwrapper,
+    statement::ChainId,
+    topic::denied,
 };
 use veilbus_home::memory::{Cursor, Mark};
 use veilbus_protocol::{
@@ -128,11 +134,13 @@ impl Checker {
                 return Err(error!(Tampered, "the broker named a message that no log reaches"));
             }
             Item::WithheldBefore(seq) => {
-                let Trail { topic, is_whole, .. } = &view.trail;
-                if !is_whole {
-                    // A link that was removed and made again without history has missed the middle of a run.
-                    self.skip_to(seq);
-                } else if topic.reader(&self.client.identity.id())?.may_read_all(topic.first_epoch) {
+                let Trail { topic, coverage, .. } = &view.trail;
+                if *coverage == Coverage::Broken {
+                    let missed = self.skip_to(seq).map(|seqs| Event::NotGranted { seqs });
+                    self.events.extend(missed);
+                } else if *coverage == Coverage::Whole
+                    && topic.reader(&self.client.identity.id())?.may_read_all(topic.first_epoch)
+                {
                     self.reject_to(seq, error!(Tampered, "the broker withholds what your grant covers"));
                 }
                 // This excuses no gap, since a grant covers all of a run or strand, or its end.
@@ -240,7 +248,7 @@ impl Checker {
             Some(_) if !self.marks.contains_key(&grant_id(reader.serial)) => false,
             Some(_) if is_whole => reader.may_read_all(topic.first_epoch),
             _ => {
-                view.trail.is_whole
+                view.trail.coverage == Coverage::Whole
                     && reader.may_read(&origin.publisher_id, topic.first_epoch, origin.attributes)
             }
         };

@@ -103,7 +103,7 @@ pub enum Event {
         /// The messages that are lost.
         seqs: Range<u64>,
     },
-    /// Messages were asked for that are older than the grant.
+    /// Messages were asked for that are older than the grant, or that a link was not given.
     NotGranted {
         /// The messages that are left out.
         seqs: Range<u64>,

@@ -51,11 +51,20 @@ pub struct Link {
     pub since: u64,
     /// The first epoch here that it gets.
     pub from_epoch: u64,
-    /// Whether that zone's copy may lack messages, because it was at some time linked without history.
-    pub is_partial: bool,
+    pub coverage: Coverage,
     /// The index of the statement that removed it.
     pub ended: Option<u64>,
     pub keyings: Vec<Keying>,
+}
+
+/// How much of a topic a zone's copy is meant to have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Coverage {
+    Whole,
+    /// It was linked without history.
+    FromLater,
+    /// It was linked again without history, and so may lack the middle of a publisher's run.
+    Broken,
 }
 
 /// From this zone's epoch `from_epoch` on, capsules go to the key of the other zone's epoch `to_epoch`.

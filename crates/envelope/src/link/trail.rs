@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Hop;
+use super::{Coverage, Hop};
 use crate::{Error, Name, Result, error, ledger::Ledger, topic::Topic};
 
 /// For a topic that is not linked, the way has no length.
@@ -13,8 +13,8 @@ pub struct Trail {
     /// The topic in the publishers' zone, against which records are verified.
     pub origin: Arc<Topic>,
     pub origin_zone: String,
-    /// Whether every link on the way was given every epoch.
-    pub is_whole: bool,
+    /// That of the worst link on the way.
+    pub coverage: Coverage,
     /// If not, a broker that says that records expired is lying.
     pub ever_had_retention: bool,
     /// Why nothing more will come, if a link on the way has been removed.
@@ -30,7 +30,7 @@ impl Ledger {
             topic: topic.clone(),
             origin: topic.clone(),
             origin_zone: topic.path().first().map_or(self.zone().name(), |hop| &hop.name).to_owned(),
-            is_whole: true,
+            coverage: Coverage::Whole,
             ever_had_retention: topic.ever_had_retention,
             cut: None,
             pending_at: None,
@@ -66,7 +66,7 @@ impl Ledger {
                 Some(keying) => wanted = keying.from_epoch,
                 None => drop(trail.pending_at.get_or_insert_with(|| zone.clone())),
             }
-            trail.is_whole &= !link.is_partial && !is_deleted;
+            trail.coverage = trail.coverage.max(link.coverage);
             trail.ever_had_retention |= there.ever_had_retention || is_deleted;
             trail.origin = there.clone();
             (below, is_followed) = ((&**zone, key.id(), *first_epoch), there.is_followed());

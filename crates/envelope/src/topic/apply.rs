@@ -6,7 +6,7 @@ use super::{Held, Reader, Tenure, Topic};
 use crate::{
     Digest, Name,
     grant::Rights,
-    link::{Hop, Keying, Link, Upstream},
+    link::{Coverage, Hop, Keying, Link, Upstream},
     policy::Policy,
     signature::KeyId,
     statement::TopicStep,
@@ -121,10 +121,14 @@ impl Topic {
                 self.allow(context, name.clone(), zone, from_epoch, |reader| {
                     reader.approve(None, from_epoch)
                 })?;
-                let is_partial = from_epoch > self.first_epoch
-                    || self.links.get(&zone).is_some_and(|old| old.since == since && old.is_partial);
-                let link =
-                    Link { name, key, since, from_epoch, is_partial, ended: None, keyings: Vec::new() };
+                let (is_late, old) = (from_epoch > self.first_epoch, self.links.get(&zone));
+                let coverage = match old.filter(|old| old.since == since) {
+                    Some(_) if is_late => Coverage::Broken,
+                    Some(old) => old.coverage,
+                    None if is_late => Coverage::FromLater,
+                    None => Coverage::Whole,
+                };
+                let link = Link { name, key, since, from_epoch, coverage, ended: None, keyings: Vec::new() };
                 self.links.insert(zone, link);
             }
             TopicStep::KeyLink { zone, to_epoch, key } => {
@@ -146,6 +150,12 @@ impl Topic {
                 }
                 given.grant.rights.any()
             }),
+            TopicStep::Condition { member, rights, team } => {
+                let conditions = self.conditions.entry(member).or_default();
+                conditions.iter_mut().for_each(|(earlier, _)| *earlier = earlier.without(rights));
+                conditions.retain(|(earlier, _)| earlier.any());
+                conditions.extend(team.map(|team| (rights, team)));
+            }
             TopicStep::ForTeams => context.lending = true,
             TopicStep::NoteStrike { reader, epoch, publisher, .. } => {
                 self.strikes.insert((reader, epoch, publisher));

@@ -52,6 +52,8 @@ pub struct Topic {
     /// Removed links stay, so that their zones can learn of it.
     pub links: BTreeMap<KeyId, Link>,
     pub team_grants: Vec<TeamGrant>,
+    /// For each member, the rights that the allow-list gave it for being in a team.
+    pub conditions: BTreeMap<KeyId, Vec<(Rights, Name)>>,
     /// The rights that have been taken from each member, and not given back.
     pub revoked: BTreeMap<KeyId, Rights>,
     /// The reader, epoch and publisher of each strike that the authority has acted on.
@@ -94,6 +96,7 @@ impl Topic {
             upstream: None,
             links: BTreeMap::new(),
             team_grants: Vec::new(),
+            conditions: BTreeMap::new(),
             revoked: BTreeMap::new(),
             strikes: BTreeSet::new(),
             epoch_started_s: 0,
@@ -176,6 +179,12 @@ impl Topic {
     pub fn own(&self, member: &KeyId) -> Held {
         let all = || Held { publish: self.may_publish(member), reader: self.readers.get(member).cloned() };
         self.own.get(member).cloned().unwrap_or_else(all)
+    }
+
+    /// The member's own rights that depend on a team for which `counts` holds.
+    pub fn conditional(&self, member: &KeyId, counts: impl Fn(&Name) -> bool) -> Rights {
+        let conditions = self.conditions.get(member).into_iter().flatten().filter(|(_, team)| counts(team));
+        conditions.fold(Rights::default(), |all, (rights, _)| all.or(*rights))
     }
 
     /// The name of a member who may publish, or once could.
