@@ -5,6 +5,8 @@
 
 mod allow;
 mod draft;
+mod export;
+mod issue;
 mod key_server;
 mod links;
 mod mail;

@@ -152,8 +152,8 @@ impl Draft {
             (strike, self.name_of(&reader), self.name_of(&strike.broker));
         Ok(self.note_strike(reader, strike)?.map(|publisher| {
             format!(
-                "warning: {who} reports a strike in epoch {epoch} of {topic}, against the publisher {publisher} \
-                 or the broker {broker}; that epoch has ended"
+                "warning: {who} reports a strike in epoch {epoch} of {topic}, against the publisher \
+                 {publisher} or the broker {broker}; that epoch has ended"
             )
         }))
     }

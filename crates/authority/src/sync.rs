@@ -1,12 +1,7 @@
-//! Keeping the authority and a broker in step, over a connection or through a file.
-//!
-//! Keys are issued as they are sent, for just those that the broker lacks, so the authority stores
-//! nothing but statements and one secret for each epoch.
+//! Keeping the authority and a broker in step over a connection. The broker gets just what it lacks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io::Write,
-    sync::Arc,
     time::Duration,
 };
 
@@ -17,39 +12,25 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use veilbus_envelope::{
     Context, Result, error,
-    identity::Identity,
-    ledger::{Ledger, fork},
-    link::LinkTarget,
-    lock::{Holder, Issuer, Lock},
-    random::Secret,
-    signature::{KeyId, Unverified},
+    ledger::fork,
+    lock::Holder,
+    signature::Unverified,
     statement::{ChainId, Statement},
-    topic::Topic,
     zone::Address,
 };
 use veilbus_home::chains;
 use veilbus_protocol::{
-    Connection, Wanted, bundle, from_status,
-    wire::{Update, WantsRequest, update},
+    Connection, Wanted, from_status,
+    wire::{Update, WantsRequest},
 };
 
-use crate::{Authority, secrets, targets, unknown};
+use crate::{Authority, issue::issue, secrets};
 
 /// A broker that stalls must not keep the authority from signing.
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// Nor must another zone. What is left of its chains by then is taken in the next time.
 const FOREIGN_TIME_MAX: Duration = Duration::from_secs(3);
-
-/// The keys to issue for one epoch.
-struct Order {
-    topic: Arc<Topic>,
-    epoch: u64,
-    secret: Secret,
-    holders: Vec<Holder>,
-    /// The keys of the linked zones among them.
-    targets: BTreeMap<KeyId, LinkTarget>,
-}
 
 impl Authority {
     /// Connects, and takes in the statements that this home lacks, as one restored from a backup does.
@@ -132,102 +113,6 @@ impl Authority {
         connection.push(tokio_stream::iter(self.statements_after(&lengths)?)).await
     }
 
-    /// Writes all that a broker could lack, since one across an air gap cannot be asked.
-    pub fn export<W: Write>(&mut self, out: W) -> Result<W> {
-        let statements = self.statements_after(&BTreeMap::new())?;
-        let orders = self.orders(self.ledger.topics().cloned().collect(), |_, _, _| true)?;
-        self.write_bundle(out, &self.ledger.id(), statements, orders)
-    }
-
-    /// Writes what one member needs to seal and open with no broker in reach. None of it is a broker's secret.
-    pub fn export_for<W: Write>(&mut self, name: &str, out: W) -> Result<W> {
-        let member =
-            self.ledger.roster().id_of(name).ok_or_else(|| unknown("member", name, "member list"))?;
-        let topics: Vec<_> = self.ledger.topics().filter(|topic| topic.admits(&member)).cloned().collect();
-        let hidden =
-            self.ledger.chains().chain(self.ledger.foreign_chains()).filter(|chain| {
-                **chain != ChainId::Zone && topics.iter().all(|topic| topic.chain() != **chain)
-            });
-        let lengths = hidden.map(|chain| (chain.clone(), self.ledger.length(chain))).collect();
-        let statements = self.statements_after(&lengths)?;
-        let orders = self.orders(topics, |topic, epoch, holder| match holder.reader {
-            None => {
-                epoch == topic.epoch()
-                    && topic.may_publish(&member)
-                    && holder.publisher == topic.scope(&member)
-            }
-            Some((reader, _)) => reader == member && topic.lock().is_ok_and(Lock::is_compact),
-        })?;
-        self.write_bundle(out, &member, statements, orders)
-    }
-
-    fn orders(
-        &mut self,
-        topics: Vec<Arc<Topic>>,
-        wanted: impl Fn(&Topic, u64, &Holder) -> bool,
-    ) -> Result<Vec<Order>> {
-        let mut orders = Vec::new();
-        for topic in topics {
-            for epoch in topic.first_epoch..=topic.epoch() {
-                let holders = topic.holders(epoch).filter(|holder| wanted(&topic, epoch, holder)).collect();
-                if let Some(secret) = self.database.read(|db| secrets::get(db, &topic.name, epoch))? {
-                    orders.push(self.order(topic.clone(), epoch, secret, holders)?);
-                }
-            }
-        }
-        Ok(orders)
-    }
-
-    /// Leaves out the links whose keys this home lacks, as one restored from a backup may.
-    fn order(
-        &mut self,
-        topic: Arc<Topic>,
-        epoch: u64,
-        secret: Secret,
-        mut holders: Vec<Holder>,
-    ) -> Result<Order> {
-        let mut targets = BTreeMap::new();
-        let is_for = |holder: &Holder, zone: &KeyId| holder.reader.is_some_and(|(reader, _)| reader == *zone);
-        for (zone, link) in &topic.links {
-            let Some(keying) = link.keying(epoch).filter(|_| holders.iter().any(|it| is_for(it, zone)))
-            else {
-                continue;
-            };
-            if let Some(target) = self.database.read(|db| targets::get(db, &topic.name, keying))? {
-                targets.insert(*zone, target);
-                continue;
-            }
-            holders.retain(|holder| !is_for(holder, zone));
-            tracing::warn!(
-                "this home lacks the key of the zone {} for epoch {epoch} of {}; accept a new offer from it",
-                link.name,
-                topic.name
-            );
-        }
-        Ok(Order { topic, epoch, secret, holders, targets })
-    }
-
-    fn write_bundle<W: Write>(
-        &self,
-        out: W,
-        addressee: &KeyId,
-        statements: Vec<Update>,
-        orders: Vec<Order>,
-    ) -> Result<W> {
-        const FAILED: &str = "cannot write the updates";
-        let mut bundle = bundle::Writer::new(out, &self.ledger.id(), addressee).context(FAILED)?;
-        statements.iter().try_for_each(|update| bundle.write(update)).context(FAILED)?;
-        issue(&self.home.identity, &self.ledger, orders, |mut update| {
-            if let Some(update::Update::EpochKey(key) | update::Update::ReaderKey(key)) = &mut update.update
-                && *addressee != self.ledger.id()
-            {
-                key.broker_part.clear();
-            }
-            bundle.write(&update).context(FAILED)
-        })?;
-        bundle.finish().context(FAILED)
-    }
-
     /// The length of each of the broker's chains, none of which contradicts this home's.
     async fn broker_lengths(&mut self, connection: &Connection) -> Result<BTreeMap<ChainId, u64>> {
         let mut lengths = BTreeMap::new();
@@ -248,7 +133,7 @@ impl Authority {
     }
 
     /// Topics come first, so that a push that is cut short has made its revocations.
-    fn statements_after(&mut self, lengths: &BTreeMap<ChainId, u64>) -> Result<Vec<Update>> {
+    pub(crate) fn statements_after(&mut self, lengths: &BTreeMap<ChainId, u64>) -> Result<Vec<Update>> {
         let mut updates = Vec::new();
         for chain in self.ledger.chains().rev().chain(self.ledger.foreign_chains()) {
             let numbers = lengths.get(chain).copied().unwrap_or(0)..self.ledger.length(chain);
@@ -257,32 +142,4 @@ impl Authority {
         }
         Ok(updates)
     }
-}
-
-fn issue(
-    identity: &Identity,
-    ledger: &Ledger,
-    orders: Vec<Order>,
-    mut emit: impl FnMut(Update) -> Result<()>,
-) -> Result<()> {
-    let (authority, own_card) = (identity.signing_key(), identity.card());
-    for Order { topic, epoch, secret, holders, targets } in orders {
-        let issuer = Issuer { authority, topic: &topic, epoch, secret };
-        for Holder { publisher, reader } in holders {
-            let update = match reader {
-                None => update::Update::EpochKey(issuer.epoch_key(publisher)?.into()),
-                Some((zone, _)) if targets.contains_key(&zone) => {
-                    update::Update::LinkKey(issuer.link_key(publisher, zone, &targets[&zone])?.into())
-                }
-                Some((member, _)) => {
-                    let card = ledger.roster().card(&member).or((member == ledger.id()).then_some(&own_card));
-                    let card =
-                        card.ok_or_else(|| error!(Tampered, "the broker asks for a stranger's key"))?;
-                    update::Update::ReaderKey(issuer.reader_key(publisher, card)?.into())
-                }
-            };
-            emit(Update { update: Some(update) })?;
-        }
-    }
-    Ok(())
 }

@@ -98,7 +98,8 @@ impl Shared {
         if [budget.due_at(), budget.0].contains(&count) {
             let (name, budget) = (&topic.name, budget.0);
             tracing::warn!(
-                "epoch {epoch} of {name} has had {count} of its {budget} deliveries; run `veilbus topic rotate {name}`"
+                "epoch {epoch} of {name} has had {count} of its {budget} deliveries; run `veilbus topic \
+                 rotate {name}`"
             );
         }
         if count >= budget.due_at() && epoch == topic.epoch() {

@@ -9,6 +9,7 @@ mod enrol;
 mod exchange;
 mod input;
 mod kem;
+mod link_states;
 mod listing;
 mod params;
 mod policy;

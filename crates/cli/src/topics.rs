@@ -14,7 +14,8 @@ use veilbus_home::{Home, memory::Memory, now};
 
 use crate::{
     Reach,
-    admin::{Route, links},
+    admin::Route,
+    link_states,
     listing::{Style, names},
     report::{count, say},
     values::{show_date, show_retention, show_seconds, show_size},
@@ -42,7 +43,7 @@ struct Summary {
     teams: Vec<String>,
     /// Where the publishers are.
     zone: String,
-    links: Vec<links::Row>,
+    links: Vec<link_states::Row>,
     pending_upstream: bool,
     messages: Option<u64>,
     first_seq: Option<u64>,
@@ -187,7 +188,7 @@ impl Summary {
                 .map(|given| format!("@{}:{}", given.team, given.grant.rights))
                 .collect(),
             zone: topic.path().first().map_or(ledger.zone().name(), |hop| &hop.name).into(),
-            links: links::rows(ledger, topic, log.and_then(|log| log.trouble.as_ref()))?,
+            links: link_states::rows(ledger, topic, log.and_then(|log| log.trouble.as_ref()))?,
             pending_upstream: trail.is_some_and(|trail| trail.pending_at.is_some() && trail.cut.is_none()),
             messages: log.map(|log| log.seqs.end - log.seqs.start),
             first_seq: log.map(|log| log.seqs.start),

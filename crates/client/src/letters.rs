@@ -167,8 +167,8 @@ impl Client {
 
     /// Asks to become a member, with a token from `veilbus invite`. It may be repeated.
     ///
-    /// While a key server is running this waits for its answer, up to the client's timeout. Otherwise the card
-    /// waits at the broker for the authority.
+    /// While a key server is running this waits for its answer, up to the client's timeout. Otherwise the
+    /// card waits at the broker for the authority.
     pub async fn redeem(&self, token: &str) -> Result<Decision> {
         let token: InviteToken = token.parse()?;
         let invitee = Arc::new(token.identity(self.identity.name().clone(), self.identity.zone_key())?);

@@ -156,7 +156,8 @@ fn gap(row: &Row) -> rusqlite::Result<Gap> {
 /// The first gap that holds `seq` or comes after it.
 pub(crate) fn next_gap(db: &Connection, extent: &Extent, seq: u64) -> Sql<Option<Gap>> {
     let mut select = db.prepare_cached(
-        "SELECT seq, end_seq, expired, cause FROM gaps WHERE topic = ?1 AND end_seq > ?2 ORDER BY end_seq LIMIT 1",
+        "SELECT seq, end_seq, expired, cause FROM gaps
+         WHERE topic = ?1 AND end_seq > ?2 ORDER BY end_seq LIMIT 1",
     )?;
     Ok(select.query_row(params![extent.id, seq.max(extent.first_seq)], gap).optional()?)
 }

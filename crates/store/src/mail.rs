@@ -48,8 +48,8 @@ impl Store {
                 params![sender, slot, id, now().as_millis() as u64, &*body],
             )?;
             db.execute(
-                "DELETE FROM mail WHERE rowid IN (SELECT rowid FROM mail WHERE sender = ?1 AND approved NOT NULL
-                 ORDER BY rowid DESC LIMIT -1 OFFSET ?2)",
+                "DELETE FROM mail WHERE rowid IN (SELECT rowid FROM mail
+                 WHERE sender = ?1 AND approved NOT NULL ORDER BY rowid DESC LIMIT -1 OFFSET ?2)",
                 params![sender, ANSWERED_MAX],
             )?;
             Ok(Posted::New)

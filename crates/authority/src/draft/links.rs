@@ -99,9 +99,13 @@ impl Draft {
             let (hops, needed) = (lock.hops()?, way.len() + 1);
             return Err(error!(
                 Invalid,
-                "{name} has no hop left for this link: it has `--hops {hops}`, and reading it in {zone} takes {needed}"
+                "{name} has no hop left for this link: it has `--hops {hops}`, and reading it in {zone} \
+                 takes {needed}"
             )
-            .with_hint(format!("the final delivery is a hop too; {} needs a topic with `--hops {needed}`", way[0])));
+            .with_hint(format!(
+                "the delivery is a hop too; {} needs a topic with `--hops {needed}`",
+                way[0]
+            )));
         }
         self.ledger.trail(&topic)?.cut.map_or(Ok(()), Err)?;
         if self.ledger.roster().name_of(&other.id()).is_some() {

@@ -20,6 +20,8 @@ use crate::shared::Shared;
 pub const PAUSE_MAX: Duration = Duration::from_secs(1);
 /// A source that refuses is asked again all the same, since the link may be made anew.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
+/// A failure that the next few attempts get past is not worth a warning.
+const PAUSE_BEFORE_WARNING: Duration = Duration::from_millis(100);
 const MEND_PAUSES: Range<Duration> = Duration::from_secs(2)..Duration::from_secs(3600);
 const GAPS_PER_MENDING: u32 = 64;
 
@@ -49,10 +51,11 @@ impl Follower {
 
     async fn keep_following(&self) {
         let (Self { shared, copy: CopyId { topic: name, .. }, lane }, mut pause) = (self, Duration::ZERO);
+        let mut logged = None;
         while let Ok(topic) = self.topic() {
             let (began, mut ledgers, hurried) =
                 (Instant::now(), shared.ledger.subscribe(), shared.sources.hurry.notified());
-            let Err(mut failure) = self.follow(&topic).await;
+            let Err(mut failure) = self.follow(&topic, &mut logged).await;
             shared.sources.hang_up(shared.source_zone(&topic), *lane);
             if failure.kind() == ErrorKind::Denied {
                 failure = self.trail().map_or_else(Some, |trail| trail.cut).unwrap_or(failure);
@@ -66,8 +69,10 @@ impl Follower {
                 _ => (pause * 2 + Duration::from_millis(10)).min(PAUSE_MAX),
             };
             if shared.sources.set_trouble(name, Some(failure.clone())).as_ref() != Some(&failure) {
-                tracing::warn!("the copy of {name} has stopped: {failure}");
                 shared.appended(name).send_replace(());
+            }
+            if pause >= PAUSE_BEFORE_WARNING && logged.replace(failure.clone()).as_ref() != Some(&failure) {
+                tracing::warn!("the copy of {name} has stopped: {failure}");
             }
             tokio::select! {
                 () = sleep(pause) => {}
@@ -77,7 +82,7 @@ impl Follower {
         }
     }
 
-    async fn follow(&self, topic: &Topic) -> Result<Infallible> {
+    async fn follow(&self, topic: &Topic, logged: &mut Option<Error>) -> Result<Infallible> {
         let (shared, name) = (&self.shared, &self.copy.topic);
         let source = shared.source(topic, self.lane).await?;
         for chain in self.chains(topic).filter(|_| !shared.is_relay) {
@@ -105,8 +110,9 @@ impl Follower {
                 "the log at {} has been rolled back: it ends before this copy", source.address
             ));
         }
-        if self.trail()?.cut.is_none() && shared.sources.set_trouble(name, None).is_some() {
-            tracing::info!("the copy of {name} goes on");
+        if self.trail()?.cut.is_none() {
+            shared.sources.set_trouble(name, None);
+            logged.take().inspect(|_| tracing::info!("the copy of {name} goes on"));
         }
         let may_start_later = self.first_epoch_there(topic) != Some(1);
         if extent.shift.is_none() {

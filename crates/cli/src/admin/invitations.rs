@@ -88,9 +88,7 @@ impl Invite {
             None => grant.iter_mut().for_each(|(_, grant)| grant.history = history.into()),
         }
         if matches!(history, History::None) && !team.is_empty() {
-            say(
-                "warning: `--history none` applies to `--grant` alone; a team's grants keep their own history",
-            );
+            say("warning: `--history none` applies to `--grant`, and not to what a team is granted");
         }
         let (mut admin, expires_s) = (route.open(home).await?, (now() + expires).as_secs());
         let (token, _) = admin.authority.commit(|draft| {

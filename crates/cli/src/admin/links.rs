@@ -3,24 +3,22 @@
 use std::{
     io::Write,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use clap::Subcommand;
-use serde::Serialize;
 use veilbus_envelope::{
     Context, Name, Result, error,
     ledger::Ledger,
     link::{LinkFile, Offer},
-    topic::Topic,
 };
 use veilbus_home::files::{self, PUBLIC_MODE};
 
 use super::{Route, grants::History, not_in_force, note_pending};
 use crate::{
     exchange::{confirm, fingerprint, read_file, read_zone, unusable},
+    link_states::{list, rows},
     listing::{Style, names},
-    report::{count, say},
+    report::say,
     topics::Survey,
 };
 
@@ -123,10 +121,8 @@ impl Command {
                 ));
                 let link = admin.authority.ledger().topic(name).and_then(|topic| topic.link(&other.id()));
                 if link.is_some_and(|link| link.keyings.is_empty()) {
-                    say(
-                        "warning: the offer was made from an older zone.pub and has no key for this topic, so run \
-                         `veilbus sync` here once the file is imported",
-                    );
+                    say("warning: the offer was made from an older zone.pub and has no key for this \
+                         topic, so run `veilbus sync` here once the file is imported");
                 }
                 Ok(())
             }
@@ -163,7 +159,7 @@ impl Command {
                     .is_some_and(|it| *it.name() == zone)
                 {
                     say(format_args!(
-                        "{topic} no longer comes from {zone}; what has come stays until `veilbus topic delete`"
+                        "{topic} no longer comes from {zone}; `veilbus topic delete` drops the copy"
                     ));
                     say(format_args!("next: ask the authority of {zone} to remove the link at its end too"));
                 } else {
@@ -200,80 +196,4 @@ fn only_link(ledger: &Ledger, name: &Name) -> Result<Name> {
                 .with_hint(format!("name one, as in `veilbus link remove {name} ZONE`")))
         }
     }
-}
-
-#[derive(Serialize)]
-pub struct Row {
-    topic: Name,
-    /// Where the other zone is: `upstream` or `downstream`.
-    direction: &'static str,
-    zone: Name,
-    fingerprint: String,
-    /// The zones from the publishers' to the link's lower end.
-    path: Vec<String>,
-    /// How many more links can follow this one.
-    links_left: u32,
-    /// `active`, `pending upstream`, `awaiting key`, `stopped` or `cut off`.
-    state: &'static str,
-    detail: Option<String>,
-}
-
-impl Row {
-    pub fn describe(&self) -> String {
-        let way = if self.direction == "upstream" { "from" } else { "to" };
-        let detail = self.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-        format!(
-            "{way} {} ({}{detail}); {} can follow",
-            self.zone,
-            self.state,
-            count(self.links_left.into(), "more link")
-        )
-    }
-}
-
-/// The topic's links that this zone has not removed. `trouble` is what its broker says of its copy.
-pub fn rows(ledger: &Ledger, topic: &Arc<Topic>, trouble: Option<&String>) -> Result<Vec<Row>> {
-    let here = topic.path().iter().map(|hop| &*hop.name).chain([ledger.zone().name()]).map(str::to_owned);
-    let (here, hops_left): (Vec<_>, _) = (here.collect(), topic.hops_left()?);
-    let upstream = topic.upstream.as_ref().filter(|upstream| upstream.is_followed).map(|upstream| {
-        let (state, detail) = match ledger.trail(topic).map(|trail| (trail.cut, trail.pending_at)) {
-            Ok((Some(cut), _)) | Err(cut) => ("cut off", Some(cut.to_string())),
-            Ok((_, Some(zone))) => {
-                ("pending upstream", Some(format!("the authority of {zone} has yet to re-key")))
-            }
-            Ok(_) => (if trouble.is_some() { "stopped" } else { "active" }, trouble.cloned()),
-        };
-        Row {
-            topic: topic.name.clone(),
-            direction: "upstream",
-            zone: upstream.name().clone(),
-            fingerprint: upstream.zone.to_string(),
-            path: here.clone(),
-            links_left: hops_left - 1,
-            state,
-            detail,
-        }
-    });
-    let downstream = topic.links.iter().filter(|(_, link)| link.ended.is_none()).map(|(id, link)| Row {
-        topic: topic.name.clone(),
-        direction: "downstream",
-        zone: link.name.clone(),
-        fingerprint: id.to_string(),
-        path: here.iter().cloned().chain([link.name.to_string()]).collect(),
-        links_left: hops_left - 2,
-        state: if link.keyings.is_empty() { "awaiting key" } else { "active" },
-        detail: None,
-    });
-    Ok(upstream.into_iter().chain(downstream).collect())
-}
-
-fn list(survey: &Survey, style: Style) -> Result<()> {
-    let mut all = Vec::new();
-    for (topic, log) in survey.topics() {
-        all.extend(rows(&survey.ledger, topic, log.and_then(|log| log.trouble.as_ref()))?);
-    }
-    style.list(&all, ["TOPIC", "DIRECTION", "ZONE", "PATH", "STATE"], |row| {
-        let state = row.detail.as_ref().map_or(row.state.into(), |detail| format!("{}: {detail}", row.state));
-        [row.topic.to_string(), row.direction.into(), row.zone.to_string(), row.path.join(" > "), state]
-    })
 }

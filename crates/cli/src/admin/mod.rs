@@ -100,12 +100,11 @@ pub fn note_pending(ledger: &Ledger, concerns: impl Fn(&Topic) -> bool) {
         if let Ok(Trail { pending_at: Some(zone), cut: None, .. }) = ledger.trail(topic) {
             let (name, epoch) = (&topic.name, topic.epoch());
             say(format_args!(
-                "pending upstream: epoch {epoch} of {name} is not used until the zone {zone} has re-keyed the link"
+                "pending upstream: epoch {epoch} of {name} is not used until the zone {zone} has \
+                 re-keyed the link"
             ));
-            say(
-                "hint: its `veilbus authority serve` does that by itself, as does its `veilbus sync`; `veilbus link \
-                 list` shows when",
-            );
+            say("hint: its `veilbus authority serve` does that by itself, as does its `veilbus sync`; \
+                 `veilbus link list` shows when");
         }
     }
 }
@@ -116,7 +115,7 @@ pub fn not_in_force(cause: Error) -> Error {
     }
     error!(Failed, "the change is saved but not yet in force: {cause}").with_hint(match cause.kind() {
         ErrorKind::Denied => {
-            "start a broker that `veilbus authority new-broker DIR` made, and run `veilbus sync`"
+            "run `veilbus sync` with the zone's main broker; `veilbus authority new-broker` makes one"
         }
         _ => "run `veilbus sync` once the broker is running, or carry `veilbus sync --out FILE` to it",
     })

@@ -29,25 +29,32 @@ pub const SMALL_BYTES: usize = 128;
 const LARGE_BYTES: usize = 16 << 10;
 const FILE_BLOCK_BYTES: usize = 1 << 20;
 
+/// What every benchmark with a broker takes.
+#[derive(Args)]
+pub struct Rig {
+    /// Unacknowledged messages allowed at once
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
+    pub in_flight: u32,
+    /// Where the broker's temporary folder goes; use a real disk, or fsync costs nothing
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub dir: PathBuf,
+}
+
 #[derive(Args)]
 pub struct Options {
     /// 128-byte messages to publish and consume; a 25th as many of 16 KiB, and a 250th one at a time
     #[arg(long, value_name = "N", default_value_t = 500_000, value_parser = clap::value_parser!(u64).range(1..))]
     messages: u64,
-    /// Unacknowledged messages allowed at once
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
-    in_flight: u32,
     /// The size of the file to pass through; 0 leaves it out
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = file_size)]
     file_size: u64,
-    /// Where the broker's temporary folder goes; use a real disk, or fsync costs nothing
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    dir: PathBuf,
+    #[command(flatten)]
+    rig: Rig,
 }
 
 impl Options {
     pub async fn run(self) -> Result<Figures> {
-        let zone = Sandbox::start(&self.dir, &["writer", "reader"]).await?;
+        let zone = Sandbox::start(&self.rig.dir, &["writer", "reader"]).await?;
         for topic in ["small", "large", "lone", "file"] {
             zone.run("hq", &["topic", "create", topic]).await?;
             zone.run("hq", &["grant", topic, "writer", "--publish"]).await?;
@@ -55,7 +62,7 @@ impl Options {
         }
         let (writer, reader) = (zone.client("writer")?, zone.client("reader")?);
         let mut figures = Figures::default();
-        figures.add("in_flight", self.in_flight);
+        figures.add("in_flight", self.rig.in_flight);
         let workloads = [
             ("small", SMALL_BYTES, self.messages, ["publish_128b_per_s", "consume_128b_per_s"]),
             (
@@ -70,7 +77,7 @@ impl Options {
             let rate = |took: Duration| (count as f64 / took.as_secs_f64()) as u64;
             figures.add(
                 published,
-                rate(publish(&writer, topic, &payload, count, self.in_flight as usize).await?),
+                rate(publish(&writer, topic, &payload, count, self.rig.in_flight as usize).await?),
             );
             figures.add(consumed, rate(consume(&reader, topic, &payload, count).await?));
         }

@@ -1,9 +1,6 @@
 //! Messages from a publisher to a reader in another zone, beside the same through one broker.
 
-use std::{
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use veilbus_client::{Client, Event, Labels, PublishOptions, SubscribeOptions, Subscription};
@@ -11,7 +8,7 @@ use veilbus_envelope::{Context, Result, error};
 
 use super::{
     Figures,
-    bus::{SMALL_BYTES, noise, publish},
+    bus::{Rig, SMALL_BYTES, noise, publish},
     timing::median_of,
 };
 use crate::sandbox::Sandbox;
@@ -21,20 +18,16 @@ pub struct Options {
     /// 128-byte messages in each round; a 1,000th as many go one at a time
     #[arg(long, value_name = "N", default_value_t = 500_000, value_parser = clap::value_parser!(u64).range(1..))]
     messages: u64,
-    /// Unacknowledged messages allowed at once
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
-    in_flight: u32,
     /// Rounds of each kind, taken in turn; the medians are shown
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Where the brokers' temporary folder goes; use a real disk, or fsync costs nothing
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    dir: PathBuf,
+    #[command(flatten)]
+    rig: Rig,
 }
 
 impl Options {
     pub async fn run(self) -> Result<Figures> {
-        let mut world = Sandbox::start(&self.dir, &["writer", "near"]).await?;
+        let mut world = Sandbox::start(&self.rig.dir, &["writer", "near"]).await?;
         world.add_zone("branch", &["far"]).await?;
         for (topic, hops) in [("single", "1"), ("linked", "2")] {
             world.run("hq", &["topic", "create", topic, "--hops", hops]).await?;
@@ -58,7 +51,7 @@ impl Options {
         }
         let [single, linked] = times.map(|times| self.messages as f64 * 1e6 / median_of(times));
         let mut figures = Figures::default();
-        figures.add("in_flight", self.in_flight);
+        figures.add("in_flight", self.rig.in_flight);
         figures.add("single_128b_per_s", single as u64);
         figures.add("linked_128b_per_s", linked as u64);
         figures.add("linked_to_single", (linked / single * 100.0).floor() / 100.0);
@@ -79,7 +72,7 @@ impl Options {
             }
             Ok(started.elapsed())
         });
-        publish(writer, topic, &payload, count, self.in_flight as usize).await?;
+        publish(writer, topic, &payload, count, self.rig.in_flight as usize).await?;
         reading.await.context("the reader stopped")?
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use veilbus_client::{Event, Start, SubscribeOptions, Subscription};
-use veilbus_envelope::{Name, Result, error, identity::Role};
+use veilbus_envelope::{ErrorKind, Name, Result, error, identity::Role};
 use veilbus_home::{Home, memory::Memory};
 
 use self::output::{Format, Output};
@@ -222,6 +222,11 @@ async fn subscribe(
         let ledger = Memory::open(&opened)?.whole_ledger()?;
         if ledger.topic(topic).is_none_or(|topic| topic.reader(&ledger.id()).is_err()) {
             let mut admin = Route { broker: reach.broker.clone() }.open(home).await?;
+            if admin.connection().is_err_and(|refusal| refusal.kind() == ErrorKind::Denied) {
+                // A relay will do for the reading, but the grant goes to the main broker.
+                drop(admin);
+                admin = Route { broker: None }.open(home).await?;
+            }
             admin.authority.commit(|draft| draft.read_own(topic))?;
             admin.push().await.map_err(not_in_force)?;
         }

@@ -50,7 +50,8 @@ fn the_audit_tells_of_members_grants_and_links_with_no_broker() {
 fn a_history_that_was_edited_is_refused() {
     let mut zone = Zone::with_topic("", "");
     zone.suspect = "hq";
-    let rename = "UPDATE statements SET body = unhex(replace(hex(body), hex('alice'), hex('alise'))) WHERE chain = 'topic/t'";
+    let rename = "UPDATE statements SET body = unhex(replace(hex(body), hex('alice'), hex('alise')))
+                  WHERE chain = 'topic/t'";
     zone.store().execute_batch(rename).unwrap();
     assert!(zone.run("hq", "audit").exits(4, "damaged").stdout.is_empty());
 }

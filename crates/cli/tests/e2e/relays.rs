@@ -101,6 +101,8 @@ fn a_relay_serves_readers_while_its_parent_is_away_and_takes_no_writes() {
     eventually(|| read(&zone, "carol", &relay) == ["first"]);
     eventually(|| zone.hq(&format!("topic info t --json --broker {address}")).json()["deliveries"] == 1);
 
+    assert_eq!(read(&zone, "hq", &relay), ["first"]);
+
     zone.kill_broker();
     zone.kill("relay");
     zone.run("srv", &relay.replace("--broker", "broker --parent")).exits(2, "only a relay");

@@ -203,7 +203,7 @@ impl Subscription {
     }
 
     /// The next event, or `None` at the end of a subscription that has one. An error ends the subscription;
-    /// a revocation is [`Denied`](crate::ErrorKind::Denied), and so is the end of what a removed link brought.
+    /// a revocation is [`Denied`](crate::ErrorKind::Denied), as is the end of what a removed link brought.
     ///
     /// Dropping the future loses nothing, so it can be used in `select!`.
     pub async fn next(&mut self) -> Result<Option<Event>> {
