@@ -38,7 +38,8 @@ pub struct Shared {
     /// Fires when the authority has answered letters.
     pub answered: watch::Sender<()>,
     pub capsules: Capsules,
-    /// Changes only after the statement behind it is on disk.
+    /// Changes only after the statement behind it is on disk. Read it with [`Self::ledger`]: a second borrow
+    /// while one is held deadlocks with a writer that has come between them.
     pub ledger: watch::Sender<Arc<Ledger>>,
     /// Held while an update is checked against the ledger and queued, so that they reach the store in order.
     pub updating: tokio::sync::Mutex<()>,

@@ -37,7 +37,8 @@ pub async fn keep_copies(shared: &Arc<Shared>) {
     }
     let (mut running, mut started) = (BTreeMap::<(Name, u64), AbortHandle>::new(), 0);
     loop {
-        let ledger = ledgers.borrow_and_update().clone();
+        ledgers.mark_unchanged();
+        let ledger = shared.ledger();
         let mut ended = std::mem::take(&mut running);
         for topic in ledger.topics().filter(|topic| shared.follows(topic)) {
             let life = (topic.name.clone(), topic.first_epoch);

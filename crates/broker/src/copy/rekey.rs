@@ -32,7 +32,8 @@ impl Follower {
         let (mut ledgers, mut arrivals) = (shared.ledger.subscribe(), shared.keys_arrived.subscribe());
         let (mut zone_told, mut posted) = (0, (0, Instant::now()));
         loop {
-            let (ledger, topic) = (ledgers.borrow_and_update().clone(), self.topic()?);
+            ledgers.mark_unchanged();
+            let (ledger, topic) = (shared.ledger(), self.topic()?);
             let (upstream, epoch) = (shared.source_zone(&topic), topic.epoch());
             let link =
                 ledger.abroad(&upstream).and_then(|there| there.topic(&topic.name)?.link(&ledger.id()));

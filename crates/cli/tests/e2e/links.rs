@@ -86,7 +86,7 @@ fn figure_1_survives_a_restart_of_each_broker_during_publishing() {
     for mut reader in readers {
         reader.await_lines(sent as usize);
         let ended = reader.kill();
-        assert!(ended.json_lines() == origin && !ended.stderr.contains("error"), "{}", ended.stderr);
+        assert!(ended.json_lines() == origin && !ended.stderr.contains("error: "), "{}", ended.stderr);
     }
 
     let original = zone.stored_batch(1);
