@@ -55,7 +55,7 @@ impl Allowance {
             }
             Grantee::Member(name) => match roster.id_of(name) {
                 None => Some(format!("there is no member {name}")),
-                Some(id) => roster.invitees.contains_key(&id).then(|| {
+                Some(id) => roster.invitees.contains(&id).then(|| {
                     format!("{name} came by invitation and chose that name, so only a team can stand for it")
                 }),
             },
@@ -72,7 +72,7 @@ impl Allowance {
         let basis = |grantee: &Grantee| match grantee {
             Grantee::Team(team) => roster.is_in(team, member).then(|| Some(team.clone())),
             Grantee::Member(name) => {
-                (roster.id_of(name) == Some(*member) && !roster.invitees.contains_key(member)).then_some(None)
+                (roster.id_of(name) == Some(*member) && !roster.invitees.contains(member)).then_some(None)
             }
         };
         if self.topic.as_ref().is_some_and(|name| name != topic) || !self.rights.and(right).any() {

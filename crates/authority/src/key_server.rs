@@ -5,7 +5,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use veilbus_envelope::{Context, Digest, Error, Result, error, identity::Role, topic::Topic, zone::Address};
+use veilbus_envelope::{Context, Digest, Error, Result, error, topic::Topic, zone::Address};
 use veilbus_home::{Home, now};
 use veilbus_protocol::{
     Connection, all, from_status,
@@ -32,7 +32,6 @@ pub struct KeyServer {
 impl KeyServer {
     /// Serves until it is dropped, and tells `say` what it does. It fails only if the home cannot be used.
     pub async fn run(self, say: impl Fn(&str)) -> Result<()> {
-        self.home.clone().require(Role::Authority)?;
         let ledger = self.open().await?.ledger;
         for doubt in self.allowed.iter().flat_map(|allowance| allowance.doubts(&ledger)) {
             tracing::warn!("on the allow-list: {doubt}");

@@ -27,17 +27,18 @@ impl Authority {
             )
             .with_hint("give the zone.pub of the zone that has the topic"));
         }
-        let epoch = self.ledger.topic_ever(name).map_or(0, |topic| topic.epoch());
+        let next_epoch = self.ledger.next_epoch(name);
         let (since, epoch, keys) = match self.ledger.topic(name) {
             None => {
-                let offered = self.database.write(|db| secrets::offer(db, name, &id, epoch + 1))?;
+                let offered = self.database.write(|db| secrets::offer(db, name, &id, next_epoch))?;
                 let key = |set: &Bytes| {
                     Some((set.clone(), linked_key(&first_secret(&offered, set), set, id).ok()?))
                 };
                 let sets = upstream.zone().linkable.iter().rev().take(OFFERED_SETS_MAX);
-                (Some(epoch + 1), epoch + 1, sets.filter_map(key).collect())
+                (Some(next_epoch), next_epoch, sets.filter_map(key).collect())
             }
             Some(topic) if topic.upstream.as_ref().is_some_and(|upstream| upstream.zone == id) => {
+                let epoch = topic.epoch();
                 let secret = self.database.read(|db| secrets::get(db, name, epoch))?.ok_or_else(|| {
                     error!(Failed, "this home lacks the secret of the current epoch of {name}")
                         .with_hint(format!("run `veilbus topic rotate {name}` first"))
@@ -47,9 +48,9 @@ impl Authority {
                 (Some(topic.first_epoch), epoch, key.into_iter().collect::<Result<_>>()?)
             }
             // Only the other zone can tell whether this is a cycle or a clash of names.
-            Some(_) => {
+            Some(topic) => {
                 tracing::warn!("this zone has a topic {name} already, so {zone} will refuse the offer");
-                (None, epoch, Vec::new())
+                (None, topic.epoch(), Vec::new())
             }
         };
         let (upstream, topic) = ((zone.parse()?, id), name.clone());
@@ -73,10 +74,10 @@ impl Authority {
         Ok(self.home.identity.signing_key().sign(&file))
     }
 
-    /// Commits the link that a file from the `upstream` zone makes. Returns whether anything changed.
-    pub fn import_link(&mut self, file: &LinkFile, upstream: &Ledger) -> Result<bool> {
-        let epoch = self.ledger.topic_ever(&file.topic).map_or(0, |topic| topic.epoch()) + 1;
+    /// Commits the link that a file from the `upstream` zone makes.
+    pub fn import_link(&mut self, file: &LinkFile, upstream: &Ledger) -> Result<()> {
+        let epoch = self.ledger.next_epoch(&file.topic);
         let offered = self.database.read(|db| secrets::offered(db, &file.topic, &upstream.id(), epoch))?;
-        self.commit(|draft| draft.import_link(file, upstream, offered)).map(|((), changed)| changed)
+        self.commit(|draft| draft.import_link(file, upstream, offered)).map(drop)
     }
 }

@@ -39,10 +39,9 @@ impl Shared {
             }
             ChainId::Foreign(_, own) => {
                 let topic = if let ChainId::Topic(name) = &**own { ledger.topic(name) } else { None };
-                let is_on_way =
-                    |chain| topic.is_some_and(|topic| topic.upstream_chains().any(|it| it == chain));
-                let is_visible =
-                    is_on_way(chain.clone()) && topic.is_some_and(|topic| topic.admits(&caller.id));
+                let is_visible = topic.is_some_and(|topic| {
+                    topic.upstream_chains().any(|it| it == *chain) && topic.admits(&caller.id)
+                });
                 return Ok(known..if is_visible { length } else { 0 });
             }
         };

@@ -205,14 +205,6 @@ impl Ledger {
         zones.into_iter().filter_map(|zone| self.abroad(zone))
     }
 
-    /// The key that signs `chain`.
-    pub fn signer(&self, chain: &ChainId) -> Option<&VerifyingKey> {
-        match chain {
-            ChainId::Foreign(zone, _) => self.abroad(zone).map(Self::key),
-            _ => Some(&self.key),
-        }
-    }
-
     /// The zone's own chains.
     pub fn chains(&self) -> impl DoubleEndedIterator<Item = &ChainId> {
         self.chains.keys()
@@ -254,6 +246,11 @@ impl Ledger {
     /// A topic that exists or has been deleted.
     pub fn topic_ever(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topics.get(name)
+    }
+
+    /// The number of a topic's next epoch. Numbers go on when a deleted topic is made again.
+    pub fn next_epoch(&self, name: &str) -> u64 {
+        self.topic_ever(name).map_or(0, |topic| topic.epoch()) + 1
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {

@@ -22,8 +22,8 @@ pub struct Roster {
     pub former: BTreeMap<KeyId, Name>,
     pub teams: BTreeMap<Name, BTreeSet<KeyId>>,
     pub invitations: BTreeMap<KeyId, Invited>,
-    /// The members who chose their own names, each with the invitation that let it in.
-    pub invitees: BTreeMap<KeyId, KeyId>,
+    /// The members who chose their own names, as an invitation let them in.
+    pub invitees: BTreeSet<KeyId>,
 }
 
 /// An invitation, and what has become of it.
@@ -111,7 +111,7 @@ impl Roster {
                     let invited = self.invitations.get_mut(&id).ok_or("no such invitation")?;
                     require(invited.closure(0).is_none(), "the invitation is closed")?;
                     invited.used += 1;
-                    self.invitees.insert(card.id(), id);
+                    self.invitees.insert(card.id());
                     self.add(card)?;
                 }
                 RosterStep::Withdraw(id) => {

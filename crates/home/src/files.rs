@@ -39,6 +39,12 @@ impl Draft {
         done.and_then(|_| sync_folder(&self.folder)).context(format_args!("cannot write {}", path.display()))
     }
 
+    /// Puts a file of `bytes` in the place of `path`.
+    pub fn write_over(mut self, path: &Path, bytes: &[u8]) -> Result<()> {
+        self.write_all(bytes).context(format_args!("cannot write {}", path.display()))?;
+        self.replace(path)
+    }
+
     /// Makes the file durable under the first of `names` that is free, and returns its path.
     pub fn claim(self, names: impl IntoIterator<Item = String>) -> Result<PathBuf> {
         let Self { mut file, folder } = self;
@@ -67,17 +73,11 @@ impl Write for Draft {
 }
 
 pub fn write_secret(path: &Path, bytes: &[u8]) -> Result<()> {
-    write(path, bytes, SECRET_MODE)
+    Draft::beside(path, SECRET_MODE)?.write_over(path, bytes)
 }
 
 pub fn write_public(path: &Path, text: &str) -> Result<()> {
-    write(path, text.as_bytes(), PUBLIC_MODE)
-}
-
-fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    let mut draft = Draft::beside(path, mode)?;
-    draft.write_all(bytes).context(format_args!("cannot write {}", path.display()))?;
-    draft.replace(path)
+    Draft::beside(path, PUBLIC_MODE)?.write_over(path, text.as_bytes())
 }
 
 /// Makes an empty file that must not exist yet.

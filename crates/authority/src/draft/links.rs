@@ -170,7 +170,7 @@ impl Draft {
                     "to replace it, run `veilbus topic delete {name}`, and offer again"
                 )));
             }
-            (None, Some(params), Some(offered)) if link.since == self.next_epoch(name) => {
+            (None, Some(params), Some(offered)) if link.since == self.ledger.next_epoch(name) => {
                 let secret = first_secret(&offered, params);
                 let key =
                     LinkTarget { epoch: link.since, public_key: linked_key(&secret, params, other.id())? };

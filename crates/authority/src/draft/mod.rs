@@ -70,12 +70,8 @@ impl Draft {
         self.check_lent_policies(&topic.name)
     }
 
-    fn next_epoch(&self, topic: &Name) -> u64 {
-        self.ledger.topic_ever(topic).map_or(0, |topic| topic.epoch()) + 1
-    }
-
     fn new_epoch(&mut self, topic: &Name, secret: Secret) -> TopicStep {
-        let epoch = self.next_epoch(topic);
+        let epoch = self.ledger.next_epoch(topic);
         self.held.insert((topic.clone(), epoch));
         self.secrets.push(EpochSecret { topic: topic.clone(), epoch, secret });
         TopicStep::NewEpoch { salt: random::bytes() }

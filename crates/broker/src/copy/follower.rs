@@ -92,13 +92,13 @@ impl Follower {
         let last = extent.end_seq - 1;
         let read = shared.store.read(name.clone(), last..extent.end_seq).await?.batches.pop();
         let read = read.and_then(|batch| Header::peek(&batch.ok()?.body).ok()).zip(extent.shift);
+        let from_seq = extent.shift.map_or(0, |shift| extent.end_seq.saturating_add_signed(-shift));
         let request = SubscribeRequest {
-            from_seq: Some(extent.shift.map_or(0, |shift| extent.end_seq.saturating_add_signed(-shift))),
+            from_seq: Some(from_seq),
             read_seq: read.as_ref().map_or(0, |(_, shift)| last.saturating_add_signed(-shift)),
             read_key: read.map(|(header, _)| header.key.to_vec().into()).unwrap_or_default(),
             ..self.request(topic)
         };
-        let from_seq = request.from_seq.unwrap_or(0);
         let (start, deliveries) = attach(&source, request).await?;
         if start.end_seq < from_seq {
             let end_seq = start.end_seq.saturating_add_signed(extent.shift.unwrap_or(0));

@@ -171,7 +171,9 @@ impl<'a> Intake<'a> {
         if seq < self.seqs.start || batch.count == 0 {
             return Err(error!(Tampered, "{} sent message {} again", self.source_name(), batch.seq));
         }
-        self.gap(seq, self.damaged("left it out", "the record is missing"));
+        if seq > self.seqs.start {
+            self.gap(seq, self.damaged("left it out", "the record is missing"));
+        }
         let end_seq = seq + u64::from(batch.count);
         match self.checked(seq, batch).await {
             Ok(copied) => {

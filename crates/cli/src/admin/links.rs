@@ -1,13 +1,10 @@
 //! `veilbus link`: carrying a topic from one zone to another.
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use veilbus_envelope::{
-    Context, Name, Result, error,
+    Name, Result, error,
     ledger::Ledger,
     link::{LinkFile, Offer},
 };
@@ -172,9 +169,8 @@ impl Command {
     }
 }
 
-fn write(mut file: files::Draft, path: &Path, bytes: &[u8]) -> Result<()> {
-    file.write_all(bytes).context(format_args!("cannot write {}", path.display()))?;
-    file.replace(path).map(|()| say(format_args!("wrote {}", path.display())))
+fn write(file: files::Draft, path: &Path, bytes: &[u8]) -> Result<()> {
+    file.write_over(path, bytes).map(|()| say(format_args!("wrote {}", path.display())))
 }
 
 fn check_topic(noun: &str, found: &Name, expected: Option<Name>) -> Result<()> {
