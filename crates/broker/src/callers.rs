@@ -43,7 +43,10 @@ impl Caller {
 
 impl Shared {
     /// Turns strangers away. A broker that has been shut out does the same to all but the authority.
-    pub fn admit(&self, peer: &Peer) -> Result<Caller> {
+    /// Whatever another broker had acknowledged before the call holds for it.
+    pub async fn admit(&self, peer: &Peer) -> Result<Caller> {
+        self.check_available()?;
+        self.store.refresh().await?;
         let (ledger, id) = (self.ledger(), peer.id);
         if id == ledger.id() {
             return Ok(Caller { kind: Kind::Authority, id, key: id });
@@ -67,13 +70,14 @@ impl Shared {
 
     /// What an open stream must go on checking, besides its grant.
     pub fn check_still_admitted(&self, caller: &Caller) -> Result<()> {
+        self.check_available()?;
         let ledger = self.ledger();
         let callers_zone = ledger.abroad(&caller.id).filter(|_| caller.kind == Kind::Zone).unwrap_or(&ledger);
         callers_zone.zone().check_not_removed(&caller.key)?;
         if caller.kind == Kind::Authority { Ok(()) } else { self.check_serving(&ledger) }
     }
 
-    fn check_serving(&self, ledger: &Ledger) -> Result<()> {
+    pub fn check_serving(&self, ledger: &Ledger) -> Result<()> {
         ledger.zone().check_not_removed(&self.identity.id())?;
         if self.is_relay { self.sources.check_fit_to_relay() } else { Ok(()) }
     }

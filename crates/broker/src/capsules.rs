@@ -77,35 +77,8 @@ impl Shared {
         };
         let prepared = capsules.prepared.get(batch.key, prepare).await?;
         let record = prepared.record.clone();
+        self.metrics.capsules.inc();
         Ok(wire::Key { record, capsule: capsules.compute(move || route.deliver(&prepared.work)).await? })
-    }
-
-    /// Counts a capsule's first delivery along `route` against its epoch's budget.
-    pub fn count_delivery(
-        self: &Arc<Self>,
-        topic: &Arc<Topic>,
-        batch: &StoredBatch,
-        route: &Route,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        let (shared, topic, epoch) = (self.clone(), topic.clone(), batch.epoch);
-        let counted = self.store.count_delivery(topic.name.clone(), epoch, batch.key, route.id);
-        async move { counted.await?.map_or(Ok(()), |count| shared.check_budget(&topic, epoch, count)) }
-    }
-
-    /// Warns of a budget that is running out, and wakes the key server.
-    pub fn check_budget(&self, topic: &Topic, epoch: u64, count: u64) -> Result<()> {
-        let Some(budget) = topic.lock()?.budget()? else { return Ok(()) };
-        if [budget.due_at(), budget.0].contains(&count) {
-            let (name, budget) = (&topic.name, budget.0);
-            tracing::warn!(
-                "epoch {epoch} of {name} has had {count} of its {budget} deliveries; run `veilbus topic \
-                 rotate {name}`"
-            );
-        }
-        if count >= budget.due_at() && epoch == topic.epoch() {
-            self.for_authority.tell();
-        }
-        Ok(())
     }
 
     /// A reader's route for a batch's capsule, from its key of that epoch.

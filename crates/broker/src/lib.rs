@@ -5,11 +5,15 @@
 mod callers;
 mod capsules;
 mod copy;
+mod groups;
 mod mail;
+mod metrics;
+mod monitor;
 mod news;
 mod publish;
 mod service;
 mod shared;
+mod signals;
 mod statements;
 mod subscribe;
 mod updates;
@@ -23,7 +27,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::Stream;
-use tokio::{net::TcpListener, time::sleep};
+use tokio::{net::TcpListener, sync::SetOnce, time::sleep};
 use veilbus_envelope::{
     Context, Result, error,
     identity::{Credential, Identity, Role},
@@ -31,13 +35,16 @@ use veilbus_envelope::{
     statement::ChainId,
     zone::Address,
 };
-use veilbus_home::{Home, chains, files, now};
+use veilbus_home::{Home, chains, files};
 use veilbus_protocol::wire::Update;
 use veilbus_store::Store;
+pub use veilbus_store::{Durability, Location, Nats, Summary};
 
 use crate::{copy::Uplink, service::Service, shared::Shared};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a broker that is stopping waits for its callers.
+pub const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
 const TRIMS_PER_SWEEP: u64 = 3600;
 
 /// A broker with its home open. Only one process at a time can have that.
@@ -53,18 +60,21 @@ impl Broker {
         Home::create(path, identity, |home| Store::create(home, zone_chain))
     }
 
-    /// `None` if a broker is running in this home.
-    pub async fn open(home: Home) -> Result<Option<Self>> {
+    /// Opens the home with its embedded store, or with the zone's in `nats`. `None` if it is in use.
+    pub async fn open(home: Home, nats: Option<&Nats>) -> Result<Option<Self>> {
         let home = home.require(Role::Broker)?;
-        let lock = files::lock_file(&home.path)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            locked => locked.context("cannot lock the broker's home")?,
-        }
-        let store = Store::open(&home)?;
-        let ledger = store.ledger(home.identity.zone_key().clone()).await?;
-        let shared = Arc::new(Shared::new(home.identity.clone(), store, ledger));
+        let Some(lock) = lock(&home)? else { return Ok(None) };
+        let store = match nats {
+            Some(nats) => Store::open_cluster(&home, nats).await?,
+            None => Store::open(&home)?,
+        };
+        let shared = Arc::new(Shared::new(home.identity.clone(), store));
         Ok(Some(Self { home, shared, _lock: lock }))
+    }
+
+    /// `None` for the embedded store.
+    pub async fn durability(&self) -> Result<Option<Durability>> {
+        self.shared.store.durability().await
     }
 
     pub fn is_relay(&self) -> bool {
@@ -82,20 +92,40 @@ impl Broker {
         updates::store(&self.shared, updates, false).await
     }
 
-    /// Checks that the broker is still the zone's, and returns a future that serves until it is dropped. A
-    /// relay copies the broker at `parent`, or else the zone's main one.
+    /// Checks that the broker may serve, and returns a future that serves until `stop` resolves and then
+    /// drains. A relay copies the broker at `parent`, or else the zone's main one.
     pub async fn serve(
         &self,
         listener: TcpListener,
+        monitor: Option<TcpListener>,
         parent: Option<Address>,
+        stop: impl Future<Output = ()>,
     ) -> Result<impl Future<Output = Result<()>>> {
+        self.shared.store.check_not_moved(&self.home).await?;
         let (appointment, service) = (self.appointment().await?, Service(self.shared.clone()));
         self.shared.sources.uplink.get_or_init(|| Uplink { appointment: appointment.clone(), parent });
         let shared = self.shared.clone();
-        let admit = move |peer: &_| shared.admit(peer);
+        let admit = move |peer| {
+            let shared = shared.clone();
+            async move { shared.admit(&peer).await.inspect_err(|_| _ = shared.metrics.refused.inc()) }
+        };
         Ok(async {
+            let draining = SetOnce::new();
+            let drain = async {
+                stop.await;
+                tracing::info!("draining");
+                self.shared.drain();
+                draining.set(()).expect("it is set here alone");
+                sleep(DRAIN_TIME_MAX).await;
+            };
+            let stop = async { *draining.wait().await };
             tokio::select! {
-                ended = veilbus_protocol::serve(listener, &self.home.identity, appointment, service, admit) => ended,
+                ended = veilbus_protocol::serve(listener, &self.home.identity, appointment, service, admit, stop) => ended,
+                () = drain => {
+                    tracing::warn!("callers that have not hung up are cut off");
+                    Ok(())
+                }
+                Some(never) = async { Some(monitor::serve(&self.shared, monitor?).await) } => match never {},
                 () = self.keep_retention() => Ok(()),
                 () = copy::keep_copies(&self.shared) => Ok(()),
             }
@@ -124,17 +154,38 @@ impl Broker {
         let store = &self.shared.store;
         for round in 0_u64.. {
             let ledger = self.shared.ledger();
-            for topic in ledger.topics().filter(|topic| topic.settings.has_retention()) {
-                if let Err(cause) = store.trim(&topic.name, topic.settings, now()).await {
+            for topic in ledger.topics().filter(|_| store.check_in_touch().is_ok()) {
+                if let Err(cause) = store.trim(topic).await {
                     tracing::error!("cannot apply the retention of {}: {cause}", topic.name);
                 }
             }
             if round.is_multiple_of(TRIMS_PER_SWEEP)
-                && let Err(cause) = store.sweep(now()).await
+                && let Err(cause) = store.sweep().await
             {
                 tracing::error!("cannot drop abandoned uploads: {cause}");
             }
             sleep(TRIM_INTERVAL).await;
         }
     }
+}
+
+/// `None` if a broker has the home.
+fn lock(home: &Home) -> Result<Option<File>> {
+    let lock = files::lock_file(&home.path)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(None),
+        locked => locked.context("cannot lock the broker's home").map(|()| Some(lock)),
+    }
+}
+
+/// Copies the zone of the broker whose `home` this is from one store to another.
+pub async fn copy_store(home: &Home, from: &Location, to: &Location) -> Result<Summary> {
+    let busy = |own: &Home| {
+        error!(Failed, "a broker is running in {}", own.path.display()).with_hint("stop it first")
+    };
+    let _lock = match to {
+        Location::Home(own) => Some(lock(own)?.ok_or_else(|| busy(own))?),
+        _ => None,
+    };
+    veilbus_store::transfer(home, from, to).await
 }

@@ -43,7 +43,7 @@ pub async fn post(shared: &Arc<Shared>, caller: Caller, request: PostRequest) ->
     }
     let (ledger, body) = (shared.ledger(), request.letter.clone());
     let mail = shared.capsules.compute(move || Mail::verify(&ledger, sender, &body)).await?;
-    let (mut answers, deadline) = (shared.answered.subscribe(), Instant::now() + WAIT_MAX);
+    let (mut answers, deadline) = (shared.signals.answered.subscribe(), Instant::now() + WAIT_MAX);
     let mut answer = keep(shared, &mail, &request).await?;
     while answer.is_none() {
         answer = shared.store.answer_to(mail.id).await?;
@@ -51,7 +51,9 @@ pub async fn post(shared: &Arc<Shared>, caller: Caller, request: PostRequest) ->
             break;
         }
     }
-    Ok(PostReply { verdict: answer.map(verdict), attended: shared.for_authority.is_watched() })
+    // In a cluster the key server may be at another broker.
+    let attended = shared.store.is_cluster() || shared.signals.for_authority.is_watched();
+    Ok(PostReply { verdict: answer.map(verdict), attended })
 }
 
 /// Stores the letter, unless the statements in force answer it.
@@ -72,8 +74,7 @@ async fn keep(shared: &Shared, mail: &Mail, request: &PostRequest) -> Result<Opt
     let is_link = matches!(mail.matter, Matter::LinkKey(..));
     let quota = if is_link { u64::MAX } else { quota };
     match shared.store.post(mail, request.letter.clone(), quota, is_link).await? {
-        Posted::New => shared.for_authority.tell(),
-        Posted::Known => {}
+        Posted::New | Posted::Known => {}
         Posted::OverQuota => {
             return Err(error!(Denied, "{quota} such letters already wait for the authority")
                 .with_hint("ask it to answer those first"));

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 use veilbus_envelope::{
     Error, ErrorKind, Result, Token,
@@ -40,11 +40,9 @@ struct Session {
     sealed_in: u64,
     /// The key records that this stream's batches may name, with their attributes, oldest first.
     keys: VecDeque<(KeyTag, Option<u64>)>,
-    appended: watch::Sender<()>,
 }
 
-/// Checks the opening request, then serves the stream in a task that outlives the caller's connection,
-/// so that readers hear of every batch that was queued.
+/// Checks the opening request, then serves the stream in a task of its own.
 pub async fn open(
     shared: Arc<Shared>,
     publisher: KeyId,
@@ -77,26 +75,13 @@ pub async fn open(
     let opened = wire::Opened { epoch_key, next, placements: placements.collect() };
 
     let (replies, receiver) = mpsc::channel(IN_FLIGHT_MAX);
-    let appended = shared.appended(&topic.name);
-    let mut session = Session {
-        shared,
-        topic,
-        run,
-        acknowledged: open.unacknowledged,
-        sealed_in,
-        keys: VecDeque::new(),
-        appended,
-    };
+    let mut session =
+        Session { shared, topic, run, acknowledged: open.unacknowledged, sealed_in, keys: VecDeque::new() };
     tokio::spawn(async move {
-        let mut queued = VecDeque::new();
+        let _open = session.shared.metrics.publishers.enter();
         // A publisher that has gone away needs no answer.
         drop(replies.send(Ok(PublishReply { reply: Some(Reply::Opened(opened)) })).await);
-        let ended = session.serve(&mut requests, &replies, &mut queued).await;
-        for stored in queued {
-            drop(stored.await);
-            session.appended.send_replace(());
-        }
-        if let Err(stop) = ended {
+        if let Err(stop) = session.serve(&mut requests, &replies).await {
             drop(replies.send(Err(stop.into())).await);
         }
     });
@@ -110,7 +95,7 @@ async fn admit_late(shared: &Shared, topic: &Arc<Topic>, publisher: &KeyId, epoc
     }
     shared.store.keep_keys(topic.name.clone(), epoch).await?;
     if shared.store.missing_keys(topic.clone()).await?.iter().any(|(lacking, _)| *lacking == epoch) {
-        shared.for_authority.tell();
+        shared.signals.for_authority.tell();
         return Err(error!(Gone, "the broker no longer has the keys of epoch {epoch} of {}", topic.name)
             .with_hint(
                 "ask the authority to run `veilbus sync`, which issues them again, and then repeat this",
@@ -124,11 +109,10 @@ impl Session {
         &mut self,
         requests: &mut Streaming<PublishRequest>,
         replies: &mpsc::Sender<Result<PublishReply, Status>>,
-        queued: &mut VecDeque<Stored>,
     ) -> Result<(), Stop> {
-        let mut statements = self.shared.ledger.subscribe();
+        let mut statements = self.shared.store.ledgers().subscribe();
         statements.mark_changed();
-        let mut reading = true;
+        let (mut queued, mut reading, mut ending) = (VecDeque::<Stored>::new(), true, Ok(()));
         while reading || !queued.is_empty() {
             let has_room = reading && queued.len() < IN_FLIGHT_MAX;
             tokio::select! {
@@ -137,7 +121,6 @@ impl Session {
                     queued.pop_front();
                     let stored = stored.inspect_err(|cause| tracing::error!("cannot store a record: {cause}"));
                     let seq = stored?.map_err(refuse)?;
-                    self.appended.send_replace(());
                     reading &= replies.send(Ok(PublishReply { reply: Some(Reply::Stored(seq)) })).await.is_ok();
                 }
                 _ = statements.changed() => {
@@ -145,6 +128,10 @@ impl Session {
                     if topic.epoch() != self.topic.epoch() {
                         return Err(EPOCH_ENDED);
                     }
+                    // A broker that drains still acknowledges what it has taken.
+                    ending = ending.and_then(|()| self.shared.check_available());
+                    self.shared.store.check_in_touch()?;
+                    reading &= ending.is_ok();
                 }
                 request = requests.message(), if has_room => match request.ok().flatten() {
                     Some(request) => queued.push_back(self.queue(request).await.map_err(malformed)?),
@@ -152,7 +139,7 @@ impl Session {
                 },
             }
         }
-        Ok(())
+        Ok(ending?)
     }
 
     async fn queue(&mut self, request: PublishRequest) -> Result<Stored> {
@@ -180,10 +167,17 @@ impl Session {
                     key,
                     body: batch,
                 };
-                Ok(self.shared.store.append(run, append).boxed())
+                let (count, bytes) = (append.contents.count.into(), append.body.len());
+                Ok(self
+                    .shared
+                    .metrics
+                    .count_stored(count, bytes, self.shared.store.append(run, append))
+                    .boxed())
             }
             Some(Request::Chunk(chunk)) if chunk.len() <= RECORD_BYTES_MAX => {
-                let stored = self.shared.store.put_chunk(run, Some(epoch), ChunkHeader::peek(&chunk)?, chunk);
+                let (header, bytes) = (ChunkHeader::peek(&chunk)?, chunk.len());
+                let stored = self.shared.store.put_chunk(run, Some(epoch), header, chunk);
+                let stored = self.shared.metrics.count_stored(0, bytes, stored);
                 Ok(stored.map(|stored| stored.map(|accepted| accepted.map(|()| 0))).boxed())
             }
             _ => Err(error!(

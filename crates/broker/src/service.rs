@@ -17,7 +17,7 @@ use veilbus_store::StoredChunk;
 
 use crate::{
     callers::{Caller, Kind},
-    mail, publish,
+    groups, mail, publish,
     shared::{Shared, Stop},
     subscribe::Feed,
     updates,
@@ -90,6 +90,12 @@ fn listed<T: Send + 'static>(items: Vec<T>) -> Answer<Items<T>> {
     Ok(Response::new(stream::iter(items).map(Ok).boxed()))
 }
 
+fn fed(feed: Feed) -> Answer<Items<wire::Delivery>> {
+    let deliveries =
+        stream::try_unfold(feed, |mut feed| async { Ok(feed.next().await?.map(|it| (it, feed))) });
+    Ok(Response::new(deliveries.boxed()))
+}
+
 #[tonic::async_trait]
 impl Broker for Service {
     type StatementsStream = Items<wire::StatementPage>;
@@ -97,11 +103,16 @@ impl Broker for Service {
     type KeysStream = Items<wire::MemberKey>;
     type PublishStream = ReceiverStream<Result<wire::PublishReply, Status>>;
     type SubscribeStream = Items<wire::Delivery>;
+    type ShareStream = Items<wire::Delivery>;
     type FetchStream = Items<wire::Chunk>;
     type HeadsStream = Items<wire::Head>;
     type WantsStream = Items<wire::Want>;
     type CopyKeysStream = Items<wire::Update>;
     type LettersStream = Items<wire::Letter>;
+
+    async fn ready(&self, _: Request<wire::ReadyRequest>) -> Answer<wire::ReadyReply> {
+        Ok(Response::new(wire::ReadyReply {}))
+    }
 
     async fn statements(&self, request: Request<wire::StatementsRequest>) -> Answer<Self::StatementsStream> {
         let (caller, ledger, request) = self.split(request, KNOWN)?;
@@ -155,9 +166,12 @@ impl Broker for Service {
 
     async fn subscribe(&self, request: Request<wire::SubscribeRequest>) -> Answer<Self::SubscribeStream> {
         let (caller, _, request) = self.split(request, KNOWN)?;
-        let feed = Feed::open(self.0.clone(), caller, request).await?;
-        let deliveries = stream::try_unfold(feed, |mut feed| async { Ok(Some((feed.next().await?, feed))) });
-        Ok(Response::new(deliveries.boxed()))
+        fed(Feed::open(self.0.clone(), caller, request).await?)
+    }
+
+    async fn share(&self, request: Request<Streaming<wire::ShareRequest>>) -> Answer<Self::ShareStream> {
+        let (caller, _, requests) = self.split(request, &[Kind::Authority, Kind::Member])?;
+        fed(groups::join(self.0.clone(), caller, requests).await?)
     }
 
     async fn fetch(&self, request: Request<wire::FetchRequest>) -> Answer<Self::FetchStream> {
@@ -170,6 +184,8 @@ impl Broker for Service {
                 let StoredChunk { epoch, publisher, attributes, body } =
                     shared.store.chunk(name.clone(), seq, index).await?;
                 // Checked for each chunk, so that a revocation ends a download too.
+                shared.store.confirm_ledger().await?;
+                shared.check_still_admitted(&caller)?;
                 shared.topic(&name, "read this message of", |topic| {
                     caller.may_read(topic, &publisher, epoch, attributes)
                 })?;
@@ -233,12 +249,14 @@ impl Broker for Service {
             let Some(topic) = ledger.topic(&topic).filter(|topic| topic.epoch_id(epoch).is_ok()) else {
                 continue;
             };
-            let count = self.0.store.count_relayed(topic.name.clone(), epoch, caller.id, deliveries).await;
-            let checked = count
-                .and_then(|count| count.map_or(Ok(()), |count| self.0.check_budget(topic, epoch, count)));
-            checked.map_err(to_status)?;
+            let counted = self.0.store.count_relayed(topic.name.clone(), epoch, caller.id, deliveries);
+            counted.await.map_err(to_status)?;
         }
-        let news = if caller.kind == Kind::Relay { &self.0.for_relays } else { &self.0.for_authority };
+        let news = if caller.kind == Kind::Relay {
+            &self.0.signals.for_relays
+        } else {
+            &self.0.signals.for_authority
+        };
         Ok(Response::new(wire::WatchReply { version: news.watch(caller.id, request.version).await }))
     }
 
@@ -256,7 +274,6 @@ impl Broker for Service {
         let (_, _, wire::AnswerRequest { ids, verdict }) = self.split(request, &[Kind::Authority])?;
         let wire::Verdict { approved, reason } = verdict.unwrap_or_default();
         self.0.store.answer(ids, (approved, reason)).await.map_err(to_status)?;
-        self.0.answered.send_replace(());
         Ok(Response::new(wire::AnswerReply {}))
     }
 }

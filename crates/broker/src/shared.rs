@@ -1,13 +1,16 @@
 //! What all of a broker's calls share: the store, the ledger in force, and news of changes to either.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use bytes::Bytes;
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 use tonic::Status;
 use veilbus_envelope::{
     Error, Name, Result, error,
@@ -21,7 +24,7 @@ use veilbus_envelope::{
 use veilbus_protocol::wire::Want;
 use veilbus_store::Store;
 
-use crate::{callers::Caller, capsules::Capsules, copy::Sources, news::News};
+use crate::{callers::Caller, capsules::Capsules, copy::Sources, metrics::Metrics, signals::Signals};
 
 /// How long a call waits for a key that the authority pushes right after the statement that needs it.
 const KEY_WAIT_MAX: Duration = Duration::from_secs(3);
@@ -31,45 +34,46 @@ pub struct Shared {
     pub is_relay: bool,
     pub store: Store,
     pub sources: Sources,
-    /// Tells of statements, letters, and budgets that are nearly spent.
-    pub for_authority: News,
-    /// Tells of statements and keys.
-    pub for_relays: News,
-    /// Fires when the authority has answered letters.
-    pub answered: watch::Sender<()>,
+    pub signals: Arc<Signals>,
     pub capsules: Capsules,
-    /// Changes only after the statement behind it is on disk. Read it with [`Self::ledger`]: a second borrow
-    /// while one is held deadlocks with a writer that has come between them.
-    pub ledger: watch::Sender<Arc<Ledger>>,
-    /// Held while an update is checked against the ledger and queued, so that they reach the store in order.
-    pub updating: tokio::sync::Mutex<()>,
-    pub keys_arrived: watch::Sender<()>,
-    appended: Mutex<HashMap<Name, watch::Sender<()>>>,
+    pub metrics: Metrics,
+    is_draining: AtomicBool,
     /// Chains of which a caller has shown a statement that this broker lacks, with their proven length.
     proven: Mutex<BTreeMap<ChainId, u64>>,
 }
 
 impl Shared {
-    pub fn new(identity: Arc<Identity>, store: Store, ledger: Ledger) -> Self {
+    pub fn new(identity: Arc<Identity>, store: Store) -> Self {
         Self {
-            is_relay: ledger.zone().relays.contains(&identity.id()),
+            is_relay: store.ledger().zone().relays.contains(&identity.id()),
             identity,
+            signals: Signals::of(&store),
             store,
             sources: Sources::default(),
-            for_authority: News::new(),
-            for_relays: News::new(),
-            answered: watch::Sender::new(()),
             capsules: Capsules::new(),
-            ledger: watch::Sender::new(Arc::new(ledger)),
-            updating: tokio::sync::Mutex::default(),
-            keys_arrived: watch::Sender::new(()),
-            appended: Mutex::default(),
+            metrics: Metrics::default(),
+            is_draining: AtomicBool::new(false),
             proven: Mutex::default(),
         }
     }
 
     pub fn ledger(&self) -> Arc<Ledger> {
-        self.ledger.borrow().clone()
+        self.store.ledger()
+    }
+
+    /// Refuses further calls, and ends the open ones at their next safe point.
+    pub fn drain(&self) {
+        self.is_draining.store(true, Ordering::Relaxed);
+        self.store.ledgers().send_modify(|_| ());
+        self.signals.for_authority.tell();
+        self.signals.for_relays.tell();
+    }
+
+    pub fn check_available(&self) -> Result<()> {
+        if self.is_draining.load(Ordering::Relaxed) {
+            return Err(error!(Unavailable, "the broker is stopping"));
+        }
+        self.store.check_in_touch()
     }
 
     pub fn check_not_relay(&self) -> Result<()> {
@@ -80,24 +84,19 @@ impl Shared {
         Ok(())
     }
 
-    /// Fires after each append to the topic.
-    pub fn appended(&self, topic: &Name) -> watch::Sender<()> {
-        lock(&self.appended).entry(topic.clone()).or_default().clone()
-    }
-
     /// Notes that a chain is longer than this broker's copy, and ends the streams that rely on it.
     pub fn mark_behind(&self, chain: &ChainId, length: u64) {
         if !self.is_relay {
             tracing::error!(
                 "this broker lacks statements of `{chain}`; run `veilbus sync` in the authority's home"
             );
-            self.for_authority.tell();
+            self.signals.for_authority.tell();
         }
         lock(&self.proven)
             .entry(chain.clone())
             .and_modify(|known| *known = length.max(*known))
             .or_insert(length);
-        self.ledger.send_modify(|_| ());
+        self.store.ledgers().send_modify(|_| ());
     }
 
     /// A broker that knows itself to be behind may lack a revocation, so it serves nobody from that chain.
@@ -160,7 +159,8 @@ impl Shared {
 
     /// A key from the store, waiting a little for it. `None` if a new statement may have made it needless.
     pub async fn key(&self, topic: &Arc<Topic>, epoch: u64, holder: Holder) -> Result<Option<Issued>> {
-        let (mut arrivals, mut statements) = (self.keys_arrived.subscribe(), self.ledger.subscribe());
+        let (mut arrivals, mut statements) =
+            (self.signals.keys_arrived.subscribe(), self.store.ledgers().subscribe());
         let deadline = Instant::now() + KEY_WAIT_MAX;
         loop {
             if let Some(key) = self.store.key(topic.name.clone(), epoch, holder).await? {

@@ -19,6 +19,7 @@ mod report;
 mod requests;
 mod sandbox;
 mod signals;
+mod store;
 mod sync;
 mod terminal;
 mod topics;
@@ -59,6 +60,9 @@ enum Command {
     Authority(admin::zone::Command),
     /// Run a broker or a relay
     Broker(broker::Serve),
+    /// Back a zone's store up, restore it, or move it to or from NATS
+    #[command(subcommand)]
+    Store(store::Command),
     /// Make a member's home and card, and redeem an invitation if you have one
     Join(enrol::Join),
     /// Show whose home this is, with its fingerprints
@@ -160,16 +164,23 @@ impl Nearby {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let is_server = matches!(cli.command, Command::Broker(_));
-    report::log_to_stderr(if is_server { tracing::Level::INFO } else { tracing::Level::WARN });
+    match &cli.command {
+        Command::Broker(serve) => report::log_to_stderr(serve.log_level, serve.log_format),
+        _ => report::log_to_stderr(tracing::Level::WARN, report::LogFormat::Text),
+    }
     report::exit_code(start(cli))
 }
 
 fn start(cli: Cli) -> Result<()> {
     veilbus_pre::backend().map_err(|cause| error!(Invalid, "{cause}").with_hint("unset VEILBUS_BACKEND"))?;
+    // A broker has a socket for each client, and many systems start a process with room for a thousand.
+    drop(rlimit::increase_nofile_limit(u64::MAX));
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
     let outcome = runtime.block_on(async {
-        signals::listen()?;
+        let drains = matches!(cli.command, Command::Broker(_));
+        signals::listen(
+            signals::GRACE + if drains { veilbus_broker::DRAIN_TIME_MAX } else { Duration::ZERO },
+        )?;
         match cli.command {
             // A signal is how these are meant to end, and they see to it themselves.
             Command::Broker(_) | Command::Sub(_) | Command::Authority(admin::zone::Command::Serve { .. }) => {
@@ -192,6 +203,7 @@ async fn run(Cli { home, command }: Cli) -> Result<()> {
         Command::Demo(demo) => demo.run().await,
         Command::Authority(command) => command.run(&home()?).await,
         Command::Broker(serve) => serve.run(&home()?).await,
+        Command::Store(command) => command.run(&home()?).await,
         Command::Join(join) => join.run(&home()?).await,
         Command::Whoami(whoami) => whoami.run(&home()?),
         Command::Member(command) => command.run(&home()?).await,

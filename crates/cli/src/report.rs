@@ -75,11 +75,25 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Shows the libraries' warnings in the command's own style.
-pub fn log_to_stderr(level: Level) {
-    let layer = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(io::stderr);
-    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("veilbus", level)).init();
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
+
+/// Shows the libraries' events in the command's own style, or as one JSON object each.
+pub fn log_to_stderr(level: Level, format: LogFormat) {
+    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+    let layer = match format {
+        LogFormat::Text => layer.event_format(Plain).boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+    };
+    let targets = Targets::new().with_target("veilbus", level).with_target(READY, Level::INFO);
+    tracing_subscriber::registry().with(layer).with(targets).init();
+}
+
+/// The target of the line that scripts wait for, which shows at every level.
+pub const READY: &str = "veilbus::ready";
 
 struct Plain;
 

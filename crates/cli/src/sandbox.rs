@@ -31,22 +31,33 @@ pub fn free_address() -> Result<String> {
 impl Sandbox {
     /// Founds the zone `hq` under `parent`, starts its broker `srv`, and adds `members`.
     pub async fn start(parent: &Path, members: &[&str]) -> Result<Self> {
+        Self::start_with(parent, members, &[]).await
+    }
+
+    /// The broker gets `options`.
+    pub async fn start_with(parent: &Path, members: &[&str], options: &[&str]) -> Result<Self> {
         let folder = TempDir::with_prefix_in("veilbus-", parent).context("cannot make a temporary folder")?;
         let mut sandbox = Self { servers: HashMap::new(), address: String::new(), folder };
-        sandbox.address = sandbox.found("hq", "srv", members).await?;
+        sandbox.address = sandbox.found("hq", "srv", members, options).await?;
         Ok(sandbox)
     }
 
     /// Founds another zone, whose broker is `ZONE-srv`.
     pub async fn add_zone(&mut self, zone: &str, members: &[&str]) -> Result<()> {
-        self.found(zone, &format!("{zone}-srv"), members).await.map(drop)
+        self.found(zone, &format!("{zone}-srv"), members, &[]).await.map(drop)
     }
 
-    async fn found(&mut self, zone: &str, broker: &str, members: &[&str]) -> Result<String> {
+    async fn found(
+        &mut self,
+        zone: &str,
+        broker: &str,
+        members: &[&str],
+        options: &[&str],
+    ) -> Result<String> {
         let address = free_address()?;
         self.run(zone, &["authority", "init", "--zone", zone, "--broker", &address]).await?;
         self.run(zone, &["authority", "new-broker", broker]).await?;
-        self.serve(broker, &["broker"]).await?;
+        self.serve(broker, &[&["broker"], options].concat()).await?;
         for name in members {
             self.run(name, &["join", &format!("{zone}/zone.pub"), "--name", name]).await?;
             self.run(zone, &["member", "add", &format!("{name}/card.pub")]).await?;
@@ -87,7 +98,7 @@ impl Sandbox {
 
     pub fn command(&self, home: &str, args: &[&str]) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe().context("cannot find this program")?);
-        command.args(["--home", home]).args(args).current_dir(self.folder.path());
+        command.args(["--home", home]).args(args).current_dir(self.folder.path()).env_remove("VEILBUS_STORE");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         Ok(command)
     }

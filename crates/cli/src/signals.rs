@@ -9,16 +9,16 @@ use tokio::{
 use veilbus_envelope::{Context, Result};
 
 /// A command that is stuck in a write is ended after this.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 
 static RECEIVED: SetOnce<i32> = SetOnce::const_new();
 
-pub fn listen() -> Result<()> {
+pub fn listen(grace: Duration) -> Result<()> {
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
         let mut signals = signal(kind).context("cannot listen for signals")?;
         tokio::spawn(async move {
             if signals.recv().await.is_some() && RECEIVED.set(kind.as_raw_value()).is_ok() {
-                tokio::time::sleep(GRACE).await;
+                tokio::time::sleep(grace).await;
                 exit();
             }
         });
@@ -26,11 +26,15 @@ pub fn listen() -> Result<()> {
     Ok(())
 }
 
+pub async fn stopped() {
+    RECEIVED.wait().await;
+}
+
 /// `None` if a signal came first, in which case `work` has been dropped.
 pub async fn unless_stopped<T>(work: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         biased;
-        _ = RECEIVED.wait() => None,
+        () = stopped() => None,
         done = work => Some(done),
     }
 }

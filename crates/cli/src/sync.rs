@@ -122,7 +122,7 @@ async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> 
         _ => {}
     }
     let stopped = match home.identity.role() {
-        Role::Broker => Broker::open(home.clone()).await?,
+        Role::Broker => Broker::open(home.clone(), None).await?,
         _ => None,
     };
     let all = stream::iter(updates(&home, file)?);

@@ -30,6 +30,11 @@ pub enum Kind {
     LinkKey = 16,
     Letter = 17,
     InviteToken = 18,
+    JournalEntry = 19,
+    Change = 20,
+    Blob = 21,
+    Snapshot = 22,
+    StoredKey = 23,
 }
 
 /// A type that is stored or sent on its own.

@@ -5,8 +5,8 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
-use veilbus_envelope::{Error, Result, error};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, backup::Backup};
+use veilbus_envelope::{Context, Error, Result, error};
 
 use crate::{chains, damaged};
 
@@ -40,7 +40,7 @@ pub struct Database {
 impl Database {
     /// Opens an existing file: a missing one must not pass for a home with no history. With no steps, it
     /// takes any version, of which the caller reads only the statements.
-    pub(crate) fn open(path: &Path, steps: &[&str]) -> Result<Self> {
+    pub fn open(path: &Path, steps: &[&str]) -> Result<Self> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         // An absolute path, because SQLite gives names such as `file:…` a meaning of their own.
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
@@ -60,10 +60,13 @@ impl Database {
             |db: &Connection| db.pragma_query_value(None, "user_version", |row| row.get::<_, usize>(0));
         let current = steps.len();
         match version(db)? {
-            found @ 1.. if found == current || steps.is_empty() => return Ok(()),
-            0 if self.path.with_file_name(crate::IDENTITY).exists() => {
+            found @ 1.. if found == current => return Ok(()),
+            0 if self.path.ends_with(crate::DATABASE)
+                && self.path.with_file_name(crate::IDENTITY).exists() =>
+            {
                 return Err(damaged(&self.path, error!(Tampered, "it has been emptied")).into());
             }
+            _ if steps.is_empty() => return Ok(()),
             0 => db.execute_batch("PRAGMA journal_mode = WAL")?,
             newer if newer > current => {
                 let cause = error!(
@@ -101,6 +104,27 @@ impl Database {
         self.pragma("secure_delete = OFF")?;
         self.pragma("wal_checkpoint(TRUNCATE)")?;
         done
+    }
+
+    /// Writes a compact copy of one snapshot into an empty file. Others may go on writing meanwhile.
+    pub fn copy_into(&mut self, file: &Path) -> Result<()> {
+        let file = std::path::absolute(file).context("cannot copy the database")?;
+        let name = file.as_os_str().as_encoded_bytes();
+        let copied = self.connection.execute("VACUUM INTO CAST(?1 AS TEXT)", [name]);
+        copied.map(drop).map_err(|cause| explain(&self.path, cause.into()))
+    }
+
+    /// Takes the contents of another database in place of its own, in one transaction.
+    pub fn replace_with(&mut self, other: &Self) -> Result<()> {
+        let copied = Backup::new(&other.connection, &mut self.connection)
+            .and_then(|backup| backup.run_to_completion(i32::MAX, Duration::from_millis(10), None));
+        copied.map_err(|cause| explain(&self.path, cause.into()))?;
+        self.pragma("wal_checkpoint(TRUNCATE)")
+    }
+
+    /// The error for a fault that work on this database met.
+    pub fn explain(&self, fault: Fault) -> Error {
+        explain(&self.path, fault)
     }
 
     pub fn pragma(&mut self, setting: &str) -> Result<()> {

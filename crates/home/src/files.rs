@@ -33,6 +33,10 @@ impl Draft {
         Self::new(folder_of(path), mode)
     }
 
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
     /// Makes the file durable and renames it over `path`.
     pub fn replace(self, path: &Path) -> Result<()> {
         let done = self.file.as_file().sync_all().and_then(|()| Ok(self.file.persist(path)?));
@@ -81,12 +85,12 @@ pub fn write_public(path: &Path, text: &str) -> Result<()> {
 }
 
 /// Makes an empty file that must not exist yet.
-pub(crate) fn create_secret(path: &Path) -> Result<()> {
+pub fn create_secret(path: &Path) -> Result<()> {
     let file = OpenOptions::new().write(true).create_new(true).mode(SECRET_MODE).open(path);
     file.map(drop).context(format_args!("cannot make {}", path.display()))
 }
 
-pub(crate) fn create_folder(path: &Path) -> Result<()> {
+pub fn create_folder(path: &Path) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
     made.and_then(|()| sync_folder(folder_of(path))).context(format_args!("cannot make {}", path.display()))
 }

@@ -23,7 +23,7 @@ use veilbus_envelope::{
 
 use crate::{
     CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, STREAM_WINDOW_BYTES, from_status, tls,
-    wire::{Head, HeadsRequest, StatementsRequest, Update, broker_client::BrokerClient},
+    wire::{Head, HeadsRequest, ReadyRequest, StatementsRequest, Update, broker_client::BrokerClient},
 };
 
 const DIAL_TIME_MAX: Duration = Duration::from_secs(5);
@@ -49,8 +49,8 @@ pub enum Wanted {
 }
 
 impl Connection {
-    /// Connects to the first of `addresses` at which a broker of `ledger`'s zone answers. A broker that
-    /// calls shows its `appointment`.
+    /// Connects to the first of `addresses` at which a broker of `ledger`'s zone answers and is ready,
+    /// or failing that, answers. A broker that calls shows its `appointment`.
     pub async fn dial(
         addresses: &[Address],
         identity: &Arc<Identity>,
@@ -59,7 +59,7 @@ impl Connection {
         wanted: Wanted,
     ) -> Result<Self> {
         let connector = TlsConnector::from(Arc::new(tls::client(identity, appointment.clone(), ledger)));
-        let (mut silent, mut refused) = (Vec::new(), None);
+        let (mut silent, mut refused, mut unready) = (Vec::new(), None, None);
         for address in addresses {
             let attempt = timeout(DIAL_TIME_MAX, Self::dial_one(address, &connector)).await;
             match attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
@@ -71,15 +71,20 @@ impl Connection {
                         error!(Denied, "the broker at {address} is a relay, which only serves readers");
                     refused = Some(cause.with_hint("use the address of the zone's main broker"))
                 }
-                Ok(connection) => return Ok(connection),
+                Ok(connection) if Some(address) == addresses.last() || connection.is_ready().await => {
+                    return Ok(connection);
+                }
+                Ok(connection) => unready = Some(connection),
                 Err(failure) => match tls::refusal(&failure) {
                     Some(refusal) => refused = Some(refusal.during(format_args!("cannot use {address}"))),
                     None => silent.push(format!("{address} ({failure})")),
                 },
             }
         }
-        match refused {
-            Some(refusal) if silent.is_empty() => Err(refusal),
+        match (unready, refused) {
+            // Its first call says what is wrong.
+            (Some(connection), _) => Ok(connection),
+            (_, Some(refusal)) if silent.is_empty() => Err(refusal),
             _ => Err(Error::new(
                 ErrorKind::Unavailable,
                 format!("no broker answers at {}", silent.join(" or ")),
@@ -109,6 +114,14 @@ impl Connection {
             .map_err(io::Error::other)?;
         let rpc = BrokerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES_MAX);
         Ok(Self { rpc, broker, address: address.clone(), is_relay })
+    }
+
+    /// Any other refusal is left for the call that follows to report.
+    async fn is_ready(&self) -> bool {
+        let answer = timeout(DIAL_TIME_MAX, self.rpc().ready(ReadyRequest {})).await;
+        answer.is_ok_and(|answer| {
+            answer.err().is_none_or(|it| from_status(it).kind() != ErrorKind::Unavailable)
+        })
     }
 
     pub fn rpc(&self) -> BrokerClient<Channel> {

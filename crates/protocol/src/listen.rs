@@ -12,16 +12,17 @@ use bytes::Bytes;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
-    sync::{Semaphore, mpsc},
+    sync::{Semaphore, mpsc, oneshot},
     time::{sleep, timeout},
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{
-    Request, Status,
-    service::interceptor::InterceptedService,
+    body::Body,
+    codegen::http,
     transport::{Server, server::Connected},
 };
+use tower::ServiceExt;
 use veilbus_envelope::{
     Context, Result,
     identity::{Credential, Identity},
@@ -45,14 +46,15 @@ pub struct Peer {
     pub credential: Arc<Credential>,
 }
 
-/// Serves until the future is dropped. `admit` sees each call before any of its body is read, and what it
-/// returns goes with the request as an extension.
-pub async fn serve<Caller: Clone + Send + Sync + 'static>(
+/// Serves until `stop` resolves and the calls that are open have ended. `admit` sees each call before any of its
+/// body is read, and what it returns goes with the request as an extension.
+pub async fn serve<Caller: Clone + Send + Sync + 'static, F: Future<Output = Result<Caller>> + Send>(
     listener: TcpListener,
     identity: &Arc<Identity>,
     appointment: Bytes,
     broker: impl Broker,
-    admit: impl Fn(&Peer) -> Result<Caller> + Clone + Send + Sync + 'static,
+    admit: impl Fn(Peer) -> F + Clone + Send + Sync + 'static,
+    stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let acceptor = TlsAcceptor::from(Arc::new(tls::server(identity, appointment)));
     let (accepted, incoming) = mpsc::channel(64);
@@ -64,16 +66,27 @@ pub async fn serve<Caller: Clone + Send + Sync + 'static>(
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(4 * PING_INTERVAL));
     let service = BrokerServer::new(broker).max_decoding_message_size(MESSAGE_BYTES_MAX);
-    let service = InterceptedService::new(service, move |mut request: Request<()>| {
-        let peer = request.extensions().get().ok_or_else(|| Status::unauthenticated("no key"))?;
-        let caller = admit(peer).map_err(to_status)?;
-        request.extensions_mut().insert(caller);
-        Ok(request)
+    let service = tower::service_fn(move |mut request: http::Request<Body>| {
+        let (service, admit) = (service.clone(), admit.clone());
+        async move {
+            let peer = request.extensions().get().cloned().expect("every connection is authenticated");
+            match admit(peer).await {
+                Ok(caller) => drop(request.extensions_mut().insert(caller)),
+                Err(refusal) => return Ok(to_status(refusal).into_http()),
+            }
+            service.oneshot(request).await
+        }
     });
-    tokio::select! {
-        ended = server.serve_with_incoming(service, ReceiverStream::new(incoming)) => ended.context("the server stopped"),
-        () = accept(listener, acceptor, accepted) => Ok(()),
-    }
+    let (stopped, has_stopped) = oneshot::channel::<()>();
+    let accepting = async {
+        tokio::select! {
+            () = accept(listener, acceptor, accepted) => drop(stopped),
+            () = stop => drop(stopped),
+        }
+    };
+    let incoming = ReceiverStream::new(incoming);
+    let serving = server.serve_with_incoming_shutdown(service, incoming, async { drop(has_stopped.await) });
+    tokio::join!(serving, accepting).0.context("the server stopped")
 }
 
 async fn accept(

@@ -2,27 +2,33 @@
 
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
 use veilbus_envelope::{
     Name, Result, Token,
     batch::{Contents, KeyTag},
     chunk::ChunkHeader,
     signature::KeyId,
 };
-use veilbus_home::{db::Sql, now};
+use veilbus_home::db::Sql;
 
-use crate::{Extent, Store, batch_place, checksum, engine::Deleted, keys};
+use crate::{
+    Extent, Store, batch_place,
+    change::{Change, Event, Step},
+    checksum, keys,
+};
 
 /// More than a publisher ever has in flight.
 const PLACEMENTS_MAX: u32 = 1024;
 
 /// One publisher process on one topic.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunId {
     pub topic: Name,
     pub publisher: KeyId,
     pub token: Token,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Append {
     /// The epoch that must be the current one.
     pub epoch: u64,
@@ -41,6 +47,7 @@ pub struct Append {
     pub body: Bytes,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct NewKey {
     pub record: Bytes,
     pub capsule: Bytes,
@@ -108,7 +115,7 @@ impl Store {
         run: RunId,
         batch: Append,
     ) -> impl Future<Output = Result<Result<u64, Refusal>>> + use<> {
-        self.engine.write(Deleted::Reuse, move |db| append(db, &run, &batch))
+        self.engine.write(PutBatch { run, batch })
     }
 
     /// How many chunks of an unfinished upload are stored.
@@ -126,7 +133,22 @@ impl Store {
         header: ChunkHeader,
         body: Bytes,
     ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
-        self.engine.write(Deleted::Reuse, move |db| put_chunk(db, &run, epoch, header, &body))
+        self.engine.write(PutChunk { run, epoch, header, body })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PutBatch {
+    run: RunId,
+    batch: Append,
+}
+
+impl Change for PutBatch {
+    type Output = Result<u64, Refusal>;
+
+    fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
+        step.events.push(Event::Readable(self.run.topic.clone()));
+        append(step.db, &self.run, &self.batch, step.now_ms)
     }
 }
 
@@ -160,7 +182,7 @@ fn find_upload(
     Ok(select.query_row(params![topic, publisher.0, token], |row| row.try_into()).optional()?)
 }
 
-fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Refusal>> {
+fn append(db: &Connection, run_id: &RunId, batch: &Append, stored_ms: u64) -> Sql<Result<u64, Refusal>> {
     let Extent { id: topic, epoch, end_seq: seq, .. } = Extent::of(db, &run_id.topic)?;
     if epoch != batch.epoch {
         return Ok(Err(Refusal::EpochEnded));
@@ -170,7 +192,7 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append) -> Sql<Result<u64, Re
         return Ok(Err(Refusal::OutOfTurn));
     }
     let late_in = if batch.sealed_in == epoch { 0 } else { epoch };
-    let (stored_ms, key_name) = (now().as_millis() as u64, batch.attributes.map(|_| batch.tag.to_vec()));
+    let key_name = batch.attributes.map(|_| batch.tag.to_vec());
     let inserted = insert(db, &Place { topic, seq, late_in, stored_ms, key_name }, run_id, run, batch)?;
     if late_in > 0 && inserted.is_ok() {
         keys::keep(db, topic, batch.sealed_in, seq)?;
@@ -262,37 +284,44 @@ pub(crate) fn insert(
     Ok(Ok(()))
 }
 
-fn put_chunk(
-    db: &Connection,
-    run: &RunId,
+#[derive(Serialize, Deserialize)]
+pub struct PutChunk {
+    run: RunId,
     epoch: Option<u64>,
     header: ChunkHeader,
-    body: &[u8],
-) -> Sql<Result<(), Refusal>> {
-    let extent = Extent::of(db, &run.topic)?;
-    if epoch.is_some_and(|epoch| epoch != extent.epoch) {
-        return Ok(Err(Refusal::EpochEnded));
-    }
-    if header.index == 0 {
-        db.prepare_cached("INSERT OR IGNORE INTO uploads VALUES (NULL, ?1, ?2, ?3, 0, 0, 0)")?
-            .execute(params![extent.id, run.publisher.0, header.upload])?;
-    }
-    match find_upload(db, extent.id, &run.publisher, &header.upload)? {
-        Some((_, chunks, _)) if header.index < chunks => Ok(Ok(())),
-        Some((upload, chunks, _)) if header.index == chunks => {
-            db.prepare_cached("INSERT INTO chunks VALUES (?1, ?2, ?3, ?4)")?.execute(params![
-                upload,
-                chunks,
-                checksum(&[upload, chunks], &[body]),
-                body
-            ])?;
-            db.prepare_cached(
+    body: Bytes,
+}
+
+impl Change for PutChunk {
+    type Output = Result<(), Refusal>;
+
+    fn apply(&self, &mut Step { db, now_ms, .. }: &mut Step) -> Sql<Self::Output> {
+        let (Self { run, epoch, header, .. }, body) = (self, &*self.body);
+        let extent = Extent::of(db, &run.topic)?;
+        if epoch.is_some_and(|epoch| epoch != extent.epoch) {
+            return Ok(Err(Refusal::EpochEnded));
+        }
+        if header.index == 0 {
+            db.prepare_cached("INSERT OR IGNORE INTO uploads VALUES (NULL, ?1, ?2, ?3, 0, 0, 0)")?
+                .execute(params![extent.id, run.publisher.0, header.upload])?;
+        }
+        match find_upload(db, extent.id, &run.publisher, &header.upload)? {
+            Some((_, chunks, _)) if header.index < chunks => Ok(Ok(())),
+            Some((upload, chunks, _)) if header.index == chunks => {
+                db.prepare_cached("INSERT INTO chunks VALUES (?1, ?2, ?3, ?4)")?.execute(params![
+                    upload,
+                    chunks,
+                    checksum(&[upload, chunks], &[body]),
+                    body
+                ])?;
+                db.prepare_cached(
                 "UPDATE uploads SET chunks = chunks + 1, bytes = bytes + ?2, touched_ms = ?3 WHERE id = ?1",
             )?
-            .execute(params![upload, body.len(), now().as_millis() as u64])?;
-            Ok(Ok(()))
+            .execute(params![upload, body.len(), now_ms])?;
+                Ok(Ok(()))
+            }
+            _ => Ok(Err(Refusal::UploadMissing)),
         }
-        _ => Ok(Err(Refusal::UploadMissing)),
     }
 }
 
@@ -325,7 +354,7 @@ mod tests {
             publisher: veilbus_envelope::Digest([1; 32]),
             token: [2; 16],
         };
-        let store = |batch| append(&db, &run, &batch).unwrap();
+        let store = |batch| append(&db, &run, &batch, 0).unwrap();
 
         assert_eq!(store(batch(0, 1, true)), Ok(1));
         assert_eq!(store(batch(0, 2, true)), Err(Refusal::OutOfTurn));

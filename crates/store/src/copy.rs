@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde::{Deserialize, Serialize};
 use veilbus_envelope::{Name, Result};
 use veilbus_home::db::Sql;
 
 use crate::{
     Append, Extent, Refusal, RunId, Store,
     append::{Place, find_run, insert},
-    engine::Deleted,
+    change::{Change, Event, Step},
     keys,
 };
 
@@ -17,7 +18,7 @@ use crate::{
 pub(crate) const NOT_YET: u64 = 1 << 62;
 
 /// One life of a topic. What was meant for it must not reach a later topic of that name.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct CopyId {
     pub topic: Name,
     pub first_epoch: u64,
@@ -27,6 +28,7 @@ pub struct CopyId {
     pub has_origins_epochs: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Copied {
     pub seq: u64,
     pub late_in: u64,
@@ -37,13 +39,13 @@ pub struct Copied {
 }
 
 /// Messages that a copy lacks.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gap {
     pub seqs: Range<u64>,
     pub why: Absence,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Absence {
     Expired,
     /// They are older than the link's history.
@@ -54,30 +56,17 @@ pub enum Absence {
 impl Store {
     /// Settles which of this log's numbers the source's `first_seq` has.
     pub async fn begin_copy(&self, copy: CopyId, first_seq: u64) -> Result<()> {
-        let work = move |db: &Connection| {
-            let Some(extent) = extent(db, &copy)?.filter(|extent| extent.shift.is_none()) else {
-                return Ok(());
-            };
-            let start = if copy.is_relay { first_seq } else { extent.end_seq };
-            db.execute(
-                "UPDATE topics SET first_seq = ?2, end_seq = ?2, shift = ?2 - ?3 WHERE id = ?1",
-                params![extent.id, start, first_seq],
-            )?;
-            start_epoch(db, extent.id, copy.first_epoch, start)
-        };
-        self.engine.write(Deleted::Reuse, work).await
+        self.engine.write(BeginCopy(copy, first_seq)).await
     }
 
-    /// Queues a batch at once. It must come next in the log, or fill a damaged gap.
+    /// Queues a batch at once. It must come next in the log, or fill a damaged gap, or be there already:
+    /// every broker of a cluster follows the source.
     pub fn copy(
         &self,
         copy: CopyId,
         copied: Copied,
     ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
-        self.engine.write(Deleted::Reuse, move |db| match extent(db, &copy)? {
-            Some(extent) => put_batch(db, &extent, &copy, &copied),
-            None => Ok(Err(Refusal::EpochEnded)),
-        })
+        self.engine.write(CopyBatch(copy, copied))
     }
 
     /// Queues a gap at once. It must come next in the log.
@@ -86,43 +75,13 @@ impl Store {
         copy: CopyId,
         gap: Gap,
     ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
-        self.engine.write(Deleted::Reuse, move |db| {
-            let Some(extent) = extent(db, &copy)?.filter(|extent| extent.end_seq == gap.seqs.start) else {
-                return Ok(Err(Refusal::OutOfTurn));
-            };
-            if gap.why == Absence::Expired && extent.first_seq == extent.end_seq {
-                db.execute(
-                    "UPDATE topics SET first_seq = ?2 WHERE id = ?1",
-                    params![extent.id, gap.seqs.end],
-                )?;
-            } else {
-                put_gap(db, extent.id, &gap)?;
-            }
-            db.execute("UPDATE topics SET end_seq = ?2 WHERE id = ?1", params![extent.id, gap.seqs.end])?;
-            Ok(Ok(()))
-        })
+        self.engine.write(CopyGap(copy, gap))
     }
 
     /// Makes the copy end at `end_seq`, if all that it has from there on is gaps: a source that claimed too
     /// much must not leave it out of step for good. Returns whether it did.
     pub async fn rewind(&self, copy: CopyId, end_seq: u64) -> Result<bool> {
-        let work = move |db: &Connection| {
-            let Some(Extent { id, .. }) = extent(db, &copy)? else { return Ok(false) };
-            let floor = "SELECT max(first_seq, coalesce((SELECT seq + count FROM batches WHERE topic = ?1
-                         ORDER BY seq DESC LIMIT 1), 0)) FROM epochs WHERE topic = ?1 AND epoch = ?2";
-            if end_seq < db.query_row(floor, params![id, copy.first_epoch], |row| row.get(0))? {
-                return Ok(false);
-            }
-            for sql in [
-                "DELETE FROM gaps WHERE topic = ?1 AND seq >= ?2",
-                "UPDATE gaps SET end_seq = ?2 WHERE topic = ?1 AND end_seq > ?2",
-                "UPDATE topics SET first_seq = min(first_seq, ?2), end_seq = min(end_seq, ?2) WHERE id = ?1",
-            ] {
-                db.execute(sql, params![id, end_seq])?;
-            }
-            Ok(true)
-        };
-        self.engine.write(Deleted::Reuse, work).await
+        self.engine.write(Rewind(copy, end_seq)).await
     }
 
     /// The newest damaged gaps that retention has not passed.
@@ -138,6 +97,86 @@ impl Store {
                 .collect::<Result<_, _>>()?)
         };
         self.engine.read(work).await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct BeginCopy(CopyId, u64);
+
+impl Change for BeginCopy {
+    type Output = ();
+
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        let (Self(copy, first_seq), db) = (self, step.db);
+        let Some(extent) = extent(db, copy)?.filter(|extent| extent.shift.is_none()) else { return Ok(()) };
+        let start = if copy.is_relay { *first_seq } else { extent.end_seq };
+        db.execute(
+            "UPDATE topics SET first_seq = ?2, end_seq = ?2, shift = ?2 - ?3 WHERE id = ?1",
+            params![extent.id, start, first_seq],
+        )?;
+        step.events.push(Event::Readable(copy.topic.clone()));
+        start_epoch(db, extent.id, copy.first_epoch, start)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CopyBatch(CopyId, Copied);
+
+impl Change for CopyBatch {
+    type Output = Result<(), Refusal>;
+
+    fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
+        let Self(copy, copied) = self;
+        let Some(extent) = extent(step.db, copy)? else { return Ok(Err(Refusal::EpochEnded)) };
+        step.events.push(Event::Readable(copy.topic.clone()));
+        put_batch(step.db, &extent, copy, copied)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CopyGap(CopyId, Gap);
+
+impl Change for CopyGap {
+    type Output = Result<(), Refusal>;
+
+    fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
+        let (Self(copy, gap), db) = (self, step.db);
+        let Some(extent) = extent(db, copy)?.filter(|extent| extent.end_seq == gap.seqs.start) else {
+            return Ok(Err(Refusal::OutOfTurn));
+        };
+        if gap.why == Absence::Expired && extent.first_seq == extent.end_seq {
+            db.execute("UPDATE topics SET first_seq = ?2 WHERE id = ?1", params![extent.id, gap.seqs.end])?;
+        } else {
+            put_gap(db, extent.id, gap)?;
+        }
+        db.execute("UPDATE topics SET end_seq = ?2 WHERE id = ?1", params![extent.id, gap.seqs.end])?;
+        step.events.push(Event::Readable(copy.topic.clone()));
+        Ok(Ok(()))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Rewind(CopyId, u64);
+
+impl Change for Rewind {
+    type Output = bool;
+
+    fn apply(&self, &mut Step { db, .. }: &mut Step) -> Sql<bool> {
+        let Self(copy, end_seq) = self;
+        let Some(Extent { id, .. }) = extent(db, copy)? else { return Ok(false) };
+        let floor = "SELECT max(first_seq, coalesce((SELECT seq + count FROM batches WHERE topic = ?1
+                     ORDER BY seq DESC LIMIT 1), 0)) FROM epochs WHERE topic = ?1 AND epoch = ?2";
+        if *end_seq < db.query_row(floor, params![id, copy.first_epoch], |row| row.get(0))? {
+            return Ok(false);
+        }
+        for sql in [
+            "DELETE FROM gaps WHERE topic = ?1 AND seq >= ?2",
+            "UPDATE gaps SET end_seq = ?2 WHERE topic = ?1 AND end_seq > ?2",
+            "UPDATE topics SET first_seq = min(first_seq, ?2), end_seq = min(end_seq, ?2) WHERE id = ?1",
+        ] {
+            db.execute(sql, params![id, end_seq])?;
+        }
+        Ok(true)
     }
 }
 
@@ -187,7 +226,10 @@ fn put_batch(db: &Connection, extent: &Extent, copy: &CopyId, copied: &Copied) -
     };
     let mended = if seq < extent.end_seq { next_gap(db, extent, seq)?.filter(fits) } else { None };
     if seq != extent.end_seq && mended.is_none() {
-        return Ok(Err(Refusal::OutOfTurn));
+        let mut stored =
+            db.prepare_cached("SELECT 1 FROM batches WHERE topic = ?1 AND seq = ?2 AND body = ?3")?;
+        let is_repeat = stored.exists(params![extent.id, seq, &*batch.body])?;
+        return Ok(if is_repeat { Ok(()) } else { Err(Refusal::OutOfTurn) });
     }
     // After a link is made anew, a capsule may come again under another epoch's key.
     let key_name = Some([&batch.tag[..], &epoch.to_le_bytes()].concat());

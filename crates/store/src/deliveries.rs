@@ -1,58 +1,88 @@
 //! The count of each epoch's distinct deliveries, which the flooding noise is sized for.
 
 use rusqlite::{Connection, params};
+use serde::{Deserialize, Serialize};
 use veilbus_envelope::{Name, Result, Token, signature::KeyId};
 use veilbus_home::db::Sql;
 
-use crate::{Extent, Store, engine::Deleted};
+use crate::{
+    Extent, Store,
+    change::{Change, Event, Step},
+};
 
 impl Store {
-    /// Queues the note that a key record's capsule went along a route. It resolves to the epoch's new
-    /// count, or to `None` for a repeat.
+    /// Queues the note that a key record's capsule went along a route. A repeat is not counted.
     pub fn count_delivery(
         &self,
         topic: Name,
         epoch: u64,
         key: u64,
         route: Token,
-    ) -> impl Future<Output = Result<Option<u64>>> + use<> {
-        self.engine.write(Deleted::Reuse, move |db| {
-            let mut insert = db.prepare_cached("INSERT OR IGNORE INTO deliveries VALUES (?1, ?2)")?;
-            if insert.execute(params![key, route])? == 0 {
-                return Ok(None);
-            }
-            let id = Extent::of(db, &topic)?.id;
-            db.prepare_cached(
-                "UPDATE epochs SET deliveries = deliveries + 1 WHERE topic = ?1 AND epoch = ?2",
-            )?
-            .execute(params![id, epoch])?;
-            total(db, id, epoch).map(Some)
-        })
+    ) -> impl Future<Output = Result<()>> + use<> {
+        self.engine.write(CountDelivery { topic, epoch, key, route })
     }
 
-    /// Notes what a relay has delivered in an epoch, and returns the epoch's count if that is news.
-    pub async fn count_relayed(
-        &self,
-        topic: Name,
-        epoch: u64,
-        relay: KeyId,
-        count: u64,
-    ) -> Result<Option<u64>> {
-        let work = move |db: &Connection| {
-            let id = Extent::of(db, &topic)?.id;
-            let mut upsert = db.prepare_cached(
-                "INSERT INTO relay_deliveries VALUES (?1, ?2, ?3, ?4)
-                 ON CONFLICT DO UPDATE SET deliveries = ?4 WHERE deliveries < ?4",
-            )?;
-            let changed = upsert.execute(params![id, epoch, relay.0, count.min(1 << 48)])?;
-            (changed > 0).then(|| total(db, id, epoch)).transpose()
-        };
-        self.engine.write(Deleted::Reuse, work).await
+    /// Notes what a relay has delivered in an epoch.
+    pub async fn count_relayed(&self, topic: Name, epoch: u64, relay: KeyId, count: u64) -> Result<()> {
+        self.engine.write(CountRelayed { topic, epoch, relay, count }).await
     }
 
     pub async fn deliveries(&self, topic: Name, epoch: u64) -> Result<u64> {
         self.engine.read(move |db| total(db, Extent::of(db, &topic)?.id, epoch)).await
     }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CountDelivery {
+    topic: Name,
+    epoch: u64,
+    key: u64,
+    route: Token,
+}
+
+impl Change for CountDelivery {
+    type Output = ();
+
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        let mut insert = step.db.prepare_cached("INSERT OR IGNORE INTO deliveries VALUES (?1, ?2)")?;
+        if insert.execute(params![self.key, self.route])? == 0 {
+            return Ok(());
+        }
+        let id = Extent::of(step.db, &self.topic)?.id;
+        step.db
+            .prepare_cached("UPDATE epochs SET deliveries = deliveries + 1 WHERE topic = ?1 AND epoch = ?2")?
+            .execute(params![id, self.epoch])?;
+        tell(step, &self.topic, id, self.epoch)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CountRelayed {
+    topic: Name,
+    epoch: u64,
+    relay: KeyId,
+    count: u64,
+}
+
+impl Change for CountRelayed {
+    type Output = ();
+
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        let id = Extent::of(step.db, &self.topic)?.id;
+        let mut upsert = step.db.prepare_cached(
+            "INSERT INTO relay_deliveries VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT DO UPDATE SET deliveries = ?4 WHERE deliveries < ?4",
+        )?;
+        match upsert.execute(params![id, self.epoch, self.relay.0, self.count.min(1 << 48)])? {
+            0 => Ok(()),
+            _ => tell(step, &self.topic, id, self.epoch),
+        }
+    }
+}
+
+fn tell(step: &mut Step, topic: &Name, id: i64, epoch: u64) -> Sql<()> {
+    step.events.push(Event::Delivered { topic: topic.clone(), epoch, count: total(step.db, id, epoch)? });
+    Ok(())
 }
 
 /// A capsule that one reader takes from two brokers counts twice, which errs on the safe side.

@@ -1,65 +1,81 @@
-//! The threads behind the store: one writer that commits in groups, and a few readers.
+//! The ways into a database: a queue of changes, and a few readers. Also the embedded store's writer.
 
 use std::{
-    sync::{Arc, Mutex, mpsc},
+    path::Path,
+    sync::{Arc, Mutex},
     thread,
 };
 
 use rusqlite::Connection;
-use tokio::sync::{Semaphore, oneshot};
-use veilbus_envelope::{Context, Error, Result, error};
+use tokio::{
+    sync::{Semaphore, mpsc, oneshot},
+    time::Instant,
+};
+use veilbus_envelope::{Context, Error, Result, error, identity::Identity};
 use veilbus_home::{
-    Home,
     db::{Database, Sql},
+    now,
 };
 
-use crate::SCHEMA;
+use crate::{
+    SCHEMA,
+    change::{AnyChange, AnyOutput, Change},
+    machine::{Machine, Outlet},
+};
 
 const READERS: usize = 4;
 /// With records of 640 KiB at most, this bounds one transaction.
 const GROUP_MAX: usize = 64;
 
+#[derive(Clone)]
 pub struct Engine {
-    jobs: Option<mpsc::Sender<Box<dyn Job>>>,
-    writer: Option<thread::JoinHandle<()>>,
+    pub outlet: Arc<Outlet>,
+    jobs: mpsc::UnboundedSender<Job>,
     readers: Arc<Mutex<Vec<Database>>>,
     idle_readers: Arc<Semaphore>,
+    /// Declared after `jobs`, whose end is what stops the thread.
+    _writer: Option<Arc<Writer>>,
 }
 
-/// Whether a change deletes secrets, which must then leave the disk too.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Deleted {
-    Reuse,
-    Overwrite,
+pub type Reply = oneshot::Sender<Result<AnyOutput>>;
+
+pub struct Job {
+    pub change: AnyChange,
+    pub queued: Instant,
+    pub reply: Reply,
 }
 
 impl Engine {
-    pub fn start(home: &Home) -> Result<Self> {
-        let writer = home.database(SCHEMA)?;
-        let readers = (0..READERS).map(|_| home.database(SCHEMA)).collect::<Result<_>>()?;
-        let (jobs, queue) = mpsc::channel();
-        let writer = thread::Builder::new().name("store".into()).spawn(move || commit_groups(writer, queue));
-        Ok(Self {
-            jobs: Some(jobs),
-            writer: Some(writer.context("cannot start the store's thread")?),
+    /// An engine whose changes the caller takes from the queue and brings to the machine.
+    pub fn open(file: &Path, broker: &Identity) -> Result<(Self, Machine, mpsc::UnboundedReceiver<Job>)> {
+        let (machine, (jobs, queue)) = (Machine::open(file, broker)?, mpsc::unbounded_channel());
+        let readers = (0..READERS).map(|_| Database::open(file, SCHEMA)).collect::<Result<_>>()?;
+        let engine = Self {
+            outlet: machine.outlet.clone(),
+            jobs,
             readers: Arc::new(Mutex::new(readers)),
             idle_readers: Arc::new(Semaphore::new(READERS)),
-        })
+            _writer: None,
+        };
+        Ok((engine, machine, queue))
     }
 
-    /// Queues `work` now. It shares a transaction with whatever else is waiting, so it must report a
-    /// refusal as a value, before it has changed anything: an error undoes the whole group.
-    pub fn write<T, F>(&self, deleted: Deleted, work: F) -> impl Future<Output = Result<T>> + use<T, F>
-    where
-        T: Send + 'static,
-        F: FnMut(&Connection) -> Sql<T> + Send + 'static,
-    {
+    pub fn embedded(file: &Path, broker: &Identity) -> Result<Self> {
+        let (engine, machine, queue) = Self::open(file, broker)?;
+        let writer = thread::Builder::new().name("store".into()).spawn(move || commit_groups(machine, queue));
+        let writer = Writer(Some(writer.context("cannot start the store's thread")?));
+        Ok(Self { _writer: Some(writer.into()), ..engine })
+    }
+
+    /// Queues a change now. It shares a commit with whatever else is waiting.
+    pub fn write<C: Change>(&self, change: C) -> impl Future<Output = Result<C::Output>> + use<C> {
         let (reply, answer) = oneshot::channel();
-        if let Some(jobs) = &self.jobs {
-            // If the writer is gone, so is `reply`, and the caller learns it from that.
-            drop(jobs.send(Box::new(Pending { work, deleted, value: None, reply })));
+        // If the writer is gone, so is `reply`, and the caller learns it from that.
+        drop(self.jobs.send(Job { change: change.into(), queued: Instant::now(), reply }));
+        async move {
+            let output = answer.await.map_err(|_| stopped())??;
+            Ok(*output.downcast().expect("a reply holds its own change's output"))
         }
-        async move { answer.await.unwrap_or_else(|_| Err(stopped())) }
     }
 
     /// Runs `work` on a snapshot, off the I/O threads.
@@ -69,76 +85,52 @@ impl Engine {
     ) -> Result<T> {
         let permit = self.idle_readers.clone().acquire_owned().await.map_err(|_| stopped())?;
         let readers = self.readers.clone();
-        let task = tokio::task::spawn_blocking(move || {
+        blocking(move || {
             let mut reader = readers.lock().ok().and_then(|mut idle| idle.pop()).ok_or_else(stopped)?;
             let value = reader.read(work);
             readers.lock().map_err(|_| stopped())?.push(reader);
             drop(permit);
             value
-        });
-        task.await.map_err(|_| stopped())?
+        })
+        .await
     }
 }
 
-impl Drop for Engine {
+struct Writer(Option<thread::JoinHandle<()>>);
+
+impl Drop for Writer {
     /// Lets the writer finish and close the database, so that a stopped broker's home is one file.
     fn drop(&mut self) {
-        self.jobs = None;
-        drop(self.writer.take().map(thread::JoinHandle::join));
+        drop(self.0.take().map(thread::JoinHandle::join));
     }
 }
 
-fn stopped() -> Error {
+pub fn stopped() -> Error {
     error!(Failed, "the broker's store has stopped")
 }
 
-fn commit_groups(mut database: Database, queue: mpsc::Receiver<Box<dyn Job>>) {
-    while let Ok(first) = queue.recv() {
-        let mut group: Vec<_> = std::iter::once(first).chain(queue.try_iter()).take(GROUP_MAX).collect();
-        let outcome = commit(&mut database, &mut group);
-        let blameless = outcome.is_ok() || group.len() == 1;
-        for mut job in group {
-            // After a failure each job runs alone, so that one damaged topic does not stop the others.
-            let outcome = if blameless {
-                outcome.clone()
-            } else {
-                commit(&mut database, std::slice::from_mut(&mut job))
-            };
-            job.finish(outcome);
-        }
-    }
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| stopped())?
 }
 
-fn commit(database: &mut Database, group: &mut [Box<dyn Job>]) -> Result<()> {
-    let overwrite = group.iter().any(|job| job.deleted() == Deleted::Overwrite);
-    let work = |db: &Connection| group.iter_mut().try_for_each(|job| job.run(db));
-    if overwrite { database.erase(work) } else { database.write(work) }
-}
-
-trait Job: Send {
-    fn deleted(&self) -> Deleted;
-    fn run(&mut self, db: &Connection) -> Sql<()>;
-    fn finish(self: Box<Self>, outcome: Result<()>);
-}
-
-struct Pending<T, F> {
-    work: F,
-    deleted: Deleted,
-    value: Option<T>,
-    reply: oneshot::Sender<Result<T>>,
-}
-
-impl<T: Send, F: FnMut(&Connection) -> Sql<T> + Send> Job for Pending<T, F> {
-    fn deleted(&self) -> Deleted {
-        self.deleted
-    }
-
-    fn run(&mut self, db: &Connection) -> Sql<()> {
-        (self.work)(db).map(|value| self.value = Some(value))
-    }
-
-    fn finish(self: Box<Self>, outcome: Result<()>) {
+fn commit_groups(mut machine: Machine, mut queue: mpsc::UnboundedReceiver<Job>) {
+    let mut group = Vec::new();
+    while queue.blocking_recv_many(&mut group, GROUP_MAX) > 0 {
+        let outcomes = match commit(&mut machine, &group) {
+            Ok(outcomes) => outcomes,
+            Err(failure) if group.len() == 1 => vec![Err(failure)],
+            // Each job runs alone, so that one damaged topic does not stop the others.
+            Err(_) => group.chunks(1).map(|job| commit(&mut machine, job)?.remove(0)).collect(),
+        };
         // A caller that has gone away needs no answer.
-        drop(self.reply.send(outcome.and(self.value.ok_or_else(stopped))));
+        group.drain(..).zip(outcomes).for_each(|(job, outcome)| drop(job.reply.send(outcome)));
     }
+}
+
+fn commit(machine: &mut Machine, group: &[Job]) -> Result<Vec<Result<AnyOutput>>> {
+    let outcomes: Vec<_> = machine.commit(group.iter().any(|job| job.change.erases()), |step| {
+        step.now_ms = now().as_millis() as u64;
+        group.iter().map(|job| step.attempt(&job.change)).collect()
+    })?;
+    Ok(outcomes.into_iter().map(|outcome| outcome.map_err(|fault| machine.database.explain(fault))).collect())
 }

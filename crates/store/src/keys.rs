@@ -3,14 +3,19 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
 use veilbus_envelope::{
-    Name, Result,
+    Name, Result, Token,
     lock::{Holder, Issued},
     topic::Topic,
 };
 use veilbus_home::db::Sql;
 
-use crate::{Extent, Store, checksum, engine::Deleted, verify};
+use crate::{
+    Extent, Store,
+    change::{Change, Event, Step},
+    checksum,
+};
 
 /// The epochs of topic `?1` that can still need keys: the current one, those with records left, and those
 /// that are kept for late records.
@@ -22,52 +27,36 @@ const LIVE_EPOCHS: &str = "
 const DELETE: &str = "DELETE FROM keys WHERE topic = ?1 AND epoch = ?2 AND holder = ?3";
 
 impl Store {
-    /// Stores a key if its epoch is live. The first key stays, unless it is damaged, so that a repeated
-    /// request gets the same bytes.
-    pub fn put_key(
-        &self,
-        topic: Name,
-        epoch: u64,
-        holder: Holder,
-        key: Issued,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        self.engine.write(Deleted::Reuse, move |db| {
-            let id = Extent::of(db, &topic)?.id;
-            let live = db
-                .prepare_cached(&format!("{LIVE_EPOCHS} AND this.epoch = ?2"))?
-                .exists(params![id, epoch])?;
-            if live && !matches!(get(db, id, epoch, holder)?, Some(Ok(_))) {
-                let holder = holder.to_bytes();
-                let sum = checksum(&[epoch], &[&holder, &key.signed, &key.broker_part]);
-                db.prepare_cached("INSERT OR REPLACE INTO keys VALUES (?1, ?2, ?3, ?4, ?5, ?6)")?
-                    .execute(params![id, epoch, holder, sum, &*key.signed, &*key.broker_part])?;
-            }
-            Ok(())
-        })
+    /// Stores a key if its epoch is live and the grants call for it. The first key stays, unless it is damaged,
+    /// so that a repeated request gets the same bytes from every broker.
+    pub async fn put_key(&self, topic: Name, epoch: u64, holder: Holder, key: Issued) -> Result<()> {
+        let (key, blob) = match &self.cluster {
+            Some(cluster) => cluster.blobs.put_key(&key).await.map(|(key, id)| (key, Some(id)))?,
+            None => (key, None),
+        };
+        self.engine.write(PutKey { slot: Slot { topic, epoch, holder }, key, blob }).await
     }
 
     /// A damaged key is deleted and counts as missing, so that the authority's next push replaces it.
     pub async fn key(&self, topic: Name, epoch: u64, holder: Holder) -> Result<Option<Issued>> {
-        let lookup = move |db: &Connection| {
-            let id = Extent::of(db, &topic)?.id;
-            Ok((id, get(db, id, epoch, holder)?))
+        let slot = Slot { topic, epoch, holder };
+        let wanted = slot.clone();
+        let Some(Row { key, blob }) = self.engine.read(move |db| wanted.get(db)).await? else {
+            return Ok(None);
         };
-        let (id, key) = self.engine.read(lookup).await?;
-        if matches!(key, Some(Err(_))) {
-            let delete =
-                move |db: &Connection| Ok(db.execute(DELETE, params![id, epoch, holder.to_bytes()])?);
-            self.engine.write(Deleted::Overwrite, delete).await?;
+        let key = match (key, &self.cluster) {
+            (Some(reference), Some(cluster)) => cluster.blobs.key(&reference.signed).await?,
+            (key, _) => key,
+        };
+        if key.is_none() {
+            self.engine.write(DropKey { slot, blob }).await?;
         }
-        Ok(key.and_then(Result::ok))
+        Ok(key)
     }
 
     /// Keeps an epoch's keys after it ends, until retention has removed what is published next.
     pub async fn keep_keys(&self, topic: Name, epoch: u64) -> Result<()> {
-        let work = move |db: &Connection| {
-            let extent = Extent::of(db, &topic)?;
-            keep(db, extent.id, epoch, extent.end_seq)
-        };
-        self.engine.write(Deleted::Reuse, work).await
+        self.engine.write(KeepKeys { topic, epoch }).await
     }
 
     pub async fn live_epochs(&self, topic: Name) -> Result<Vec<u64>> {
@@ -88,6 +77,114 @@ impl Store {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+struct Slot {
+    topic: Name,
+    epoch: u64,
+    holder: Holder,
+}
+
+struct Row {
+    /// `None` if it is damaged.
+    key: Option<Issued>,
+    blob: Option<Token>,
+}
+
+impl Slot {
+    fn get(&self, db: &Connection) -> Sql<Option<Row>> {
+        let (id, holder) = (Extent::of(db, &self.topic)?.id, self.holder.to_bytes());
+        let mut select = db.prepare_cached(
+            "SELECT checksum, signed, broker_part, blob FROM keys
+             WHERE topic = ?1 AND epoch = ?2 AND holder = ?3",
+        )?;
+        let row = select.query_row(params![id, self.epoch, holder], |row| row.try_into()).optional()?;
+        Ok(row.map(|(sum, signed, broker_part, blob): (u32, Vec<u8>, Vec<u8>, _)| {
+            let key = Issued { signed: signed.into(), broker_part: broker_part.into() };
+            Row { key: (sum == key_checksum(self.epoch, &holder, &key)).then_some(key), blob }
+        }))
+    }
+}
+
+pub(crate) fn key_checksum(epoch: u64, holder: &[u8], key: &Issued) -> u32 {
+    checksum(&[epoch], &[holder, &key.signed, &key.broker_part])
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PutKey {
+    slot: Slot,
+    key: Issued,
+    blob: Option<Token>,
+}
+
+impl Change for PutKey {
+    type Output = ();
+
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        let (Self { slot: slot @ Slot { topic, epoch, holder }, key, blob }, db) = (self, step.db);
+        let id = Extent::of(db, topic)?.id;
+        let is_wanted = step.ledger.topic(topic).is_some_and(|topic| topic.calls_for(*epoch, holder))
+            && db
+                .prepare_cached(&format!("{LIVE_EPOCHS} AND this.epoch = ?2"))?
+                .exists(params![id, epoch])?
+            && slot.get(db)?.is_none_or(|row| row.key.is_none() && row.blob.is_none());
+        if is_wanted {
+            let holder = holder.to_bytes();
+            let sum = key_checksum(*epoch, &holder, key);
+            db.prepare_cached("INSERT OR REPLACE INTO keys VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)")?
+                .execute(params![id, epoch, holder, sum, &*key.signed, &*key.broker_part, blob])?;
+            step.events.push(Event::Key);
+        } else if let Some(blob) = blob {
+            db.prepare_cached("INSERT OR IGNORE INTO dropped_blobs VALUES (?1)")?.execute([blob])?;
+        }
+        Ok(())
+    }
+}
+
+/// Deletes a damaged key, unless another blob has taken its place.
+#[derive(Serialize, Deserialize)]
+pub struct DropKey {
+    slot: Slot,
+    blob: Option<Token>,
+}
+
+impl Change for DropKey {
+    type Output = ();
+    const ERASES: bool = true;
+
+    fn apply(&self, &mut Step { db, .. }: &mut Step) -> Sql<()> {
+        let Slot { topic, epoch, holder } = &self.slot;
+        let row = params![Extent::of(db, topic)?.id, epoch, holder.to_bytes(), self.blob];
+        Ok(db.execute(&format!("{DELETE} AND blob IS ?4"), row).map(drop)?)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct KeepKeys {
+    topic: Name,
+    epoch: u64,
+}
+
+impl Change for KeepKeys {
+    type Output = ();
+
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        let extent = Extent::of(step.db, &self.topic)?;
+        keep(step.db, extent.id, self.epoch, extent.end_seq)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DropUnneededKeys(pub Name);
+
+impl Change for DropUnneededKeys {
+    type Output = ();
+    const ERASES: bool = true;
+
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        delete_unneeded(step.db, Extent::of(step.db, &self.0)?.id)
+    }
+}
+
 fn live_epochs(db: &Connection, topic: i64) -> Sql<Vec<u64>> {
     Ok(db.prepare_cached(LIVE_EPOCHS)?.query_map([topic], |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
@@ -96,18 +193,6 @@ pub(crate) fn keep(db: &Connection, topic: i64, epoch: u64, seq: u64) -> Sql<()>
     db.prepare_cached("UPDATE epochs SET keep_seq = ?3 WHERE topic = ?1 AND epoch = ?2 AND keep_seq < ?3")?
         .execute(params![topic, epoch, seq])?;
     Ok(())
-}
-
-fn get(db: &Connection, topic: i64, epoch: u64, holder: Holder) -> Sql<Option<Result<Issued>>> {
-    let holder = holder.to_bytes();
-    let mut select = db.prepare_cached(
-        "SELECT checksum, signed, broker_part FROM keys WHERE topic = ?1 AND epoch = ?2 AND holder = ?3",
-    )?;
-    let row = select.query_row(params![topic, epoch, holder], |row| row.try_into()).optional()?;
-    Ok(row.map(|(sum, signed, broker_part): (u32, Vec<u8>, Vec<u8>)| {
-        verify("key", sum, &[epoch], &[&holder, &signed, &broker_part])?;
-        Ok(Issued { signed: signed.into(), broker_part: broker_part.into() })
-    }))
 }
 
 fn held(db: &Connection, topic: i64) -> Sql<BTreeSet<(u64, Holder)>> {

@@ -1,34 +1,59 @@
-//! The broker's embedded store: each topic's log, the statements and the keys, in SQLite.
+//! The broker's store: each topic's log, the statements, the keys and the groups' cursors.
 //!
-//! Every change is on disk when its future resolves, and every record carries a checksum, because
+//! Every write is a [`change::Change`] that is applied to a SQLite database. In the embedded store that
+//! database is the truth. In a cluster the truth is a journal of changes in NATS JetStream, which each broker
+//! applies to a working copy of its own.
+//!
+//! Every change is stored when its future resolves, and every record carries a checksum, because
 //! SQLite would return a flipped bit unnoticed. This crate is not a stable interface.
 
 mod append;
+mod change;
+mod cluster;
 mod copy;
 mod deliveries;
 mod engine;
+mod groups;
 mod keys;
+mod machine;
 mod mail;
+mod moving;
 mod read;
 mod retention;
 mod topics;
+mod transfer;
+
+use std::sync::Arc;
 
 pub use append::{Append, NewKey, Placement, Refusal, RunId};
+pub use change::Event;
+pub use cluster::{Durability, Nats};
 pub use copy::{Absence, Copied, CopyId, Gap};
+pub use groups::{LEASE, Seat};
 pub use mail::{Answer, Posted, StoredLetter};
 pub use read::{Page, StoredBatch, StoredChunk, StoredKey};
+use tokio::sync::watch;
 pub use topics::Extent;
-use veilbus_envelope::{Result, error, ledger::Accepted};
-use veilbus_home::{Home, chains};
+pub use transfer::{Location, Summary, transfer};
+use veilbus_envelope::{
+    Result, error,
+    ledger::{Accepted, Ledger},
+};
+use veilbus_home::{DATABASE, Home, chains};
 
-use crate::engine::Engine;
+use crate::{cluster::Cluster, engine::Engine};
 
-const SCHEMA: &[&str] =
-    &[include_str!("schema/1.sql"), include_str!("schema/2.sql"), include_str!("schema/3.sql")];
+const SCHEMA: &[&str] = &[
+    include_str!("schema/1.sql"),
+    include_str!("schema/2.sql"),
+    include_str!("schema/3.sql"),
+    include_str!("schema/4.sql"),
+];
 
 /// A handle on the store. Changes are applied in the order in which their methods are called.
 pub struct Store {
     engine: Engine,
+    cluster: Option<Cluster>,
 }
 
 impl Store {
@@ -37,8 +62,24 @@ impl Store {
         home.database(SCHEMA)?.write(|db| zone_chain.iter().try_for_each(|entry| chains::save(db, entry)))
     }
 
+    /// Opens the home's embedded store.
     pub fn open(home: &Home) -> Result<Self> {
-        Engine::start(home).map(|engine| Self { engine })
+        Ok(Self { engine: Engine::embedded(&home.path.join(DATABASE), &home.identity)?, cluster: None })
+    }
+
+    /// Changes only after the statement behind it is stored. Take a clone and let go: a second borrow while
+    /// one is held deadlocks with a writer that has come between them.
+    pub fn ledgers(&self) -> &watch::Sender<Arc<Ledger>> {
+        &self.engine.outlet.ledgers
+    }
+
+    pub fn ledger(&self) -> Arc<Ledger> {
+        self.ledgers().borrow().clone()
+    }
+
+    /// Sets who is told of each change, whichever broker made it, before its future resolves.
+    pub fn observe(&self, observer: impl Fn(Event) + Send + Sync + 'static) {
+        self.engine.outlet.observer.get_or_init(|| Box::new(observer));
     }
 }
 

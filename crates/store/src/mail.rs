@@ -2,10 +2,14 @@
 
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
 use veilbus_envelope::{Digest, Result, letter::Mail, signature::KeyId};
-use veilbus_home::now;
+use veilbus_home::db::Sql;
 
-use crate::{Store, engine::Deleted};
+use crate::{
+    Store,
+    change::{Change, Event, Step},
+};
 
 /// What one call lists at most. The rest comes once these are answered.
 const LISTED_MAX: u32 = 16_384;
@@ -22,7 +26,7 @@ pub struct StoredLetter {
     pub answer: Option<Answer>,
 }
 
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 pub enum Posted {
     New,
     Known,
@@ -33,28 +37,9 @@ pub enum Posted {
 impl Store {
     /// Keeps a letter in its slot. One that is there already keeps its answer, unless it is asked `again`.
     pub async fn post(&self, mail: &Mail, body: Bytes, quota: u64, again: bool) -> Result<Posted> {
-        let (sender, slot, id) = (mail.sender.0, mail.slot().0, mail.id.0);
-        let work = move |db: &Connection| {
-            let known = "SELECT 1 FROM mail WHERE id = ?1 AND sender = ?2 AND (approved IS NULL OR NOT ?3)";
-            if db.prepare_cached(known)?.exists(params![id, sender, again])? {
-                return Ok(Posted::Known);
-            }
-            let others = "SELECT count(*) FROM mail WHERE sender = ?1 AND slot != ?2 AND approved IS NULL";
-            if db.query_row(others, [sender, slot], |row| row.get::<_, u64>(0))? >= quota {
-                return Ok(Posted::OverQuota);
-            }
-            db.execute(
-                "INSERT OR REPLACE INTO mail VALUES (?1, ?2, ?3, ?4, NULL, '', ?5)",
-                params![sender, slot, id, now().as_millis() as u64, &*body],
-            )?;
-            db.execute(
-                "DELETE FROM mail WHERE rowid IN (SELECT rowid FROM mail
-                 WHERE sender = ?1 AND approved NOT NULL ORDER BY rowid DESC LIMIT -1 OFFSET ?2)",
-                params![sender, ANSWERED_MAX],
-            )?;
-            Ok(Posted::New)
-        };
-        self.engine.write(Deleted::Reuse, work).await
+        self.engine
+            .write(Post { sender: mail.sender, slot: mail.slot(), id: mail.id, body, quota, again })
+            .await
     }
 
     pub async fn answer_to(&self, id: Digest) -> Result<Option<Answer>> {
@@ -80,11 +65,62 @@ impl Store {
         self.engine.read(work).await
     }
 
-    pub async fn answer(&self, ids: Vec<Bytes>, (approved, reason): Answer) -> Result<()> {
-        let work = move |db: &Connection| {
-            let mut update = db.prepare_cached("UPDATE mail SET approved = ?2, reason = ?3 WHERE id = ?1")?;
-            ids.iter().try_for_each(|id| Ok(update.execute(params![&**id, approved, reason]).map(drop)?))
-        };
-        self.engine.write(Deleted::Reuse, work).await
+    pub async fn answer(&self, ids: Vec<Bytes>, answer: Answer) -> Result<()> {
+        self.engine.write(Reply { ids, answer }).await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Post {
+    sender: KeyId,
+    slot: Digest,
+    id: Digest,
+    body: Bytes,
+    quota: u64,
+    again: bool,
+}
+
+impl Change for Post {
+    type Output = Posted;
+
+    fn apply(&self, step: &mut Step) -> Sql<Posted> {
+        let (db, sender, slot, id) = (step.db, self.sender.0, self.slot.0, self.id.0);
+        let known = "SELECT 1 FROM mail WHERE id = ?1 AND sender = ?2 AND (approved IS NULL OR NOT ?3)";
+        if db.prepare_cached(known)?.exists(params![id, sender, self.again])? {
+            return Ok(Posted::Known);
+        }
+        let others = "SELECT count(*) FROM mail WHERE sender = ?1 AND slot != ?2 AND approved IS NULL";
+        if db.query_row(others, [sender, slot], |row| row.get::<_, u64>(0))? >= self.quota {
+            return Ok(Posted::OverQuota);
+        }
+        db.execute(
+            "INSERT OR REPLACE INTO mail VALUES (?1, ?2, ?3, ?4, NULL, '', ?5)",
+            params![sender, slot, id, step.now_ms, &*self.body],
+        )?;
+        db.execute(
+            "DELETE FROM mail WHERE rowid IN (SELECT rowid FROM mail
+             WHERE sender = ?1 AND approved NOT NULL ORDER BY rowid DESC LIMIT -1 OFFSET ?2)",
+            params![sender, ANSWERED_MAX],
+        )?;
+        step.events.push(Event::Letter);
+        Ok(Posted::New)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reply {
+    ids: Vec<Bytes>,
+    answer: Answer,
+}
+
+impl Change for Reply {
+    type Output = ();
+
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        let (approved, reason) = &self.answer;
+        let mut update =
+            step.db.prepare_cached("UPDATE mail SET approved = ?2, reason = ?3 WHERE id = ?1")?;
+        step.events.push(Event::Answer);
+        self.ids.iter().try_for_each(|id| Ok(update.execute(params![&**id, approved, reason]).map(drop)?))
     }
 }

@@ -3,10 +3,18 @@
 use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, params};
-use veilbus_envelope::{Name, Result, topic::Settings};
-use veilbus_home::db::Sql;
+use serde::{Deserialize, Serialize};
+use veilbus_envelope::{
+    Name, Result,
+    topic::{Settings, Topic},
+};
+use veilbus_home::{db::Sql, now};
 
-use crate::{Extent, Store, engine::Deleted, keys};
+use crate::{
+    Extent, Store,
+    change::{Change, Step},
+    keys,
+};
 
 /// How long an upload may pause before its chunks are dropped.
 const UPLOAD_PAUSE_MAX: Duration = Duration::from_secs(24 * 3600);
@@ -17,60 +25,78 @@ const BATCHES_PER_STEP: usize = 256;
 
 impl Store {
     /// Removes whole batches from the start of the log. A size limit always leaves the newest.
-    pub async fn trim(&self, topic: &Name, settings: Settings, now: Duration) -> Result<()> {
-        let name = topic.clone();
-        if !self
-            .engine
-            .read(move |db| Ok(overdue(db, &Extent::of(db, &name)?, settings, now)?.is_some()))
-            .await?
-        {
+    pub async fn trim(&self, topic: &Topic) -> Result<()> {
+        let (name, settings) = (topic.name.clone(), topic.settings);
+        let is_due =
+            move |db: &Connection| Ok(overdue(db, &Extent::of(db, &name)?, settings, now())?.is_some());
+        if !settings.has_retention() || !self.engine.read(is_due).await? {
             return Ok(());
         }
         loop {
-            let name = topic.clone();
-            match self.engine.write(Deleted::Reuse, move |db| trim_step(db, &name, settings, now)).await? {
-                Step::More => {}
-                Step::Done => return Ok(()),
-                Step::EpochGone(id) => {
-                    return self
-                        .engine
-                        .write(Deleted::Overwrite, move |db| keys::delete_unneeded(db, id))
-                        .await;
-                }
+            match self.engine.write(Trim(topic.name.clone())).await? {
+                Trimmed::Partly => {}
+                Trimmed::Wholly => return Ok(()),
+                Trimmed::Epoch => return self.engine.write(keys::DropUnneededKeys(topic.name.clone())).await,
             }
         }
     }
 
-    /// Drops abandoned uploads, and forgets old runs that have no messages left, old answers and passed gaps.
-    pub async fn sweep(&self, now: Duration) -> Result<()> {
-        let before_ms = move |age| now.saturating_sub(age).as_millis() as u64;
-        let work = move |db: &Connection| {
-            let abandoned = [before_ms(UPLOAD_PAUSE_MAX)];
-            db.execute(
-                "DELETE FROM chunks WHERE upload IN (SELECT id FROM uploads WHERE touched_ms < ?1)",
-                abandoned,
-            )?;
-            db.execute("DELETE FROM uploads WHERE touched_ms < ?1", abandoned)?;
-            db.execute("DELETE FROM runs WHERE key IS NULL AND touched_ms < ?1", [before_ms(RUN_MEMORY)])?;
-            db.execute(
-                "DELETE FROM mail WHERE approved NOT NULL AND posted_ms < ?1",
-                [before_ms(RUN_MEMORY)],
-            )?;
-            db.execute(
-                "DELETE FROM gaps WHERE end_seq <= (SELECT first_seq FROM topics WHERE id = topic)",
-                [],
-            )?;
-            Ok(())
-        };
-        self.engine.write(Deleted::Reuse, work).await
+    /// Drops abandoned uploads, and forgets old runs that have no messages left, old answers, passed gaps and
+    /// the journal's old writers.
+    pub async fn sweep(&self) -> Result<()> {
+        self.engine.write(Sweep).await
     }
 }
 
-enum Step {
-    More,
-    Done,
-    /// Done, and the last record of an ended epoch of this topic went.
-    EpochGone(i64),
+#[derive(Serialize, Deserialize)]
+pub struct Sweep;
+
+impl Change for Sweep {
+    type Output = ();
+
+    fn apply(&self, &mut Step { db, now_ms, .. }: &mut Step) -> Sql<()> {
+        for (age, sql) in [
+            (
+                UPLOAD_PAUSE_MAX,
+                "DELETE FROM chunks WHERE upload IN (SELECT id FROM uploads WHERE touched_ms < ?1)",
+            ),
+            (UPLOAD_PAUSE_MAX, "DELETE FROM uploads WHERE touched_ms < ?1"),
+            (RUN_MEMORY, "DELETE FROM runs WHERE key IS NULL AND touched_ms < ?1"),
+            (RUN_MEMORY, "DELETE FROM mail WHERE approved NOT NULL AND posted_ms < ?1"),
+            (RUN_MEMORY, "DELETE FROM writers WHERE touched_ms < ?1"),
+        ] {
+            db.execute(sql, [now_ms.saturating_sub(age.as_millis() as u64)])?;
+        }
+        db.execute("DELETE FROM gaps WHERE end_seq <= (SELECT first_seq FROM topics WHERE id = topic)", [])?;
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Trim(Name);
+
+pub enum Trimmed {
+    Partly,
+    Wholly,
+    /// Wholly, and the last record of an ended epoch went.
+    Epoch,
+}
+
+impl Change for Trim {
+    type Output = Trimmed;
+
+    fn apply(&self, Step { db, now_ms, ledger, .. }: &mut Step) -> Sql<Trimmed> {
+        let Some(topic) = ledger.topic(&self.0) else { return Ok(Trimmed::Wholly) };
+        for _ in 0..BATCHES_PER_STEP {
+            let extent = Extent::of(db, &topic.name)?;
+            match overdue(db, &extent, topic.settings, Duration::from_millis(*now_ms))? {
+                Some(oldest) => remove(db, extent.id, oldest)?,
+                None if keys::has_unneeded(db, extent.id)? => return Ok(Trimmed::Epoch),
+                None => return Ok(Trimmed::Wholly),
+            }
+        }
+        Ok(Trimmed::Partly)
+    }
 }
 
 struct Oldest {
@@ -99,18 +125,6 @@ fn overdue(db: &Connection, extent: &Extent, settings: Settings, now: Duration) 
     let too_much =
         settings.retain_bytes.is_some_and(|limit| extent.bytes > limit) && seq + count < extent.end_seq;
     Ok((too_old || too_much).then_some(Oldest { seq, count, key, run, upload, bytes, has_attributes }))
-}
-
-fn trim_step(db: &Connection, topic: &str, settings: Settings, now: Duration) -> Sql<Step> {
-    for _ in 0..BATCHES_PER_STEP {
-        let extent = Extent::of(db, topic)?;
-        match overdue(db, &extent, settings, now)? {
-            Some(oldest) => remove(db, extent.id, oldest)?,
-            None if keys::has_unneeded(db, extent.id)? => return Ok(Step::EpochGone(extent.id)),
-            None => return Ok(Step::Done),
-        }
-    }
-    Ok(Step::More)
 }
 
 fn remove(db: &Connection, topic: i64, oldest: Oldest) -> Sql<()> {

@@ -4,16 +4,21 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use rusqlite::{Connection, params};
+use serde::{Deserialize, Serialize};
 use veilbus_envelope::{
     Name, Result, error,
     ledger::{Accepted, Ledger},
-    signature::VerifyingKey,
     statement::ChainId,
     topic::Topic,
 };
 use veilbus_home::{chains, db::Sql};
 
-use crate::{Store, copy::NOT_YET, engine::Deleted, keys};
+use crate::{
+    Store,
+    change::{Change, Event, Step},
+    copy::NOT_YET,
+    keys,
+};
 
 /// A page of statements ends at whichever of these it reaches first.
 const PAGE_STATEMENTS: u64 = 64;
@@ -43,10 +48,6 @@ impl Extent {
 }
 
 impl Store {
-    pub async fn ledger(&self, zone_key: VerifyingKey) -> Result<Ledger> {
-        self.engine.read(move |db| chains::load_all(db, &zone_key)).await
-    }
-
     pub async fn statements(&self, chain: ChainId, numbers: Range<u64>) -> Result<Vec<Bytes>> {
         self.engine.read(move |db| chains::read(db, &chain, numbers)).await
     }
@@ -67,15 +68,12 @@ impl Store {
         }
     }
 
-    /// Stores a statement. For a topic's, `topic` is the state that it leads to: in the same transaction
-    /// its epoch takes its place in the log, and revoked keys are erased.
-    pub async fn apply(&self, entry: Accepted, topic: Option<Arc<Topic>>, is_relay: bool) -> Result<()> {
-        let deleted = if topic.is_some() { Deleted::Overwrite } else { Deleted::Reuse };
-        let work = move |db: &Connection| {
-            chains::save(db, &entry)?;
-            topic.as_deref().map_or(Ok(()), |topic| follow(db, topic, is_relay))
-        };
-        self.engine.write(deleted, work).await
+    /// Checks and stores a statement of `chain`, or of any of the zone's own. In the same transaction a
+    /// topic's new epoch takes its place in the log, and revoked keys are erased.
+    pub async fn accept(&self, chain: Option<&ChainId>, statement: Bytes) -> Result<()> {
+        let change = Accept { chain: chain.map(ChainId::to_string), statement };
+        // What is known or forged stays out of the journal.
+        if change.extend(&self.ledger())?.is_some() { self.engine.write(change).await } else { Ok(()) }
     }
 
     pub async fn extent(&self, topic: Name) -> Result<Extent> {
@@ -93,14 +91,58 @@ impl Store {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Accept {
+    chain: Option<String>,
+    statement: Bytes,
+}
+
+impl Accept {
+    /// The ledger that the statement leads to, unless it is known.
+    fn extend(&self, ledger: &Ledger) -> Result<Option<(Ledger, Accepted)>> {
+        let (mut ledger, statement) = (ledger.clone(), self.statement.clone());
+        let entry = match &self.chain {
+            Some(chain) => ledger.accept_in(&chain.parse()?, statement),
+            None => ledger.accept(statement),
+        };
+        Ok(entry?.map(|entry| (ledger, entry)))
+    }
+}
+
+impl Change for Accept {
+    type Output = ();
+    const ERASES: bool = true;
+
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        let Some((ledger, entry)) = self.extend(&step.ledger)? else { return Ok(()) };
+        chains::save(step.db, &entry)?;
+        if let ChainId::Topic(name) = &entry.chain
+            && let Some(topic) = ledger.topic_ever(name)
+        {
+            follow(step.db, topic, step.is_relay)?;
+        }
+        step.ledger = Arc::new(ledger);
+        step.events.push(Event::Statement(entry.chain.to_string(), entry.index));
+        Ok(())
+    }
+}
+
 fn follow(db: &Connection, topic: &Topic, is_relay: bool) -> Sql<()> {
     db.execute("INSERT OR IGNORE INTO topics (name) VALUES (?1)", [&*topic.name])?;
     let Extent { id, end_seq, .. } = Extent::of(db, &topic.name)?;
     if !topic.exists() {
         db.execute("DELETE FROM chunks WHERE upload IN (SELECT id FROM uploads WHERE topic = ?1)", [id])?;
-        for table in
-            ["uploads", "batches", "key_records", "runs", "keys", "epochs", "gaps", "relay_deliveries"]
-        {
+        for table in [
+            "uploads",
+            "batches",
+            "key_records",
+            "runs",
+            "keys",
+            "epochs",
+            "gaps",
+            "relay_deliveries",
+            "groups",
+        ] {
             db.execute(&format!("DELETE FROM {table} WHERE topic = ?1"), [id])?;
         }
         // No epoch is 0, so appends that are already queued are refused.

@@ -54,7 +54,7 @@ impl Follower {
         let mut logged = None;
         while let Ok(topic) = self.topic() {
             let (began, mut ledgers, hurried) =
-                (Instant::now(), shared.ledger.subscribe(), shared.sources.hurry.notified());
+                (Instant::now(), shared.store.ledgers().subscribe(), shared.sources.hurry.notified());
             let Err(mut failure) = self.follow(&topic, &mut logged).await;
             shared.sources.hang_up(shared.source_zone(&topic), *lane);
             if failure.kind() == ErrorKind::Denied {
@@ -69,7 +69,7 @@ impl Follower {
                 _ => (pause * 2 + Duration::from_millis(10)).min(PAUSE_MAX),
             };
             if shared.sources.set_trouble(name, Some(failure.clone())).as_ref() != Some(&failure) {
-                shared.appended(name).send_replace(());
+                shared.signals.appended(name).send_replace(());
             }
             if pause >= PAUSE_BEFORE_WARNING && logged.replace(failure.clone()).as_ref() != Some(&failure) {
                 tracing::warn!("the copy of {name} has stopped: {failure}");
@@ -120,7 +120,6 @@ impl Follower {
                 .store
                 .begin_copy(self.copy.clone(), if may_start_later { start.seq.max(1) } else { 1 })
                 .await?;
-            shared.appended(name).send_replace(());
         }
         let extent = shared.store.extent(name.clone()).await?;
         let shift = extent.shift.ok_or_else(|| denied(name, "copy"))?;

@@ -28,7 +28,6 @@ use veilbus_protocol::{
 use veilbus_store::{Absence, Append, Copied, Gap, NewKey, Refusal, RunId};
 
 use super::follower::Follower;
-use crate::updates;
 
 /// Records that may wait for the store. Past it the stream is not read.
 const IN_FLIGHT_MAX: usize = 64;
@@ -110,7 +109,6 @@ impl<'a> Intake<'a> {
 
     fn settled(&mut self, stored: Result<Result<(), Refusal>>) -> Result<()> {
         self.queued.pop_front();
-        self.follower.shared.appended(&self.trail.topic.name).send_replace(());
         stored?.map_err(refused)
     }
 
@@ -125,7 +123,7 @@ impl<'a> Intake<'a> {
             Item::Damaged(wire::Damaged { end_seq, cause }) => {
                 self.gap(self.local(end_seq)?, self.damaged("reports", &plain(&cause)))
             }
-            Item::Start(_) | Item::ReaderKey(_) => {
+            Item::Start(_) | Item::ReaderKey(_) | Item::Turn(_) => {
                 return Err(error!(Tampered, "the broker there sent an item out of place"));
             }
         }
@@ -134,7 +132,7 @@ impl<'a> Intake<'a> {
 
     async fn statement(&mut self, chain: ChainId, statement: Bytes) -> Result<()> {
         let shared = &self.follower.shared;
-        let stored = updates::statement(shared, Some(chain), statement).await;
+        let stored = shared.store.accept(Some(&chain), statement).await;
         stored.map_err(|cause| {
             cause.during(format_args!("{} passed on a bad statement", self.source_name()))
         })?;
@@ -184,7 +182,7 @@ impl<'a> Intake<'a> {
                 if may_lack_keys {
                     self.settle(0).await?;
                     shared.sources.keys_wanted.store(true, Ordering::Relaxed);
-                    shared.for_authority.tell();
+                    shared.signals.for_authority.tell();
                 }
             }
             Err(cause) if cause.kind() == ErrorKind::Tampered => {

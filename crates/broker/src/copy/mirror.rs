@@ -44,7 +44,7 @@ async fn mirror(shared: &Arc<Shared>) -> Result<Infallible> {
         }
         if is_news || shared.sources.keys_wanted.swap(false, Ordering::Relaxed) {
             keys(shared, &parent).await?;
-            shared.for_relays.spread(SPREAD_TIME_MAX).await;
+            shared.signals.for_relays.spread(SPREAD_TIME_MAX).await;
         }
         shared.ledger().zone().check_not_removed(&parent.broker)?;
         if shared.sources.set_parent(Ok(())) {

@@ -31,7 +31,7 @@ const FRESHEN_TIME_MAX: Duration = Duration::from_millis(1500);
 
 /// Runs a follower for each topic that needs one, until it is dropped.
 pub async fn keep_copies(shared: &Arc<Shared>) {
-    let (mut tasks, mut ledgers) = (JoinSet::new(), shared.ledger.subscribe());
+    let (mut tasks, mut ledgers) = (JoinSet::new(), shared.store.ledgers().subscribe());
     if shared.is_relay {
         tasks.spawn(mirror::run(shared.clone()));
     }
@@ -92,7 +92,7 @@ impl Shared {
                 ..SubscribeRequest::default()
             };
             let (start, _) = attach(&source, request).await?;
-            let mut appended = self.appended(&topic.name).subscribe();
+            let mut appended = self.signals.appended(&topic.name).subscribe();
             self.sources.hurry.notify_waiters();
             loop {
                 let extent = self.store.extent(topic.name.clone()).await?;

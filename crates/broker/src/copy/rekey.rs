@@ -29,7 +29,8 @@ impl Follower {
 
     async fn tell_upstream(&self) -> Result<Infallible> {
         let shared = &self.shared;
-        let (mut ledgers, mut arrivals) = (shared.ledger.subscribe(), shared.keys_arrived.subscribe());
+        let (mut ledgers, mut arrivals) =
+            (shared.store.ledgers().subscribe(), shared.signals.keys_arrived.subscribe());
         let (mut zone_told, mut posted) = (0, (0, Instant::now()));
         loop {
             ledgers.mark_unchanged();

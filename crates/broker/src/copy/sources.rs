@@ -12,10 +12,7 @@ use veilbus_envelope::{
 };
 use veilbus_protocol::{Connection, Wanted, from_status, wire::StatementsRequest};
 
-use crate::{
-    shared::{Shared, lock},
-    updates,
-};
+use crate::shared::{Shared, lock};
 
 /// How this broker calls others.
 pub struct Uplink {
@@ -130,14 +127,14 @@ impl Shared {
     }
 
     /// Takes in the statements of `chain` that `source` has and this broker lacks.
-    pub(super) async fn catch_up(self: &Arc<Self>, source: &Connection, chain: &ChainId) -> Result<()> {
+    pub(super) async fn catch_up(&self, source: &Connection, chain: &ChainId) -> Result<()> {
         let length = self.ledger().length(chain);
         let newest = self.store.statements(chain.clone(), length.saturating_sub(1)..length).await?.pop();
         let request = StatementsRequest { chain: chain.to_string(), newest: newest.unwrap_or_default() };
         let mut pages = source.rpc().statements(request).await.map_err(from_status)?.into_inner();
         while let Some(page) = pages.message().await.map_err(from_status)? {
             for statement in page.statements {
-                updates::statement(self, Some(chain.clone()), statement).await?;
+                self.store.accept(Some(chain), statement).await?;
             }
         }
         Ok(())

@@ -151,7 +151,8 @@ async fn new_broker(
     let mut scratch = admin.authority.export(scratch)?.into_inner().context(FAILED)?;
     scratch.rewind().context(FAILED)?;
     let updates = bundle::Reader::new(BufReader::new(scratch), &admin.authority.ledger().id())?;
-    let broker = Broker::open(new_home).await?.ok_or_else(|| error!(Failed, "{FAILED}: it is in use"))?;
+    let broker =
+        Broker::open(new_home, None).await?.ok_or_else(|| error!(Failed, "{FAILED}: it is in use"))?;
     broker.import(stream::iter(updates)).await?;
 
     // A broker that is running already can learn of the new one now or with any later change.

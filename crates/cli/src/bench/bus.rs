@@ -7,20 +7,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use rand::Rng;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::Child,
 };
-use veilbus_client::{Client, Event, Labels, PublishOptions, Start, SubscribeOptions};
+use veilbus_client::{Client, Event, Labels, PublishOptions, Start, SubscribeOptions, Subscription};
 use veilbus_envelope::{Context, Result, error};
 
 use super::{
-    Figures, memory,
+    Figures, cluster, crowd, memory, sweep,
     timing::{median_of, rounded},
 };
 use crate::{
+    report::say,
     sandbox::{Sandbox, succeeded},
     values,
 };
@@ -48,21 +49,86 @@ pub struct Options {
     /// The size of the file to pass through; 0 leaves it out
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = file_size)]
     file_size: u64,
+    /// Run just these parts [default: all]
+    #[arg(long, value_name = "PART", value_delimiter = ',', ignore_case = true)]
+    only: Vec<Part>,
+    /// The live readers in the crowd
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(2..=10_000))]
+    subscribers: u32,
+    /// The sweep's payload, of which it also tries a thousandth to ten times
+    #[arg(long, value_name = "SIZE", default_value = "10MB", value_parser = payload_size)]
+    payload: usize,
+    #[command(flatten)]
+    cluster: cluster::Options,
     #[command(flatten)]
     rig: Rig,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// Messages and a file through the embedded store
+    Embedded,
+    /// Small messages over replicated JetStream, beside plaintext ones
+    Cluster,
+    /// Many live readers, and a revocation among them, on each store
+    Crowd,
+    /// Throughput by chunk size, payload size, threads and subscribers
+    Sweep,
+}
+
 impl Options {
     pub async fn run(self) -> Result<Figures> {
-        let zone = Sandbox::start(&self.rig.dir, &["writer", "reader"]).await?;
+        let (wants, mut figures) =
+            (|part| self.only.is_empty() || self.only.contains(&part), Figures::default());
+        let embedded = || Sandbox::start(&self.rig.dir, &["writer", "reader"]);
+        figures.add("in_flight", self.rig.in_flight);
+        if wants(Part::Crowd) {
+            let names = ["crowd_broker_peak_mb", "crowd_cut_off_ms", "crowd_rekey_ms", "crowd_message_ms"];
+            figures.add("crowd_subscribers", self.subscribers);
+            crowd::run(&embedded().await?, self.subscribers, names, &mut figures).await?;
+        }
+        if wants(Part::Cluster) || wants(Part::Crowd) {
+            match self.cluster.start(&self.rig.dir)? {
+                Some(servers) => {
+                    if wants(Part::Cluster) {
+                        self.cluster.run(&servers, &self.rig, self.messages, &mut figures).await?;
+                    }
+                    if wants(Part::Crowd) {
+                        let names = [
+                            "cluster_crowd_broker_peak_mb",
+                            "cluster_crowd_cut_off_ms",
+                            "cluster_crowd_rekey_ms",
+                            "cluster_crowd_message_ms",
+                        ];
+                        let zone = self.cluster.zone(&servers, &self.rig, &["writer"]).await?;
+                        crowd::run(&zone, self.subscribers, names, &mut figures).await?;
+                    }
+                }
+                None if self.only.contains(&Part::Cluster) => {
+                    return Err(error!(Failed, "there is no nats-server on PATH")
+                        .with_hint("name one with `--nats-server FILE`"));
+                }
+                None => say(
+                    "warning: the cluster is left out: put nats-server on PATH, or use `--nats-server FILE`",
+                ),
+            }
+        }
+        if wants(Part::Sweep) {
+            figures.sweep = sweep::run(&embedded().await?, self.payload).await?;
+        }
+        if wants(Part::Embedded) {
+            self.embedded(&embedded().await?, &mut figures).await?;
+        }
+        Ok(figures)
+    }
+
+    async fn embedded(&self, zone: &Sandbox, figures: &mut Figures) -> Result<()> {
         for topic in ["small", "large", "lone", "file"] {
             zone.run("hq", &["topic", "create", topic]).await?;
             zone.run("hq", &["grant", topic, "writer", "--publish"]).await?;
             zone.run("hq", &["grant", topic, "reader", "--subscribe"]).await?;
         }
         let (writer, reader) = (zone.client("writer")?, zone.client("reader")?);
-        let mut figures = Figures::default();
-        figures.add("in_flight", self.rig.in_flight);
         let workloads = [
             ("small", SMALL_BYTES, self.messages, ["publish_128b_per_s", "consume_128b_per_s"]),
             (
@@ -84,14 +150,23 @@ impl Options {
         figures.add("lone_ack_us", lone_ack_us(&writer, self.messages.div_ceil(250)).await?);
         // Last, since the disk stays slow for a while after it. The broker's peak thus covers every workload.
         if self.file_size > 0 {
-            pass_file(&zone, self.file_size, &mut figures).await?;
+            pass_file(zone, self.file_size, figures).await?;
         }
-        Ok(figures)
+        Ok(())
     }
 }
 
 fn file_size(text: &str) -> Result<u64, String> {
     if text == "0" { Ok(0) } else { values::size(text).map_err(|cause| cause.to_string()) }
+}
+
+fn payload_size(text: &str) -> Result<usize, String> {
+    let size = values::size(text).map_err(|cause| cause.to_string())?;
+    if size > 20_000_000 {
+        Err("ten times it is held in memory, so it may be 20MB at most".into())
+    } else {
+        Ok(size as usize)
+    }
 }
 
 pub fn noise(bytes: usize) -> Vec<u8> {
@@ -121,6 +196,13 @@ pub async fn publish(
         receipt.stored().await?;
     }
     Ok(started.elapsed())
+}
+
+pub async fn receive(subscription: &mut Subscription, payload: &[u8]) -> Result<()> {
+    match subscription.next().await? {
+        Some(Event::Message(message)) if message.inline() == Some(payload) => Ok(()),
+        other => Err(error!(Failed, "in place of the message came {other:?}")),
+    }
 }
 
 async fn consume(client: &Client, topic: &str, payload: &[u8], count: u64) -> Result<Duration> {

@@ -2,10 +2,14 @@
 
 mod abe;
 mod bus;
+mod cluster;
+mod crowd;
 mod memory;
+mod nats;
 mod nev;
 mod papers;
 mod pre;
+mod sweep;
 mod timing;
 mod zones;
 
@@ -28,7 +32,7 @@ pub struct Bench {
 enum Suite {
     /// Time each re-encryption operation on one thread
     Pre(pre::Options),
-    /// Time publishing and reading through a real broker, and watch memory while a large file passes
+    /// Time real brokers: messages, a large file, a cluster beside plain JetStream, and a crowd of readers
     Bus(bus::Options),
     /// Time messages that cross a link to another zone, beside those that pass one broker
     Zones(zones::Options),
@@ -61,16 +65,31 @@ impl Bench {
 
 /// Named results, in the order in which they are shown.
 #[derive(Default)]
-struct Figures(Vec<(&'static str, Value)>);
+struct Figures {
+    named: Vec<(&'static str, Value)>,
+    sweep: Vec<sweep::Point>,
+}
 
 impl Figures {
     fn add(&mut self, name: &'static str, value: impl Into<Value>) {
-        self.0.push((name, value.into()));
+        self.named.push((name, value.into()));
     }
 
     fn print(self, style: Style) -> Result<()> {
-        let object: Map<_, _> = self.0.iter().map(|(name, value)| ((*name).into(), value.clone())).collect();
+        let mut object: Map<_, _> =
+            self.named.iter().map(|(name, value)| ((*name).into(), value.clone())).collect();
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        style.show(&object, self.0.into_iter().map(|(name, value)| (name, text(value))))
+        if !self.sweep.is_empty() {
+            object.insert("sweep".into(), serde_json::json!(self.sweep));
+        }
+        style.show(&object, self.named.into_iter().map(|(name, value)| (name, text(value))))?;
+        if style.json || self.sweep.is_empty() {
+            return Ok(());
+        }
+        style.list(&self.sweep, ["VARIED", "VALUE", "PUBLISH MB/S", "SUBSCRIBE MB/S"], |point| {
+            let [publish, subscribe] =
+                [point.publish_mb_per_s, point.subscribe_mb_per_s].map(|it| it.to_string());
+            [point.varied.into(), point.value.to_string(), publish, subscribe]
+        })
     }
 }

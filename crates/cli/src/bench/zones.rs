@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use veilbus_client::{Client, Event, Labels, PublishOptions, SubscribeOptions, Subscription};
-use veilbus_envelope::{Context, Result, error};
+use veilbus_client::{Client, Labels, PublishOptions, SubscribeOptions};
+use veilbus_envelope::{Context, Result};
 
 use super::{
     Figures,
-    bus::{Rig, SMALL_BYTES, noise, publish},
+    bus::{Rig, SMALL_BYTES, noise, publish, receive},
     timing::median_of,
 };
 use crate::sandbox::Sandbox;
@@ -74,13 +74,6 @@ impl Options {
         });
         publish(writer, topic, &payload, count, self.rig.in_flight as usize).await?;
         reading.await.context("the reader stopped")?
-    }
-}
-
-async fn receive(subscription: &mut Subscription, payload: &[u8]) -> Result<()> {
-    match subscription.next().await? {
-        Some(Event::Message(message)) if message.inline() == Some(payload) => Ok(()),
-        other => Err(error!(Failed, "in place of the message came {other:?}")),
     }
 }
 

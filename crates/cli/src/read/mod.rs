@@ -28,6 +28,9 @@ pub struct Sub {
     /// Keep a cursor of this name, and resume from it next time
     #[arg(long, value_name = "NAME")]
     durable: Option<Name>,
+    /// Share the messages with this group's other readers; the broker keeps the cursor
+    #[arg(long, value_name = "NAME", conflicts_with = "durable")]
+    group: Option<Name>,
     /// Stop at the end of the log
     #[arg(long)]
     no_follow: bool,
@@ -79,7 +82,7 @@ pub struct Open {
 #[derive(Args)]
 struct Selection {
     topic: Name,
-    /// Where to begin [default: new for a `sub` that follows and is not durable, else start]
+    /// Where to begin [default: new for a `sub` that follows and has no cursor, else start]
     #[arg(long, value_name = "start|new|SEQ", value_parser = start)]
     from: Option<Start>,
     /// Only subjects that match; `+` is one level and `#` the rest; may repeat
@@ -96,21 +99,24 @@ impl Sub {
     pub async fn run(self, home: &Path) -> Result<()> {
         let options = self.selection.options().follow(!self.no_follow);
         let options = self.durable.iter().fold(options, |options, name| options.durable(&**name));
+        let options = self.group.iter().fold(options, |options, name| options.group(&**name));
         let mut output = Output::messages(self.destination.format, self.destination.out_dir)?;
-        let mut troubles = Troubles::default();
+        let (mut troubles, mut opened) = (Troubles::default(), None);
         let read = async {
-            let mut subscription =
-                subscribe(home, &self.selection.topic, &self.selection.reach, options).await?;
+            let subscription =
+                opened.insert(subscribe(home, &self.selection.topic, &self.selection.reach, options).await?);
             say("subscribed");
-            copy(&mut subscription, self.selection.count, &mut output, &mut troubles).await
+            copy(subscription, self.selection.count, &mut output, &mut troubles).await
         };
-        match signals::unless_stopped(read).await {
-            Some(ended) => troubles.verdict(ended),
+        let ended = signals::unless_stopped(read).await;
+        let closed = if let Some(subscription) = opened { subscription.close().await } else { Ok(()) };
+        match ended {
+            Some(ended) => troubles.verdict(ended.and(closed)),
             None if self.no_follow || self.selection.count.is_some() || output.is_mid_message() => {
                 drop(output);
                 signals::exit()
             }
-            None => troubles.verdict(output.flush()),
+            None => troubles.verdict(output.flush().and(closed)),
         }
     }
 }

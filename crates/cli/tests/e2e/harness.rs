@@ -3,8 +3,8 @@
 use std::{
     collections::HashMap,
     fs,
-    io::Write,
-    net::TcpListener,
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
     path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicU32, Ordering},
@@ -14,6 +14,7 @@ use rand::Rng;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::nats::{self, Servers};
 pub use crate::process::{Ended, Running, eventually};
 
 pub struct Zone {
@@ -24,8 +25,13 @@ pub struct Zone {
     pub address: String,
     /// The home of the broker whose store is looked into.
     pub suspect: &'static str,
+    /// Where the brokers that are no relays keep their zones, if not in their homes.
+    pub nats: Option<Servers>,
     folder: TempDir,
 }
+
+/// Whether this is the conformance suite's second run.
+pub const ON_JETSTREAM: bool = matches!(env!("CARGO_CRATE_NAME").as_bytes(), b"jetstream");
 
 impl Zone {
     /// The authority `hq`, its running broker `srv`, and the members named.
@@ -75,6 +81,7 @@ impl Zone {
             broker_log: String::new(),
             address: free_address(),
             suspect: "srv",
+            nats: ON_JETSTREAM.then(|| nats::start(1, ["", ""])),
             folder,
         }
     }
@@ -129,7 +136,21 @@ impl Zone {
     }
 
     pub fn start_broker(&mut self) {
-        self.serve("srv", "broker");
+        self.serve("srv", &self.broker());
+    }
+
+    /// The words that start a broker on the store under test.
+    pub fn broker(&self) -> String {
+        format!("broker {}", self.nats.as_ref().map(Servers::options).unwrap_or_default())
+    }
+
+    /// The store of `srv`, as `store copy` names it.
+    pub fn store_name(&self) -> String {
+        self.nats.as_ref().map_or("srv".into(), Servers::url)
+    }
+
+    pub fn nats(&mut self) -> &mut Servers {
+        self.nats.as_mut().unwrap()
     }
 
     pub fn kill_broker(&mut self) {
@@ -141,7 +162,7 @@ impl Zone {
     pub fn add_zone(&mut self, name: &str, members: &str) {
         self.run(name, &format!("authority init --zone {name} --broker {}", free_address())).ok();
         self.run(name, &format!("authority new-broker {name}-srv")).ok();
-        self.serve(&format!("{name}-srv"), "broker");
+        self.serve(&format!("{name}-srv"), &self.broker());
         for member in members.split_whitespace() {
             self.run(member, &format!("join {name}/zone.pub --name {member}")).ok();
             self.run(name, &format!("member add {member}/card.pub")).ok();
@@ -203,6 +224,12 @@ impl Zone {
         });
     }
 
+    /// Publishes each of `lines` on `t` as alice.
+    #[track_caller]
+    pub fn publish(&self, lines: &[String]) {
+        self.pipe("alice", "pub t --lines", lines.join("\n")).ok();
+    }
+
     /// All of `t` that the member can read, which must end well.
     #[track_caller]
     pub fn history(&self, member: &str) -> Vec<String> {
@@ -225,6 +252,18 @@ pub fn free_address() -> String {
             return address;
         }
     }
+}
+
+/// The status and body of a page of a broker's `--metrics` port.
+pub fn http_get(address: &str, path: &str) -> (u16, String) {
+    let (mut socket, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    write!(socket, "GET {path} HTTP/1.1\r\nhost: test\r\nconnection: close\r\n\r\n").unwrap();
+    socket.read_to_string(&mut answer).unwrap();
+    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
+}
+
+pub fn numbered(numbers: std::ops::Range<usize>) -> Vec<String> {
+    numbers.map(|number| format!("{number:06}")).collect()
 }
 
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {

@@ -221,3 +221,32 @@ fn expiry_during_a_download_is_not_believed_without_retention() {
         assert_eq!(message.bytes().await.unwrap_err().kind(), ErrorKind::Tampered);
     });
 }
+
+#[test]
+fn a_revoked_reader_and_a_broker_that_kept_its_old_state_open_nothing_new() {
+    let mut zone = Zone::with_topic("", "carol");
+    zone.run("alice", "pub t old").ok();
+    assert_eq!(zone.history("bob"), ["old"]);
+    zone.kill_broker();
+    zone.copy("srv", "kept");
+    zone.start_broker();
+    zone.hq("grant t carol --subscribe");
+    zone.hq("revoke t bob");
+    zone.run("alice", "pub t new").ok();
+    assert_eq!(zone.history("carol"), ["old", "new"]);
+    zone.kill_broker();
+
+    assert!(zone.old_keys_open("bob", "kept", 1));
+    assert!(!zone.old_keys_open("bob", "kept", 2));
+
+    // The broker goes back to the state in which bob has keys, and passes the new batch off as of his epoch.
+    let new = zone.stored_batch(2);
+    let new_key = zone.stored_key(new.key);
+    zone.copy("kept", "srv");
+    let key = zone.store_key(&new_key);
+    zone.store_batch(&Batch { epoch: 1, key, ..new });
+    zone.start_broker();
+    assert_eq!(zone.run("bob", "sub t --no-follow").exits(4, "message 2").lines(), ["old"]);
+    // Whoever has seen the revocation will not go back with it.
+    zone.run("alice", "pub t lost --timeout 1s").exits(4, "");
+}

@@ -80,7 +80,13 @@ fn the_benchmarks_print_their_figures() {
     }
     let nev = run("bench nev --json --round-trips 1000").ok().json();
     has_figures(&nev, "nev_prime_512_us ml_kem_512_us nev_prime_1024_us ml_kem_1024_us round_trips_agreed");
-    let bus = run("bench bus --json --messages 1000 --file-size 2MiB").ok().json();
+    let small = "--messages 1000 --file-size 2MiB --subscribers 3 --payload 20KB --replicas 1";
+    let bus = run(&format!("bench bus --json {small} --nats-server {}", crate::nats::PROGRAM.display()))
+        .ok()
+        .json();
+    has_figures(&bus, "cluster_to_jetstream crowd_cut_off_ms crowd_rekey_ms cluster_crowd_rekey_ms");
+    assert_eq!(bus["sweep"].as_array().unwrap().len(), 24);
+    has_figures(&bus["sweep"][0], "publish_mb_per_s subscribe_mb_per_s");
     has_figures(
         &bus,
         "publish_128b_per_s consume_128b_per_s publish_16kib_per_s lone_ack_us file_read_mb_per_s",

@@ -124,6 +124,7 @@ impl Checker {
     pub fn take(&mut self, view: &mut View, item: Item) -> Result<()> {
         match item {
             Item::Start(_) => return Err(error!(Tampered, "the broker started the stream twice")),
+            Item::Turn(_) => return Err(error!(Tampered, "the broker sent a turn that was not asked for")),
             Item::Statement(statement) => self.statement(view, view.trail.topic.chain(), statement)?,
             Item::Foreign(foreign) => self.statement(view, foreign.chain.parse()?, foreign.statement)?,
             Item::ReaderKey(signed) => {
@@ -160,6 +161,18 @@ impl Checker {
             }
         }
         Ok(())
+    }
+
+    /// Goes on at a group's next turn. What lies between is the other readers', and so excuses gaps in runs.
+    pub fn begin_turn(&mut self, turn: &Range<u64>) {
+        if turn.start < self.next_seq {
+            self.marks.clear();
+            self.epoch = 0;
+        }
+        if turn.start != self.next_seq {
+            self.lost_before = turn.start;
+        }
+        (self.next_seq, self.stop_seq) = (turn.start, turn.end);
     }
 
     fn statement(&self, view: &mut View, chain: ChainId, statement: Bytes) -> Result<()> {

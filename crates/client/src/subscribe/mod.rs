@@ -2,6 +2,8 @@
 
 mod checker;
 mod filter;
+mod options;
+mod seat;
 
 use std::{collections::VecDeque, fmt, ops::Range, time::Duration};
 
@@ -10,79 +12,19 @@ use tonic::Streaming;
 use veilbus_envelope::{Error, Name, Result, error, lock::Lock, statement::ChainId, topic::denied};
 use veilbus_home::memory::Cursor;
 use veilbus_protocol::{
-    from_status, plain,
+    Wanted, from_status, plain,
     wire::{self, Delivery, item::Item},
 };
 
+pub use self::options::{Start, SubscribeOptions};
 use self::{
     checker::{Checker, SEQ_MAX, View},
     filter::Filter,
+    seat::Seat,
 };
 use crate::{Client, Message, keys::Keys, patience::Patience};
 
 const REPORT_TIME_MAX: Duration = Duration::from_secs(2);
-
-/// Where a subscription begins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Start {
-    /// The first message that the grant covers.
-    Beginning,
-    /// The next message to be published.
-    New,
-    /// The message with this sequence number.
-    Seq(u64),
-}
-
-/// What a [`Subscription`] reads.
-#[derive(Clone, Debug, Default)]
-pub struct SubscribeOptions {
-    start: Option<Start>,
-    stop_seq: Option<u64>,
-    filters: Vec<String>,
-    durable: Option<String>,
-    no_follow: bool,
-}
-
-impl SubscribeOptions {
-    /// Every new message, for as long as the subscription lives.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Sets where to begin. Unless set, that is [`Start::New`], or [`Start::Beginning`] for a subscription
-    /// that is durable or does not follow. A durable subscription's saved cursor wins.
-    #[must_use]
-    pub fn start(self, start: Start) -> Self {
-        Self { start: Some(start), ..self }
-    }
-
-    /// Ends the subscription before the message with this sequence number.
-    #[must_use]
-    pub fn stop_before(self, seq: u64) -> Self {
-        Self { stop_seq: Some(seq), ..self }
-    }
-
-    /// Delivers only messages whose subject matches this or another filter. `+` stands for one level of
-    /// the subject, and a final `#` for any number.
-    #[must_use]
-    pub fn filter(mut self, filter: impl Into<String>) -> Self {
-        self.filters.push(filter.into());
-        self
-    }
-
-    /// Keeps a cursor of this name in the member's home, which [`Subscription::acknowledge`] moves.
-    #[must_use]
-    pub fn durable(self, name: impl Into<String>) -> Self {
-        Self { durable: Some(name.into()), ..self }
-    }
-
-    /// With `false`, the subscription ends where the log ended when it began.
-    #[must_use]
-    pub fn follow(self, follow: bool) -> Self {
-        Self { no_follow: !follow, ..self }
-    }
-}
 
 /// What a subscription has found, in the order of the log.
 #[derive(Clone, Debug)]
@@ -123,6 +65,7 @@ pub struct Subscription {
     stream: Option<(Streaming<Delivery>, View)>,
     patience: Patience,
     durable: Option<Name>,
+    seat: Option<Seat>,
     /// Where the saved cursor stands.
     acknowledged: u64,
     from_now: bool,
@@ -135,8 +78,24 @@ impl Subscription {
     pub(crate) async fn open(client: Client, topic: Name, options: SubscribeOptions) -> Result<Self> {
         let filters = options.filters.iter().map(|filter| Filter::parse(filter)).collect::<Result<_>>()?;
         let durable = options.durable.map(Name::try_from).transpose()?;
+        let stop_seq = options.stop_seq.map_or(SEQ_MAX, |seq| seq.min(SEQ_MAX));
+        let seat = options.group.map(Name::try_from).transpose()?.map(|group| Seat::new(group, stop_seq));
+        if seat.is_some() && durable.is_some() {
+            return Err(error!(Invalid, "a group has a cursor of its own, and takes no durable name"));
+        }
+        if seat.is_some() && !options.filters.is_empty() {
+            return Err(error!(
+                Invalid,
+                "a group takes no filter: what one reader skips, no other would get"
+            )
+            .with_hint("give those subjects a topic of their own"));
+        }
         let saved = durable.as_ref().map(|name| client.memory().cursor(&topic, name)).transpose()?.flatten();
-        let default = if options.no_follow || durable.is_some() { Start::Beginning } else { Start::New };
+        let default = if options.no_follow || durable.is_some() || seat.is_some() {
+            Start::Beginning
+        } else {
+            Start::New
+        };
         let start = options.start.unwrap_or(default);
         let acknowledged = saved.as_ref().map_or(0, |saved| saved.next_seq);
         let Cursor { next_seq, epoch, lost_before, read, marks } = saved.unwrap_or_else(|| {
@@ -151,7 +110,7 @@ impl Subscription {
                 filters,
                 follow: !options.no_follow,
                 next_seq,
-                stop_seq: options.stop_seq.map_or(SEQ_MAX, |seq| seq.min(SEQ_MAX)),
+                stop_seq,
                 log_end: acknowledged,
                 epoch,
                 lost_before,
@@ -163,6 +122,7 @@ impl Subscription {
             },
             stream: None,
             durable,
+            seat,
             acknowledged,
             from_now: start == Start::New,
             is_attached: false,
@@ -184,6 +144,9 @@ impl Subscription {
         self.is_attached = true;
         if !self.checker.follow {
             self.checker.stop_seq = self.checker.stop_seq.min(start.end_seq);
+        }
+        if let Some(seat) = &mut self.seat {
+            seat.before = std::mem::replace(&mut self.checker.stop_seq, self.checker.next_seq);
         }
         if !start.trouble.is_empty() {
             tracing::warn!(
@@ -215,16 +178,22 @@ impl Subscription {
             if let Some(failure) = &self.failure {
                 return Err(failure.clone());
             }
-            if self.checker.next_seq >= self.checker.stop_seq {
+            if self.seat.as_ref().map_or(self.checker.next_seq >= self.checker.stop_seq, |seat| seat.is_over)
+            {
                 return Ok(None);
             }
             let before = self.checker.next_seq;
             let received = self.receive().await;
-            if self.checker.next_seq > before {
+            if self.checker.next_seq != before {
                 self.patience.progressed();
             }
             if let Err(failure) = received {
                 self.stream = None;
+                if let Some(seat) = &mut self.seat {
+                    // The rest of the turn goes back to the group.
+                    self.checker.stop_seq = self.checker.next_seq;
+                    seat.leave();
+                }
                 self.failure = self.patience.after(failure).await.err();
             }
         }
@@ -249,18 +218,41 @@ impl Subscription {
     /// The sequence number before which the subscription ends, if it ends. For one that does not follow,
     /// that is no later than the end of the log.
     pub fn stops_before(&self) -> Option<u64> {
-        Some(self.checker.stop_seq).filter(|seq| *seq < SEQ_MAX)
+        Some(self.seat.as_ref().map_or(self.checker.stop_seq, |seat| seat.before))
+            .filter(|seq| *seq < SEQ_MAX)
     }
 
     /// Records on disk that every event returned so far has been handled, so that a later subscription
-    /// of the same durable name starts after them. It does nothing if this one is not durable.
+    /// of the same durable name starts after them. In a group it sends that to the broker,
+    /// and [`Self::close`] waits until it is stored. Otherwise it does nothing.
     pub fn acknowledge(&mut self) -> Result<()> {
-        self.acknowledge_before(self.position())
+        self.settle(None)
     }
 
     /// Like [`Self::acknowledge`], for the events up to and including the message `seq`.
     pub fn acknowledge_through(&mut self, seq: u64) -> Result<()> {
-        self.acknowledge_before(self.position().min(seq.saturating_add(1)))
+        self.settle(Some(seq))
+    }
+
+    /// Ends the subscription. In a group it returns once the acknowledgements are stored, and the other
+    /// readers can have the rest.
+    pub async fn close(mut self) -> Result<()> {
+        let (Some(seat), Some((deliveries, _))) = (&mut self.seat, &mut self.stream) else { return Ok(()) };
+        seat.leave();
+        let end = async {
+            while deliveries.message().await.map_err(from_status)?.is_some() {}
+            Ok(())
+        };
+        let ended = self.checker.client.patience(false).bound(end).await;
+        ended.map_err(|cause| cause.during("the group may get the last messages again"))
+    }
+
+    fn settle(&mut self, through: Option<u64>) -> Result<()> {
+        let position = self.position();
+        if let Some(seat) = &mut self.seat {
+            seat.acknowledge(through, position);
+        }
+        self.acknowledge_before(through.map_or(position, |seq| position.min(seq.saturating_add(1))))
     }
 
     fn acknowledge_before(&mut self, next_seq: u64) -> Result<()> {
@@ -298,17 +290,37 @@ impl Subscription {
             }
             return Ok(());
         };
+        let (checker, seat) = (&mut self.checker, &mut self.seat);
+        if let Some(seat) =
+            seat.as_mut().filter(|seat| !seat.has_asked && checker.next_seq >= checker.stop_seq)
+        {
+            seat.ask(checker.next_seq);
+        }
         let items = self.patience.bound(next_items(deliveries)).await?;
-        let taken = items.into_iter().try_for_each(|item| self.checker.take(view, item));
-        self.checker.events.extend(view.keys.unreported_strikes(self.checker.next_seq));
+        let taken = items.into_iter().try_for_each(|item| match (item, seat.as_mut()) {
+            (Item::Turn(wire::Turn { seq, end_seq }), Some(seat)) if seat.has_asked => {
+                let turn = seq.max(1)..end_seq.min(seat.before);
+                seat.begin(&turn);
+                if !turn.is_empty() {
+                    checker.begin_turn(&turn);
+                }
+                Ok(())
+            }
+            (item, _) => checker.take(view, item),
+        });
+        checker.events.extend(view.keys.unreported_strikes(checker.next_seq));
+        if let Some(seat) = seat {
+            seat.had_events |= !checker.events.is_empty();
+        }
         taken
     }
 
     async fn attach(&mut self) -> Result<wire::Start> {
         let Checker { client, topic, next_seq, stop_seq, read, follow, log_end, .. } = &self.checker;
         let from_seq = Some(*next_seq).filter(|seq| *seq > 0 || !self.from_now);
+        let wanted = if self.seat.is_some() { Wanted::Root } else { Wanted::Any };
         let attempt = async {
-            let (connection, ledger) = client.topic(topic).await?;
+            let (connection, ledger) = client.topic_at(topic, wanted).await?;
             if let Some(topic) = ledger.topic(topic).filter(|topic| topic.lock().is_ok_and(Lock::is_compact))
             {
                 client.keep_keys(&connection, topic).await?;
@@ -326,7 +338,11 @@ impl Subscription {
                 // What is new, and where the log ends, are settled by the first stream.
                 fresh: from_seq.is_none() || !follow && !self.is_attached,
             };
-            let mut deliveries = connection.rpc().subscribe(request).await.map_err(from_status)?.into_inner();
+            let deliveries = match &mut self.seat {
+                Some(seat) => connection.rpc().share(seat.join(request)).await,
+                None => connection.rpc().subscribe(request).await,
+            };
+            let mut deliveries = deliveries.map_err(from_status)?.into_inner();
             Ok((next_items(&mut deliveries).await?, deliveries, connection, ledger))
         };
         let (items, deliveries, connection, ledger) = self.patience.bound(attempt).await?;

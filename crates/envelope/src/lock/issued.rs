@@ -45,13 +45,18 @@ impl Holder {
 }
 
 /// A signed key, with the part of it that stays at the broker.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Issued {
     /// An [`EpochKey`], a [`ReaderKey`] or a [`LinkKey`].
     pub signed: Bytes,
     /// The re-encryption seed, or the reader's re-encryption key or evaluation key, where the lock has
     /// them. `signed` holds its hash.
     pub broker_part: Bytes,
+}
+
+impl Object for Issued {
+    const KIND: Kind = Kind::StoredKey;
+    const NOUN: &'static str = "stored key";
 }
 
 /// What every issued key says of itself.

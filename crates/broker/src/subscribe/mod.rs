@@ -3,30 +3,30 @@
 //! It reads a page from the log only when the connection has room for it, so a slow
 //! reader costs no growing memory.
 
+mod page;
+
 use std::{collections::VecDeque, num::NonZeroUsize, sync::Arc};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::future::BoxFuture;
 use lru::LruCache;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use veilbus_envelope::{
-    Error, ErrorKind, Name,
+    Error, Name,
     batch::Header,
     error,
     ledger::Ledger,
-    lock::{Holder, Route},
+    lock::Route,
     signature::KeyId,
     statement::ChainId,
     topic::{Reader, Topic},
 };
-use veilbus_home::now;
-use veilbus_protocol::{
-    STREAM_KEYS_MAX,
-    wire::{self, Delivery, SubscribeRequest, item::Item},
-};
-use veilbus_store::{Absence, Page, StoredBatch, StoredKey};
+use veilbus_protocol::wire::{self, Delivery, SubscribeRequest, item::Item};
+use veilbus_store::StoredBatch;
 
 use crate::{
     callers::{Caller, Kind},
+    groups::Offer,
+    metrics::Entered,
     shared::{Shared, Stop},
 };
 
@@ -57,8 +57,15 @@ pub struct Feed {
     routes: LruCache<Option<KeyId>, Option<Arc<Route>>>,
     keys_sent: VecDeque<u64>,
     items: Vec<wire::Item>,
-    /// The counting of the capsules in `items`, which must be on disk before they leave.
+    /// The counting of the capsules in `items`, which must be stored before they leave.
     counts: Vec<BoxFuture<'static, Result<(), Error>>>,
+    /// Where the caller's grant begins.
+    pub granted_seq: u64,
+    /// In a group: what the reader is to be sent next.
+    offers: Option<mpsc::Receiver<Result<Offer, Error>>>,
+    /// Whether it has asked for a turn, and there was none.
+    is_starved: bool,
+    _open: Entered,
 }
 
 impl Feed {
@@ -67,7 +74,7 @@ impl Feed {
         if request.fresh && shared.follows(&topic) {
             shared.freshen(&topic).await;
         }
-        let (statements, ledger) = (shared.ledger.subscribe(), shared.ledger());
+        let (statements, ledger) = (shared.store.ledgers().subscribe(), shared.ledger());
         let topic = shared.topic_to_read(&request.topic, &caller)?;
         let (store, name, reader) = (&shared.store, &topic.name, topic.readers.get(&caller.id));
         if topic.link(&caller.id).is_some_and(|link| link.keyings.is_empty()) {
@@ -78,9 +85,7 @@ impl Feed {
             )
             .into());
         }
-        if topic.settings.has_retention() {
-            store.trim(name, topic.settings, now()).await?;
-        }
+        store.trim(&topic).await?;
         let read = store.read(name.clone(), request.read_seq..request.read_seq.saturating_add(1)).await?;
         let is_other = |batch: &StoredBatch| {
             caller.may_read(&topic, &batch.publisher, batch.epoch, batch.attributes)
@@ -134,7 +139,7 @@ impl Feed {
             statements,
             chains: chains.map(known).collect(),
             cut: ledger.trail(&topic)?.cut,
-            appended: shared.appended(name).subscribe(),
+            appended: shared.signals.appended(name).subscribe(),
             next_seq: start.seq,
             end_seq: request.end_seq.unwrap_or(u64::MAX),
             log_end: end_seq,
@@ -143,12 +148,22 @@ impl Feed {
             keys_sent: VecDeque::new(),
             items: vec![wire::Item { item: Some(Item::Start(start)) }],
             counts: Vec::new(),
+            granted_seq,
+            offers: None,
+            is_starved: false,
+            _open: shared.metrics.subscribers.enter(),
             shared,
         })
     }
 
-    /// Waits until there is something to send.
-    pub async fn next(&mut self) -> Result<Delivery, Stop> {
+    /// From now on it sends only the turns that are offered. Returns where it would have begun.
+    pub fn take_turns(&mut self, offers: mpsc::Receiver<Result<Offer, Error>>) -> u64 {
+        (self.offers, self.end_seq) = (Some(offers), 0);
+        self.next_seq
+    }
+
+    /// Waits until there is something to send. `None` when a reader has left its group in good order.
+    pub async fn next(&mut self) -> Result<Option<Delivery>, Stop> {
         while self.items.is_empty() {
             self.appended.mark_unchanged();
             let has_news = self.statements.borrow_and_update().has_changed();
@@ -163,18 +178,29 @@ impl Feed {
             if has_news && topic.upstream.is_some() {
                 self.cut = self.shared.ledger().trail(&topic)?.cut;
             } else if self.items.is_empty() {
-                if let Some(cut) = self.cut.as_ref().filter(|_| is_drained && self.next_seq < self.end_seq) {
+                let wants_more = self.next_seq < self.end_seq;
+                if let Some(cut) = self.cut.as_ref().filter(|_| is_drained && (wants_more || self.is_starved))
+                {
                     return Err(cut.clone().into());
                 }
                 tokio::select! {
                     _ = self.appended.changed() => {}
                     _ = self.statements.changed() => self.statements.mark_changed(),
+                    Some(offer) = async { Some(self.offers.as_mut()?.recv().await) } => match offer.transpose()? {
+                        Some(Offer::Turn(turn)) => {
+                            (self.next_seq, self.end_seq, self.is_starved) = (turn.seq, turn.end_seq, false);
+                            self.add(Item::Turn(turn));
+                        }
+                        Some(Offer::NoneYet) => self.is_starved = true,
+                        None => return Ok(None),
+                    },
                 }
             }
         }
         self.settle_counts().await;
+        self.shared.store.confirm_ledger().await?;
         self.authorise()?;
-        Ok(Delivery { items: std::mem::take(&mut self.items) })
+        Ok(Some(Delivery { items: std::mem::take(&mut self.items) }))
     }
 
     /// A spent budget warns and never blocks, and neither does a count that cannot be written.
@@ -224,158 +250,5 @@ impl Feed {
             });
         }
         Ok(true)
-    }
-
-    async fn add_page(&mut self, topic: &Arc<Topic>, page: Page) -> Result<(), Stop> {
-        let Page { extent, batches, gap, end_seq: page_end } = page;
-        if extent.end_seq < std::mem::replace(&mut self.log_end, extent.end_seq).min(self.next_seq) {
-            let cause =
-                error!(Tampered, "the source of {} has taken back messages that it called lost", self.topic);
-            return Err(cause.with_hint("subscribe again").into());
-        }
-        self.skip_expired(extent.first_seq);
-        match gap.map(|gap| gap.why) {
-            Some(Absence::Expired) => self.skip_expired(page_end),
-            Some(Absence::Withheld) => self.withhold(page_end),
-            Some(Absence::Damaged(cause)) => self.skip_damaged(page_end, Some(error!(Tampered, "{cause}"))),
-            None => {}
-        }
-        let (mut damage, mut progressed) = (None, false);
-        for batch in batches {
-            let batch = match batch {
-                Ok(batch) => batch,
-                Err(cause) => {
-                    damage = Some(cause);
-                    continue;
-                }
-            };
-            progressed = true;
-            self.skip_damaged(batch.seq, damage.take());
-            let end_seq = batch.seq + batch.count;
-            if !self.caller.may_read(topic, &batch.publisher, batch.epoch, batch.attributes) {
-                self.withhold(end_seq);
-                continue;
-            }
-            match self.add_key(topic, &batch).await {
-                Ok(()) => {
-                    self.next_seq = end_seq;
-                    let (epoch, stored_ms) = match topic.link(&self.caller.id) {
-                        Some(link) => (link.keying(batch.epoch).map_or(0, |it| it.to_epoch), batch.stored_ms),
-                        None if self.caller.kind == Kind::Relay => (batch.epoch, batch.stored_ms),
-                        None => (0, 0),
-                    };
-                    self.add(Item::Batch(wire::Batch {
-                        seq: batch.seq,
-                        count: batch.count as u32,
-                        batch: batch.body,
-                        late_in: batch.late_in,
-                        epoch,
-                        stored_ms,
-                    }));
-                }
-                Err(stop) => {
-                    // Retention may have taken the batch's keys since the page was read.
-                    let first_seq = self.shared.store.extent(self.topic.clone()).await?.first_seq;
-                    match stop {
-                        _ if first_seq >= end_seq => self.skip_expired(first_seq),
-                        Stop::Failed(cause) if cause.kind() == ErrorKind::Tampered => {
-                            self.skip_damaged(end_seq, Some(cause))
-                        }
-                        // What is ready goes out first; the next page meets this batch again.
-                        _ if !self.items.is_empty() => {}
-                        stop => return Err(stop),
-                    }
-                    return Ok(());
-                }
-            }
-        }
-        if !progressed {
-            self.skip_damaged(page_end, damage);
-        }
-        Ok(())
-    }
-
-    fn withhold(&mut self, end_seq: u64) {
-        self.next_seq = end_seq.max(self.next_seq);
-        self.items.pop_if(|last| matches!(last.item, Some(Item::WithheldBefore(_))));
-        self.add(Item::WithheldBefore(end_seq));
-    }
-
-    fn skip_expired(&mut self, first_seq: u64) {
-        if self.next_seq < first_seq {
-            self.next_seq = first_seq;
-            self.add(Item::ExpiredBefore(first_seq));
-        }
-    }
-
-    /// Tells the reader that nothing usable is left before `end_seq`.
-    fn skip_damaged(&mut self, end_seq: u64, cause: Option<Error>) {
-        if self.next_seq < end_seq {
-            let cause = cause.map_or_else(
-                || "the record is missing from the broker's log".into(),
-                |cause| cause.to_string(),
-            );
-            tracing::error!(
-                "messages {} to {} of {} are damaged: {cause}",
-                self.next_seq,
-                end_seq - 1,
-                self.topic
-            );
-            self.next_seq = end_seq;
-            self.add(Item::Damaged(wire::Damaged { end_seq, cause }));
-        }
-    }
-
-    /// Adds the keys that the batch needs and the reader lacks.
-    async fn add_key(&mut self, topic: &Arc<Topic>, batch: &StoredBatch) -> Result<(), Stop> {
-        if self.keys_sent.iter().rev().any(|sent| *sent == batch.key) {
-            return Ok(());
-        }
-        let key = match self.route(topic, batch).await? {
-            Some(route) => {
-                let key = self.shared.deliver_key(topic, batch, route.clone()).await?;
-                // Evaluating a policy uses no secret, so it spends nothing.
-                if batch.attributes.is_none() {
-                    self.counts.push(self.shared.count_delivery(topic, batch, &route).boxed());
-                }
-                key
-            }
-            None => {
-                let StoredKey { record, capsule } = self.shared.store.key_record(batch.key).await?;
-                wire::Key { record, capsule }
-            }
-        };
-        self.add(Item::Key(key));
-        if self.keys_sent.len() == STREAM_KEYS_MAX {
-            self.keys_sent.pop_front();
-        }
-        self.keys_sent.push_back(batch.key);
-        Ok(())
-    }
-
-    async fn route(&mut self, topic: &Arc<Topic>, batch: &StoredBatch) -> Result<Option<Arc<Route>>, Stop> {
-        let Some(serial) = self.serial else { return Ok(None) };
-        let (epoch, publisher) = (batch.epoch, topic.scope(&batch.publisher));
-        if let Some(route) = self.routes.get(&publisher).filter(|_| self.epoch == epoch) {
-            return Ok(route.clone());
-        }
-        let holder = Holder { publisher, reader: Some((self.caller.id, serial)) };
-        if !topic.calls_for(epoch, &holder) {
-            return Err(
-                error!(Tampered, "the batch is of epoch {epoch}, which is out of place in the log").into()
-            );
-        }
-        let key = self.shared.key(topic, epoch, holder).await?.ok_or(GRANT_CHANGED)?;
-        let signed = key.signed.clone();
-        let route =
-            if topic.lock()?.is_compact() { None } else { Some(self.shared.route(topic, batch, key).await?) };
-        if std::mem::replace(&mut self.epoch, epoch) != epoch {
-            self.routes.clear();
-            if self.caller.kind != Kind::Zone {
-                self.add(Item::ReaderKey(signed));
-            }
-        }
-        self.routes.put(publisher, route.clone());
-        Ok(route)
     }
 }

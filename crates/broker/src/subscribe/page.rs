@@ -1,0 +1,183 @@
+//! Turning a page of the log into one reader's items: what it may read, with the keys that it lacks.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use veilbus_envelope::{
+    Error, ErrorKind, error,
+    lock::{Holder, Route},
+    topic::Topic,
+};
+use veilbus_protocol::{
+    STREAM_KEYS_MAX,
+    wire::{self, item::Item},
+};
+use veilbus_store::{Absence, Page, StoredBatch, StoredKey};
+
+use super::{Feed, GRANT_CHANGED};
+use crate::{callers::Kind, shared::Stop};
+
+impl Feed {
+    pub(super) async fn add_page(&mut self, topic: &Arc<Topic>, page: Page) -> Result<(), Stop> {
+        let Page { extent, batches, gap, end_seq: page_end } = page;
+        if extent.end_seq < std::mem::replace(&mut self.log_end, extent.end_seq).min(self.next_seq) {
+            let cause =
+                error!(Tampered, "the source of {} has taken back messages that it called lost", self.topic);
+            return Err(cause.with_hint("subscribe again").into());
+        }
+        self.skip_expired(extent.first_seq);
+        match gap.map(|gap| gap.why) {
+            Some(Absence::Expired) => self.skip_expired(page_end),
+            Some(Absence::Withheld) => self.withhold(page_end),
+            Some(Absence::Damaged(cause)) => self.skip_damaged(page_end, Some(error!(Tampered, "{cause}"))),
+            None => {}
+        }
+        let (mut damage, mut progressed) = (None, false);
+        for batch in batches {
+            let batch = match batch {
+                Ok(batch) => batch,
+                Err(cause) => {
+                    damage = Some(cause);
+                    continue;
+                }
+            };
+            progressed = true;
+            self.skip_damaged(batch.seq, damage.take());
+            let end_seq = batch.seq + batch.count;
+            if !self.caller.may_read(topic, &batch.publisher, batch.epoch, batch.attributes) {
+                self.withhold(end_seq);
+                continue;
+            }
+            match self.add_key(topic, &batch).await {
+                Ok(()) => {
+                    self.shared
+                        .metrics
+                        .delivered
+                        .inc_by(end_seq.min(self.end_seq).saturating_sub(self.next_seq));
+                    self.next_seq = end_seq;
+                    let (epoch, stored_ms) = match topic.link(&self.caller.id) {
+                        Some(link) => (link.keying(batch.epoch).map_or(0, |it| it.to_epoch), batch.stored_ms),
+                        None if self.caller.kind == Kind::Relay => (batch.epoch, batch.stored_ms),
+                        None => (0, 0),
+                    };
+                    self.add(Item::Batch(wire::Batch {
+                        seq: batch.seq,
+                        count: batch.count as u32,
+                        batch: batch.body,
+                        late_in: batch.late_in,
+                        epoch,
+                        stored_ms,
+                    }));
+                }
+                Err(stop) => {
+                    // Retention may have taken the batch's keys since the page was read.
+                    let first_seq = self.shared.store.extent(self.topic.clone()).await?.first_seq;
+                    match stop {
+                        _ if first_seq >= end_seq => self.skip_expired(first_seq),
+                        Stop::Failed(cause) if cause.kind() == ErrorKind::Tampered => {
+                            self.skip_damaged(end_seq, Some(cause))
+                        }
+                        // What is ready goes out first; the next page meets this batch again.
+                        _ if !self.items.is_empty() => {}
+                        stop => return Err(stop),
+                    }
+                    return Ok(());
+                }
+            }
+        }
+        if !progressed {
+            self.skip_damaged(page_end, damage);
+        }
+        Ok(())
+    }
+
+    fn withhold(&mut self, end_seq: u64) {
+        self.next_seq = end_seq.max(self.next_seq);
+        self.items.pop_if(|last| matches!(last.item, Some(Item::WithheldBefore(_))));
+        self.add(Item::WithheldBefore(end_seq));
+    }
+
+    fn skip_expired(&mut self, first_seq: u64) {
+        if self.next_seq < first_seq {
+            self.next_seq = first_seq;
+            self.add(Item::ExpiredBefore(first_seq));
+        }
+    }
+
+    /// Tells the reader that nothing usable is left before `end_seq`.
+    fn skip_damaged(&mut self, end_seq: u64, cause: Option<Error>) {
+        if self.next_seq < end_seq {
+            let cause = cause.map_or_else(
+                || "the record is missing from the broker's log".into(),
+                |cause| cause.to_string(),
+            );
+            tracing::error!(
+                "messages {} to {} of {} are damaged: {cause}",
+                self.next_seq,
+                end_seq - 1,
+                self.topic
+            );
+            self.next_seq = end_seq;
+            self.add(Item::Damaged(wire::Damaged { end_seq, cause }));
+        }
+    }
+
+    /// Adds the keys that the batch needs and the reader lacks.
+    async fn add_key(&mut self, topic: &Arc<Topic>, batch: &StoredBatch) -> Result<(), Stop> {
+        if self.keys_sent.iter().rev().any(|sent| *sent == batch.key) {
+            return Ok(());
+        }
+        let key = match self.route(topic, batch).await? {
+            Some(route) => {
+                let key = self.shared.deliver_key(topic, batch, route.clone()).await?;
+                // Evaluating a policy uses no secret, so it spends nothing.
+                if batch.attributes.is_none() {
+                    let count = self.shared.store.count_delivery(
+                        topic.name.clone(),
+                        batch.epoch,
+                        batch.key,
+                        route.id,
+                    );
+                    self.counts.push(count.boxed());
+                }
+                key
+            }
+            None => {
+                let StoredKey { record, capsule } = self.shared.store.key_record(batch.key).await?;
+                wire::Key { record, capsule }
+            }
+        };
+        self.add(Item::Key(key));
+        if self.keys_sent.len() == STREAM_KEYS_MAX {
+            self.keys_sent.pop_front();
+        }
+        self.keys_sent.push_back(batch.key);
+        Ok(())
+    }
+
+    async fn route(&mut self, topic: &Arc<Topic>, batch: &StoredBatch) -> Result<Option<Arc<Route>>, Stop> {
+        let Some(serial) = self.serial else { return Ok(None) };
+        let (epoch, publisher) = (batch.epoch, topic.scope(&batch.publisher));
+        if let Some(route) = self.routes.get(&publisher).filter(|_| self.epoch == epoch) {
+            return Ok(route.clone());
+        }
+        let holder = Holder { publisher, reader: Some((self.caller.id, serial)) };
+        if !topic.calls_for(epoch, &holder) {
+            return Err(
+                error!(Tampered, "the batch is of epoch {epoch}, which is out of place in the log").into()
+            );
+        }
+        let key = self.shared.key(topic, epoch, holder).await?.ok_or(GRANT_CHANGED)?;
+        let signed = key.signed.clone();
+        let route =
+            if topic.lock()?.is_compact() { None } else { Some(self.shared.route(topic, batch, key).await?) };
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.routes.clear();
+            if self.caller.kind != Kind::Zone {
+                self.add(Item::ReaderKey(signed));
+            }
+        }
+        self.routes.put(publisher, route.clone());
+        Ok(route)
+    }
+}

@@ -1,0 +1,148 @@
+//! Readers that share a topic.
+
+use veilbus_client::{Client, Event, Message, SubscribeOptions, Subscription};
+
+use crate::harness::{Zone, noise, numbered};
+
+fn with_workers(options: &str) -> Zone {
+    let zone = Zone::with_topic(options, "carol");
+    zone.hq("grant t carol --subscribe");
+    zone
+}
+
+async fn join(zone: &Zone, member: &str) -> Subscription {
+    Client::open(zone.path(member)).unwrap().subscribe("t", SubscribeOptions::new().group("g")).await.unwrap()
+}
+
+async fn next(subscription: &mut Subscription) -> Message {
+    match subscription.next().await.unwrap() {
+        Some(Event::Message(message)) => message,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn each_message_goes_to_one_reader_of_a_group_and_to_every_group() {
+    let zone = with_workers("");
+    let lines = numbered(0..5000);
+    zone.publish(&lines[..2500]);
+    zone.hq("topic rotate t");
+    zone.publish(&lines[2500..]);
+    let first = zone.run("carol", "sub t --group g --count 7").ok().lines();
+    assert_eq!(first, lines[..7]);
+    let workers = ["bob", "bob", "carol"].map(|member| zone.spawn(member, "sub t --group g --no-follow"));
+    let mut shared: Vec<_> = workers.into_iter().flat_map(|worker| worker.finish().ok().lines()).collect();
+    shared.sort();
+    assert!(shared == lines[7..]);
+    assert_eq!(zone.run("bob", "sub t --group g --no-follow").ok().stdout, b"");
+    assert!(zone.run("bob", "sub t --group other --no-follow").ok().lines() == lines);
+}
+
+#[test]
+fn live_readers_share_what_comes_and_a_large_message_stays_whole() {
+    let mut zone = with_workers("");
+    zone.publish(&numbered(0..3));
+    let workers =
+        ["bob", "carol"].map(|member| zone.follow(member, "sub t --group g --from new -n 1 --format raw"));
+    let files = [noise(1_500_000), noise(1_600_000)];
+    for file in &files {
+        zone.pipe("alice", "pub t --file -", file).ok();
+    }
+    let mut received = workers.map(|worker| worker.finish().ok().stdout);
+    received.sort_by_key(Vec::len);
+    assert!(received == files);
+
+    zone.kill_broker();
+    zone.start_broker();
+    zone.run("alice", "pub t after").ok();
+    assert_eq!(zone.run("bob", "sub t --group g --no-follow").ok().lines(), ["after"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_a_reader_has_not_acknowledged_goes_to_another_when_it_ends() {
+    let zone = with_workers("");
+    let lines = numbered(1..21);
+    zone.publish(&lines);
+    let mut bob = join(&zone, "bob").await;
+    for seq in 1..=6 {
+        assert_eq!(next(&mut bob).await.seq(), seq);
+    }
+    bob.acknowledge_through(4).unwrap();
+    let mut carol = join(&zone, "carol").await;
+    let ahead = next(&mut carol).await.seq();
+    assert!(ahead > 6);
+    carol.acknowledge().unwrap();
+    drop(bob);
+    let mut seqs = vec![ahead];
+    while seqs.len() < 16 {
+        seqs.push(next(&mut carol).await.seq());
+        carol.acknowledge().unwrap();
+    }
+    carol.close().await.unwrap();
+    seqs.sort();
+    assert_eq!(seqs, Vec::from_iter(5..=20));
+    assert_eq!(zone.run("bob", "sub t --group g --no-follow").ok().stdout, b"");
+}
+
+#[test]
+fn the_turn_of_a_frozen_reader_goes_to_another() {
+    let zone = with_workers("");
+    let bob = zone.follow("bob", "sub t --group g");
+    // Its request for a turn follows `subscribed` at once.
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    bob.signal("STOP");
+    zone.publish(&numbered(0..2));
+    let mut lines = zone.run("carol", "sub t --group g --count 2").ok().lines();
+    lines.sort();
+    assert_eq!(lines, numbered(0..2));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn turns_that_a_killed_broker_handed_out_come_again() {
+    let mut zone = with_workers("");
+    zone.publish(&numbered(0..1));
+    let mut bob = join(&zone, "bob").await;
+    next(&mut bob).await;
+    zone.kill_broker();
+    zone.start_broker();
+    assert_eq!(zone.run("carol", "sub t --group g --count 1").ok().lines(), numbered(0..1));
+}
+
+#[test]
+fn a_reader_takes_only_what_its_grant_covers_and_a_revocation_ends_its_seat() {
+    let zone = Zone::with_topic("", "carol");
+    zone.run("bob", "sub t --group g --no-follow").ok();
+    zone.run("alice", "pub t old").ok();
+    zone.hq("grant t carol --subscribe --history none");
+    zone.run("alice", "pub t new").ok();
+    let mut carol = zone.follow("carol", "sub t --group g");
+    carol.await_lines(1);
+    assert_eq!(zone.run("bob", "sub t --group g --count 1").ok().lines(), ["old"]);
+    zone.hq("revoke t carol");
+    assert_eq!(carol.finish().exits(3, "error: ").lines(), ["new"]);
+    zone.run("carol", "sub t --group g").denied();
+}
+
+#[test]
+fn readers_that_would_skip_each_others_messages_cannot_share() {
+    let zone = Zone::with_attributes("", &[("bob", "urgent"), ("carol", "urgent"), ("dave", "level > 3")]);
+    zone.run("alice", "pub t routine --attr dept=surgery --attr level=5").ok();
+    zone.run("alice", "pub t pressing --attr dept=surgery --attr level=1 --attr urgent").ok();
+    assert_eq!(zone.run("bob", "sub t --group g --no-follow").ok().lines(), ["pressing"]);
+    assert_eq!(zone.run("carol", "sub t --group g --no-follow").ok().stdout, b"");
+    zone.run("dave", "sub t --group g --no-follow").exits(2, "another policy");
+    zone.run("bob", "sub t --group g --filter a/b").exits(2, "no filter");
+    zone.run("bob", "sub t --group g --durable d").exits(2, "--durable");
+    zone.run("bob", "sub t --group a*").exits(2, "not a name");
+}
+
+#[test]
+fn a_group_is_told_what_retention_removed() {
+    let zone = with_workers("--retain 100KB");
+    zone.run("bob", "sub t --group g --no-follow").ok();
+    for _ in 0..4 {
+        zone.pipe("alice", "pub t --file -", noise(60_000)).ok();
+    }
+    let read = zone.run("carol", "sub t --group g --no-follow --format json").says("retention");
+    assert_eq!(read.json_lines().iter().map(|line| &line["seq"]).collect::<Vec<_>>(), [4]);
+}

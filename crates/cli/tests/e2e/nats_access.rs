@@ -1,0 +1,113 @@
+//! Reaching NATS: credentials, TLS, and settings that would lose messages.
+
+use std::time::Duration;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+
+use crate::{
+    harness::{Zone, free_address, noise},
+    nats,
+};
+
+fn stopped() -> Zone {
+    let mut zone = Zone::with_topic("", "");
+    zone.kill_broker();
+    zone
+}
+
+#[track_caller]
+fn works(zone: &mut Zone, options: &str) -> String {
+    zone.serve("srv", &format!("broker {options}"));
+    zone.run("alice", "pub t hello").ok();
+    assert_eq!(zone.history("bob"), ["hello"]);
+    zone.kill("srv").stderr
+}
+
+#[test]
+fn a_password_in_the_url_is_used_and_never_shown() {
+    let (mut zone, servers) =
+        (stopped(), nats::start(1, ["", "authorization { user: bus, password: 'p@ss,word' }"]));
+    let address = &servers.nodes[0].address;
+    let refused =
+        zone.run("srv", &format!("broker --store nats://bus:wrong-word@{address}")).exits(1, "authorization");
+    let malformed = zone.run("srv", "broker --store nats://bus:wrong-word@[").exits(2, "malformed");
+    let log = works(&mut zone, &format!("--store NATS://bus:p%40ss%2Cword@{address}"));
+    assert!(log.contains("a power cut may lose it unless"), "{log}");
+    assert!([refused.stderr, malformed.stderr, log].iter().all(|said| !said.contains("word")));
+}
+
+#[test]
+fn an_nkey_is_read_from_its_file() {
+    let key = nkeys::KeyPair::new_user();
+    let users = format!("authorization {{ users: [{{ nkey: {} }}] }}", key.public_key());
+    let (mut zone, servers) = (stopped(), nats::start(1, ["", &users]));
+    let options = format!("--store {} --nats-creds key", servers.url());
+    zone.run("srv", &format!("broker {options}")).exits(1, "cannot use key");
+    zone.write("key", key.seed().unwrap() + "\r\n");
+    works(&mut zone, &options);
+}
+
+#[test]
+fn tls_checks_both_ends() {
+    let mut zone = stopped();
+    let authority = || {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(rcgen::DnType::CommonName, "authority");
+        CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+    };
+    let (ours, key) = (authority(), KeyPair::generate().unwrap());
+    zone.write("ca", ours.pem());
+    zone.write("other-ca", authority().pem());
+    zone.write(
+        "cert",
+        CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &ours).unwrap().pem(),
+    );
+    zone.write("key", key.serialize_pem());
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|name| zone.path(name));
+    let tls = format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, ca_file: {ca:?}, verify: true }}");
+    let (servers, plain) = (nats::start(1, ["", &tls]), nats::start(1, ["", ""]));
+    let store = format!("--store tls://{}", servers.nodes[0].address);
+    for options in [
+        format!("{store} --nats-ca ca"),
+        format!("{store} --nats-ca other-ca --nats-cert cert --nats-key key"),
+        format!("--store {} --nats-ca ca", plain.url()),
+    ] {
+        zone.run("srv", &format!("broker {options}")).exits(1, "cannot connect to NATS");
+    }
+    works(&mut zone, &format!("{store} --nats-ca ca --nats-cert cert --nats-key key"));
+}
+
+#[test]
+fn settings_that_cannot_work_are_refused_with_their_cause() {
+    let (mut zone, servers) = (stopped(), nats::start(1, ["", ""]));
+    let broker = format!("broker {}", servers.options());
+    zone.run("srv", "broker --replicas 3").exits(2, "--store");
+    zone.run("srv", "broker --store localhost").exits(2, "nats://");
+    zone.run("srv", &format!("broker --store nats://{}", free_address())).exits(1, "cannot connect to NATS");
+    zone.run("srv", &format!("{broker} --replicas 3")).exits(2, "stands alone");
+    zone.hq("authority new-broker relay --relay");
+    zone.run("relay", &format!("{broker} --listen 127.0.0.1:0")).exits(2, "a relay");
+    works(&mut zone, &servers.options());
+    servers.with_stream("journal", async |context, stream| {
+        let mut config = stream.cached_info().config.clone();
+        config.max_age = Duration::from_secs(3600);
+        context.update_stream(config).await.unwrap()
+    });
+    zone.run("srv", &broker).exits(1, "drops old messages");
+}
+
+#[test]
+fn a_full_store_refuses_writes_and_still_serves_readers() {
+    let mut zone = stopped();
+    zone.nats = Some(nats::start(1, ["", ""]));
+    zone.start_broker();
+    zone.run("alice", "pub t hello").ok();
+    zone.nats().with_stream("journal", async |context, stream| {
+        let mut config = stream.cached_info().config.clone();
+        config.max_bytes = 600_000;
+        context.update_stream(config).await.unwrap()
+    });
+    zone.pipe("alice", "pub t --file - --timeout 3s", noise(2_000_000)).exits(1, "maximum bytes");
+    assert_eq!(zone.run("bob", "sub t --no-follow").ok().lines(), ["hello"]);
+}

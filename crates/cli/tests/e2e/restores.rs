@@ -1,0 +1,75 @@
+//! Homes that come back from a copy of their folders.
+
+use crate::harness::Zone;
+
+#[test]
+fn a_restored_broker_catches_up_before_it_serves_a_revoked_reader() {
+    let mut zone = Zone::with_topic("", "carol");
+    zone.hq("grant t carol --subscribe");
+    zone.run("alice", "pub t hello").ok();
+    zone.kill_broker();
+    zone.copy("srv", "backup");
+    zone.start_broker();
+    zone.hq("revoke t bob");
+    assert_eq!(zone.history("carol"), ["hello"]);
+    zone.kill_broker();
+    zone.copy("backup", "srv");
+    zone.start_broker();
+
+    assert_eq!(zone.run("carol", "sub t --no-follow --timeout 1s").exits(4, "sync").stdout, b"");
+    zone.hq("sync");
+    assert_eq!(zone.history("carol"), ["hello"]);
+    zone.run("bob", "sub t --no-follow").denied();
+}
+
+#[test]
+fn a_restored_authority_catches_up_before_it_signs() {
+    let zone = Zone::with_topic("", "carol");
+    zone.copy("hq", "backup");
+    zone.hq("revoke t bob");
+    zone.copy("backup", "hq");
+    zone.hq("topic rotate t");
+    zone.hq("grant t carol --subscribe --history none");
+    zone.run("alice", "pub t hello").ok();
+    assert_eq!(zone.history("carol"), ["hello"]);
+    zone.run("bob", "sub t --no-follow").denied();
+}
+
+#[test]
+fn a_broker_that_lost_a_named_run_gets_no_empty_stand_in() {
+    let mut zone = Zone::with_topic("", "");
+    zone.kill_broker();
+    zone.copy("srv", "backup");
+    zone.start_broker();
+    zone.write("scan", "a scan");
+    zone.run("alice", "pub t --file scan --id k").ok();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        use veilbus_client::{Client, ErrorKind, Labels, PublishOptions};
+        let client = Client::open(zone.path("alice")).unwrap();
+        let publisher = client.publisher("t", PublishOptions::new().id("k")).await.unwrap();
+        zone.kill_broker();
+        zone.copy("backup", "srv");
+        zone.start_broker();
+        let receipt = publisher.send_stream(&b"a scan"[..], &Labels::new()).await.unwrap();
+        assert_eq!(receipt.stored().await.unwrap_err().kind(), ErrorKind::Tampered);
+    });
+    assert!(zone.history("bob").is_empty());
+}
+
+#[test]
+fn a_durable_reader_notices_a_restored_log_even_after_it_has_grown_back() {
+    let mut zone = Zone::with_topic("", "");
+    zone.kill_broker();
+    zone.copy("srv", "backup");
+    zone.start_broker();
+    zone.run("alice", "pub t lost").ok();
+    zone.run("bob", "sub t --no-follow --durable d").ok();
+    zone.kill_broker();
+    zone.copy("backup", "srv");
+    zone.start_broker();
+    for message in ["first", "second"] {
+        zone.run("bob", "sub t --no-follow --durable d").exits(4, "rolled back");
+        zone.run("alice", &format!("pub t {message}")).ok();
+    }
+    assert_eq!(zone.run("bob", "sub t --no-follow --durable afresh").ok().lines(), ["first", "second"]);
+}

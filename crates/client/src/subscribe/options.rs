@@ -1,0 +1,75 @@
+//! What a subscription reads.
+
+#[cfg(doc)]
+use super::Subscription;
+
+/// Where a subscription begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// The first message that the grant covers.
+    Beginning,
+    /// The next message to be published.
+    New,
+    /// The message with this sequence number.
+    Seq(u64),
+}
+
+/// What a [`Subscription`] reads.
+#[derive(Clone, Debug, Default)]
+pub struct SubscribeOptions {
+    pub(super) start: Option<Start>,
+    pub(super) stop_seq: Option<u64>,
+    pub(super) filters: Vec<String>,
+    pub(super) durable: Option<String>,
+    pub(super) group: Option<String>,
+    pub(super) no_follow: bool,
+}
+
+impl SubscribeOptions {
+    /// Every new message, for as long as the subscription lives.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets where to begin. Unless set, that is [`Start::New`], or [`Start::Beginning`] for a subscription
+    /// that is durable, is in a group or does not follow. A saved cursor wins, a group's too.
+    #[must_use]
+    pub fn start(self, start: Start) -> Self {
+        Self { start: Some(start), ..self }
+    }
+
+    /// Ends the subscription before the message with this sequence number.
+    #[must_use]
+    pub fn stop_before(self, seq: u64) -> Self {
+        Self { stop_seq: Some(seq), ..self }
+    }
+
+    /// Delivers only messages whose subject matches this or another filter. `+` stands for one level of
+    /// the subject, and a final `#` for any number.
+    #[must_use]
+    pub fn filter(mut self, filter: impl Into<String>) -> Self {
+        self.filters.push(filter.into());
+        self
+    }
+
+    /// Keeps a cursor of this name in the member's home, which [`Subscription::acknowledge`] moves.
+    #[must_use]
+    pub fn durable(self, name: impl Into<String>) -> Self {
+        Self { durable: Some(name.into()), ..self }
+    }
+
+    /// Shares the topic's messages with the other readers of this group, whose cursor the broker keeps. Each
+    /// goes to one reader, and to another if that one ends before [`Subscription::acknowledge`]; so messages
+    /// may come twice, or out of order. It goes with neither [`Self::durable`] nor [`Self::filter`].
+    #[must_use]
+    pub fn group(self, name: impl Into<String>) -> Self {
+        Self { group: Some(name.into()), ..self }
+    }
+
+    /// With `false`, the subscription ends where the log ended when it began.
+    #[must_use]
+    pub fn follow(self, follow: bool) -> Self {
+        Self { no_follow: !follow, ..self }
+    }
+}

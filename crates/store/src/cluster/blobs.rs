@@ -1,0 +1,116 @@
+//! What is kept beside the journal, in as many messages as it takes: keys, which must be deleted one by one,
+//! and snapshots.
+
+use std::{
+    collections::HashSet,
+    io::{Read, Write},
+};
+
+use async_nats::jetstream::{
+    message::{PublishMessage, StreamMessage},
+    stream::LastRawMessageErrorKind,
+};
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use veilbus_envelope::{
+    Context, Digest, Result, Token,
+    codec::{self, Kind, Object},
+    lock::Issued,
+    random,
+};
+
+use super::Server;
+
+#[derive(Serialize, Deserialize)]
+pub struct Blob {
+    pub id: Token,
+    parts: u64,
+    /// Over each part and the hash of those before.
+    hash: Digest,
+}
+
+impl Object for Blob {
+    const KIND: Kind = Kind::Blob;
+    const NOUN: &'static str = "reference to a blob";
+}
+
+fn chain(hash: Digest, part: &[u8]) -> Digest {
+    Digest::of("veilbus 1 blob", &[&hash.0, part])
+}
+
+pub struct Blobs(pub Server);
+
+impl Blobs {
+    fn subject(&self, id: &Token, part: impl std::fmt::Display) -> String {
+        self.0.subject(format_args!("blob.{}.{part}", hex::encode(id)))
+    }
+
+    /// A part that is sent twice is stored twice under one subject, which does no harm.
+    pub async fn put(&self, mut source: impl Read) -> Result<Blob> {
+        let mut blob = Blob { id: random::bytes(), parts: 0, hash: Digest::default() };
+        loop {
+            let mut part = Vec::new();
+            let limit = self.0.part_bytes_max() as u64;
+            if source.by_ref().take(limit).read_to_end(&mut part).context("cannot read a snapshot")? == 0 {
+                return Ok(blob);
+            }
+            let (subject, part) = (self.subject(&blob.id, blob.parts), Bytes::from(part));
+            let send = || self.0.publish(subject.clone(), PublishMessage::build().payload(part.clone()));
+            self.0.persist(send).await?;
+            (blob.parts, blob.hash) = (blob.parts + 1, chain(blob.hash, &part));
+        }
+    }
+
+    /// Returns whether the blob was there, whole and sound.
+    pub async fn get(&self, blob: &Blob, mut sink: impl Write) -> Result<bool> {
+        let mut hash = Digest::default();
+        for index in 0..blob.parts {
+            let Some(part) = self.last(&self.subject(&blob.id, index)).await? else { return Ok(false) };
+            sink.write_all(&part.payload).context("cannot write a snapshot")?;
+            hash = chain(hash, &part.payload);
+        }
+        Ok(hash == blob.hash)
+    }
+
+    /// The newest message of a subject, from the stream's leader.
+    pub async fn last(&self, subject: &str) -> Result<Option<StreamMessage>> {
+        let attempt = || async {
+            match self.0.blobs.get_last_raw_message_by_subject(subject).await {
+                Err(cause) if cause.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+                found => found.map(Some).map_err(|cause| self.0.failed(cause)),
+            }
+        };
+        self.0.persist(attempt).await
+    }
+
+    pub async fn delete(&self, id: &Token) -> Result<()> {
+        self.0
+            .blobs
+            .purge()
+            .filter(self.subject(id, "*"))
+            .await
+            .map(drop)
+            .map_err(|cause| self.0.failed(cause))
+    }
+
+    pub async fn list(&self) -> Result<HashSet<Token>> {
+        let subjects = self.0.blobs.info_with_subjects(self.0.subject("blob.*.0")).await;
+        let subjects = subjects.map_err(|cause| self.0.failed(cause))?;
+        let id = |subject: &str| Token::try_from(hex::decode(subject.rsplit('.').nth(1)?).ok()?).ok();
+        let ids = subjects.try_filter_map(|(subject, _)| std::future::ready(Ok(id(&subject))));
+        ids.try_collect().await.map_err(|cause| self.0.failed(cause))
+    }
+
+    /// Stores a key, and returns what stands for it in a working copy.
+    pub async fn put_key(&self, key: &Issued) -> Result<(Issued, Token)> {
+        let blob = self.put(&*codec::encode(key)).await?;
+        Ok((Issued { signed: codec::encode(&blob).into(), broker_part: Bytes::new() }, blob.id))
+    }
+
+    /// `None` if it is lost or damaged.
+    pub async fn key(&self, reference: &[u8]) -> Result<Option<Issued>> {
+        let mut bytes = Vec::new();
+        self.get(&codec::decode(reference)?, &mut bytes).await?.then(|| codec::decode(&bytes)).transpose()
+    }
+}

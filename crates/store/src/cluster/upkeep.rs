@@ -1,0 +1,122 @@
+//! Removing from JetStream what the zone no longer needs. Every broker sees to it, so none is special.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+use veilbus_envelope::{Result, Token};
+use veilbus_home::db::Sql;
+
+use super::{Blobs, Journal};
+use crate::change::{Change, Step};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A blob that nothing names for this long was left by a broker that died. A snapshot must be written within it.
+const ORPHAN_AGE: Duration = Duration::from_secs(6 * 3600);
+/// The journal is compacted when it costs this much more than twice the database.
+const SLACK_BYTES: u64 = 64 << 20;
+/// What an entry costs beyond its bytes: a new broker has to fetch each.
+const ENTRY_COST_BYTES: u64 = 1024;
+/// A broker has this long for a snapshot, and a millisecond more for each of so many bytes.
+const DUTY: (Duration, u64) = (Duration::from_secs(10), 10_000);
+const DELETIONS_IN_FLIGHT: usize = 4;
+
+impl Journal {
+    pub(super) async fn keep_up(self: Arc<Self>) {
+        let (blobs, mut unnamed) = (Blobs(self.server.clone()), HashSet::new());
+        let (mut orphans_due, mut logged) = (Instant::now(), None);
+        loop {
+            sleep(INTERVAL).await;
+            if self.status.borrow().trouble.is_some() {
+                continue;
+            }
+            let round = async {
+                self.delete_dropped(&blobs).await?;
+                self.compact_if_due().await?;
+                if orphans_due <= Instant::now() {
+                    unnamed = self.delete_orphans(&blobs, &unnamed).await?;
+                    orphans_due = Instant::now() + ORPHAN_AGE;
+                }
+                Result::<()>::Ok(())
+            };
+            let failure = round.await.err();
+            if let Some(cause) = failure.as_ref().filter(|_| failure != logged) {
+                tracing::warn!("cannot tidy the store: {cause}");
+            }
+            logged = failure;
+        }
+    }
+
+    async fn ids(&self, sql: &'static str) -> Result<Vec<Token>> {
+        let work = move |db: &Connection| {
+            Ok(db.prepare_cached(sql)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        };
+        self.engine.read(work).await
+    }
+
+    async fn delete_dropped(&self, blobs: &Blobs) -> Result<()> {
+        loop {
+            let ids = self.ids("SELECT id FROM dropped_blobs ORDER BY random() LIMIT 64").await?;
+            if ids.is_empty() {
+                return Ok(());
+            }
+            let deletions = stream::iter(ids.clone()).map(|id| async move { blobs.delete(&id).await });
+            deletions.buffer_unordered(DELETIONS_IN_FLIGHT).try_collect::<()>().await?;
+            self.engine.write(ForgetBlobs(ids)).await?;
+        }
+    }
+
+    async fn compact_if_due(&self) -> Result<()> {
+        let log = self.server.log().await?;
+        let size = "SELECT (page_count - freelist_count) * page_size
+                    FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        let bytes: u64 = self.engine.read(move |db| Ok(db.query_row(size, [], |row| row.get(0))?)).await?;
+        let is_due = log.bytes + log.messages * ENTRY_COST_BYTES > 2 * bytes + SLACK_BYTES;
+        if is_due && self.engine.write(TakeDuty(DUTY.0.as_millis() as u64 + bytes / DUTY.1)).await? {
+            self.compact().await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the blobs that nothing named `before` and nothing names now, and returns the other unnamed ones.
+    async fn delete_orphans(&self, blobs: &Blobs, before: &HashSet<Token>) -> Result<HashSet<Token>> {
+        let mut unnamed = blobs.list().await?;
+        self.reach(Instant::now()).await?;
+        let keys = self.ids("SELECT blob FROM keys WHERE blob NOT NULL").await?;
+        for id in keys.into_iter().chain(blobs.snapshot().await?.map(|(snapshot, _)| snapshot.blob.id)) {
+            unnamed.remove(&id);
+        }
+        for id in unnamed.intersection(before) {
+            blobs.delete(id).await?;
+        }
+        Ok(&unnamed - before)
+    }
+}
+
+/// These blobs have left JetStream.
+#[derive(Serialize, Deserialize)]
+pub struct ForgetBlobs(Vec<Token>);
+
+impl Change for ForgetBlobs {
+    type Output = ();
+
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        let mut delete = step.db.prepare_cached("DELETE FROM dropped_blobs WHERE id = ?1")?;
+        self.0.iter().try_for_each(|id| Ok(delete.execute([id]).map(drop)?))
+    }
+}
+
+/// Asks to be the one broker that compacts, for so many milliseconds. It only saves work: two at once do no harm.
+#[derive(Serialize, Deserialize)]
+pub struct TakeDuty(u64);
+
+impl Change for TakeDuty {
+    type Output = bool;
+
+    fn apply(&self, step: &mut Step) -> Sql<bool> {
+        let sql = "UPDATE journal SET duty_until_ms = ?1 + ?2 WHERE duty_until_ms <= ?1";
+        Ok(step.db.execute(sql, [step.now_ms, self.0])? > 0)
+    }
+}

@@ -1,0 +1,215 @@
+//! Groups: readers that take a topic's messages in turns, each turn on a lease until it is acknowledged.
+
+use std::{ops::Range, time::Duration};
+
+use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
+use veilbus_envelope::{Digest, Name, Result, Token, error, signature::KeyId};
+use veilbus_home::{db::Sql, now};
+
+use crate::{
+    Extent, Store,
+    change::{Change, Event, Step},
+};
+
+/// How long a seat keeps its turns after it was last heard of.
+pub const LEASE: Duration = Duration::from_secs(10);
+const GROUPS_PER_TOPIC_MAX: u64 = 1024;
+const TURNS_PER_SEAT_MAX: u64 = 1024;
+
+/// One reader's place in a group, for as long as its stream lasts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Seat {
+    pub topic: Name,
+    pub group: Name,
+    pub token: Token,
+    /// Where the reader's grant begins. Earlier messages are left for others.
+    pub granted_seq: u64,
+}
+
+impl Store {
+    /// Founds the group at `start`, or checks that the member is shown the same messages as its other
+    /// readers, which is what `terms` stands for.
+    pub async fn join_group(&self, seat: Seat, member: KeyId, terms: Digest, start: u64) -> Result<()> {
+        self.engine.write(Join { seat, member, terms, start }).await
+    }
+
+    /// Up to `count` consecutive messages below `before` that no one has: those given back first.
+    pub async fn take_turn(&self, seat: Seat, count: u32, before: u64) -> Result<Option<Range<u64>>> {
+        let take = Take { seat, count, before };
+        let look = take.clone();
+        match self.engine.read(move |db| look.find(db, now().as_millis() as u64)).await? {
+            Some(_) => self.engine.write(take).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Queues the note that messages have been handled, whoever has them now.
+    pub fn finish_turn(&self, seat: Seat, seqs: Range<u64>) -> impl Future<Output = Result<()>> + use<> {
+        self.engine.write(Finish { seat, seqs })
+    }
+
+    /// Renews the leases of the seat's turns, or with `keep` unset gives them back. Returns whether it had any.
+    pub async fn hold_turns(&self, seat: Seat, keep: bool) -> Result<bool> {
+        self.engine.write(Hold { seat, keep }).await
+    }
+
+    /// Each group's topic and name, and how many messages it has not acknowledged.
+    pub async fn backlogs(&self) -> Result<Vec<(String, String, u64)>> {
+        let work = |db: &Connection| {
+            let mut select = db.prepare_cached(
+                "SELECT topics.name, groups.name, max(0, topics.end_seq - max(next, first_seq))
+                    + (SELECT coalesce(sum(turns.end_seq - seq), 0) FROM turns WHERE grp = groups.id)
+                 FROM groups JOIN topics ON topics.id = topic",
+            )?;
+            Ok(select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+        };
+        self.engine.read(work).await
+    }
+}
+
+impl Seat {
+    /// The group's row, and its first message that was never handed out.
+    fn group(&self, db: &Connection) -> Sql<(i64, u64)> {
+        let mut select = db.prepare_cached(
+            "SELECT groups.id, next FROM groups JOIN topics ON topics.id = topic
+             WHERE topics.name = ?1 AND groups.name = ?2",
+        )?;
+        let row = select.query_row([&*self.topic, &*self.group], |row| row.try_into()).optional()?;
+        Ok(row.ok_or_else(|| error!(Unavailable, "the topic of the group {} was deleted", self.group))?)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Join {
+    seat: Seat,
+    member: KeyId,
+    terms: Digest,
+    start: u64,
+}
+
+impl Change for Join {
+    type Output = ();
+
+    fn apply(&self, &mut Step { db, .. }: &mut Step) -> Sql<()> {
+        let Self { seat: Seat { topic, group, .. }, member, terms, start } = self;
+        let id = Extent::of(db, topic)?.id;
+        let joined = db.execute(
+            "INSERT INTO groups VALUES (NULL, ?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT DO UPDATE SET terms = ?4 WHERE terms = ?4 OR founder = ?5",
+            params![id, &**group, start, terms.0, member.0],
+        )?;
+        if joined == 0 {
+            let cause = error!(
+                Invalid,
+                "the readers of the group {group} have another policy or other publishers of {topic} than you"
+            );
+            return Err(cause.with_hint("choose another group, or ask for the same grant").into());
+        }
+        let groups: u64 =
+            db.query_row("SELECT count(*) FROM groups WHERE topic = ?1", [id], |row| row.get(0))?;
+        if groups > GROUPS_PER_TOPIC_MAX {
+            return Err(
+                error!(Invalid, "{topic} has {GROUPS_PER_TOPIC_MAX} groups, and can have no more").into()
+            );
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Take {
+    seat: Seat,
+    count: u32,
+    before: u64,
+}
+
+impl Take {
+    fn find(&self, db: &Connection, now_ms: u64) -> Sql<Option<Range<u64>>> {
+        let (Self { seat, count, before }, extent) = (self, Extent::of(db, &self.seat.topic)?);
+        let (id, next) = seat.group(db)?;
+        let mut select = db.prepare_cached(
+            "SELECT seq, end_seq FROM turns
+             WHERE grp = ?1 AND end_seq > ?2 AND seq < ?3 AND until_ms <= ?4 AND seat IS NOT ?5 ORDER BY seq",
+        )?;
+        let before = extent.end_seq.min(*before);
+        let free = params![id, seat.granted_seq, before, now_ms, seat.token];
+        let (start, end) = select.query_row(free, |row| row.try_into()).optional()?.unwrap_or((next, before));
+        let start = seat.granted_seq.max(start);
+        // What retention has removed goes with the turn, and does not count.
+        let end = end.min(before).min(start.max(extent.first_seq) + u64::from(*count));
+        Ok((start < end).then_some(start..end))
+    }
+}
+
+impl Change for Take {
+    type Output = Option<Range<u64>>;
+
+    fn apply(&self, &mut Step { db, now_ms, .. }: &mut Step) -> Sql<Self::Output> {
+        let Some(seqs) = self.find(db, now_ms)? else { return Ok(None) };
+        let ((id, next), token) = (self.seat.group(db)?, self.seat.token);
+        let mut held = db.prepare_cached("SELECT count(*) FROM turns WHERE grp = ?1 AND seat = ?2")?;
+        if held.query_row(params![id, token], |row| row.get::<_, u64>(0))? >= TURNS_PER_SEAT_MAX {
+            let cause =
+                error!(Invalid, "a reader of a group may leave {TURNS_PER_SEAT_MAX} turns unacknowledged");
+            return Err(cause.with_hint("acknowledge messages once they are handled").into());
+        }
+        let mut insert = db.prepare_cached("INSERT INTO turns VALUES (?1, ?2, ?3, ?4, ?5)")?;
+        if next < seqs.start {
+            insert.execute(params![id, next, seqs.start, None::<Token>, 0])?;
+        }
+        clear(db, id, &seqs)?;
+        insert.execute(params![id, seqs.start, seqs.end, token, now_ms + LEASE.as_millis() as u64])?;
+        db.prepare_cached("UPDATE groups SET next = max(next, ?2) WHERE id = ?1")?
+            .execute(params![id, seqs.end])?;
+        Ok(Some(seqs))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Finish {
+    seat: Seat,
+    seqs: Range<u64>,
+}
+
+impl Change for Finish {
+    type Output = ();
+
+    fn apply(&self, &mut Step { db, .. }: &mut Step) -> Sql<()> {
+        let (id, next) = self.seat.group(db)?;
+        let seqs = self.seqs.start.max(self.seat.granted_seq)..self.seqs.end.min(next);
+        if seqs.is_empty() { Ok(()) } else { clear(db, id, &seqs) }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Hold {
+    seat: Seat,
+    keep: bool,
+}
+
+impl Change for Hold {
+    type Output = bool;
+
+    fn apply(&self, step: &mut Step) -> Sql<bool> {
+        let until_ms = if self.keep { step.now_ms + LEASE.as_millis() as u64 } else { 0 };
+        let mut update =
+            step.db.prepare_cached("UPDATE turns SET until_ms = ?3 WHERE grp = ?1 AND seat = ?2")?;
+        let had_any = update.execute(params![self.seat.group(step.db)?.0, self.seat.token, until_ms])? > 0;
+        step.events.extend((had_any && !self.keep).then(|| Event::Readable(self.seat.topic.clone())));
+        Ok(had_any)
+    }
+}
+
+/// Takes `seqs` out of the group's turns, and leaves what they have on either side.
+fn clear(db: &Connection, group: i64, seqs: &Range<u64>) -> Sql<()> {
+    for sql in [
+        "INSERT INTO turns SELECT grp, ?3, end_seq, seat, until_ms FROM turns
+         WHERE grp = ?1 AND seq < ?3 AND end_seq > ?3",
+        "DELETE FROM turns WHERE grp = ?1 AND seq >= ?2 AND seq < ?3",
+        "UPDATE turns SET end_seq = ?2 WHERE grp = ?1 AND seq < min(?2, ?3) AND end_seq > ?2",
+    ] {
+        db.prepare_cached(sql)?.execute(params![group, seqs.start, seqs.end])?;
+    }
+    Ok(())
+}

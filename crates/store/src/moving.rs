@@ -1,0 +1,149 @@
+//! A broker's home and the cluster that it joins: what goes over, and what keeps the two from being confused.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use futures_util::{TryStreamExt, stream};
+use veilbus_envelope::{Context, Name, Result, error};
+use veilbus_home::{Home, chains, files};
+
+use crate::{
+    Nats, SCHEMA, Store,
+    cluster::{Cluster, Server},
+    transfer::SCRATCH,
+};
+
+/// Where in its home a broker keeps its working copy.
+const FOLDER: &str = "cluster";
+const WORKING_COPY: &str = "working.db";
+
+impl Store {
+    /// Opens the zone's store in JetStream, which the zone's first broker makes. The statements and keys of
+    /// the home's embedded store go into it. The home must not be in use.
+    pub async fn open_cluster(home: &Home, nats: &Nats) -> Result<Self> {
+        let own = Self::open(home)?;
+        if own.ledger().zone().relays.contains(&home.identity.id()) {
+            return Err(
+                error!(Invalid, "a relay keeps its copy in its home").with_hint("leave out `--store`")
+            );
+        }
+        let (server, has_moved) = (Server::connect(nats, &home.identity).await?, own.has_moved().await?);
+        let folder = home.path.join(FOLDER);
+        if !server.has_zone().await? {
+            if has_moved {
+                return Err(error!(Tampered, "NATS does not hold the zone that this broker has served").with_hint(format!(
+                    "check the URL; if the streams are lost, run `veilbus store copy SOURCE nats://HOST:PORT` with a \
+                     backup or {} as the source",
+                    folder.join(WORKING_COPY).display()
+                )));
+            }
+            own.check_nothing_is_left(None, home).await?;
+            server.create_blobs().await?;
+            server.create_journal().await?;
+        }
+        server.adopt_streams().await?;
+        let file = prepare(&folder, has_moved)?;
+        let (engine, mut cluster) = Cluster::follow(server, &file, &home.identity).await?;
+        cluster.keep_tidy();
+        let store = Self { engine, cluster: Some(cluster) };
+        own.check_nothing_is_left(Some(&store), home).await?;
+        store.absorb(&own).await?;
+        // No later revocation would reach the keys that stayed here.
+        let mark = "DELETE FROM keys; UPDATE journal SET has_moved = 1";
+        home.database(SCHEMA)?.erase(|db| Ok(db.execute_batch(mark)?)).map(|()| store)
+    }
+
+    /// Takes in the statements and keys that `other` has and this store lacks.
+    pub(crate) async fn absorb(&self, other: &Self) -> Result<()> {
+        let theirs = other.ledger();
+        for chain in theirs.chains().chain(theirs.foreign_chains()) {
+            // From the last that both have, which shows a fork.
+            let shared = self.ledger().length(chain).min(theirs.length(chain));
+            for statement in
+                other.statements(chain.clone(), shared.saturating_sub(1)..chains::ALL.end).await?
+            {
+                self.accept(Some(chain), statement).await?;
+            }
+        }
+        for topic in self.ledger().topics().filter(|topic| theirs.topic(&topic.name).is_some()) {
+            for (epoch, holders) in self.missing_keys(topic.clone()).await? {
+                let take = |holder| async move {
+                    let Some(key) = other.key(topic.name.clone(), epoch, holder).await? else {
+                        return Ok(());
+                    };
+                    self.put_key(topic.name.clone(), epoch, holder, key).await
+                };
+                stream::iter(holders.into_iter().map(Ok)).try_for_each_concurrent(16, take).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn has_moved(&self) -> Result<bool> {
+        self.engine.read(|db| Ok(db.query_row("SELECT has_moved FROM journal", [], |row| row.get(0))?)).await
+    }
+
+    /// A home whose broker has joined a cluster lacks every revocation and message since.
+    pub async fn check_not_moved(&self, home: &Home) -> Result<()> {
+        if !self.has_moved().await? {
+            return Ok(());
+        }
+        let home = home.path.display();
+        Err(error!(Invalid, "the broker in {home} keeps its zone in NATS").with_hint(format!(
+            "name that store, as in `--store nats://HOST:PORT`, or bring the zone back with `veilbus store copy \
+             nats://HOST:PORT {home}`"
+        )))
+    }
+
+    /// A topic of which this embedded store has messages that `other`, if there is one, has not reached.
+    async fn ahead_of(&self, other: Option<&Self>) -> Result<Option<Name>> {
+        if self.has_moved().await? {
+            return Ok(None);
+        }
+        for topic in self.ledger().topics() {
+            let reached = match other.filter(|other| other.ledger().topic_ever(&topic.name).is_some()) {
+                Some(other) => other.extent(topic.name.clone()).await?.end_seq,
+                None => 1,
+            };
+            if self.extent(topic.name.clone()).await?.end_seq > reached {
+                return Ok(Some(topic.name.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn check_nothing_is_left(&self, cluster: Option<&Self>, home: &Home) -> Result<()> {
+        let Some(topic) = self.ahead_of(cluster).await? else { return Ok(()) };
+        let home = home.path.display();
+        Err(error!(Failed, "{home} holds messages of {topic} that NATS lacks")
+            .with_hint(format!("move them first, with `veilbus store copy {home} nats://HOST:PORT`")))
+    }
+
+    pub(crate) async fn check_replaceable(&self, home: &Home) -> Result<()> {
+        let Some(topic) = self.ahead_of(None).await? else { return Ok(()) };
+        Err(error!(Failed, "{} holds messages of {topic}, and is not overwritten", home.path.display())
+            .with_hint("copy into a new home, which `veilbus authority new-broker DIR` makes"))
+    }
+}
+
+/// Returns the working copy's file. What a crash left of a snapshot goes, and unless the home `has_moved`, so
+/// does a working copy from an earlier time in a cluster.
+fn prepare(folder: &Path, has_moved: bool) -> Result<PathBuf> {
+    files::create_folder(folder)?;
+    let clear = || -> io::Result<()> {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            if entry.file_name().to_string_lossy().starts_with(SCRATCH) {
+                fs::remove_dir_all(entry.path())?;
+            } else if !has_moved {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    };
+    clear().context(format_args!("cannot clear {}", folder.display()))?;
+    let file = folder.join(WORKING_COPY);
+    if file.exists() { Ok(file) } else { files::create_secret(&file).map(|()| file) }
+}

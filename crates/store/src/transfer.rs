@@ -1,0 +1,201 @@
+//! Moving a zone between stores: a broker's home, a backup file, and JetStream.
+
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, params};
+use tempfile::TempDir;
+use veilbus_envelope::{Context, Result, Token, error, ledger::Ledger, lock::Issued, statement::ChainId};
+use veilbus_home::{
+    DATABASE, Home, chains,
+    db::{Database, Sql},
+    files::{self, Draft, SECRET_MODE},
+};
+
+use crate::{
+    Nats, SCHEMA, Store,
+    cluster::{self, Blobs, Cluster, Server},
+    engine::Engine,
+    keys::key_checksum,
+    machine::Machine,
+};
+
+pub(crate) const SCRATCH: &str = ".scratch-";
+
+pub enum Location {
+    /// The embedded store of a broker's home. To be copied into, it must not be in use.
+    Home(Home),
+    /// A backup, or as a source any of a broker's databases.
+    File(PathBuf),
+    Nats(Nats),
+}
+
+/// What a copy holds.
+pub struct Summary {
+    pub topics: u64,
+    pub messages: u64,
+    /// Keys that the source named and did not have.
+    pub keys_lost: u64,
+}
+
+/// A file for a database, in a private folder that also takes SQLite's side files with it when it goes.
+pub(crate) struct Scratch {
+    pub file: PathBuf,
+    _folder: TempDir,
+}
+
+impl Scratch {
+    pub fn beside(working_copy: &Path) -> Result<Self> {
+        Self::within(working_copy.parent().unwrap_or(working_copy))
+    }
+
+    fn within(folder: &Path) -> Result<Self> {
+        let made = TempDir::with_prefix_in(SCRATCH, folder);
+        let folder = made.context(format_args!("cannot write in {}", folder.display()))?;
+        let file = folder.path().join("copy.db");
+        files::create_secret(&file).map(|()| Self { file, _folder: folder })
+    }
+}
+
+/// Copies the zone of the broker whose `home` this is, as it stands at one moment. The source may be in use,
+/// and nothing that holds messages is overwritten.
+pub async fn transfer(home: &Home, from: &Location, to: &Location) -> Result<Summary> {
+    let target = match to {
+        Location::Nats(nats) => Some(Server::connect(nats, &home.identity).await?),
+        _ => None,
+    };
+    match (to, &target) {
+        (Location::File(file), _) if file.exists() => {
+            return Err(error!(Failed, "{} exists, and is not overwritten", file.display())
+                .with_hint("choose another name"));
+        }
+        (Location::Home(own), _) => Store::open(own)?.check_replaceable(own).await?,
+        (_, Some(server)) if server.has_zone().await? => {
+            return Err(error!(Failed, "NATS holds this zone already, and it is not overwritten")
+                .with_hint("to replace it, stop the brokers and delete the zone's two streams first"));
+        }
+        _ => {}
+    }
+    let scratch = Scratch::within(&home.path)?;
+    let keys_lost = extract(home, from, &scratch.file).await?;
+    let copy = Store { engine: Engine::embedded(&scratch.file, &home.identity)?, cluster: None };
+    if let Location::Home(own) = to {
+        copy.absorb(&Store::open(own)?).await?;
+    }
+    let topics = copy.ledger().topics().count() as u64;
+    let sql = "SELECT coalesce(sum(count), 0) FROM batches";
+    let messages = copy.engine.read(|db| Ok(db.query_row(sql, [], |row| row.get(0))?)).await?;
+    drop(copy);
+    match (to, target) {
+        (_, Some(server)) => upload(home, &server, &scratch.file).await?,
+        (Location::Home(own), _) => {
+            Machine::open(&own.path.join(DATABASE), &own.identity)?.load(&scratch.file)?
+        }
+        (Location::File(file), _) => {
+            let draft = Draft::beside(file, SECRET_MODE)?;
+            Database::open(&scratch.file, SCHEMA)?.copy_into(draft.path())?;
+            draft.replace(file)?;
+        }
+        (Location::Nats(_), None) => {}
+    }
+    Ok(Summary { topics, messages, keys_lost })
+}
+
+/// Fills `file` with the source as an embedded store would hold it, and returns how many keys were lost.
+async fn extract(home: &Home, from: &Location, file: &Path) -> Result<u64> {
+    let mut blobs = None;
+    match from {
+        Location::Home(own) => {
+            Store::open(own)?.check_not_moved(own).await?;
+            own.database(SCHEMA)?.copy_into(file)?
+        }
+        Location::File(source) => open_backup(home, source)?.copy_into(file)?,
+        Location::Nats(nats) => {
+            let server = Server::connect(nats, &home.identity).await?;
+            if !server.has_zone().await? {
+                return Err(
+                    error!(Failed, "NATS does not hold this zone").with_hint("check the URL and `--home`")
+                );
+            }
+            let working_copy = Scratch::within(&home.path)?;
+            let following = Cluster::follow(server.clone(), &working_copy.file, &home.identity).await?;
+            Database::open(&working_copy.file, SCHEMA)?.copy_into(file)?;
+            drop(following);
+            blobs = Some(Blobs(server));
+        }
+    }
+    let (mut database, mut lost) = (Database::open(file, SCHEMA)?, 0);
+    for row in database.read(|db| key_rows(db, "blob NOT NULL"))? {
+        let key = match (&blobs, database.read(|db| stored_key(db, row))?) {
+            (Some(blobs), Some(reference)) => blobs.key(&reference.signed).await?,
+            _ => None,
+        };
+        lost += u64::from(key.is_none());
+        database.write(|db| replace_key(db, row, key.map(|key| (key, None))))?;
+    }
+    database.write(|db| {
+        Ok(db.execute_batch(
+            "DELETE FROM dropped_blobs; DELETE FROM writers; UPDATE journal SET seq = 0, hash = zeroblob(32),
+             duty_until_ms = 0, has_moved = 0",
+        )?)
+    })?;
+    Ok(lost)
+}
+
+/// Any version of a broker's database of this zone. The file is left as it is.
+fn open_backup(home: &Home, file: &Path) -> Result<Database> {
+    let foreign = || error!(Invalid, "{} is no copy of a broker's store of this zone", file.display());
+    let mut database = Database::open(file, &[])?;
+    let is_ours = database.read(|db| {
+        if !db.table_exists(None, "batches")? {
+            return Ok(false);
+        }
+        let first = chains::read(db, &ChainId::Zone, 0..1)?.pop().unwrap_or_default();
+        Ok(Ledger::new(home.identity.zone_key()).accept(first).is_ok())
+    })?;
+    if is_ours { Ok(database) } else { Err(foreign()) }
+}
+
+/// Moves the keys out of the database in `file`, and makes the rest the zone's first snapshot.
+async fn upload(home: &Home, server: &Server, file: &Path) -> Result<()> {
+    let (mut database, blobs) = (Database::open(file, SCHEMA)?, Blobs(server.clone()));
+    server.create_blobs().await?;
+    for row in database.read(|db| key_rows(db, "true"))? {
+        let reference = match database.read(|db| stored_key(db, row))? {
+            Some(key) => blobs.put_key(&key).await.map(|(reference, id)| Some((reference, Some(id))))?,
+            None => None,
+        };
+        database.write(|db| replace_key(db, row, reference))?;
+    }
+    // The keys are still in the file's free pages, which a copy leaves out.
+    let snapshot = Scratch::within(&home.path)?;
+    database.copy_into(&snapshot.file)?;
+    cluster::seed(server, &snapshot.file).await
+}
+
+fn key_rows(db: &Connection, condition: &str) -> Sql<Vec<i64>> {
+    let mut select = db.prepare(&format!("SELECT rowid FROM keys WHERE {condition}"))?;
+    Ok(select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+/// `None` if it is damaged.
+fn stored_key(db: &Connection, row: i64) -> Sql<Option<Issued>> {
+    let sql = "SELECT epoch, holder, checksum, signed, broker_part FROM keys WHERE rowid = ?1";
+    let (epoch, holder, sum, signed, broker_part): (u64, Vec<u8>, u32, Vec<u8>, Vec<u8>) =
+        db.query_row(sql, [row], |row| row.try_into())?;
+    let key = Issued { signed: signed.into(), broker_part: broker_part.into() };
+    Ok((sum == key_checksum(epoch, &holder, &key)).then_some(key))
+}
+
+/// With `None` the key is deleted, so that the authority's next push issues it again.
+fn replace_key(db: &Connection, row: i64, key: Option<(Issued, Option<Token>)>) -> Sql<()> {
+    let Some((key, blob)) = key else {
+        return Ok(db.execute("DELETE FROM keys WHERE rowid = ?1", [row]).map(drop)?);
+    };
+    let (epoch, holder): (u64, Vec<u8>) =
+        db.query_row("SELECT epoch, holder FROM keys WHERE rowid = ?1", [row], |row| row.try_into())?;
+    db.execute(
+        "UPDATE keys SET checksum = ?2, signed = ?3, broker_part = ?4, blob = ?5 WHERE rowid = ?1",
+        params![row, key_checksum(epoch, &holder, &key), &*key.signed, &*key.broker_part, blob],
+    )?;
+    Ok(())
+}
