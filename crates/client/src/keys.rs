@@ -63,6 +63,11 @@ impl Keys {
         }
     }
 
+    /// Expects every key record again. A data key opens its batches only once, and in order.
+    pub fn forget(&mut self) {
+        self.recent.clear();
+    }
+
     /// A bad key record is no error here: it is reported with each batch that needs it.
     pub fn add(&mut self, client: &Client, trail: &Trail, record: &[u8], capsule: &[u8]) -> Result<()> {
         match VerifiedKeyRecord::new(&trail.origin, record, capsule) {

@@ -56,6 +56,8 @@ pub struct Feed {
     /// That epoch's routes, by [`Holder::publisher`]; `None` on a compact topic.
     routes: LruCache<Option<KeyId>, Option<Arc<Route>>>,
     keys_sent: VecDeque<u64>,
+    /// Where the batch that was sent last begins. A group's turns may split it.
+    batch_sent: u64,
     items: Vec<wire::Item>,
     /// The counting of the capsules in `items`, which must be stored before they leave.
     counts: Vec<BoxFuture<'static, Result<(), Error>>>,
@@ -146,6 +148,7 @@ impl Feed {
             epoch: 0,
             routes: LruCache::new(ROUTES_CACHED),
             keys_sent: VecDeque::new(),
+            batch_sent: 0,
             items: vec![wire::Item { item: Some(Item::Start(start)) }],
             counts: Vec::new(),
             granted_seq,
@@ -187,10 +190,7 @@ impl Feed {
                     _ = self.appended.changed() => {}
                     _ = self.statements.changed() => self.statements.mark_changed(),
                     Some(offer) = async { Some(self.offers.as_mut()?.recv().await) } => match offer.transpose()? {
-                        Some(Offer::Turn(turn)) => {
-                            (self.next_seq, self.end_seq, self.is_starved) = (turn.seq, turn.end_seq, false);
-                            self.add(Item::Turn(turn));
-                        }
+                        Some(Offer::Turn(turn)) => self.begin_turn(turn),
                         Some(Offer::NoneYet) => self.is_starved = true,
                         None => return Ok(None),
                     },
@@ -201,6 +201,16 @@ impl Feed {
         self.shared.store.confirm_ledger().await?;
         self.authorise()?;
         Ok(Some(Delivery { items: std::mem::take(&mut self.items) }))
+    }
+
+    fn begin_turn(&mut self, turn: wire::Turn) {
+        if turn.seq < self.end_seq {
+            // The reader's keys have moved past these messages, so it starts afresh.
+            self.keys_sent.clear();
+            self.batch_sent = 0;
+        }
+        (self.next_seq, self.end_seq, self.is_starved) = (turn.seq, turn.end_seq, false);
+        self.add(Item::Turn(turn));
     }
 
     /// A spent budget warns and never blocks, and neither does a count that cannot be written.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use veilbus_envelope::{
     Error, ErrorKind, error,
@@ -60,10 +61,11 @@ impl Feed {
                         None if self.caller.kind == Kind::Relay => (batch.epoch, batch.stored_ms),
                         None => (0, 0),
                     };
+                    let is_repeat = std::mem::replace(&mut self.batch_sent, batch.seq) == batch.seq;
                     self.add(Item::Batch(wire::Batch {
                         seq: batch.seq,
                         count: batch.count as u32,
-                        batch: batch.body,
+                        batch: if is_repeat { Bytes::new() } else { batch.body },
                         late_in: batch.late_in,
                         epoch,
                         stored_ms,

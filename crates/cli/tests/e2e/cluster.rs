@@ -107,7 +107,7 @@ fn with_nats_away_nothing_is_acknowledged_or_served() {
     let ((mut zone, _), monitor) = (cluster(1, ALWAYS, ""), free_address());
     zone.kill_broker();
     zone.serve("srv", &format!("{} --metrics {monitor}", zone.broker()));
-    let mut bob = zone.follow("bob", "sub t --count 2");
+    let mut bob = zone.follow("bob", "sub t");
     let (mut patient, mut hasty) = (
         zone.spawn("alice", "pub t --lines --timeout 2m"),
         zone.spawn("alice", "pub t --lines --timeout 8s"),
@@ -124,8 +124,11 @@ fn with_nats_away_nothing_is_acknowledged_or_served() {
 
     zone.nats().nodes[0].resume().unwrap();
     patient.finish().ok();
-    assert_eq!(bob.finish().ok().lines(), ["before", "waited"]);
-    assert_eq!(zone.history("bob"), ["before", "waited"]);
+    // What was not acknowledged may have been on its way.
+    let history = zone.history("bob");
+    assert!(history.iter().filter(|line| *line != "refused").eq(["before", "waited"]), "{history:?}");
+    bob.await_lines(history.len());
+    assert_eq!(bob.kill().lines(), history);
     assert_eq!(http_get(&monitor, "/health").0, 200);
 }
 

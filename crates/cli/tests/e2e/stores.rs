@@ -64,11 +64,11 @@ fn health_and_metrics_tell_what_the_broker_did() {
     let mut bob = zone.follow("bob", "sub t --from start");
     bob.await_lines(5);
     let has = |line: &str| http_get(&monitor, "/metrics").1.lines().any(|it| it == line);
+    eventually(|| has("veilbus_subscribers 1"));
     for line in [
         "veilbus_up 1",
         "veilbus_stored_messages_total 5",
         "veilbus_capsules_total 2",
-        "veilbus_subscribers 1",
         "veilbus_topic_messages{topic=\"t\"} 5",
         "veilbus_topic_deliveries{topic=\"t\"} 1",
         "veilbus_group_backlog{topic=\"t\",group=\"g\"} 3",

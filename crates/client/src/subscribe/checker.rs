@@ -67,6 +67,8 @@ pub struct View {
     /// Where the log ended when the stream began, and the epoch that was known by then. No later record
     /// can be of an earlier epoch.
     pub present: (u64, u64),
+    /// The last batch's first sequence number, and its messages that lie past a group's turn.
+    pub rest: Option<(u64, Opened)>,
 }
 
 /// Consecutive messages of one run.
@@ -164,8 +166,9 @@ impl Checker {
     }
 
     /// Goes on at a group's next turn. What lies between is the other readers', and so excuses gaps in runs.
-    pub fn begin_turn(&mut self, turn: &Range<u64>) {
+    pub fn begin_turn(&mut self, view: &mut View, turn: &Range<u64>) {
         if turn.start < self.next_seq {
+            view.keys.forget();
             self.marks.clear();
             self.epoch = 0;
         }
@@ -223,7 +226,16 @@ impl Checker {
     /// Checks a batch whole, and then queues those of its messages that are wanted.
     fn open(&mut self, view: &mut View, seqs: Range<u64>, batch: &[u8], late_in: u64) -> Result<()> {
         let store = || Store::Broker { client: self.client.clone(), try_for_ever: self.follow };
-        let Opened { header, rank, origin, messages } = view.keys.open(batch, seqs.start, store)?;
+        let Opened { header, rank, origin, mut messages } = match view.rest.take() {
+            Some((seq, rest)) if batch.is_empty() && seq == seqs.start => rest,
+            _ => view.keys.open(batch, seqs.start, store)?,
+        };
+        if self.stop_seq < seqs.end {
+            let messages =
+                messages.split_off(messages.partition_point(|message| message.seq < self.stop_seq));
+            view.rest =
+                Some((seqs.start, Opened { header: header.clone(), rank, origin: origin.clone(), messages }));
+        }
         if seqs.end - seqs.start != u64::from(header.contents.count) {
             return Err(error!(Tampered, "the broker has miscounted the batch's messages"));
         }

@@ -302,7 +302,7 @@ impl Subscription {
                 let turn = seq.max(1)..end_seq.min(seat.before);
                 seat.begin(&turn);
                 if !turn.is_empty() {
-                    checker.begin_turn(&turn);
+                    checker.begin_turn(view, &turn);
                 }
                 Ok(())
             }
@@ -365,7 +365,7 @@ impl Subscription {
         );
         // A copy may be behind the statements, and then still takes in records of epochs that have ended.
         let present = (if is_copy { SEQ_MAX } else { start.end_seq }, trail.topic.epoch());
-        let view = View { connection, ledger, trail, keys, present };
+        let view = View { connection, ledger, trail, keys, present, rest: None };
         self.checker.start(&view, &start, from_seq.is_none())?;
         self.stream = Some((deliveries, view));
         Ok(start)
