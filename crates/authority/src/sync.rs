@@ -116,7 +116,11 @@ impl Authority {
     /// The length of each of the broker's chains, none of which contradicts this home's.
     async fn broker_lengths(&mut self, connection: &Connection) -> Result<BTreeMap<ChainId, u64>> {
         let mut lengths = BTreeMap::new();
-        for (chain, newest) in connection.heads().await? {
+        for (chain, newest) in connection.heads(&self.ledger).await? {
+            let Some(newest) = newest else {
+                lengths.insert(chain.clone(), self.ledger.length(&chain));
+                continue;
+            };
             let newest = Unverified::<Statement>::parse(&newest)?;
             let index = newest.claim.index;
             let known = self.ledger.hash_at(&chain, index);

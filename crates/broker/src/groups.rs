@@ -1,6 +1,6 @@
 //! One reader's seat in a group: it takes turns as the reader asks, and gives them back when the reader is gone.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
@@ -45,12 +45,11 @@ pub async fn join(
     let (group, name) = (group.parse()?, subscribe.topic.clone());
     let mut feed = Feed::open(shared.clone(), caller, subscribe).await?;
     let (topic, (offers, offered)) = (shared.topic_to_read(&name, &caller)?, mpsc::channel(1));
-    let seat =
-        Seat { topic: topic.name.clone(), group, token: random::bytes(), granted_seq: feed.granted_seq };
-    let terms = terms(topic.reader(&caller.id)?, topic.epoch());
-    shared.store.join_group(seat.clone(), caller.id, terms, feed.take_turns(offered)).await?;
+    let (terms, granted_seq) = (terms(topic.reader(&caller.id)?), feed.granted_seq);
+    let seat = Seat { topic: topic.name.clone(), group, token: random::bytes(), granted_seq, terms };
+    shared.store.join_group(seat.clone(), caller.id, feed.take_turns(offered)).await?;
     tokio::spawn(async move {
-        let attended = attend(&shared, &seat, &mut requests, &offers).await;
+        let attended = attend(&shared, &caller, &seat, &mut requests, &offers).await;
         let given_back = shared.store.hold_turns(seat, false).await;
         if let Err(cause) = attended.and(given_back) {
             // A reader that has gone away needs no answer.
@@ -60,18 +59,23 @@ pub async fn join(
     Ok(feed)
 }
 
-/// Stands for the messages that a reader is shown. A turn skips what its reader may not read, so readers that
-/// differ in this would lose each other's messages.
-fn terms(reader: &Reader, epoch: u64) -> Digest {
-    let policy = if reader.policies.is_empty() { String::new() } else { reader.policy(epoch).to_string() };
-    let publishers = reader.approvals.keys().flatten().filter(|_| !reader.covers(None, epoch));
-    let parts: Vec<&[u8]> = publishers.map(|(_, id)| &id.0[..]).chain([policy.as_bytes()]).collect();
-    Digest::of("veilbus 1 terms of a group", &parts)
+/// Stands for the messages that a reader is shown, from where its grant begins. A turn skips what its reader may
+/// not read, so readers that differ in this would lose each other's messages.
+fn terms(reader: &Reader) -> Digest {
+    let first = reader.first_epoch();
+    let since = |epoch: &u64| if *epoch > first { *epoch } else { 0 };
+    let publishers = reader.approvals.iter().filter(|_| !reader.covers(None, first));
+    let publishers =
+        publishers.map(|(who, from)| format!("{} {:?}", since(from), who.as_ref().map(|(_, id)| id.0)));
+    let policies = reader.policies.iter().map(|(policy, from)| format!("{} if {policy}", since(from)));
+    let parts: BTreeSet<_> = publishers.chain(policies).collect();
+    Digest::of("veilbus 1 terms of a group", &Vec::from_iter(parts.iter().map(String::as_bytes)))
 }
 
 /// Returns once the reader has left or the stream has ended, and every acknowledgement is stored.
 async fn attend(
     shared: &Shared,
+    caller: &Caller,
     seat: &Seat,
     requests: &mut Streaming<ShareRequest>,
     offers: &mpsc::Sender<Result<Offer>>,
@@ -79,11 +83,15 @@ async fn attend(
     let (store, mut appended) = (&shared.store, shared.signals.appended(&seat.topic).subscribe());
     let (mut ticks, mut heard, mut finishing) = (interval(TICK), Instant::now(), FuturesUnordered::new());
     let (mut asked, mut has_turns) = (None, false);
+    let mut statements = store.ledgers().subscribe();
+    statements.mark_changed();
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
             biased;
             Some(finished) = finishing.next() => finished?,
+            // The feed checks this too, but only while its reader reads.
+            _ = statements.changed() => drop(shared.topic_to_read(&seat.topic, caller)?),
             _ = ticks.tick() => {
                 has_turns = has_turns && store.hold_turns(seat.clone(), true).await?;
                 appended.mark_changed();

@@ -77,6 +77,11 @@ impl Broker {
         self.shared.store.durability().await
     }
 
+    /// Whether the home was opened with its embedded store, and keeps its zone in a cluster.
+    pub async fn has_moved(&self) -> Result<bool> {
+        self.shared.store.has_moved().await
+    }
+
     pub fn is_relay(&self) -> bool {
         self.shared.is_relay
     }

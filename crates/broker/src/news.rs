@@ -56,6 +56,10 @@ impl News {
         self.watchers.borrow().values().any(|(called, _)| called.elapsed() < PRESENCE)
     }
 
+    pub fn is_watched_by(&self, watcher: &KeyId) -> bool {
+        self.watchers.borrow().get(watcher).is_some_and(|(called, _)| called.elapsed() < PRESENCE)
+    }
+
     /// Waits until the watchers have dealt with all news so far, and returns those who take too long.
     pub async fn spread(&self, limit: Duration) -> Vec<KeyId> {
         let (version, mut watchers) = (*self.version.borrow(), self.watchers.subscribe());

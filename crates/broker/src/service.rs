@@ -1,6 +1,6 @@
 //! The gRPC service: who may make which call, and the calls that are no more than a lookup.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use futures_util::{
     StreamExt, TryStreamExt,
@@ -198,13 +198,19 @@ impl Broker for Service {
     async fn heads(&self, request: Request<wire::HeadsRequest>) -> Answer<Self::HeadsStream> {
         let ((_, ledger, request), shared) = (self.split_overseer(request)?, self.0.clone());
         let chains = ledger.chains().chain(ledger.foreign_chains().filter(|_| request.foreign));
-        let chains =
-            chains.map(|chain| (chain.clone(), ledger.length(chain))).filter(|(_, length)| *length > 0);
-        lazily(chains.collect::<Vec<_>>(), move |(chain, length)| {
-            let (shared, foreign) = (shared.clone(), chain.is_foreign().then(|| chain.to_string()));
+        let known: HashSet<_> = request.known.iter().map(|hash| &hash[..]).collect();
+        let chains = chains.filter_map(|chain| {
+            Some((chain.clone(), ledger.length(chain), known.contains(&ledger.last_hash(chain)?.0[..])))
+        });
+        lazily(chains.collect::<Vec<_>>(), move |(chain, length, is_known)| {
+            let shared = shared.clone();
             async move {
+                if is_known {
+                    return Ok(wire::Head { known: chain.to_string(), ..wire::Head::default() });
+                }
+                let foreign = if chain.is_foreign() { chain.to_string() } else { String::new() };
                 let newest = shared.store.statements(chain, length - 1..length).await?.pop();
-                Ok(wire::Head { newest: newest.unwrap_or_default(), foreign: foreign.unwrap_or_default() })
+                Ok(wire::Head { newest: newest.unwrap_or_default(), foreign, known: String::new() })
             }
         })
     }

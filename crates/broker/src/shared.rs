@@ -26,7 +26,8 @@ use veilbus_store::Store;
 
 use crate::{callers::Caller, capsules::Capsules, copy::Sources, metrics::Metrics, signals::Signals};
 
-/// How long a call waits for a key that the authority pushes right after the statement that needs it.
+/// How long a call waits for a key that the authority pushes right after the statement that needs it. It
+/// waits on while other keys keep coming.
 const KEY_WAIT_MAX: Duration = Duration::from_secs(3);
 
 pub struct Shared {
@@ -160,8 +161,8 @@ impl Shared {
     /// A key from the store, waiting a little for it. `None` if a new statement may have made it needless.
     pub async fn key(&self, topic: &Arc<Topic>, epoch: u64, holder: Holder) -> Result<Option<Issued>> {
         let (mut arrivals, mut statements) =
-            (self.signals.keys_arrived.subscribe(), self.store.ledgers().subscribe());
-        let deadline = Instant::now() + KEY_WAIT_MAX;
+            (self.signals.key_arrived(&holder).subscribe(), self.store.ledgers().subscribe());
+        let (mut deadline, mut stored) = (Instant::now() + KEY_WAIT_MAX, self.signals.keys_stored());
         loop {
             if let Some(key) = self.store.key(topic.name.clone(), epoch, holder).await? {
                 return Ok(Some(key));
@@ -173,6 +174,10 @@ impl Shared {
                 _ = arrivals.changed() => {}
                 _ = statements.changed() => {}
                 () = tokio::time::sleep_until(deadline) => {
+                    if std::mem::replace(&mut stored, self.signals.keys_stored()) != stored {
+                        deadline += KEY_WAIT_MAX;
+                        continue;
+                    }
                     return Err(error!(Unavailable, "the broker has no sound key for epoch {epoch} of {}", topic.name)
                         .with_hint("run `veilbus sync` in the authority's home"));
                 }

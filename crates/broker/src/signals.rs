@@ -2,11 +2,14 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use tokio::sync::watch;
-use veilbus_envelope::{Name, ledger::Ledger, topic::Topic};
+use veilbus_envelope::{Name, ledger::Ledger, lock::Holder, topic::Topic};
 use veilbus_store::{Event, Store};
 
 use crate::{news::News, shared::lock};
@@ -18,7 +21,9 @@ pub struct Signals {
     pub for_relays: News,
     /// Fires when the authority has answered letters.
     pub answered: watch::Sender<()>,
-    pub keys_arrived: watch::Sender<()>,
+    /// By the first byte of the reader's identifier, so that one key does not wake a thousand readers.
+    keys: [watch::Sender<()>; 256],
+    keys_stored: AtomicU64,
     appended: Mutex<HashMap<Name, watch::Sender<()>>>,
 }
 
@@ -28,7 +33,8 @@ impl Signals {
             for_authority: News::new(),
             for_relays: News::new(),
             answered: watch::Sender::default(),
-            keys_arrived: watch::Sender::default(),
+            keys: std::array::from_fn(|_| watch::Sender::default()),
+            keys_stored: AtomicU64::new(0),
             appended: Mutex::default(),
         });
         let (observer, ledgers) = (signals.clone(), store.ledgers().subscribe());
@@ -41,6 +47,16 @@ impl Signals {
         lock(&self.appended).entry(topic.clone()).or_default().clone()
     }
 
+    /// Fires when that holder's key has been stored, and for some others.
+    pub fn key_arrived(&self, holder: &Holder) -> &watch::Sender<()> {
+        &self.keys[holder.reader.map_or(0, |(id, _)| id.0[0].into())]
+    }
+
+    /// Grows while keys are coming in.
+    pub fn keys_stored(&self) -> u64 {
+        self.keys_stored.load(Ordering::Relaxed)
+    }
+
     fn take(&self, event: Event, ledger: impl FnOnce() -> Arc<Ledger>) {
         match event {
             Event::Statement(chain, index) => {
@@ -48,8 +64,9 @@ impl Signals {
                 self.for_authority.tell();
                 tracing::info!("statement {index} of `{chain}` is in force");
             }
-            Event::Key => {
-                self.keys_arrived.send_replace(());
+            Event::Key(holder) => {
+                self.keys_stored.fetch_add(1, Ordering::Relaxed);
+                self.key_arrived(&holder).send_replace(());
                 self.for_relays.tell();
             }
             Event::Readable(topic) => self.appended(&topic).send_replace(()),
@@ -61,7 +78,7 @@ impl Signals {
             Event::Anything => {
                 self.for_relays.tell();
                 self.for_authority.tell();
-                for signal in lock(&self.appended).values().chain([&self.answered, &self.keys_arrived]) {
+                for signal in lock(&self.appended).values().chain(&self.keys).chain([&self.answered]) {
                     signal.send_replace(());
                 }
             }

@@ -40,8 +40,15 @@ pub async fn push(shared: &Arc<Shared>, caller: Caller, updates: Streaming<Updat
     }
     store(shared, updates.map_err(from_status), false).await?;
     shared.store.spread().await;
-    let late = if is_broker { Vec::new() } else { shared.signals.for_relays.spread(SPREAD_TIME_MAX).await };
-    let ledger = shared.ledger();
+    if is_broker {
+        return Ok(Vec::new());
+    }
+    let (news, ledger) = (&shared.signals.for_relays, shared.ledger());
+    let mut late = news.spread(SPREAD_TIME_MAX).await;
+    if shared.store.is_cluster() {
+        // They may be following another broker, where this one cannot see how far they have come.
+        late.extend(ledger.zone().relays.iter().filter(|relay| !news.is_watched_by(relay)));
+    }
     Ok(late.iter().filter_map(|id| Some(ledger.zone().brokers.get(id)?.to_string())).collect())
 }
 

@@ -122,7 +122,11 @@ async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> 
         _ => {}
     }
     let stopped = match home.identity.role() {
-        Role::Broker => Broker::open(home.clone(), None).await?,
+        Role::Broker => match Broker::open(home.clone(), None).await? {
+            // Only a running broker can bring a change to a cluster.
+            Some(broker) if broker.has_moved().await? => None,
+            stopped => stopped,
+        },
         _ => None,
     };
     let all = stream::iter(updates(&home, file)?);

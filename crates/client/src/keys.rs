@@ -30,6 +30,8 @@ pub struct Keys {
     pub unwrapper: Option<Unwrapper>,
     /// Whether there may be strikes that the authority has not been sent.
     pub owes_report: bool,
+    /// Why this reader can open nothing more of an epoch, once a key record has shown that.
+    pub retirement: Option<Error>,
     /// The last key records of the stream, as the broker counts them: each with its tag, if it has a
     /// genuine one, and its key or the reason that there is none.
     recent: VecDeque<(Option<KeyTag>, Result<DataKey>)>,
@@ -58,6 +60,7 @@ impl Keys {
             zone,
             unwrapper: None,
             owes_report: true,
+            retirement: None,
             recent: VecDeque::new(),
             unreported: Vec::new(),
         }
@@ -167,6 +170,7 @@ impl Keys {
         let key = ReceivingKey { topic: &topic.name, epoch, serial: unwrapper.serial };
         let unwrapped = client.memory().unwrap(key, &claim.publisher, || record.open(unwrapper, capsule))?;
         let is_strike = matches!(unwrapped, Unwrapped::Strike(_));
+        let is_retired = matches!(unwrapped, Unwrapped::Retired);
         let cause = match unwrapped {
             Unwrapped::Opened(opener) => {
                 let origin = Origin {
@@ -208,6 +212,7 @@ impl Keys {
              gives you new keys"
         ));
         self.owes_report |= is_strike;
+        self.retirement = is_retired.then(|| cause.clone());
         self.unreported.extend(is_strike.then(|| (record.tag, cause.clone())));
         Ok(Err(cause))
     }

@@ -225,9 +225,13 @@ impl Ledger {
         self.hashes(chain).get(usize::try_from(index).ok()?).copied()
     }
 
+    pub fn last_hash(&self, chain: &ChainId) -> Option<Digest> {
+        self.hashes(chain).last().copied()
+    }
+
     /// The hash that the chain's next statement must name.
     fn head(&self, chain: &ChainId) -> Digest {
-        self.hashes(chain).last().copied().unwrap_or(self.id)
+        self.last_hash(chain).unwrap_or(self.id)
     }
 
     pub fn zone(&self) -> &Zone {

@@ -10,6 +10,10 @@ use veilbus_envelope::{Context, Error, Result, error};
 
 use crate::{chains, damaged};
 
+const BUSY_TIME_MAX: Duration = Duration::from_secs(30);
+/// A backup reads for longer than writers should wait.
+const CHECKPOINT_WAIT_MAX: Duration = Duration::from_secs(1);
+
 /// What work inside a transaction can fail with.
 #[derive(Debug)]
 pub enum Fault {
@@ -35,6 +39,8 @@ impl From<Error> for Fault {
 pub struct Database {
     connection: Connection,
     path: PathBuf,
+    /// The write-ahead log may hold erased secrets, because a reader has kept it from being emptied.
+    owes_checkpoint: bool,
 }
 
 impl Database {
@@ -46,14 +52,14 @@ impl Database {
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let connection =
             Connection::open_with_flags(absolute, flags).map_err(|cause| explain(path, cause.into()))?;
-        let mut database = Self { connection, path: path.to_owned() };
+        let mut database = Self { connection, path: path.to_owned(), owes_checkpoint: false };
         database.prepare(steps).map_err(|fault| explain(path, fault))?;
         Ok(database)
     }
 
     fn prepare(&mut self, steps: &[&str]) -> Sql<()> {
         let db = &mut self.connection;
-        db.busy_timeout(Duration::from_secs(30))?;
+        db.busy_timeout(BUSY_TIME_MAX)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
         let version =
@@ -94,6 +100,9 @@ impl Database {
 
     /// Runs `work` as the only writer, and returns once it is on disk. An error undoes all of it.
     pub fn write<T>(&mut self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
+        if self.owes_checkpoint {
+            self.empty_log(Duration::ZERO)?;
+        }
         self.transact(TransactionBehavior::Immediate, work)
     }
 
@@ -102,8 +111,18 @@ impl Database {
         self.pragma("secure_delete = ON")?;
         let done = self.write(work);
         self.pragma("secure_delete = OFF")?;
-        self.pragma("wal_checkpoint(TRUNCATE)")?;
+        self.empty_log(CHECKPOINT_WAIT_MAX)?;
         done
+    }
+
+    /// If a reader stands in the way for longer than `patience`, the next write tries again.
+    fn empty_log(&mut self, patience: Duration) -> Result<()> {
+        let db = &self.connection;
+        let checkpoint = || db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+        let was_busy = db.busy_timeout(patience).and_then(|()| checkpoint());
+        let was_busy = db.busy_timeout(BUSY_TIME_MAX).and(was_busy);
+        self.owes_checkpoint = was_busy.map_err(|cause| explain(&self.path, cause.into()))?;
+        Ok(())
     }
 
     /// Writes a compact copy of one snapshot into an empty file. Others may go on writing meanwhile.
@@ -119,7 +138,7 @@ impl Database {
         let copied = Backup::new(&other.connection, &mut self.connection)
             .and_then(|backup| backup.run_to_completion(i32::MAX, Duration::from_millis(10), None));
         copied.map_err(|cause| explain(&self.path, cause.into()))?;
-        self.pragma("wal_checkpoint(TRUNCATE)")
+        self.empty_log(CHECKPOINT_WAIT_MAX)
     }
 
     /// The error for a fault that work on this database met.

@@ -155,13 +155,16 @@ impl Connection {
         Ok(())
     }
 
-    /// The last statement of each of the broker's chains, other zones' too, by the chain's name. Nothing is
-    /// verified.
-    pub async fn heads(&self) -> Result<BTreeMap<ChainId, Bytes>> {
-        let heads = self.rpc().heads(HeadsRequest { foreign: true }).await;
-        let named = |Head { newest, foreign }| match &*foreign {
-            "" => Ok((Unverified::<Statement>::parse(&newest)?.claim.change.chain(), newest)),
-            name => Ok((name.parse()?, newest)),
+    /// The last statement of each of the broker's chains, other zones' too, by the chain's name; or `None` if it
+    /// is `ledger`'s last. Nothing is verified.
+    pub async fn heads(&self, ledger: &Ledger) -> Result<BTreeMap<ChainId, Option<Bytes>>> {
+        let chains = ledger.chains().chain(ledger.foreign_chains());
+        let known = chains.filter_map(|chain| Some(ledger.last_hash(chain)?.0.to_vec().into())).collect();
+        let heads = self.rpc().heads(HeadsRequest { foreign: true, known }).await;
+        let named = |Head { newest, foreign, known }| match (&*foreign, &*known) {
+            ("", "") => Ok((Unverified::<Statement>::parse(&newest)?.claim.change.chain(), Some(newest))),
+            (name, "") => Ok((name.parse()?, Some(newest))),
+            (_, name) => Ok((name.parse()?, None)),
         };
         all(heads).await?.into_iter().map(named).collect()
     }

@@ -7,7 +7,7 @@ use std::{any::Any, sync::Arc};
 
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
-use veilbus_envelope::{Name, ledger::Ledger};
+use veilbus_envelope::{Name, ledger::Ledger, lock::Holder};
 use veilbus_home::db::Sql;
 
 use crate::{append, cluster, copy, deliveries, groups, keys, mail, retention, topics};
@@ -17,7 +17,7 @@ use crate::{append, cluster, copy, deliveries, groups, keys, mail, retention, to
 pub enum Event {
     /// The statement of this chain and number is in force.
     Statement(String, u64),
-    Key,
+    Key(Holder),
     /// The topic has messages that a reader or a group could not have before.
     Readable(Name),
     /// The topic's epoch has had this many deliveries.
@@ -39,6 +39,8 @@ pub struct Step<'a> {
     pub now_ms: u64,
     pub ledger: Arc<Ledger>,
     pub is_relay: bool,
+    /// Whether a change that fails is undone by itself. If not, it ends the transaction.
+    pub isolates: bool,
     pub events: Vec<Event>,
 }
 

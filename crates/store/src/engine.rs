@@ -78,21 +78,23 @@ impl Engine {
         }
     }
 
-    /// Runs `work` on a snapshot, off the I/O threads.
+    /// Runs `work` on a snapshot, off the I/O threads. When it returns, the ledger is no older than that snapshot.
     pub async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Sql<T> + Send + 'static,
     ) -> Result<T> {
         let permit = self.idle_readers.clone().acquire_owned().await.map_err(|_| stopped())?;
         let readers = self.readers.clone();
-        blocking(move || {
+        let value = blocking(move || {
             let mut reader = readers.lock().ok().and_then(|mut idle| idle.pop()).ok_or_else(stopped)?;
             let value = reader.read(work);
             readers.lock().map_err(|_| stopped())?.push(reader);
             drop(permit);
             value
         })
-        .await
+        .await;
+        drop(self.outlet.is_ahead.subscribe().wait_for(|is_ahead| !is_ahead).await);
+        value
     }
 }
 

@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
-use veilbus_envelope::{Digest, Name, Result, Token, error, signature::KeyId};
+use veilbus_envelope::{Digest, Error, Name, Result, Token, error, signature::KeyId};
 use veilbus_home::{db::Sql, now};
 
 use crate::{
@@ -14,8 +14,10 @@ use crate::{
 
 /// How long a seat keeps its turns after it was last heard of.
 pub const LEASE: Duration = Duration::from_secs(10);
-const GROUPS_PER_TOPIC_MAX: u64 = 1024;
+const GROUPS_PER_FOUNDER_MAX: u64 = 256;
+/// Unacknowledged turns. The second limit bounds the work of each change, which all other writes wait for.
 const TURNS_PER_SEAT_MAX: u64 = 1024;
+const TURNS_PER_GROUP_MAX: u64 = 16_384;
 
 /// One reader's place in a group, for as long as its stream lasts.
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,13 +27,15 @@ pub struct Seat {
     pub token: Token,
     /// Where the reader's grant begins. Earlier messages are left for others.
     pub granted_seq: u64,
+    /// Stands for the messages that the reader is shown, which must be the same for the whole group.
+    pub terms: Digest,
 }
 
 impl Store {
-    /// Founds the group at `start`, or checks that the member is shown the same messages as its other
-    /// readers, which is what `terms` stands for.
-    pub async fn join_group(&self, seat: Seat, member: KeyId, terms: Digest, start: u64) -> Result<()> {
-        self.engine.write(Join { seat, member, terms, start }).await
+    /// Founds the group at `start`, or checks the seat's terms against it. Its founder may change those, and
+    /// so may anyone once the founder reads the topic no more.
+    pub async fn join_group(&self, seat: Seat, member: KeyId, start: u64) -> Result<()> {
+        self.engine.write(Join { seat, member, start }).await
     }
 
     /// Up to `count` consecutive messages below `before` that no one has: those given back first.
@@ -78,40 +82,52 @@ impl Seat {
         let row = select.query_row([&*self.topic, &*self.group], |row| row.try_into()).optional()?;
         Ok(row.ok_or_else(|| error!(Unavailable, "the topic of the group {} was deleted", self.group))?)
     }
+
+    fn mismatch(&self) -> Error {
+        let Self { group, topic, .. } = self;
+        error!(
+            Invalid,
+            "the readers of the group {group} have another policy or other publishers of {topic} than you"
+        )
+        .with_hint("choose another group, or ask for the same grant")
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Join {
     seat: Seat,
     member: KeyId,
-    terms: Digest,
     start: u64,
 }
 
 impl Change for Join {
     type Output = ();
 
-    fn apply(&self, &mut Step { db, .. }: &mut Step) -> Sql<()> {
-        let Self { seat: Seat { topic, group, .. }, member, terms, start } = self;
+    fn apply(&self, Step { db, ledger, .. }: &mut Step) -> Sql<()> {
+        let Self { seat: seat @ Seat { topic, group, terms, .. }, member, start } = self;
         let id = Extent::of(db, topic)?.id;
-        let joined = db.execute(
-            "INSERT INTO groups VALUES (NULL, ?1, ?2, ?3, ?4, ?5)
-             ON CONFLICT DO UPDATE SET terms = ?4 WHERE terms = ?4 OR founder = ?5",
+        let mut select =
+            db.prepare_cached("SELECT terms, founder FROM groups WHERE topic = ?1 AND name = ?2")?;
+        let reads = |founder| ledger.topic(topic).is_some_and(|topic| topic.reader(&Digest(founder)).is_ok());
+        match select
+            .query_row(params![id, &**group], |row| <([u8; 32], [u8; 32])>::try_from(row))
+            .optional()?
+        {
+            Some((known, _)) if known == terms.0 => return Ok(()),
+            Some((_, founder)) if founder != member.0 && reads(founder) => {
+                return Err(seat.mismatch().into());
+            }
+            _ => {}
+        }
+        db.execute(
+            "INSERT INTO groups VALUES (NULL, ?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET terms = ?4, founder = ?5",
             params![id, &**group, start, terms.0, member.0],
         )?;
-        if joined == 0 {
-            let cause = error!(
-                Invalid,
-                "the readers of the group {group} have another policy or other publishers of {topic} than you"
-            );
-            return Err(cause.with_hint("choose another group, or ask for the same grant").into());
-        }
-        let groups: u64 =
-            db.query_row("SELECT count(*) FROM groups WHERE topic = ?1", [id], |row| row.get(0))?;
-        if groups > GROUPS_PER_TOPIC_MAX {
-            return Err(
-                error!(Invalid, "{topic} has {GROUPS_PER_TOPIC_MAX} groups, and can have no more").into()
-            );
+        let founded = "SELECT count(*) FROM groups WHERE topic = ?1 AND founder = ?2";
+        if db.query_row(founded, params![id, member.0], |row| row.get::<_, u64>(0))? > GROUPS_PER_FOUNDER_MAX
+        {
+            let cause = error!(Invalid, "a member may found {GROUPS_PER_FOUNDER_MAX} groups on a topic");
+            return Err(cause.with_hint("use one that exists").into());
         }
         Ok(())
     }
@@ -128,6 +144,12 @@ impl Take {
     fn find(&self, db: &Connection, now_ms: u64) -> Sql<Option<Range<u64>>> {
         let (Self { seat, count, before }, extent) = (self, Extent::of(db, &self.seat.topic)?);
         let (id, next) = seat.group(db)?;
+        if !db
+            .prepare_cached("SELECT 1 FROM groups WHERE id = ?1 AND terms = ?2")?
+            .exists(params![id, seat.terms.0])?
+        {
+            return Err(seat.mismatch().into());
+        }
         let mut select = db.prepare_cached(
             "SELECT seq, end_seq FROM turns
              WHERE grp = ?1 AND end_seq > ?2 AND seq < ?3 AND until_ms <= ?4 AND seat IS NOT ?5 ORDER BY seq",
@@ -148,10 +170,14 @@ impl Change for Take {
     fn apply(&self, &mut Step { db, now_ms, .. }: &mut Step) -> Sql<Self::Output> {
         let Some(seqs) = self.find(db, now_ms)? else { return Ok(None) };
         let ((id, next), token) = (self.seat.group(db)?, self.seat.token);
-        let mut held = db.prepare_cached("SELECT count(*) FROM turns WHERE grp = ?1 AND seat = ?2")?;
-        if held.query_row(params![id, token], |row| row.get::<_, u64>(0))? >= TURNS_PER_SEAT_MAX {
-            let cause =
-                error!(Invalid, "a reader of a group may leave {TURNS_PER_SEAT_MAX} turns unacknowledged");
+        let mut count = db
+            .prepare_cached("SELECT count(*) FILTER (WHERE seat = ?2), count(*) FROM turns WHERE grp = ?1")?;
+        let (own, all): (u64, u64) = count.query_row(params![id, token], |row| row.try_into())?;
+        if own >= TURNS_PER_SEAT_MAX || all >= TURNS_PER_GROUP_MAX && seqs.start >= next {
+            let cause = error!(
+                Invalid,
+                "a reader may leave {TURNS_PER_SEAT_MAX} turns unacknowledged, and a group {TURNS_PER_GROUP_MAX}"
+            );
             return Err(cause.with_hint("acknowledge messages once they are handled").into());
         }
         let mut insert = db.prepare_cached("INSERT INTO turns VALUES (?1, ?2, ?3, ?4, ?5)")?;
@@ -178,7 +204,13 @@ impl Change for Finish {
     fn apply(&self, &mut Step { db, .. }: &mut Step) -> Sql<()> {
         let (id, next) = self.seat.group(db)?;
         let seqs = self.seqs.start.max(self.seat.granted_seq)..self.seqs.end.min(next);
-        if seqs.is_empty() { Ok(()) } else { clear(db, id, &seqs) }
+        // A reader acknowledges a turn from its start. Splitting turns would add rows without limit.
+        let mut around =
+            db.prepare_cached("SELECT 1 FROM turns WHERE grp = ?1 AND seq < ?2 AND end_seq > ?3")?;
+        if seqs.is_empty() || around.exists(params![id, seqs.start, seqs.end])? {
+            return Ok(());
+        }
+        clear(db, id, &seqs)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{
     Extent, Store,
     change::{Change, Event, Step},
     checksum,
+    engine::stopped,
 };
 
 /// The epochs of topic `?1` that can still need keys: the current one, those with records left, and those
@@ -30,11 +31,20 @@ impl Store {
     /// Stores a key if its epoch is live and the grants call for it. The first key stays, unless it is damaged,
     /// so that a repeated request gets the same bytes from every broker.
     pub async fn put_key(&self, topic: Name, epoch: u64, holder: Holder, key: Issued) -> Result<()> {
-        let (key, blob) = match &self.cluster {
-            Some(cluster) => cluster.blobs.put_key(&key).await.map(|(key, id)| (key, Some(id)))?,
-            None => (key, None),
+        let (slot, engine) = (Slot { topic, epoch, holder }, self.engine.clone());
+        let Some(blobs) = self.cluster.as_ref().map(|cluster| cluster.blobs.clone()) else {
+            return engine.write(PutKey { slot, key, blob: None }).await;
         };
-        self.engine.write(PutKey { slot: Slot { topic, epoch, holder }, key, blob }).await
+        // In a task of its own, so that a caller who hangs up leaves no blob that nothing names.
+        let store = tokio::spawn(async move {
+            let wanted = slot.clone();
+            if !engine.read(move |db| wanted.is_open(db)).await? {
+                return Ok(());
+            }
+            let (key, blob) = blobs.put_key(&key).await?;
+            engine.write(PutKey { slot, key, blob: Some(blob) }).await
+        });
+        store.await.map_err(|_| stopped())?
     }
 
     /// A damaged key is deleted and counts as missing, so that the authority's next push replaces it.
@@ -91,6 +101,13 @@ struct Row {
 }
 
 impl Slot {
+    /// Whether its epoch is live, and it has no sound key.
+    fn is_open(&self, db: &Connection) -> Sql<bool> {
+        let mut live = db.prepare_cached(&format!("{LIVE_EPOCHS} AND this.epoch = ?2"))?;
+        Ok(live.exists(params![Extent::of(db, &self.topic)?.id, self.epoch])?
+            && self.get(db)?.is_none_or(|row| row.key.is_none() && row.blob.is_none()))
+    }
+
     fn get(&self, db: &Connection) -> Sql<Option<Row>> {
         let (id, holder) = (Extent::of(db, &self.topic)?.id, self.holder.to_bytes());
         let mut select = db.prepare_cached(
@@ -122,17 +139,14 @@ impl Change for PutKey {
     fn apply(&self, step: &mut Step) -> Sql<()> {
         let (Self { slot: slot @ Slot { topic, epoch, holder }, key, blob }, db) = (self, step.db);
         let id = Extent::of(db, topic)?.id;
-        let is_wanted = step.ledger.topic(topic).is_some_and(|topic| topic.calls_for(*epoch, holder))
-            && db
-                .prepare_cached(&format!("{LIVE_EPOCHS} AND this.epoch = ?2"))?
-                .exists(params![id, epoch])?
-            && slot.get(db)?.is_none_or(|row| row.key.is_none() && row.blob.is_none());
-        if is_wanted {
+        if step.ledger.topic(topic).is_some_and(|topic| topic.calls_for(*epoch, holder))
+            && slot.is_open(db)?
+        {
+            step.events.push(Event::Key(*holder));
             let holder = holder.to_bytes();
             let sum = key_checksum(*epoch, &holder, key);
             db.prepare_cached("INSERT OR REPLACE INTO keys VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)")?
                 .execute(params![id, epoch, holder, sum, &*key.signed, &*key.broker_part, blob])?;
-            step.events.push(Event::Key);
         } else if let Some(blob) = blob {
             db.prepare_cached("INSERT OR IGNORE INTO dropped_blobs VALUES (?1)")?.execute([blob])?;
         }
@@ -173,6 +187,7 @@ impl Change for KeepKeys {
     }
 }
 
+/// Deletes the keys of epochs that have ended and have no records left.
 #[derive(Serialize, Deserialize)]
 pub struct DropUnneededKeys(pub Name);
 
@@ -181,7 +196,8 @@ impl Change for DropUnneededKeys {
     const ERASES: bool = true;
 
     fn apply(&self, step: &mut Step) -> Sql<()> {
-        delete_unneeded(step.db, Extent::of(step.db, &self.0)?.id)
+        let delete = format!("DELETE FROM keys WHERE topic = ?1 AND epoch NOT IN ({LIVE_EPOCHS})");
+        Ok(step.db.execute(&delete, [Extent::of(step.db, &self.0)?.id]).map(drop)?)
     }
 }
 
@@ -208,13 +224,6 @@ pub(crate) fn delete_revoked(db: &Connection, id: i64, topic: &Topic) -> Sql<()>
     {
         db.prepare_cached(DELETE)?.execute(params![id, epoch, holder.to_bytes()])?;
     }
-    Ok(())
-}
-
-/// Deletes the keys of epochs that have ended and have no records left.
-pub(crate) fn delete_unneeded(db: &Connection, topic: i64) -> Sql<()> {
-    db.prepare_cached(&format!("DELETE FROM keys WHERE topic = ?1 AND epoch NOT IN ({LIVE_EPOCHS})"))?
-        .execute([topic])?;
     Ok(())
 }
 

@@ -20,6 +20,7 @@ mod mail;
 mod moving;
 mod read;
 mod retention;
+mod scratch;
 mod topics;
 mod transfer;
 
@@ -64,6 +65,7 @@ impl Store {
 
     /// Opens the home's embedded store.
     pub fn open(home: &Home) -> Result<Self> {
+        scratch::Scratch::clear(&home.path)?;
         Ok(Self { engine: Engine::embedded(&home.path.join(DATABASE), &home.identity)?, cluster: None })
     }
 

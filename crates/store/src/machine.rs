@@ -20,7 +20,16 @@ use crate::{
 
 pub struct Outlet {
     pub ledgers: watch::Sender<Arc<Ledger>>,
+    /// Set while readers may see rows that rely on a ledger which is not yet in `ledgers`.
+    pub is_ahead: watch::Sender<bool>,
     pub observer: OnceLock<Box<dyn Fn(Event) + Send + Sync>>,
+}
+
+impl Outlet {
+    fn settle(&self, ledger: Option<Arc<Ledger>>) {
+        drop(ledger.map(|ledger| self.ledgers.send_replace(ledger)));
+        self.is_ahead.send_replace(false);
+    }
 }
 
 pub struct Machine {
@@ -34,22 +43,33 @@ impl Machine {
         let mut database = Database::open(file, SCHEMA)?;
         let ledger = database.read(|db| chains::load_all(db, broker.zone_key()))?;
         let is_relay = ledger.zone().relays.contains(&broker.id());
-        let outlet = Outlet { ledgers: watch::Sender::new(ledger.into()), observer: OnceLock::new() };
+        let outlet = Outlet {
+            ledgers: watch::Sender::new(ledger.into()),
+            is_ahead: watch::Sender::new(false),
+            observer: OnceLock::new(),
+        };
         Ok(Self { database, outlet: outlet.into(), is_relay })
     }
 
     /// Runs `work` in one transaction, and makes its effects known once that is committed.
-    pub fn commit<T>(&mut self, erases: bool, work: impl FnOnce(&mut Step) -> Sql<T>) -> Result<T> {
-        let (before, is_relay) = (self.outlet.ledgers.borrow().clone(), self.is_relay);
+    pub fn commit<T>(&mut self, erases: bool, work: impl Fn(&mut Step) -> Sql<T>) -> Result<T> {
+        // A savepoint copies every page that a change touches, and changes seldom fail.
+        self.transact(erases, false, &work).or_else(|_| self.transact(erases, true, &work))
+    }
+
+    fn transact<T>(&mut self, erases: bool, isolates: bool, work: impl Fn(&mut Step) -> Sql<T>) -> Result<T> {
+        let (before, is_relay, outlet) = (self.outlet.ledgers.borrow().clone(), self.is_relay, &self.outlet);
         let work = |db: &rusqlite::Connection| {
-            let mut step = Step { db, now_ms: 0, ledger: before.clone(), is_relay, events: Vec::new() };
-            work(&mut step).map(|value| (value, step.ledger, step.events))
+            let mut step =
+                Step { db, now_ms: 0, ledger: before.clone(), is_relay, isolates, events: Vec::new() };
+            let value = work(&mut step)?;
+            let ledger = Some(step.ledger).filter(|ledger| !Arc::ptr_eq(ledger, &before));
+            outlet.is_ahead.send_replace(ledger.is_some());
+            Ok((value, ledger, step.events))
         };
-        let (value, ledger, mut events) =
-            if erases { self.database.erase(work) } else { self.database.write(work) }?;
-        if !Arc::ptr_eq(&ledger, &before) {
-            self.outlet.ledgers.send_replace(ledger);
-        }
+        let committed = if erases { self.database.erase(work) } else { self.database.write(work) };
+        outlet.settle(committed.as_ref().ok().and_then(|(_, ledger, _)| ledger.clone()));
+        let (value, _, mut events) = committed?;
         events.dedup();
         self.tell(events);
         Ok(value)
@@ -59,8 +79,10 @@ impl Machine {
     pub fn load(&mut self, file: &Path) -> Result<()> {
         let (mut other, key) = (Database::open(file, SCHEMA)?, self.outlet.ledgers.borrow().key().clone());
         let ledger = other.read(|db| chains::load_all(db, &key))?;
-        self.database.replace_with(&other)?;
-        self.outlet.ledgers.send_replace(ledger.into());
+        self.outlet.is_ahead.send_replace(true);
+        let replaced = self.database.replace_with(&other);
+        self.outlet.settle(replaced.is_ok().then(|| ledger.into()));
+        replaced?;
         self.tell(vec![Event::Anything]);
         Ok(())
     }
@@ -75,6 +97,9 @@ impl Machine {
 impl Step<'_> {
     /// The inner error is the change's own, which every broker meets alike. The outer one is this disk's.
     pub fn attempt(&mut self, change: &AnyChange) -> Sql<Sql<AnyOutput>> {
+        if !self.isolates {
+            return change.apply(self).map(Ok);
+        }
         let (db, ledger, events) = (self.db, self.ledger.clone(), self.events.len());
         db.prepare_cached("SAVEPOINT change")?.execute([])?;
         let outcome = match change.apply(self) {

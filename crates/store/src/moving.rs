@@ -1,7 +1,7 @@
 //! A broker's home and the cluster that it joins: what goes over, and what keeps the two from being confused.
 
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -10,9 +10,9 @@ use veilbus_envelope::{Context, Name, Result, error};
 use veilbus_home::{Home, chains, files};
 
 use crate::{
-    Nats, SCHEMA, Store,
-    cluster::{Cluster, Server},
-    transfer::SCRATCH,
+    Nats, Page, SCHEMA, Store,
+    cluster::{self, Cluster, Server},
+    scratch::Scratch,
 };
 
 /// Where in its home a broker keeps its working copy.
@@ -41,7 +41,7 @@ impl Store {
             }
             own.check_nothing_is_left(None, home).await?;
             server.create_blobs().await?;
-            server.create_journal().await?;
+            cluster::seed(&server, None).await?;
         }
         server.adopt_streams().await?;
         let file = prepare(&folder, has_moved)?;
@@ -81,7 +81,8 @@ impl Store {
         Ok(())
     }
 
-    async fn has_moved(&self) -> Result<bool> {
+    /// Whether this is the embedded store of a broker that has gone over to a cluster.
+    pub async fn has_moved(&self) -> Result<bool> {
         self.engine.read(|db| Ok(db.query_row("SELECT has_moved FROM journal", [], |row| row.get(0))?)).await
     }
 
@@ -97,17 +98,25 @@ impl Store {
         )))
     }
 
-    /// A topic of which this embedded store has messages that `other`, if there is one, has not reached.
+    /// A topic of which this embedded store has messages that `other`, if there is one, lacks.
     async fn ahead_of(&self, other: Option<&Self>) -> Result<Option<Name>> {
         if self.has_moved().await? {
             return Ok(None);
         }
         for topic in self.ledger().topics() {
-            let reached = match other.filter(|other| other.ledger().topic_ever(&topic.name).is_some()) {
-                Some(other) => other.extent(topic.name.clone()).await?.end_seq,
-                None => 1,
+            let (name, end) = (&topic.name, self.extent(topic.name.clone()).await?.end_seq);
+            let newest = |page: Page| page.batches.into_iter().flatten().next().map(|batch| batch.body);
+            let is_there = match other.filter(|other| other.ledger().topic_ever(name).is_some()) {
+                Some(other) => {
+                    let theirs = other.read(name.clone(), end - 1..end).await?;
+                    let (extent, ours) =
+                        (theirs.extent, newest(self.read(name.clone(), end - 1..end).await?));
+                    extent.first_seq >= end
+                        || extent.end_seq >= end && (ours.is_none() || newest(theirs) == ours)
+                }
+                None => end == 1,
             };
-            if self.extent(topic.name.clone()).await?.end_seq > reached {
+            if !is_there {
                 return Ok(Some(topic.name.clone()));
             }
         }
@@ -118,7 +127,7 @@ impl Store {
         let Some(topic) = self.ahead_of(cluster).await? else { return Ok(()) };
         let home = home.path.display();
         Err(error!(Failed, "{home} holds messages of {topic} that NATS lacks")
-            .with_hint(format!("move them first, with `veilbus store copy {home} nats://HOST:PORT`")))
+            .with_hint(format!("move them first, with `veilbus store copy {home} nats://HOST:PORT` into servers that lack the zone")))
     }
 
     pub(crate) async fn check_replaceable(&self, home: &Home) -> Result<()> {
@@ -128,22 +137,13 @@ impl Store {
     }
 }
 
-/// Returns the working copy's file. What a crash left of a snapshot goes, and unless the home `has_moved`, so
-/// does a working copy from an earlier time in a cluster.
+/// Returns the working copy's file. Unless the home `has_moved`, one that is there is from an earlier time.
 fn prepare(folder: &Path, has_moved: bool) -> Result<PathBuf> {
+    if !has_moved && folder.exists() {
+        fs::remove_dir_all(folder).context(format_args!("cannot remove {}", folder.display()))?;
+    }
     files::create_folder(folder)?;
-    let clear = || -> io::Result<()> {
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            if entry.file_name().to_string_lossy().starts_with(SCRATCH) {
-                fs::remove_dir_all(entry.path())?;
-            } else if !has_moved {
-                fs::remove_file(entry.path())?;
-            }
-        }
-        Ok(())
-    };
-    clear().context(format_args!("cannot clear {}", folder.display()))?;
+    Scratch::clear(folder)?;
     let file = folder.join(WORKING_COPY);
     if file.exists() { Ok(file) } else { files::create_secret(&file).map(|()| file) }
 }

@@ -73,7 +73,12 @@ impl Store {
     pub async fn accept(&self, chain: Option<&ChainId>, statement: Bytes) -> Result<()> {
         let change = Accept { chain: chain.map(ChainId::to_string), statement };
         // What is known or forged stays out of the journal.
-        if change.extend(&self.ledger())?.is_some() { self.engine.write(change).await } else { Ok(()) }
+        if change.extend(&self.ledger())?.is_none() {
+            return Ok(());
+        }
+        // Overwriting a whole epoch's keys can take seconds, which a revocation must not wait for.
+        let Some(topic) = self.engine.write(change).await? else { return Ok(()) };
+        self.engine.write(keys::DropUnneededKeys(topic)).await
     }
 
     pub async fn extent(&self, topic: Name) -> Result<Extent> {
@@ -110,20 +115,18 @@ impl Accept {
 }
 
 impl Change for Accept {
-    type Output = ();
+    /// The topic, if it is left with keys that nothing needs.
+    type Output = Option<Name>;
     const ERASES: bool = true;
 
-    fn apply(&self, step: &mut Step) -> Sql<()> {
-        let Some((ledger, entry)) = self.extend(&step.ledger)? else { return Ok(()) };
+    fn apply(&self, step: &mut Step) -> Sql<Option<Name>> {
+        let Some((ledger, entry)) = self.extend(&step.ledger)? else { return Ok(None) };
         chains::save(step.db, &entry)?;
-        if let ChainId::Topic(name) = &entry.chain
-            && let Some(topic) = ledger.topic_ever(name)
-        {
-            follow(step.db, topic, step.is_relay)?;
-        }
         step.ledger = Arc::new(ledger);
         step.events.push(Event::Statement(entry.chain.to_string(), entry.index));
-        Ok(())
+        let ChainId::Topic(name) = entry.chain else { return Ok(None) };
+        step.ledger.topic_ever(&name).map_or(Ok(()), |topic| follow(step.db, topic, step.is_relay))?;
+        Ok(keys::has_unneeded(step.db, Extent::of(step.db, &name)?.id)?.then_some(name))
     }
 }
 
@@ -159,6 +162,5 @@ fn follow(db: &Connection, topic: &Topic, is_relay: bool) -> Sql<()> {
         "INSERT OR IGNORE INTO epochs (topic, epoch, first_seq, keep_seq) VALUES (?1, ?2, ?3, ?4)",
         params![id, topic.epoch(), first_seq, keep_seq],
     )?;
-    keys::delete_revoked(db, id, topic)?;
-    keys::delete_unneeded(db, id)
+    keys::delete_revoked(db, id, topic)
 }

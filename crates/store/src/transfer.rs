@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, params};
-use tempfile::TempDir;
-use veilbus_envelope::{Context, Result, Token, error, ledger::Ledger, lock::Issued, statement::ChainId};
+use veilbus_envelope::{Result, Token, error, ledger::Ledger, lock::Issued, statement::ChainId};
 use veilbus_home::{
     DATABASE, Home, chains,
     db::{Database, Sql},
-    files::{self, Draft, SECRET_MODE},
+    files::{Draft, SECRET_MODE},
 };
 
 use crate::{
@@ -17,9 +16,8 @@ use crate::{
     engine::Engine,
     keys::key_checksum,
     machine::Machine,
+    scratch::Scratch,
 };
-
-pub(crate) const SCRATCH: &str = ".scratch-";
 
 pub enum Location {
     /// The embedded store of a broker's home. To be copied into, it must not be in use.
@@ -35,25 +33,6 @@ pub struct Summary {
     pub messages: u64,
     /// Keys that the source named and did not have.
     pub keys_lost: u64,
-}
-
-/// A file for a database, in a private folder that also takes SQLite's side files with it when it goes.
-pub(crate) struct Scratch {
-    pub file: PathBuf,
-    _folder: TempDir,
-}
-
-impl Scratch {
-    pub fn beside(working_copy: &Path) -> Result<Self> {
-        Self::within(working_copy.parent().unwrap_or(working_copy))
-    }
-
-    fn within(folder: &Path) -> Result<Self> {
-        let made = TempDir::with_prefix_in(SCRATCH, folder);
-        let folder = made.context(format_args!("cannot write in {}", folder.display()))?;
-        let file = folder.path().join("copy.db");
-        files::create_secret(&file).map(|()| Self { file, _folder: folder })
-    }
 }
 
 /// Copies the zone of the broker whose `home` this is, as it stands at one moment. The source may be in use,
@@ -75,6 +54,7 @@ pub async fn transfer(home: &Home, from: &Location, to: &Location) -> Result<Sum
         }
         _ => {}
     }
+    Scratch::clear(&home.path)?;
     let scratch = Scratch::within(&home.path)?;
     let keys_lost = extract(home, from, &scratch.file).await?;
     let copy = Store { engine: Engine::embedded(&scratch.file, &home.identity)?, cluster: None };
@@ -149,6 +129,16 @@ fn open_backup(home: &Home, file: &Path) -> Result<Database> {
         if !db.table_exists(None, "batches")? {
             return Ok(false);
         }
+        if db.table_exists(None, "journal")?
+            && db.query_row("SELECT has_moved FROM journal", [], |row| row.get(0))?
+        {
+            return Err(error!(
+                Invalid,
+                "{} is out of date: its broker has gone over to NATS",
+                file.display()
+            )
+            .into());
+        }
         let first = chains::read(db, &ChainId::Zone, 0..1)?.pop().unwrap_or_default();
         Ok(Ledger::new(home.identity.zone_key()).accept(first).is_ok())
     })?;
@@ -169,7 +159,7 @@ async fn upload(home: &Home, server: &Server, file: &Path) -> Result<()> {
     // The keys are still in the file's free pages, which a copy leaves out.
     let snapshot = Scratch::within(&home.path)?;
     database.copy_into(&snapshot.file)?;
-    cluster::seed(server, &snapshot.file).await
+    cluster::seed(server, Some(&snapshot.file)).await
 }
 
 fn key_rows(db: &Connection, condition: &str) -> Sql<Vec<i64>> {

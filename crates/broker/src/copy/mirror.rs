@@ -68,7 +68,8 @@ async fn spent(shared: &Shared, reported: &mut HashMap<Name, (u64, u64)>) -> Res
 
 /// The zone's own chains sort first, and so come before the foreign ones that they call for.
 async fn statements(shared: &Arc<Shared>, parent: &Connection) -> Result<()> {
-    for (chain, newest) in parent.heads().await? {
+    for (chain, newest) in parent.heads(&shared.ledger()).await? {
+        let Some(newest) = newest else { continue };
         if Unverified::<Statement>::parse(&newest)?.claim.index >= shared.ledger().length(&chain) {
             match shared.catch_up(parent, &chain).await {
                 Err(cause) if chain.is_foreign() => tracing::warn!("cannot follow `{chain}`: {cause}"),

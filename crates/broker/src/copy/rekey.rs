@@ -29,8 +29,10 @@ impl Follower {
 
     async fn tell_upstream(&self) -> Result<Infallible> {
         let shared = &self.shared;
-        let (mut ledgers, mut arrivals) =
-            (shared.store.ledgers().subscribe(), shared.signals.keys_arrived.subscribe());
+        let (mut ledgers, mut arrivals) = (
+            shared.store.ledgers().subscribe(),
+            shared.signals.key_arrived(&Holder { publisher: None, reader: None }).subscribe(),
+        );
         let (mut zone_told, mut posted) = (0, (0, Instant::now()));
         loop {
             ledgers.mark_unchanged();

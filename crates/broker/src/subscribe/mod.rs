@@ -170,6 +170,10 @@ impl Feed {
         while self.items.is_empty() {
             self.appended.mark_unchanged();
             let has_news = self.statements.borrow_and_update().has_changed();
+            if has_news {
+                // A revoked reader does not queue for the store behind all the others.
+                self.authorise()?;
+            }
             // Asked before the page is read, so that an empty page is the end of all that came.
             let is_drained = self.cut.is_some() && self.is_drained()?;
             let page = self.shared.store.read(self.topic.clone(), self.next_seq..self.end_seq).await?;

@@ -24,6 +24,7 @@ const ROUNDS: usize = 5;
 const PLAIN: &str = "plain";
 
 #[derive(Args)]
+#[group(id = "cluster")]
 pub struct Options {
     /// The nats-server program, of which the cluster part starts several on loopback [default: the one on PATH]
     #[arg(long, value_name = "FILE")]
@@ -74,7 +75,7 @@ impl Options {
         let zone = self.zone(servers, rig, &["writer"]).await?;
         zone.run("hq", &["topic", "create", "small"]).await?;
         zone.run("hq", &["grant", "small", "writer", "--publish"]).await?;
-        let context = jetstream::new(async_nats::connect(servers.url()).await.map_err(failed)?);
+        let context = jetstream::new(async_nats::connect(&servers.nodes[0].address).await.map_err(failed)?);
         let config =
             stream::Config { name: PLAIN.into(), num_replicas: self.replicas.into(), ..Default::default() };
         let plain = context.create_stream(config).await.map_err(failed)?;

@@ -61,15 +61,17 @@ pub async fn run(zone: &Sandbox, count: u32, names: [&'static str; 4], figures: 
             other => Err(error!(Failed, "in place of its refusal the revoked reader got {other:?}")),
         }
     });
-    let revoke = async {
-        zone.run("hq", &["revoke", TOPIC, &format!("{TOPIC}-0")]).await?;
-        publisher.publish(&payload, &labels).await
+    let revoke = async { zone.run("hq", &["revoke", TOPIC, &format!("{TOPIC}-0")]).await };
+    // The next message comes at once, so the readers wait for their keys while those are being issued.
+    let publish = async {
+        let cut_off = cut_off.await.context("a reader stopped")??;
+        publisher.publish(&payload, &labels).await.map(|_| cut_off)
     };
-    let _still_attached = tokio::try_join!(all_receive(readers, &payload), revoke)?;
+    let (_still_attached, _, cut_off) = tokio::try_join!(all_receive(readers, &payload), revoke, publish)?;
     let rekeyed = started.elapsed();
     let milliseconds = |time: Duration| rounded(time.as_secs_f64() * 1e3);
     figures.add(names[0], zone.broker_pid().and_then(memory::peak_mb));
-    figures.add(names[1], milliseconds(cut_off.await.context("a reader stopped")??));
+    figures.add(names[1], milliseconds(cut_off));
     figures.add(names[2], milliseconds(rekeyed));
     figures.add(names[3], milliseconds(spread));
     Ok(())

@@ -181,7 +181,9 @@ fn a_revoked_readers_keys_leave_nats_and_were_never_on_a_brokers_disk() {
         zone.nats().with_stream("blobs", async |_, stream| {
             let mut all = Vec::new();
             for seq in 1..=stream.cached_info().state.last_sequence {
-                all.extend(stream.get_raw_message(seq).await.ok().map(|message| message.payload));
+                let key =
+                    stream.get_raw_message(seq).await.ok().filter(|it| !it.subject.ends_with("snapshot"));
+                all.extend(key.map(|key| key.payload));
             }
             all
         })
@@ -248,12 +250,27 @@ fn a_zone_moves_into_nats_and_back_and_is_never_served_from_a_stale_home() {
     zone.kill_broker();
 
     zone.run("srv", "broker").exits(2, "keeps its zone in NATS");
+    zone.run("srv", "store copy srv/state.db file").exits(2, "out of date");
+    zone.hq("sync --out changes.bin");
+    zone.run("srv", "sync --in changes.bin").exits(1, "no broker answers");
     zone.run("srv", "store copy srv file").exits(2, "keeps its zone in NATS");
     zone.run("srv", &format!("store copy {url} srv")).ok();
     zone.nats = None;
     zone.start_broker();
     assert_eq!(zone.history("bob"), ["one", "two"]);
     zone.run("carol", "sub t --no-follow").denied();
+}
+
+#[test]
+fn a_home_that_took_messages_after_it_was_copied_is_not_left_behind() {
+    let (mut zone, servers) = (Zone::with_topic("", ""), nats::start(1, ALWAYS));
+    zone.run("srv", &format!("store copy srv {}", servers.url())).ok();
+    zone.run("alice", "pub t stranded").ok();
+    zone.hq("authority new-broker srv2");
+    zone.kill_broker();
+    zone.serve("srv2", &format!("broker {}", servers.options()));
+    zone.publish(&numbered(0..3));
+    zone.run("srv", &format!("broker {}", servers.options())).exits(1, "holds messages of t that NATS lacks");
 }
 
 #[test]

@@ -123,6 +123,16 @@ fn a_reader_takes_only_what_its_grant_covers_and_a_revocation_ends_its_seat() {
     zone.run("carol", "sub t --group g").denied();
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_revoked_reader_that_has_stopped_reading_loses_its_turn() {
+    let zone = with_workers("");
+    zone.publish(&numbered(0..1));
+    let mut bob = join(&zone, "bob").await;
+    next(&mut bob).await;
+    zone.hq("revoke t bob");
+    assert_eq!(zone.run("carol", "sub t --group g --count 1").ok().lines(), numbered(0..1));
+}
+
 #[test]
 fn readers_that_would_skip_each_others_messages_cannot_share() {
     let zone = Zone::with_attributes("", &[("bob", "urgent"), ("carol", "urgent"), ("dave", "level > 3")]);
@@ -131,6 +141,15 @@ fn readers_that_would_skip_each_others_messages_cannot_share() {
     assert_eq!(zone.run("bob", "sub t --group g --no-follow").ok().lines(), ["pressing"]);
     assert_eq!(zone.run("carol", "sub t --group g --no-follow").ok().stdout, b"");
     zone.run("dave", "sub t --group g --no-follow").exits(2, "another policy");
+    // Bob founded the group, so it follows his grant, and carol's seat no longer fits.
+    let carol = zone.follow("carol", "sub t --group g");
+    zone.grant("bob", "level > 3").ok();
+    zone.run("bob", "sub t --group g --no-follow").ok();
+    carol.finish().exits(2, "another policy");
+    zone.grant("carol --history none", "level > 3").ok();
+    zone.run("carol", "sub t --group g --no-follow").exits(2, "another policy");
+    zone.hq("revoke t bob");
+    zone.run("dave", "sub t --group g --no-follow").ok();
     zone.run("bob", "sub t --group g --filter a/b").exits(2, "no filter");
     zone.run("bob", "sub t --group g --durable d").exits(2, "--durable");
     zone.run("bob", "sub t --group a*").exits(2, "not a name");

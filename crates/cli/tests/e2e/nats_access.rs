@@ -100,14 +100,24 @@ fn settings_that_cannot_work_are_refused_with_their_cause() {
 #[test]
 fn a_full_store_refuses_writes_and_still_serves_readers() {
     let mut zone = stopped();
-    zone.nats = Some(nats::start(1, ["", ""]));
+    zone.nats = Some(nats::start(1, ["max_file_store: 3MB", ""]));
     zone.start_broker();
     zone.run("alice", "pub t hello").ok();
+    zone.pipe("alice", "pub t --file - --timeout 3s", noise(5_000_000)).exits(1, "has no room");
+    assert_eq!(zone.run("bob", "sub t --no-follow").ok().lines(), ["hello"]);
+}
+
+#[test]
+fn a_journal_with_a_size_limit_is_compacted_to_fit() {
+    let mut zone = stopped();
+    zone.nats = Some(nats::start(1, ["", ""]));
+    zone.start_broker();
     zone.nats().with_stream("journal", async |context, stream| {
         let mut config = stream.cached_info().config.clone();
-        config.max_bytes = 600_000;
+        config.max_bytes = 2_500_000;
         context.update_stream(config).await.unwrap()
     });
-    zone.pipe("alice", "pub t --file - --timeout 3s", noise(2_000_000)).exits(1, "maximum bytes");
-    assert_eq!(zone.run("bob", "sub t --no-follow").ok().lines(), ["hello"]);
+    let file = noise(3_000_000);
+    zone.pipe("alice", "pub t --file - --timeout 1m", &file).ok();
+    assert!(zone.run("bob", "get t 1").ok().stdout == file);
 }

@@ -306,7 +306,11 @@ impl Subscription {
                 }
                 Ok(())
             }
-            (item, _) => checker.take(view, item),
+            // It would reject, and so use up, every message that the group's other readers could open.
+            (item, Some(_)) => {
+                checker.take(view, item).and_then(|()| view.keys.retirement.take().map_or(Ok(()), Err))
+            }
+            (item, None) => checker.take(view, item),
         });
         checker.events.extend(view.keys.unreported_strikes(checker.next_seq));
         if let Some(seat) = seat {

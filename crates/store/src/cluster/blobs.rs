@@ -2,8 +2,9 @@
 //! and snapshots.
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
     io::{Read, Write},
+    time::{Duration, SystemTime},
 };
 
 use async_nats::jetstream::{
@@ -25,7 +26,7 @@ use super::Server;
 #[derive(Serialize, Deserialize)]
 pub struct Blob {
     pub id: Token,
-    parts: u64,
+    pub parts: u64,
     /// Over each part and the hash of those before.
     hash: Digest,
 }
@@ -39,6 +40,7 @@ fn chain(hash: Digest, part: &[u8]) -> Digest {
     Digest::of("veilbus 1 blob", &[&hash.0, part])
 }
 
+#[derive(Clone)]
 pub struct Blobs(pub Server);
 
 impl Blobs {
@@ -57,7 +59,11 @@ impl Blobs {
             }
             let (subject, part) = (self.subject(&blob.id, blob.parts), Bytes::from(part));
             let send = || self.0.publish(subject.clone(), PublishMessage::build().payload(part.clone()));
-            self.0.persist(send).await?;
+            if let Err(cause) = self.0.persist(send).await {
+                // Its parts may be what has filled NATS. If they cannot go now, they go as an orphan's.
+                drop(self.delete(&blob.id).await);
+                return Err(cause);
+            }
             (blob.parts, blob.hash) = (blob.parts + 1, chain(blob.hash, &part));
         }
     }
@@ -94,12 +100,26 @@ impl Blobs {
             .map_err(|cause| self.0.failed(cause))
     }
 
-    pub async fn list(&self) -> Result<HashSet<Token>> {
-        let subjects = self.0.blobs.info_with_subjects(self.0.subject("blob.*.0")).await;
-        let subjects = subjects.map_err(|cause| self.0.failed(cause))?;
-        let id = |subject: &str| Token::try_from(hex::decode(subject.rsplit('.').nth(1)?).ok()?).ok();
-        let ids = subjects.try_filter_map(|(subject, _)| std::future::ready(Ok(id(&subject))));
-        ids.try_collect().await.map_err(|cause| self.0.failed(cause))
+    /// Each blob, with the number of its last part.
+    pub async fn list(&self) -> Result<HashMap<Token, u64>> {
+        let (subjects, mut blobs) =
+            (self.0.blobs.info_with_subjects(self.0.subject("blob.*.*")).await, HashMap::new());
+        let mut subjects = subjects.map_err(|cause| self.0.failed(cause))?;
+        while let Some((subject, _)) = subjects.try_next().await.map_err(|cause| self.0.failed(cause))? {
+            let mut words = subject.rsplit('.');
+            let part = words.next().and_then(|part| part.parse().ok());
+            let id = words.next().and_then(|id| Token::try_from(hex::decode(id).ok()?).ok());
+            if let Some((id, part)) = id.zip(part) {
+                blobs.entry(id).and_modify(|last| *last = u64::max(part, *last)).or_insert(part);
+            }
+        }
+        Ok(blobs)
+    }
+
+    /// How long ago a part was stored, if it is there.
+    pub async fn age(&self, id: &Token, part: u64) -> Result<Option<Duration>> {
+        let part = self.last(&self.subject(id, part)).await?;
+        Ok(part.map(|part| SystemTime::from(part.time).elapsed().unwrap_or_default()))
     }
 
     /// Stores a key, and returns what stands for it in a working copy.

@@ -112,11 +112,16 @@ fn apply(step: &mut Step, entry: &Entry) -> Sql<Option<Vec<Sql<AnyOutput>>>> {
     if first < number {
         let mut select =
             db.prepare("SELECT body FROM parts WHERE writer = ?1 AND number >= ?2 ORDER BY number")?;
-        for earlier in select.query_map(params![writer, first], |row| row.get::<_, Vec<u8>>(0))? {
-            whole.extend(earlier?);
-        }
-        whole.extend(part);
+        let earlier = select
+            .query_map(params![writer, first], |row| row.get(0))?
+            .collect::<Result<Vec<Vec<u8>>, _>>()?;
         db.execute("DELETE FROM parts WHERE writer = ?1", [writer])?;
+        if earlier.len() as u64 != number - first {
+            // NATS has lost a part. The change fails, at every broker alike, and the journal goes on.
+            return Ok(None);
+        }
+        whole = earlier.concat();
+        whole.extend(part);
     }
     let (mut rest, mut outcomes) = (if first < number { &whole } else { part }, Vec::new());
     step.now_ms = time_ms;

@@ -1,6 +1,11 @@
 //! Snapshots: a working copy as a blob, which stands for the journal's entries up to its position.
 
-use std::{fs::File, path::Path, sync::Arc};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+    sync::Arc,
+};
 
 use async_nats::jetstream::message::PublishMessage;
 use serde::{Deserialize, Serialize};
@@ -12,7 +17,7 @@ use veilbus_envelope::{
 use veilbus_home::db::Database;
 
 use super::{Blobs, Journal, Server, blobs::Blob, entry::Position};
-use crate::{SCHEMA, engine::blocking, transfer::Scratch};
+use crate::{SCHEMA, engine::blocking, scratch::Scratch};
 
 /// The last message of this subject says which snapshot is in force.
 const NEWEST: &str = "blob.snapshot";
@@ -35,13 +40,13 @@ impl Blobs {
         message.map(|message| Ok((codec::decode(&message.payload)?, message.sequence))).transpose()
     }
 
-    /// Puts the database in `file` in force as of entry `seq`, unless a later one is. Returns whether it did.
-    async fn put_snapshot(&self, file: &Path, seq: u64) -> Result<bool> {
+    /// Puts a database in force as of entry `seq`, unless that entry has one already. Returns whether it did.
+    async fn put_snapshot(&self, database: impl Read, seq: u64) -> Result<bool> {
         let before = self.snapshot().await?;
-        if before.as_ref().is_some_and(|(snapshot, _)| snapshot.seq > seq) {
+        if before.as_ref().is_some_and(|(snapshot, _)| snapshot.seq >= seq) {
             return Ok(false);
         }
-        let blob = self.put(File::open(file).context("cannot read a snapshot")?).await?;
+        let blob = self.put(database).await?;
         let (id, expected) = (blob.id, before.as_ref().map_or(0, |(_, number)| *number));
         let record = PublishMessage::build().payload(codec::encode(&Snapshot { seq, blob }).into());
         let record = record.expected_last_subject_sequence(expected);
@@ -61,10 +66,21 @@ impl Blobs {
     }
 }
 
-/// Makes a zone's journal, to begin from the database in `file`.
-pub async fn seed(server: &Server, file: &Path) -> Result<()> {
-    if !Blobs(server.clone()).put_snapshot(file, 0).await? {
-        return Err(error!(Failed, "NATS holds a part of this zone").with_hint("delete both of its streams"));
+fn open(file: &Path) -> Result<File> {
+    File::open(file).context("cannot read a snapshot")
+}
+
+/// Makes a zone's journal, to begin from the database in `file` or from nothing. Of two that race, the first
+/// to record its beginning decides.
+pub async fn seed(server: &Server, file: Option<&Path>) -> Result<()> {
+    let blobs = Blobs(server.clone());
+    match file {
+        None => drop(blobs.put_snapshot(io::empty(), 0).await?),
+        Some(file) if blobs.put_snapshot(open(file)?, 0).await? => {}
+        Some(_) => {
+            return Err(error!(Failed, "a broker or an earlier copy has begun this zone in NATS")
+                .with_hint("stop the brokers, delete the zone's streams, and copy again"));
+        }
     }
     server.create_journal().await
 }
@@ -77,7 +93,9 @@ impl Journal {
         if snapshot.as_ref().map_or(0, |snapshot| snapshot.seq) + 1 < first {
             return Err(self.lost());
         }
-        let Some(Snapshot { blob, .. }) = snapshot else { return Ok(()) };
+        let Some(Snapshot { blob, .. }) = snapshot.filter(|snapshot| snapshot.blob.parts > 0) else {
+            return Ok(());
+        };
         let scratch = Scratch::beside(&self.file)?;
         if !blobs.get(&blob, File::create(&scratch.file).context("cannot write a snapshot")?).await? {
             return Err(self.server.failed("the zone's snapshot is damaged, or was just replaced"));
@@ -101,10 +119,12 @@ impl Journal {
             Database::open(&file, SCHEMA)?.read(Position::read)
         };
         let seq = blocking(copy).await?.seq;
-        if Blobs(self.server.clone()).put_snapshot(&scratch.file, seq).await? {
-            self.server.journal.purge().sequence(seq).await.map_err(|cause| self.server.failed(cause))?;
-            tracing::info!("a snapshot has replaced the journal up to entry {seq}");
-        }
+        let blobs = Blobs(self.server.clone());
+        blobs.put_snapshot(open(&scratch.file)?, seq).await?;
+        // Another broker's may be the one in force.
+        let Some((Snapshot { seq: seq @ 1.., .. }, _)) = blobs.snapshot().await? else { return Ok(()) };
+        self.server.journal.purge().sequence(seq).await.map_err(|cause| self.server.failed(cause))?;
+        tracing::info!("a snapshot has replaced the journal up to entry {seq}");
         Ok(())
     }
 }

@@ -1,20 +1,21 @@
 //! Removing from JetStream what the zone no longer needs. Every broker sees to it, so none is special.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use async_nats::jetstream::stream::Info;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
-use veilbus_envelope::{Result, Token};
+use veilbus_envelope::{ErrorKind, Result, Token};
 use veilbus_home::db::Sql;
 
 use super::{Blobs, Journal};
 use crate::change::{Change, Step};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// A blob that nothing names for this long was left by a broker that died. A snapshot must be written within it.
-const ORPHAN_AGE: Duration = Duration::from_secs(6 * 3600);
+/// A blob that has not grown for this long, and that nothing names, was left by a broker that died.
+const ORPHAN_AGE: Duration = Duration::from_secs(15 * 60);
 /// The journal is compacted when it costs this much more than twice the database.
 const SLACK_BYTES: u64 = 64 << 20;
 /// What an entry costs beyond its bytes: a new broker has to fetch each.
@@ -25,23 +26,19 @@ const DELETIONS_IN_FLIGHT: usize = 4;
 
 impl Journal {
     pub(super) async fn keep_up(self: Arc<Self>) {
-        let (blobs, mut unnamed) = (Blobs(self.server.clone()), HashSet::new());
-        let (mut orphans_due, mut logged) = (Instant::now(), None);
+        let (blobs, mut orphans_due, mut logged) = (Blobs(self.server.clone()), Instant::now(), None);
         loop {
             sleep(INTERVAL).await;
             if self.status.borrow().trouble.is_some() {
                 continue;
             }
-            let round = async {
-                self.delete_dropped(&blobs).await?;
-                self.compact_if_due().await?;
-                if orphans_due <= Instant::now() {
-                    unnamed = self.delete_orphans(&blobs, &unnamed).await?;
-                    orphans_due = Instant::now() + ORPHAN_AGE;
-                }
-                Result::<()>::Ok(())
-            };
-            let failure = round.await.err();
+            // Each step may be the one that makes room for the others, so none waits for another to succeed.
+            let mut outcome = self.delete_dropped(&blobs).await.and(self.compact_if_due().await);
+            if orphans_due <= Instant::now() {
+                outcome = outcome.and(self.delete_orphans(&blobs).await);
+                orphans_due = Instant::now() + ORPHAN_AGE;
+            }
+            let failure = outcome.err();
             if let Some(cause) = failure.as_ref().filter(|_| failure != logged) {
                 tracing::warn!("cannot tidy the store: {cause}");
             }
@@ -57,41 +54,52 @@ impl Journal {
     }
 
     async fn delete_dropped(&self, blobs: &Blobs) -> Result<()> {
-        loop {
-            let ids = self.ids("SELECT id FROM dropped_blobs ORDER BY random() LIMIT 64").await?;
-            if ids.is_empty() {
-                return Ok(());
-            }
-            let deletions = stream::iter(ids.clone()).map(|id| async move { blobs.delete(&id).await });
-            deletions.buffer_unordered(DELETIONS_IN_FLIGHT).try_collect::<()>().await?;
-            self.engine.write(ForgetBlobs(ids)).await?;
+        // At random, so that several brokers share the work.
+        let ids = self.ids("SELECT id FROM dropped_blobs ORDER BY random() LIMIT 256").await?;
+        if ids.is_empty() {
+            return Ok(());
         }
+        let deletions = stream::iter(ids.clone()).map(|id| async move { blobs.delete(&id).await });
+        deletions.buffer_unordered(DELETIONS_IN_FLIGHT).try_collect::<()>().await?;
+        self.engine.write(ForgetBlobs(ids)).await
     }
 
     async fn compact_if_due(&self) -> Result<()> {
-        let log = self.server.log().await?;
+        let Info { state, config, .. } = self.server.info().await?;
         let size = "SELECT (page_count - freelist_count) * page_size
                     FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
         let bytes: u64 = self.engine.read(move |db| Ok(db.query_row(size, [], |row| row.get(0))?)).await?;
-        let is_due = log.bytes + log.messages * ENTRY_COST_BYTES > 2 * bytes + SLACK_BYTES;
-        if is_due && self.engine.write(TakeDuty(DUTY.0.as_millis() as u64 + bytes / DUTY.1)).await? {
-            self.compact().await?;
+        let is_near_limit =
+            u64::try_from(config.max_bytes).is_ok_and(|limit| limit > 0 && state.bytes > limit / 2);
+        if !is_near_limit && state.bytes + state.messages * ENTRY_COST_BYTES <= 2 * bytes + SLACK_BYTES {
+            return Ok(());
         }
-        Ok(())
+        let duty = DUTY.0 + Duration::from_millis(bytes / DUTY.1);
+        match self.engine.write(TakeDuty(duty.as_millis() as u64)).await {
+            Ok(true) => self.compact().await,
+            // A journal that is full takes no word of the duty either.
+            Err(cause) if cause.kind() == ErrorKind::Failed => {
+                let compacted = self.compact().await;
+                sleep(duty).await;
+                compacted
+            }
+            other => other.map(drop),
+        }
     }
 
-    /// Deletes the blobs that nothing named `before` and nothing names now, and returns the other unnamed ones.
-    async fn delete_orphans(&self, blobs: &Blobs, before: &HashSet<Token>) -> Result<HashSet<Token>> {
+    async fn delete_orphans(&self, blobs: &Blobs) -> Result<()> {
         let mut unnamed = blobs.list().await?;
         self.reach(Instant::now()).await?;
         let keys = self.ids("SELECT blob FROM keys WHERE blob NOT NULL").await?;
         for id in keys.into_iter().chain(blobs.snapshot().await?.map(|(snapshot, _)| snapshot.blob.id)) {
             unnamed.remove(&id);
         }
-        for id in unnamed.intersection(before) {
-            blobs.delete(id).await?;
+        for (id, last_part) in unnamed {
+            if blobs.age(&id, last_part).await? > Some(ORPHAN_AGE) {
+                blobs.delete(&id).await?;
+            }
         }
-        Ok(&unnamed - before)
+        Ok(())
     }
 }
 

@@ -1,0 +1,54 @@
+//! Temporary databases. They may hold keys, so those that a killed process left are removed by the next.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempDir;
+use veilbus_envelope::{Context, Result};
+use veilbus_home::files;
+
+const PREFIX: &str = ".scratch-";
+
+/// An empty file in a private folder, which takes SQLite's side files with it when it goes.
+pub struct Scratch {
+    pub file: PathBuf,
+    _folder: TempDir,
+    /// On the folder, to show that it is in use.
+    _lock: File,
+}
+
+impl Scratch {
+    pub fn beside(file: &Path) -> Result<Self> {
+        Self::within(file.parent().unwrap_or(file))
+    }
+
+    pub fn within(parent: &Path) -> Result<Self> {
+        let make = || -> io::Result<_> {
+            let folder = TempDir::with_prefix_in(PREFIX, parent)?;
+            let lock = File::open(&folder)?;
+            lock.lock().map(|()| (folder, lock))
+        };
+        let (folder, lock) = make().context(format_args!("cannot write in {}", parent.display()))?;
+        let file = folder.path().join("copy.db");
+        files::create_secret(&file).map(|()| Self { file, _folder: folder, _lock: lock })
+    }
+
+    /// Removes those in `parent` that are not in use.
+    pub fn clear(parent: &Path) -> Result<()> {
+        let clear = || -> io::Result<()> {
+            for entry in fs::read_dir(parent)? {
+                let entry = entry?;
+                if entry.file_name().to_string_lossy().starts_with(PREFIX)
+                    && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
+                {
+                    fs::remove_dir_all(entry.path())?;
+                }
+            }
+            Ok(())
+        };
+        clear().context(format_args!("cannot clear {}", parent.display()))
+    }
+}
