@@ -85,7 +85,7 @@ impl Publisher {
         Ok(Self { queue, topic })
     }
 
-    /// Sends one message and waits until it is on the broker's disk. See [`Receipt::stored`].
+    /// Sends one message and waits until it is stored. See [`Receipt::stored`].
     pub async fn publish(&self, payload: &[u8], labels: &Labels) -> Result<Option<u64>> {
         self.send(payload, labels).await?.stored().await
     }
@@ -127,7 +127,7 @@ impl Publisher {
         self.queue.with_room(|state| state.add_large(attributes, &labels.sealed, sealer.finish())).await
     }
 
-    /// Waits until every message queued so far is on the broker's disk.
+    /// Waits until every message queued so far is stored.
     pub async fn flush(&self) -> Result<()> {
         match self.queue.newest() {
             Some(outcome) => outcome.wait().await.clone().map(drop),
@@ -135,7 +135,7 @@ impl Publisher {
         }
     }
 
-    /// How many of the run's messages are known to be on the broker's disk. They are its first ones. In
+    /// How many of the run's messages are known to be stored. They are its first ones. In
     /// a [named](PublishOptions::id) run this starts at the number that earlier publishers stored.
     pub fn acknowledged(&self) -> u64 {
         self.queue.acknowledged()
@@ -192,7 +192,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    /// Waits until the message is on the broker's disk, and gives its sequence number.
+    /// Waits until the message is stored, and gives its sequence number.
     ///
     /// The number is `None` for a message that an earlier run of the same [`PublishOptions::id`] stored,
     /// and for one that retention removed before its acknowledgement got through. After an error the
