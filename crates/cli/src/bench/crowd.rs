@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use tokio::sync::oneshot;
 use veilbus_client::{Client, ErrorKind, Labels, PublishOptions, SubscribeOptions, Subscription};
 use veilbus_envelope::{Context, Result, error};
 
@@ -15,6 +16,8 @@ use super::{
 use crate::sandbox::Sandbox;
 
 const TOPIC: &str = "crowd";
+/// The first brings each reader its keys.
+const MESSAGES_BEFORE: usize = 2;
 const JOINING_AT_ONCE: usize = 16;
 
 /// Adds members that read `topic`, with few commands however many they are.
@@ -40,13 +43,16 @@ pub async fn run(zone: &Sandbox, count: u32, names: [&'static str; 4], figures: 
         let attaching = tokio::spawn(async move { client.subscribe(TOPIC, SubscribeOptions::new()).await });
         attaching.await.context("a reader stopped")?
     };
-    let clients = stream::iter(add_readers(zone, TOPIC, count).await?);
+    let (mut clients, payload) = (add_readers(zone, TOPIC, count).await?, noise(SMALL_BYTES));
+    let (first, expected, (attached, is_attached)) = (clients.remove(0), payload.clone(), oneshot::channel());
+    let cut_off = tokio::task::spawn_blocking(move || await_refusal(&first, &expected, attached));
+    // If it could not attach, `cut_off` says why.
+    drop(is_attached.await);
+    let clients = stream::iter(clients);
     let mut readers: Vec<_> = clients.map(attach).buffered(JOINING_AT_ONCE).try_collect().await?;
     let publisher = zone.client("writer")?.publisher(TOPIC, PublishOptions::new()).await?;
-    let (payload, labels) = (noise(SMALL_BYTES), Labels::new());
-    let mut spread = Duration::ZERO;
-    // The first message brings each reader its keys.
-    for _ in 0..2 {
+    let (labels, mut spread) = (Labels::new(), Duration::ZERO);
+    for _ in 0..MESSAGES_BEFORE {
         let started = Instant::now();
         (readers, _) =
             tokio::try_join!(all_receive(readers, &payload), publisher.publish(&payload, &labels))?;
@@ -54,17 +60,11 @@ pub async fn run(zone: &Sandbox, count: u32, names: [&'static str; 4], figures: 
     }
 
     // Both times run from the start of the `veilbus revoke` process.
-    let (mut revoked, started) = (readers.remove(0), Instant::now());
-    let cut_off = tokio::spawn(async move {
-        match revoked.next().await {
-            Err(refusal) if refusal.kind() == ErrorKind::Denied => Ok(started.elapsed()),
-            other => Err(error!(Failed, "in place of its refusal the revoked reader got {other:?}")),
-        }
-    });
+    let started = Instant::now();
     let revoke = async { zone.run("hq", &["revoke", TOPIC, &format!("{TOPIC}-0")]).await };
     // The next message comes at once, so the readers wait for their keys while those are being issued.
     let publish = async {
-        let cut_off = cut_off.await.context("a reader stopped")??;
+        let cut_off = cut_off.await.context("a reader stopped")?? - started;
         publisher.publish(&payload, &labels).await.map(|_| cut_off)
     };
     let (_still_attached, _, cut_off) = tokio::try_join!(all_receive(readers, &payload), revoke, publish)?;
@@ -75,6 +75,24 @@ pub async fn run(zone: &Sandbox, count: u32, names: [&'static str; 4], figures: 
     figures.add(names[2], milliseconds(rekeyed));
     figures.add(names[3], milliseconds(spread));
     Ok(())
+}
+
+/// Reads until it is refused, and returns when that was. Like a reader elsewhere, it has a thread of its own, and
+/// does not queue behind the others' work on the new epoch.
+fn await_refusal(client: &Client, payload: &[u8], attached: oneshot::Sender<()>) -> Result<Instant> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
+    runtime.block_on(async {
+        let mut reader = client.subscribe(TOPIC, SubscribeOptions::new()).await?;
+        attached.send(()).map_err(|()| error!(Failed, "the benchmark has stopped"))?;
+        for _ in 0..MESSAGES_BEFORE {
+            receive(&mut reader, payload).await?;
+        }
+        match reader.next().await {
+            Err(refusal) if refusal.kind() == ErrorKind::Denied => Ok(Instant::now()),
+            other => Err(error!(Failed, "in place of its refusal the revoked reader got {other:?}")),
+        }
+    })
 }
 
 /// Each reader is in a task of its own, and is live from the moment of the call.

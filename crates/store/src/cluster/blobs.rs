@@ -2,8 +2,9 @@
 //! and snapshots.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     io::{Read, Write},
+    sync::Mutex,
     time::{Duration, SystemTime},
 };
 
@@ -21,7 +22,14 @@ use veilbus_envelope::{
     random,
 };
 
-use super::Server;
+use super::{Server, lock};
+
+/// Live readers ask for their new keys as soon as those are stored, so a few of the usual size are kept at hand.
+const FRESH_KEYS_MAX: usize = 128;
+const FRESH_KEY_BYTES_MAX: usize = 256 << 10;
+
+/// Keys that this broker has just stored, until they are first asked for.
+pub type FreshKeys = Mutex<VecDeque<(Token, Issued)>>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Blob {
@@ -124,13 +132,25 @@ impl Blobs {
 
     /// Stores a key, and returns what stands for it in a working copy.
     pub async fn put_key(&self, key: &Issued) -> Result<(Issued, Token)> {
-        let blob = self.put(&*codec::encode(key)).await?;
+        let bytes = codec::encode(key);
+        let blob = self.put(&*bytes).await?;
+        if bytes.len() <= FRESH_KEY_BYTES_MAX {
+            let mut fresh = lock(&self.0.fresh_keys);
+            fresh.truncate(FRESH_KEYS_MAX - 1);
+            fresh.push_front((blob.id, key.clone()));
+        }
         Ok((Issued { signed: codec::encode(&blob).into(), broker_part: Bytes::new() }, blob.id))
     }
 
     /// `None` if it is lost or damaged.
     pub async fn key(&self, reference: &[u8]) -> Result<Option<Issued>> {
-        let mut bytes = Vec::new();
-        self.get(&codec::decode(reference)?, &mut bytes).await?.then(|| codec::decode(&bytes)).transpose()
+        let (blob, mut bytes): (Blob, _) = (codec::decode(reference)?, Vec::new());
+        let take = |fresh: &mut VecDeque<(Token, Issued)>| {
+            fresh.remove(fresh.iter().position(|(id, _)| *id == blob.id)?)
+        };
+        if let Some((_, key)) = take(&mut lock(&self.0.fresh_keys)) {
+            return Ok(Some(key));
+        }
+        self.get(&blob, &mut bytes).await?.then(|| codec::decode(&bytes)).transpose()
     }
 }

@@ -18,8 +18,8 @@ use crate::change::{AnyChange, AnyOutput, Step};
 #[derive(Serialize, Deserialize)]
 pub struct Entry<'a> {
     pub writer: Token,
-    /// A writer's entries count from 1, and it has one on the way at a time. So a number that is not above
-    /// the last marks a repeat, however late it comes.
+    /// A writer's entries count from 1, and one whose number is not above the last is ignored. So
+    /// a repeat does nothing, however late it comes, and changes never take effect out of order.
     pub number: u64,
     pub time_ms: u64,
     /// The number of the entry in which the changes begin, and whether they end in this one.
@@ -82,6 +82,7 @@ impl Journal {
             })?;
             journal.status.send_modify(|status| status.applied = position);
             for (number, outcomes) in own {
+                journal.abandon(|overtaken, _| overtaken < number);
                 let replies = lock(&journal.waiting).remove(&number);
                 for (reply, outcome) in replies.into_iter().flat_map(|(_, replies)| replies).zip(outcomes) {
                     // A caller that has gone away needs no answer.

@@ -18,6 +18,8 @@ use percent_encoding::percent_decode_str;
 use tokio::time::{Instant, sleep};
 use veilbus_envelope::{Context, Error, ErrorKind, Result, error, identity::Identity, zone::Address};
 
+use super::blobs::FreshKeys;
+
 pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// JetStream takes 4 to 9 seconds to elect a leader, and sometimes needs a second round.
 pub const ELECTION_TIME_MAX: Duration = Duration::from_secs(20);
@@ -105,6 +107,7 @@ pub struct Inner {
     zone: String,
     pub journal: Stream<()>,
     pub blobs: Stream<()>,
+    pub fresh_keys: FreshKeys,
 }
 
 impl std::ops::Deref for Server {
@@ -138,7 +141,16 @@ impl Server {
         let stream =
             async |part| context.get_stream_no_info(stream_name(&zone, part)).await.context("bad name");
         let (journal, blobs) = (stream("journal").await?, stream("blobs").await?);
-        Ok(Self(Arc::new(Inner { nats: nats.clone(), shown, client, context, zone, journal, blobs })))
+        Ok(Self(Arc::new(Inner {
+            nats: nats.clone(),
+            shown,
+            client,
+            context,
+            zone,
+            journal,
+            blobs,
+            fresh_keys: FreshKeys::default(),
+        })))
     }
 
     pub fn failed(&self, cause: impl fmt::Display) -> Error {
@@ -283,20 +295,31 @@ impl Server {
         entry.map(|entry| entry.payload).map_err(|cause| self.failed(format_args!("entry {seq}: {cause}")))
     }
 
-    pub async fn append(&self, entry: Bytes) -> Result<()> {
-        self.publish(self.subject("journal"), PublishMessage::build().payload(entry)).await
+    pub async fn append(&self, entry: Bytes) -> impl Future<Output = Result<()>> + use<'_> {
+        self.send(self.subject("journal"), PublishMessage::build().payload(entry)).await
     }
 
     /// After a failure the message may be stored all the same.
     pub async fn publish(&self, subject: String, message: PublishMessage) -> Result<()> {
-        let sent = async { self.context.send_publish(subject, message).await?.await };
-        sent.await.map(drop).map_err(|cause| {
-            let refusal =
-                std::error::Error::source(&cause).and_then(|it| it.downcast_ref::<jetstream::Error>());
-            match refusal.filter(|refusal| NO_ROOM.contains(&refusal.error_code())) {
-                Some(refusal) => error!(Failed, "NATS at {} has no room: {refusal}", self.shown),
-                None => self.failed(cause),
-            }
-        })
+        self.send(subject, message).await.await
+    }
+
+    /// Queues the message behind the earlier ones, and returns the wait for its acknowledgement.
+    async fn send(
+        &self,
+        subject: String,
+        message: PublishMessage,
+    ) -> impl Future<Output = Result<()>> + use<'_> {
+        let sent = self.context.send_publish(subject, message).await;
+        async move {
+            async { sent?.await }.await.map(drop).map_err(|cause| {
+                let refusal =
+                    std::error::Error::source(&cause).and_then(|it| it.downcast_ref::<jetstream::Error>());
+                match refusal.filter(|refusal| NO_ROOM.contains(&refusal.error_code())) {
+                    Some(refusal) => error!(Failed, "NATS at {} has no room: {refusal}", self.shown),
+                    None => self.failed(cause),
+                }
+            })
+        }
     }
 }
