@@ -36,6 +36,10 @@ pub struct Open(Gauge);
 pub struct Entered(Gauge);
 
 impl Open {
+    pub fn count(&self) -> u32 {
+        self.0.get() as u32
+    }
+
     pub fn enter(&self) -> Entered {
         self.0.inc();
         Entered(self.0.clone())
@@ -117,8 +121,8 @@ impl Shared {
         );
         let mut gauges = vec![
             ("up", "1 if the broker can serve", self.check_health().is_ok().into()),
-            ("publishers", "Open streams of publishers", metrics.publishers.0.get()),
-            ("subscribers", "Open streams of readers", metrics.subscribers.0.get()),
+            ("publishers", "Open streams of publishers", metrics.publishers.count().into()),
+            ("subscribers", "Open streams of readers", metrics.subscribers.count().into()),
         ];
         if let Some((applied, end)) = self.store.journal_position() {
             gauges.push(("journal_applied", "The last journal entry in the working copy", applied as i64));

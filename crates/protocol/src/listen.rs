@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite, BufReader, ReadBuf},
     net::{TcpListener, TcpStream},
     sync::{Semaphore, mpsc, oneshot},
     time::{sleep, timeout},
@@ -37,6 +37,8 @@ use crate::{
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(10);
 const HANDSHAKES_MAX: usize = 1024;
 const STREAMS_PER_CONNECTION_MAX: u32 = 1024;
+/// By itself, rustls reads 4 KiB at a time.
+const READ_BYTES: usize = 32 << 10;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The key that a caller proved, and what it showed with it.
@@ -117,13 +119,14 @@ async fn accept(
 
 async fn authenticate(socket: TcpStream, acceptor: TlsAcceptor) -> Option<Authenticated> {
     socket.set_nodelay(true).ok()?;
+    let socket = BufReader::with_capacity(READ_BYTES, socket);
     let stream = timeout(HANDSHAKE_TIME_MAX, acceptor.accept(socket)).await.ok()?.ok()?;
     let credential = Arc::new(tls::peer(stream.get_ref().1)?);
     Some(Authenticated { peer: Peer { id: credential.key.id(), credential }, stream })
 }
 
 struct Authenticated {
-    stream: TlsStream<TcpStream>,
+    stream: TlsStream<BufReader<TcpStream>>,
     peer: Peer,
 }
 
