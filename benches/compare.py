@@ -97,7 +97,7 @@ def pre() -> Iterator[Row]:
 
 
 def bus() -> Iterator[Row]:
-    ours = veilbus(f"bus --dir target --messages {MESSAGES} --in-flight {IN_FLIGHT}")
+    ours = veilbus(f"bus --only embedded --dir target --messages {MESSAGES} --in-flight {IN_FLIGHT}")
     # With an fsync for each message, the full count would take minutes.
     peers = {"default": jetstream("", MESSAGES), "always": jetstream("sync_interval: always", MESSAGES // 5)}
     for name, peer, target in [
