@@ -41,7 +41,7 @@ pub struct Point {
 }
 
 pub async fn run(zone: &Sandbox, payload_bytes: usize) -> Result<Vec<Point>> {
-    zone.run("hq", &["topic", "create", TOPIC, "--retain", "256MiB"]).await?;
+    zone.run("hq", &["topic", "create", TOPIC]).await?;
     zone.run("hq", &["grant", TOPIC, "writer", "--publish"]).await?;
     let (writer, readers) = (zone.client("writer")?, add_readers(zone, TOPIC, 16).await?);
     let base = Setting { chunk_bytes: 128 << 10, payload_bytes, threads: 1, subscribers: 1 };

@@ -197,7 +197,11 @@ fn a_strike_is_reported_even_if_no_batch_names_its_key() {
 
 #[test]
 fn a_broker_cannot_veto_a_revocation() {
-    let mut zone = Zone::with_topic("", "");
+    let mut zone = Zone::with_topic("", "carol");
+    // The broker claims a statement that the authority lacks, and cannot show it.
+    zone.copy("hq", "before");
+    zone.hq("member remove carol");
+    zone.copy("before", "hq");
     zone.store().execute_batch("DELETE FROM statements WHERE chain = 'roster'").unwrap();
     zone.run("hq", "revoke t bob").exits(4, "saved");
     zone.kill_broker();
