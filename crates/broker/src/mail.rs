@@ -51,9 +51,7 @@ pub async fn post(shared: &Arc<Shared>, caller: Caller, request: PostRequest) ->
             break;
         }
     }
-    // In a cluster the key server may be at another broker.
-    let attended = shared.store.is_cluster() || shared.signals.for_authority.is_watched();
-    Ok(PostReply { verdict: answer.map(verdict), attended })
+    Ok(PostReply { verdict: answer.map(verdict), attended: shared.signals.for_authority.is_watched() })
 }
 
 /// Stores the letter, unless the statements in force answer it.

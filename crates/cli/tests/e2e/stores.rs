@@ -93,7 +93,7 @@ fn a_broker_that_is_told_to_stop_drains_and_logs_it_as_json() {
     broker.await_stderr("{");
     let log = broker.finish().ok().stderr;
     let events = log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
-    let last = events.last().unwrap();
+    let last = events.collect::<Vec<_>>().pop().unwrap();
     assert_eq!((&last["level"], &last["message"]), (&"INFO".into(), &"draining".into()), "{log}");
 
     zone.start_broker();

@@ -114,6 +114,8 @@ impl Seat {
 
     fn send(&self, request: Request) {
         // If the stream has ended, its deliveries say why, and the group gets its turns back.
-        drop(self.requests.as_ref().map(|requests| requests.send(ShareRequest { request: Some(request) })));
+        if let Some(requests) = &self.requests {
+            drop(requests.send(ShareRequest { request: Some(request) }));
+        }
     }
 }
