@@ -25,7 +25,7 @@ impl Shared {
         newest: &[u8],
     ) -> Result<Range<u64>> {
         // A signed statement that the broker lacks proves a rollback, whatever the stale grants say.
-        let (known, length) = (self.compare(ledger, chain, newest)?, ledger.length(chain));
+        let (known, length) = (self.compare(caller, ledger, chain, newest)?, ledger.length(chain));
         let end = match chain {
             _ if matches!(caller.kind, Kind::Authority | Kind::Relay) => return Ok(known..length),
             ChainId::Zone => Some(length),
@@ -55,7 +55,7 @@ impl Shared {
     }
 
     /// How many statements of the chain the caller has, once it is clear that they are the broker's too.
-    fn compare(&self, ledger: &Ledger, chain: &ChainId, newest: &[u8]) -> Result<u64> {
+    fn compare(&self, caller: &Caller, ledger: &Ledger, chain: &ChainId, newest: &[u8]) -> Result<u64> {
         if newest.is_empty() {
             return Ok(0);
         }
@@ -71,6 +71,8 @@ impl Shared {
             Some(_) => return Err(fork(chain, index)),
             // Members learn the zone's chain from zone.pub too, so they may be ahead on that one.
             None if *chain == ChainId::Zone => {}
+            // The authority saves a change before it pushes it, and its other commands may come between.
+            None if caller.kind == Kind::Authority => self.signals.for_authority.tell(),
             None => self.mark_behind(chain, index + 1),
         }
         Ok(index.saturating_add(1))

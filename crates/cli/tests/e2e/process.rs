@@ -69,8 +69,10 @@ impl Running {
         Self { stdin: child.stdin.take(), child, stdout, stderr }
     }
 
+    #[track_caller]
     pub fn feed(&mut self, input: impl AsRef<[u8]>) {
-        self.stdin.as_mut().unwrap().write_all(input.as_ref()).unwrap();
+        let written = self.stdin.as_mut().unwrap().write_all(input.as_ref());
+        assert!(written.is_ok(), "the command has ended: {}", self.stop().stderr);
     }
 
     #[track_caller]

@@ -73,3 +73,15 @@ fn a_durable_reader_notices_a_restored_log_even_after_it_has_grown_back() {
     }
     assert_eq!(zone.run("bob", "sub t --no-follow --durable afresh").ok().lines(), ["first", "second"]);
 }
+
+#[test]
+fn a_change_that_the_authority_has_yet_to_push_is_no_rollback() {
+    let mut zone = Zone::with_topic("", "");
+    zone.kill_broker();
+    zone.run("hq", "topic rotate t").exits(1, "not yet in force");
+    zone.start_broker();
+    let bob = zone.follow("bob", "sub t --count 1");
+    assert_eq!(zone.info()["epoch"], 2);
+    zone.run("alice", "pub t hello").ok();
+    assert_eq!(bob.finish().ok().lines(), ["hello"]);
+}
