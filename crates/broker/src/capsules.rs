@@ -17,10 +17,11 @@ use veilbus_envelope::{
     signature::KeyId,
     topic::Topic,
 };
+use veilbus_home::lock;
 use veilbus_protocol::wire;
 use veilbus_store::StoredBatch;
 
-use crate::shared::{Shared, Stop, lock};
+use crate::shared::{Shared, Stop};
 
 /// Live readers ask for a capsule at about the same time, so a few are enough.
 const CAPSULES_CACHED: NonZeroUsize = NonZeroUsize::new(16).unwrap();

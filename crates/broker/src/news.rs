@@ -16,8 +16,19 @@ const PRESENCE: Duration = Duration::from_secs(15);
 /// A version that grows with each piece of news, and those who watch it.
 pub struct News {
     version: watch::Sender<u64>,
-    /// Each watcher's last call, and the version that it had dealt with by then.
-    watchers: watch::Sender<HashMap<KeyId, (Instant, u64)>>,
+    watchers: watch::Sender<HashMap<KeyId, Watcher>>,
+}
+
+/// A watcher's last call, and the version that it had dealt with by then.
+struct Watcher {
+    called: Instant,
+    done: u64,
+}
+
+impl Watcher {
+    fn is_present(&self) -> bool {
+        self.called.elapsed() < PRESENCE
+    }
 }
 
 /// Forgets a watcher whose connection ends during its call.
@@ -46,26 +57,30 @@ impl News {
     pub async fn watch(&self, watcher: KeyId, seen: u64) -> u64 {
         let (mut version, mut watching) = (self.version.subscribe(), Watching(self, Some(watcher)));
         let done = if seen <= *version.borrow() { seen } else { 0 };
-        self.watchers.send_modify(|watchers| watchers.extend([(watcher, (Instant::now(), done))]));
+        self.watchers
+            .send_modify(|watchers| watchers.extend([(watcher, Watcher { called: Instant::now(), done })]));
         drop(timeout(WATCH_TIME_MAX, version.wait_for(|version| *version != seen)).await);
         watching.1 = None;
         *version.borrow()
     }
 
     pub fn is_watched(&self) -> bool {
-        self.watchers.borrow().values().any(|(called, _)| called.elapsed() < PRESENCE)
+        self.watchers.borrow().values().any(Watcher::is_present)
     }
 
     pub fn is_watched_by(&self, watcher: &KeyId) -> bool {
-        self.watchers.borrow().get(watcher).is_some_and(|(called, _)| called.elapsed() < PRESENCE)
+        self.watchers.borrow().get(watcher).is_some_and(Watcher::is_present)
     }
 
     /// Waits until the watchers have dealt with all news so far, and returns those who take too long.
     pub async fn spread(&self, limit: Duration) -> Vec<KeyId> {
         let (version, mut watchers) = (*self.version.borrow(), self.watchers.subscribe());
-        let late = |watchers: &HashMap<KeyId, (Instant, u64)>| -> Vec<KeyId> {
-            let present = watchers.iter().filter(|(_, (called, _))| called.elapsed() < PRESENCE);
-            present.filter(|(_, (_, done))| *done < version).map(|(id, _)| *id).collect()
+        let late = |watchers: &HashMap<KeyId, Watcher>| -> Vec<KeyId> {
+            watchers
+                .iter()
+                .filter(|(_, it)| it.is_present() && it.done < version)
+                .map(|(id, _)| *id)
+                .collect()
         };
         drop(timeout(limit, watchers.wait_for(|watchers| late(watchers).is_empty())).await);
         late(&watchers.borrow())

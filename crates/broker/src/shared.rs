@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -21,6 +21,7 @@ use veilbus_envelope::{
     statement::ChainId,
     topic::{Topic, denied},
 };
+use veilbus_home::lock;
 use veilbus_protocol::wire::Want;
 use veilbus_store::Store;
 
@@ -46,7 +47,7 @@ pub struct Shared {
 impl Shared {
     pub fn new(identity: Arc<Identity>, store: Store) -> Self {
         Self {
-            is_relay: store.ledger().zone().relays.contains(&identity.id()),
+            is_relay: store.is_relay(),
             identity,
             signals: Signals::of(&store),
             store,
@@ -184,10 +185,6 @@ impl Shared {
             }
         }
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// How a stream ends early.

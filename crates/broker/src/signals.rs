@@ -10,9 +10,10 @@ use std::{
 
 use tokio::sync::watch;
 use veilbus_envelope::{Name, ledger::Ledger, lock::Holder, topic::Topic};
+use veilbus_home::lock;
 use veilbus_store::{Event, Store};
 
-use crate::{news::News, shared::lock};
+use crate::news::News;
 
 pub struct Signals {
     /// Tells of statements, letters, and budgets that are nearly spent.

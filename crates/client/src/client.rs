@@ -14,10 +14,10 @@ use veilbus_envelope::{
     statement::ChainId,
     zone::{Address, ZoneFile},
 };
-use veilbus_home::{CARD, Home, files, memory::Memory};
+use veilbus_home::{CARD, Home, files, lock, memory::Memory};
 use veilbus_protocol::{Connection, Wanted};
 
-use crate::{PublishOptions, Publisher, SubscribeOptions, Subscription, lock, patience::Patience};
+use crate::{PublishOptions, Publisher, SubscribeOptions, Subscription, patience::Patience};
 
 /// One member of one zone. Clones share a connection, which is made when it is first needed.
 #[derive(Clone, Debug)]

@@ -43,7 +43,3 @@ pub use sealed::{Unsealer, UploadOptions, Uploaded};
 pub use subscribe::{Event, Start, SubscribeOptions, Subscription};
 pub use topics::TopicStatus;
 pub use veilbus_envelope::{Error, ErrorKind, Result, policy::Value as AttributeValue};
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

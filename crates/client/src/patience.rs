@@ -7,9 +7,8 @@ use std::{
 
 use tokio::time::{Instant, sleep, timeout};
 use veilbus_envelope::{Error, ErrorKind, Result, error, random};
+use veilbus_home::lock;
 use veilbus_protocol::Connection;
-
-use crate::lock;
 
 const PAUSE_MAX: Duration = Duration::from_secs(1);
 /// However short the limit, an attempt gets this long.

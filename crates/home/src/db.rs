@@ -108,11 +108,19 @@ impl Database {
 
     /// Like [`Self::write`], and what it deletes is overwritten in the file and in the write-ahead log.
     pub fn erase<T>(&mut self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
+        let done = self.begin_erasing(work);
+        self.finish_erasing().and(done)
+    }
+
+    /// The commit alone, for a caller with something to do before the slower [`Self::finish_erasing`].
+    pub fn begin_erasing<T>(&mut self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
         self.pragma("secure_delete = ON")?;
-        let done = self.write(work);
+        self.write(work)
+    }
+
+    pub fn finish_erasing(&mut self) -> Result<()> {
         self.pragma("secure_delete = OFF")?;
-        self.empty_log(CHECKPOINT_WAIT_MAX)?;
-        done
+        self.empty_log(CHECKPOINT_WAIT_MAX)
     }
 
     /// If a reader stands in the way for longer than `patience`, the next write tries again.

@@ -118,21 +118,20 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 fn commit_groups(mut machine: Machine, mut queue: mpsc::UnboundedReceiver<Job>) {
     let mut group = Vec::new();
     while queue.blocking_recv_many(&mut group, GROUP_MAX) > 0 {
-        let outcomes = match commit(&mut machine, &group) {
-            Ok(outcomes) => outcomes,
+        let outcomes: Vec<_> = match commit(&mut machine, &group) {
+            Ok(outputs) => outputs.into_iter().map(Ok).collect(),
             Err(failure) if group.len() == 1 => vec![Err(failure)],
             // Each job runs alone, so that one damaged topic does not stop the others.
-            Err(_) => group.chunks(1).map(|job| commit(&mut machine, job)?.remove(0)).collect(),
+            Err(_) => group.chunks(1).map(|job| Ok(commit(&mut machine, job)?.remove(0))).collect(),
         };
         // A caller that has gone away needs no answer.
         group.drain(..).zip(outcomes).for_each(|(job, outcome)| drop(job.reply.send(outcome)));
     }
 }
 
-fn commit(machine: &mut Machine, group: &[Job]) -> Result<Vec<Result<AnyOutput>>> {
-    let outcomes: Vec<_> = machine.commit(group.iter().any(|job| job.change.erases()), |step| {
+fn commit(machine: &mut Machine, group: &[Job]) -> Result<Vec<AnyOutput>> {
+    machine.commit(group.iter().any(|job| job.change.erases()), false, |step| {
         step.now_ms = now().as_millis() as u64;
-        group.iter().map(|job| step.attempt(&job.change)).collect()
-    })?;
-    Ok(outcomes.into_iter().map(|outcome| outcome.map_err(|fault| machine.database.explain(fault))).collect())
+        group.iter().map(|job| job.change.apply(step)).collect()
+    })
 }

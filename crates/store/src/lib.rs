@@ -75,6 +75,10 @@ impl Store {
         &self.engine.outlet.ledgers
     }
 
+    pub fn is_relay(&self) -> bool {
+        self.engine.outlet.is_relay
+    }
+
     pub fn ledger(&self) -> Arc<Ledger> {
         self.ledgers().borrow().clone()
     }

@@ -22,6 +22,7 @@ pub struct Outlet {
     pub ledgers: watch::Sender<Arc<Ledger>>,
     /// Set while readers may see rows that rely on a ledger which is not yet in `ledgers`.
     pub is_ahead: watch::Sender<bool>,
+    pub is_relay: bool,
     pub observer: OnceLock<Box<dyn Fn(Event) + Send + Sync>>,
 }
 
@@ -35,7 +36,6 @@ impl Outlet {
 pub struct Machine {
     pub database: Database,
     pub outlet: Arc<Outlet>,
-    is_relay: bool,
 }
 
 impl Machine {
@@ -46,19 +46,22 @@ impl Machine {
         let outlet = Outlet {
             ledgers: watch::Sender::new(ledger.into()),
             is_ahead: watch::Sender::new(false),
+            is_relay,
             observer: OnceLock::new(),
         };
-        Ok(Self { database, outlet: outlet.into(), is_relay })
+        Ok(Self { database, outlet: outlet.into() })
     }
 
-    /// Runs `work` in one transaction, and makes its effects known once that is committed.
-    pub fn commit<T>(&mut self, erases: bool, work: impl Fn(&mut Step) -> Sql<T>) -> Result<T> {
-        // A savepoint copies every page that a change touches, and changes seldom fail.
-        self.transact(erases, false, &work).or_else(|_| self.transact(erases, true, &work))
-    }
-
-    fn transact<T>(&mut self, erases: bool, isolates: bool, work: impl Fn(&mut Step) -> Sql<T>) -> Result<T> {
-        let (before, is_relay, outlet) = (self.outlet.ledgers.borrow().clone(), self.is_relay, &self.outlet);
+    /// Runs `work` in one transaction, and makes its effects known once that is committed. Unless it
+    /// `isolates` them, which copies every page that they touch, one change's failure undoes all.
+    pub fn commit<T>(
+        &mut self,
+        erases: bool,
+        isolates: bool,
+        work: impl Fn(&mut Step) -> Sql<T>,
+    ) -> Result<T> {
+        let (before, is_relay, outlet) =
+            (self.outlet.ledgers.borrow().clone(), self.outlet.is_relay, &self.outlet);
         let work = |db: &rusqlite::Connection| {
             let mut step =
                 Step { db, now_ms: 0, ledger: before.clone(), is_relay, isolates, events: Vec::new() };
@@ -67,12 +70,15 @@ impl Machine {
             outlet.is_ahead.send_replace(ledger.is_some());
             Ok((value, ledger, step.events))
         };
-        let committed = if erases { self.database.erase(work) } else { self.database.write(work) };
+        let committed = if erases { self.database.begin_erasing(work) } else { self.database.write(work) };
         outlet.settle(committed.as_ref().ok().and_then(|(_, ledger, _)| ledger.clone()));
-        let (value, _, mut events) = committed?;
-        events.dedup();
-        self.tell(events);
-        Ok(value)
+        let value = committed.map(|(value, _, mut events)| {
+            events.dedup();
+            self.tell(events);
+            value
+        });
+        // A revocation is in force by now, and does not wait for this.
+        if erases { self.database.finish_erasing().and(value) } else { value }
     }
 
     /// Takes the contents of the database in `file`, whose statements are checked first.

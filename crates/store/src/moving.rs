@@ -24,7 +24,7 @@ impl Store {
     /// the home's embedded store go into it. The home must not be in use.
     pub async fn open_cluster(home: &Home, nats: &Nats) -> Result<Self> {
         let own = Self::open(home)?;
-        if own.ledger().zone().relays.contains(&home.identity.id()) {
+        if own.is_relay() {
             return Err(
                 error!(Invalid, "a relay keeps its copy in its home").with_hint("leave out `--store`")
             );

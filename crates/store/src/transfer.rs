@@ -38,46 +38,64 @@ pub struct Summary {
 /// Copies the zone of the broker whose `home` this is, as it stands at one moment. The source may be in use,
 /// and nothing that holds messages is overwritten.
 pub async fn transfer(home: &Home, from: &Location, to: &Location) -> Result<Summary> {
-    let target = match to {
-        Location::Nats(nats) => Some(Server::connect(nats, &home.identity).await?),
-        _ => None,
-    };
-    match (to, &target) {
-        (Location::File(file), _) if file.exists() => {
-            return Err(error!(Failed, "{} exists, and is not overwritten", file.display())
-                .with_hint("choose another name"));
-        }
-        (Location::Home(own), _) => Store::open(own)?.check_replaceable(own).await?,
-        (_, Some(server)) if server.has_zone().await? => {
-            return Err(error!(Failed, "NATS holds this zone already, and it is not overwritten")
-                .with_hint("to replace it, stop the brokers and delete the zone's two streams first"));
-        }
-        _ => {}
-    }
+    let target = Target::check(home, to).await?;
     Scratch::clear(&home.path)?;
     let scratch = Scratch::within(&home.path)?;
     let keys_lost = extract(home, from, &scratch.file).await?;
     let copy = Store { engine: Engine::embedded(&scratch.file, &home.identity)?, cluster: None };
-    if let Location::Home(own) = to {
-        copy.absorb(&Store::open(own)?).await?;
+    if let Target::Home(_, store) = &target {
+        copy.absorb(store).await?;
     }
     let topics = copy.ledger().topics().count() as u64;
     let sql = "SELECT coalesce(sum(count), 0) FROM batches";
     let messages = copy.engine.read(|db| Ok(db.query_row(sql, [], |row| row.get(0))?)).await?;
     drop(copy);
-    match (to, target) {
-        (_, Some(server)) => upload(home, &server, &scratch.file).await?,
-        (Location::Home(own), _) => {
+    match target {
+        Target::Nats(server) => upload(home, &server, &scratch.file).await?,
+        Target::Home(own, store) => {
+            drop(store);
             Machine::open(&own.path.join(DATABASE), &own.identity)?.load(&scratch.file)?
         }
-        (Location::File(file), _) => {
+        Target::File(file) => {
             let draft = Draft::beside(file, SECRET_MODE)?;
             Database::open(&scratch.file, SCHEMA)?.copy_into(draft.path())?;
             draft.replace(file)?;
         }
-        (Location::Nats(_), None) => {}
     }
     Ok(Summary { topics, messages, keys_lost })
+}
+
+/// A place with nothing in it that would be lost.
+enum Target<'a> {
+    Home(&'a Home, Store),
+    File(&'a Path),
+    Nats(Server),
+}
+
+impl<'a> Target<'a> {
+    async fn check(home: &Home, to: &'a Location) -> Result<Self> {
+        match to {
+            Location::File(file) if file.exists() => {
+                Err(error!(Failed, "{} exists, and is not overwritten", file.display())
+                    .with_hint("choose another name"))
+            }
+            Location::File(file) => Ok(Self::File(file)),
+            Location::Home(own) => {
+                let store = Store::open(own)?;
+                store.check_replaceable(own).await.map(|()| Self::Home(own, store))
+            }
+            Location::Nats(nats) => {
+                let server = Server::connect(nats, &home.identity).await?;
+                if server.has_zone().await? {
+                    return Err(error!(Failed, "NATS holds this zone already, and it is not overwritten")
+                        .with_hint(
+                            "to replace it, stop the brokers and delete the zone's two streams first",
+                        ));
+                }
+                Ok(Self::Nats(server))
+            }
+        }
+    }
 }
 
 /// Fills `file` with the source as an embedded store would hold it, and returns how many keys were lost.

@@ -10,9 +10,10 @@ use tokio::sync::Notify;
 use veilbus_envelope::{
     Error, ErrorKind, Name, Result, error, signature::KeyId, statement::ChainId, topic::Topic, zone::Address,
 };
+use veilbus_home::lock;
 use veilbus_protocol::{Connection, Wanted, from_status, wire::StatementsRequest};
 
-use crate::shared::{Shared, lock};
+use crate::shared::Shared;
 
 /// How this broker calls others.
 pub struct Uplink {

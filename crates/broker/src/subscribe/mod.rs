@@ -5,14 +5,11 @@
 
 mod page;
 
-use std::{collections::VecDeque, num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{collections::VecDeque, num::NonZeroUsize, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use lru::LruCache;
-use tokio::{
-    sync::{mpsc, watch},
-    time::sleep,
-};
+use tokio::sync::{mpsc, watch};
 use veilbus_envelope::{
     Error, Name,
     batch::Header,
@@ -35,8 +32,6 @@ use crate::{
 
 /// On a topic with a key for each publisher, a reader has as many re-encryption keys.
 const ROUTES_CACHED: NonZeroUsize = NonZeroUsize::new(4).unwrap();
-/// About what it takes to wake a stream and check its grant.
-const CHECK_TIME: Duration = Duration::from_micros(40);
 const GRANT_CHANGED: Stop = Stop::Reopen("the grant has changed");
 
 pub struct Feed {
@@ -176,12 +171,8 @@ impl Feed {
             self.appended.mark_unchanged();
             let has_news = self.statements.borrow_and_update().has_changed();
             if has_news {
+                // A revoked reader's stream does not queue for the store behind the others.
                 self.authorise()?;
-                // Every stream has been woken. Those that must end get their turn before the rest set to work.
-                let pause = CHECK_TIME * self.shared.metrics.subscribers.count();
-                if pause >= Duration::from_millis(1) {
-                    sleep(pause).await;
-                }
             }
             // Asked before the page is read, so that an empty page is the end of all that came.
             let is_drained = self.cut.is_some() && self.is_drained()?;

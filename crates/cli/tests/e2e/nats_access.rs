@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use base64::prelude::*;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use serde_json::{Value, json};
 
 use crate::{
     harness::{Zone, free_address, noise},
@@ -44,6 +46,54 @@ fn an_nkey_is_read_from_its_file() {
     let options = format!("--store {} --nats-creds key", servers.url());
     zone.run("srv", &format!("broker {options}")).exits(1, "cannot use key");
     zone.write("key", key.seed().unwrap() + "\r\n");
+    works(&mut zone, &options);
+}
+
+#[test]
+fn a_token_in_the_url_is_used_and_never_shown() {
+    let (mut zone, servers) = (stopped(), nats::start(1, ["", "authorization { token: 's3cret/token' }"]));
+    let address = &servers.nodes[0].address;
+    let refused =
+        zone.run("srv", &format!("broker --store nats://s3cret@{address}")).exits(1, "authorization");
+    let log = works(&mut zone, &format!("--store nats://s3cret%2Ftoken@{address}"));
+    assert!(!(refused.stderr + &log).contains("s3cret"));
+}
+
+/// What `issuer` says of `subject`, as NATS's operator mode reads it.
+fn jwt(issuer: &nkeys::KeyPair, subject: &nkeys::KeyPair, mut nats: Value) -> String {
+    nats["version"] = 2.into();
+    let claims = json!({ "iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": nats });
+    let header = json!({ "typ": "JWT", "alg": "ed25519-nkey" });
+    let signed = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
+}
+
+#[test]
+fn a_creds_file_is_read_as_windows_saves_it() {
+    use nkeys::KeyPair as Key;
+    let (operator, system, account) = (Key::new_operator(), Key::new_account(), Key::new_account());
+    let limits =
+        json!({ "subs": -1, "data": -1, "payload": -1, "conn": -1, "disk_storage": -1, "streams": -1 });
+    let [system_id, account_id] = [&system, &account].map(Key::public_key);
+    let settings = format!(
+        "operator: {:?}\nsystem_account: {system_id}\nresolver: MEMORY\n\
+         resolver_preload {{ {system_id}: {:?}, {account_id}: {:?} }}",
+        jwt(&operator, &operator, json!({ "type": "operator" })),
+        jwt(&operator, &system, json!({ "type": "account" })),
+        jwt(&operator, &account, json!({ "type": "account", "limits": limits })),
+    );
+    let creds = |issuer| {
+        let user = Key::new_user();
+        let token = jwt(issuer, &user, json!({ "type": "user", "subs": -1, "data": -1, "payload": -1 }));
+        [("NATS USER JWT", token), ("USER NKEY SEED", user.seed().unwrap())]
+            .map(|(label, text)| format!("-----BEGIN {label}-----\r\n{text}\r\n------END {label}------\r\n"))
+            .join("\r\n")
+    };
+    let (mut zone, servers, stranger) = (stopped(), nats::start(1, ["", &settings]), Key::new_account());
+    let options = format!("--store {} --nats-creds bus.creds", servers.url());
+    zone.write("bus.creds", creds(&stranger));
+    zone.run("srv", &format!("broker {options}")).exits(1, "authorization");
+    zone.write("bus.creds", creds(&account));
     works(&mut zone, &options);
 }
 

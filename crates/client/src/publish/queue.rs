@@ -17,10 +17,9 @@ use veilbus_envelope::{
     policy::Schema,
     topic::Topic,
 };
-use veilbus_home::now;
+use veilbus_home::{lock, now};
 
 use super::Receipt;
-use crate::lock;
 
 /// A batch is full at this size. Larger ones would save nothing more on signatures.
 pub const BATCH_BYTES: usize = 256 << 10;

@@ -21,8 +21,9 @@ use veilbus_envelope::{
     lock::Issued,
     random,
 };
+use veilbus_home::lock;
 
-use super::{Server, lock};
+use super::Server;
 
 /// Live readers ask for their new keys as soon as those are stored, so a few of the usual size are kept at hand.
 const FRESH_KEYS_MAX: usize = 128;

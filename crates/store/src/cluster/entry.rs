@@ -9,9 +9,9 @@ use veilbus_envelope::{
     Digest, Result, Token,
     codec::{self, Kind, Object},
 };
-use veilbus_home::db::Sql;
+use veilbus_home::{db::Sql, lock};
 
-use super::{Journal, lock};
+use super::Journal;
 use crate::change::{AnyChange, AnyOutput, Step};
 
 /// One message of the journal's stream.
@@ -68,8 +68,7 @@ impl Journal {
         let Some(last) = entries.last().cloned() else { return Ok(()) };
         self.with_machine(move |journal, machine| {
             let position = Position::of(journal.applied().seq + entries.len() as u64, &last);
-            // A working copy holds no keys, so there is nothing to overwrite.
-            let own = machine.commit(false, |step| {
+            let work = |step: &mut Step| {
                 let mut own = Vec::new();
                 for entry in &entries {
                     let entry: Entry = codec::decode(entry)?;
@@ -79,7 +78,9 @@ impl Journal {
                 let mut update = step.db.prepare_cached("UPDATE journal SET seq = ?1, hash = ?2")?;
                 update.execute(params![position.seq, position.hash.0])?;
                 Ok(own)
-            })?;
+            };
+            // A working copy holds no keys, so there is nothing to overwrite.
+            let own = machine.commit(false, false, work).or_else(|_| machine.commit(false, true, work))?;
             journal.status.send_modify(|status| status.applied = position);
             for (number, outcomes) in own {
                 journal.abandon(|overtaken, _| overtaken < number);

@@ -15,7 +15,7 @@ mod upkeep;
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -147,10 +147,6 @@ impl Journal {
         let status = self.status.borrow();
         status.trouble.is_some() && status.heard.is_none_or(|(asked, _)| asked.elapsed() > OUTAGE)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Store {

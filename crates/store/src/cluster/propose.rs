@@ -9,9 +9,9 @@ use tokio::{
     time::{Instant, interval, sleep, timeout_at},
 };
 use veilbus_envelope::{Error, ErrorKind, Result, codec};
-use veilbus_home::now;
+use veilbus_home::{lock, now};
 
-use super::{Journal, Waiting, entry::Entry, lock, server::RETRY_PAUSE};
+use super::{Journal, Waiting, entry::Entry, server::RETRY_PAUSE};
 use crate::engine::{Job, Reply};
 
 /// Longer than JetStream takes to elect a leader. A change that fails after it may be stored all the same.
