@@ -47,6 +47,15 @@ pub enum Error {
     /// The ciphertext has one hop left, which can deliver it but not forward it.
     #[error("the ciphertext is on its last hop, so it can be delivered but not forwarded")]
     LastHop,
+    /// The result's noise would be too large to decrypt or to flood.
+    #[error("the noise would overflow; use a parameter set with more depth, additions or hops")]
+    NoiseOverflow,
+    /// A [sum](crate::tally::Sum) would count more readings than its set allows.
+    #[error("a sum of this parameter set holds at most {0} readings")]
+    TooManyReadings(u64),
+    /// The arguments do not suit each other, though each is valid.
+    #[error("{0}")]
+    InvalidOperation(&'static str),
 }
 
 impl From<RingError> for Error {

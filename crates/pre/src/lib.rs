@@ -28,11 +28,16 @@
 
 #![forbid(unsafe_code)]
 
+mod bounds;
 pub mod classic;
 mod error;
 mod hra;
+mod leveled;
 mod plaintext;
+mod recent;
 mod scheme;
+mod seed;
+pub mod tally;
 mod wire;
 
 pub use error::Error;

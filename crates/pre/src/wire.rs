@@ -18,6 +18,10 @@ pub(crate) enum Kind {
     ReKey = 4,
     Ciphertext = 5,
     Preprocessed = 6,
+    RelinKey = 7,
+    RotationKey = 8,
+    Reading = 9,
+    Sum = 10,
 }
 
 impl Kind {
@@ -29,6 +33,10 @@ impl Kind {
             Self::ReKey => "re-encryption key",
             Self::Ciphertext => "ciphertext",
             Self::Preprocessed => "preprocessed key",
+            Self::RelinKey => "relinearisation key",
+            Self::RotationKey => "rotation key",
+            Self::Reading => "reading",
+            Self::Sum => "sum of readings",
         }
     }
 }
@@ -95,6 +103,14 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn u8(&mut self) -> Result<u8, Error> {
         self.array().map(u8::from_le_bytes)
+    }
+
+    pub(crate) fn u16(&mut self) -> Result<u16, Error> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    pub(crate) fn u64(&mut self) -> Result<u64, Error> {
+        self.array().map(u64::from_le_bytes)
     }
 
     pub(crate) fn u32(&mut self) -> Result<u32, Error> {

@@ -86,6 +86,16 @@ pub(crate) fn add_scaled<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], x: &
     }
 }
 
+/// `out ·= factor`
+#[inline(always)]
+pub(crate) fn scale<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], factor: Factor) {
+    let field = Field::new(s, modulus);
+    let factor = field.splat(factor);
+    for out in out.chunks_exact_mut(S::LANES) {
+        s.store(out, field.mul(s.load(out), factor));
+    }
+}
+
 /// `out = (x − out) · factor`
 #[inline(always)]
 pub(crate) fn scale_difference<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], x: &[u32], factor: Factor) {

@@ -83,6 +83,15 @@ impl<D> Poly<D> {
         }
     }
 
+    /// Multiplies by `factor(q)` modulo each prime `q`. The factors must be public.
+    pub fn scale(&mut self, mut factor: impl FnMut(&Modulus) -> u32) {
+        let backend = self.ring.backend();
+        for (modulus, limb) in self.limbs_mut() {
+            let factor = modulus.factor(factor(modulus));
+            dispatch!(backend, |s| kernel::scale(s, modulus, limb, factor));
+        }
+    }
+
     /// Appends the limbs in order, each [packed](crate::pack()) to the width of its prime.
     pub fn pack(&self, out: &mut Vec<u8>) {
         out.reserve(self.ring.packed_bytes());

@@ -5,7 +5,7 @@
 //! `Σ y_i / q_i` modulo 1. The sum is taken in fixed point, so that it is the same on every back end.
 
 use crate::{
-    Coeff, Modulus, Poly, Ring, Small, Words,
+    Coeff, Modulus, Ntt, Poly, Ring, Small, Words,
     backend::{Simd, dispatch},
     kernel,
     modulus::{Factor, reduce_once},
@@ -108,7 +108,17 @@ impl Divider {
 
     /// Divides `x`, which needs both sets of primes. The result has the degree of `x`.
     pub fn divide(&self, x: &Poly<Coeff>) -> Poly<Coeff> {
-        let mut quotient = self.remainder.extend(x);
+        self.divide_exactly(x, self.remainder.extend(x))
+    }
+
+    /// [`Self::divide`] for evaluations. Only the divisor's limbs are interpolated.
+    pub fn divide_ntt(&self, x: &Poly<Ntt>) -> Poly<Ntt> {
+        let remainder = self.remainder.extend(&x.restrict(&self.remainder.from.ring).into_coeff());
+        self.divide_exactly(x, remainder.into_ntt())
+    }
+
+    fn divide_exactly<D>(&self, x: &Poly<D>, remainder: Poly<D>) -> Poly<D> {
+        let mut quotient = remainder;
         let backend = quotient.ring().backend();
         for ((modulus, limb), &inverse) in quotient.limbs_mut().zip(&self.inverses) {
             let x = x.residues(modulus, limb.len());

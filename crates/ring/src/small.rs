@@ -31,6 +31,11 @@ impl Small {
         bytemuck::cast_slice(&self.words)
     }
 
+    /// The public bound on their magnitude.
+    pub fn bound(&self) -> u32 {
+        self.bound
+    }
+
     /// The number of coefficients that are not zero.
     pub fn weight(&self) -> usize {
         self.words.iter().map(|&x| (x | x.wrapping_neg()) >> 31).sum::<u32>() as usize

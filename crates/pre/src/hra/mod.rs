@@ -30,32 +30,10 @@ pub use self::{
     rekey::ReKey,
     spec::{KeySwitching, Mode},
 };
-use crate::{Encoding, Error, Plaintext, Scheme};
-
-type Seed = Zeroizing<[u8; 32]>;
-
-fn draw_seed(rng: &mut impl CryptoRng) -> Seed {
-    let mut seed = Seed::default();
-    rng.fill_bytes(&mut *seed);
-    seed
-}
-
-/// The BLAKE3 hash of `parts`, one after another, from a hasher that is then wiped.
-fn hash(hasher: blake3::Hasher, parts: &[&[u8]]) -> Seed {
-    let mut hasher = Zeroizing::new(hasher);
-    for part in parts {
-        hasher.update(part);
-    }
-    Zeroizing::new(hasher.finalize().into())
-}
-
-fn derive(context: &str, parts: &[&[u8]]) -> Seed {
-    hash(blake3::Hasher::new_derive_key(context), parts)
-}
-
-fn keyed_hash(key: &Seed, parts: &[&[u8]]) -> Seed {
-    hash(blake3::Hasher::new_keyed(key), parts)
-}
+use crate::{
+    Encoding, Error, Plaintext, Scheme,
+    seed::{Seed, derive, draw_seed, hash, keyed_hash},
+};
 
 /// The last hop [delivers](Prepared::deliver), and the others [forward](Prepared::forward).
 impl Scheme for Params {

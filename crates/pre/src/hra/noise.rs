@@ -5,9 +5,8 @@
 
 use std::f64::consts::LN_2;
 
-use veilbus_ring::ERROR_DEVIATION;
-
 use super::spec::{Hop, KeySwitching, Mode, Spec, log2_product};
+use crate::bounds::{TAIL_DEVIATIONS, fresh_variance, log2_flood, rounding_variance};
 
 /// A variance, in two parts.
 #[derive(Clone, Copy, Debug)]
@@ -21,15 +20,12 @@ pub(super) struct Noise {
 /// Allows for keys that are longer than the average, and for tails heavier than a Gaussian's.
 const PRODUCT_TAIL_MARGIN: f64 = 1.5;
 
-/// `√(2 · 128 · ln 2)`: a Gaussian passes so many deviations with probability below 2^-128.
-const TAIL_DEVIATIONS: f64 = 13.33;
-
 impl Noise {
     /// Independent coefficients of deviation 1, the noise that is cheapest to flood.
     pub(super) const UNIT_FLOOD: Self = Self { products: 0.0, floods: 1.0 };
 
     pub(super) fn fresh(spec: &Spec) -> Self {
-        Self { products: fresh_variance(spec), floods: 0.0 }
+        Self { products: fresh_variance(spec.degree), floods: 0.0 }
     }
 
     /// The noise of a ciphertext that has been forwarded `done` times.
@@ -50,7 +46,7 @@ impl Noise {
     }
 
     pub(super) fn rerandomised(self, spec: &Spec) -> Self {
-        if spec.mode == Mode::Cpa { self } else { self.plus(fresh_variance(spec)) }
+        if spec.mode == Mode::Cpa { self } else { self.plus(fresh_variance(spec.degree)) }
     }
 
     /// What the flood has to hide: this input, after every step up to the key switch.
@@ -79,10 +75,9 @@ impl Noise {
         1.1 * (spec.slots as f64).sqrt() * self.deviation() + TAIL_DEVIATIONS * eigenvalue.sqrt()
     }
 
-    /// Of the least flood that hides this noise: `σ = √(12τ) · 2^(ν/2) · t`, the paper's Theorem 3.
+    /// Of the least flood that hides this noise.
     pub(super) fn log2_flood_needed(self, spec: &Spec) -> f64 {
-        ((12.0 * spec.budget as f64).log2() + f64::from(spec.statistical_bits)) / 2.0
-            + self.norm_bound(spec).log2()
+        log2_flood(self.norm_bound(spec), spec.statistical_bits, spec.budget)
     }
 
     /// Of the least divisor that rounds this noise away in all of τ hops, but with probability 2^-ν.
@@ -104,7 +99,8 @@ impl Noise {
             return self;
         }
         let shrink = (-2.0 * log2_product(primes)).exp2();
-        Self { products: self.products * shrink, floods: self.floods * shrink }.plus(rounding_variance(spec))
+        Self { products: self.products * shrink, floods: self.floods * shrink }
+            .plus(rounding_variance(spec.degree))
     }
 }
 
@@ -154,20 +150,6 @@ pub(super) fn stages_suffice(spec: &Spec) -> bool {
     })
 }
 
-fn mean_weight(spec: &Spec) -> f64 {
-    2.0 * spec.degree as f64 / 3.0
-}
-
-/// Of `e·v + e0 + e1·s`, in a public-key encryption.
-fn fresh_variance(spec: &Spec) -> f64 {
-    ERROR_DEVIATION.powi(2) * (1.0 + 2.0 * mean_weight(spec))
-}
-
-/// Of `r0 + r1·s`, from rounding both halves of a ciphertext.
-fn rounding_variance(spec: &Spec) -> f64 {
-    (1.0 + mean_weight(spec)) / 12.0
-}
-
 /// Of `Σ digit · (the noise of its row of the key) / P`. Each row is a public-key encryption.
 fn switch_variance(spec: &Spec, limbs: usize) -> f64 {
     let log2_special = log2_product(&spec.special_primes);
@@ -178,6 +160,6 @@ fn switch_variance(spec: &Spec, limbs: usize) -> f64 {
             KeySwitching::Hybrid { .. } => 4f64.powf(log2_range - log2_special) / 12.0,
         }
     });
-    let rounding = if spec.special_primes.is_empty() { 0.0 } else { rounding_variance(spec) };
-    squares.sum::<f64>() * spec.degree as f64 * fresh_variance(spec) + rounding
+    let rounding = if spec.special_primes.is_empty() { 0.0 } else { rounding_variance(spec.degree) };
+    squares.sum::<f64>() * spec.degree as f64 * fresh_variance(spec.degree) + rounding
 }

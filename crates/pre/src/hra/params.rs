@@ -1,10 +1,6 @@
 //! Parameter sets, and what can be said of them.
 
-use std::{
-    collections::VecDeque,
-    fmt,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{fmt, sync::Arc};
 
 use veilbus_ring::Sampler;
 
@@ -15,6 +11,8 @@ use super::{
 };
 use crate::{
     Error, Security,
+    bounds::{FAILURE_BITS, STATISTICAL_BITS_MIN},
+    recent::Recent,
     wire::{HEADER_BYTES, ParamsId},
 };
 
@@ -46,13 +44,6 @@ pub struct Sizes {
     /// A delivered ciphertext.
     pub delivered: usize,
 }
-
-/// Sets fit for topics fail to decrypt with probability below 2 to the minus this.
-pub(super) const FAILURE_BITS: u32 = 128;
-/// The least ν of a flooding set that is fit for topics.
-const STATISTICAL_BITS_MIN: u32 = 40;
-/// So many recently built sets keep their tables while nobody holds them.
-const CACHED_SETS: usize = 16;
 
 impl Params {
     /// One flooded hop for a 256-bit key, at N = 4096, with ν = 48 and τ = 2^18.
@@ -154,18 +145,13 @@ impl Params {
     }
 
     pub(super) fn new(spec: Spec) -> Result<Self, Error> {
-        static CACHE: Mutex<VecDeque<Params>> = Mutex::new(VecDeque::new());
-        let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(cached) = cache().iter().find(|params| *params.spec() == spec) {
-            return Ok(cached.clone());
+        static RECENT: Recent<Params> = Recent::new();
+        if let Some(cached) = RECENT.find(|params| *params.spec() == spec) {
+            return Ok(cached);
         }
         spec.validate()?;
         let (descriptor, tables) = (spec.to_bytes(), Tables::new(&spec)?);
-        let params = Self(Arc::new(Shared { id: ParamsId::of(&descriptor), spec, descriptor, tables }));
-        let mut cache = cache();
-        cache.truncate(CACHED_SETS - 1);
-        cache.push_front(params.clone());
-        Ok(params)
+        Ok(RECENT.keep(Self(Arc::new(Shared { id: ParamsId::of(&descriptor), spec, descriptor, tables }))))
     }
 
     pub(super) fn spec(&self) -> &Spec {

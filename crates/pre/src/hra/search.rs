@@ -4,10 +4,10 @@ use veilbus_ring::Ring;
 
 use super::{
     Demand, KeySwitching, Mode,
-    params::FAILURE_BITS,
     plan::{Planner, Width},
     spec::Spec,
 };
+use crate::bounds::FAILURE_BITS;
 
 const PRIME_BITS_MAX: u32 = 30;
 /// No narrower prime is 1 modulo 2048.

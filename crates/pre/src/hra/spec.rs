@@ -143,9 +143,8 @@ impl Spec {
         })
     }
 
-    /// Secrets with more non-zero coefficients are drawn again. It is six deviations above the mean.
     pub(super) fn weight_max(&self) -> usize {
-        (2 * self.degree + (72 * self.degree).isqrt()) / 3 + 1
+        crate::bounds::weight_max(self.degree)
     }
 
     pub(super) fn rekey_words(&self) -> usize {

@@ -1,0 +1,172 @@
+//! Parameter sets, and what can be said of them.
+
+use std::{fmt, sync::Arc};
+
+use veilbus_ring::{Ntt, Poly, Ring};
+
+use super::{shape::Layout, spec::Spec};
+use crate::{
+    Error,
+    bounds::STATISTICAL_BITS_MIN,
+    leveled::{Chain, Sparse},
+    recent::Recent,
+    wire::HEADER_BYTES,
+};
+
+/// A parameter set, with the shape of its readings. Clones share its tables.
+///
+/// `Display` gives a short name, such as `tally-128-h1-n4096-e1-p0`: security level, hops, degree, entries
+/// and products. A set that is not [fit for topics](Self::is_fit_for_topics) has `weak` for its level.
+#[derive(Clone)]
+pub struct Params(Arc<Shared>);
+
+struct Shared {
+    spec: Spec,
+    chain: Chain,
+    layout: Layout,
+    /// Of readings and sums.
+    fresh: Ring,
+    /// `X^shift / t`, in a set with products.
+    shift: Option<Poly<Ntt>>,
+    log2_failure: f64,
+    fit: bool,
+}
+
+impl Params {
+    /// A versioned description that holds the shape and every prime, so it means the same to every release.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.chain().descriptor.clone()
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote. Recent sets are cached, so doing it again is cheap.
+    ///
+    /// Any consistent set is accepted: ask [`Self::is_fit_for_topics`] about one from somebody else.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        static RECENT: Recent<Params> = Recent::new();
+        if let Some(cached) = RECENT.find(|params| params.chain().descriptor == bytes) {
+            return Ok(cached);
+        }
+        let spec = Spec::from_bytes(bytes)?;
+        spec.validate()?;
+        let (chain, layout) = (Chain::new(&spec.basis, bytes.to_vec())?, spec.shape.layout(spec.digit_bits));
+        let fresh = chain.level(spec.fresh_level());
+        let shift = spec.shape.multiplies().then(|| {
+            let mut monomial = Poly::zero(&fresh);
+            for (modulus, limb) in monomial.limbs_mut() {
+                limb[layout.shift] = modulus.invert(modulus.pow(2, spec.digit_bits));
+            }
+            monomial.into_ntt()
+        });
+        let log2_failure = spec.log2_failure_max();
+        let fit = spec.basis.security().is_some()
+            && spec.decrypts()
+            && spec.flooding.statistical_bits >= STATISTICAL_BITS_MIN;
+        Ok(RECENT.keep(Self(Arc::new(Shared { spec, chain, layout, fresh, shift, log2_failure, fit }))))
+    }
+
+    /// How often a sum can be re-encrypted.
+    pub fn hops(&self) -> u32 {
+        self.spec().hop_levels.len() as u32
+    }
+
+    /// τ: how many distinct re-encryptions from one key the floods are sized for.
+    pub fn delivery_budget(&self) -> u64 {
+        self.spec().flooding.budget
+    }
+
+    /// The most readings in a sum.
+    pub fn readings_max(&self) -> u64 {
+        self.spec().shape.readings_max
+    }
+
+    /// The integers in a reading.
+    pub fn entries(&self) -> usize {
+        self.spec().shape.entries
+    }
+
+    /// The pairs of entries whose products are summed.
+    pub fn products(&self) -> &[(usize, usize)] {
+        &self.spec().shape.products
+    }
+
+    /// Outputs are exact while they are below `2^(total_bits − 1)` in magnitude.
+    pub fn total_bits(&self) -> u32 {
+        self.spec().shape.total_bits
+    }
+
+    /// Whether the set is inside the post-quantum table, fails with probability below 2^-128, and has ν of
+    /// at least 40.
+    pub fn is_fit_for_topics(&self) -> bool {
+        self.0.fit
+    }
+
+    /// The base-2 logarithm of the noise model's bound on a wrong output of a full sum, after the last hop.
+    pub fn log2_failure(&self) -> f64 {
+        self.0.log2_failure
+    }
+
+    /// The length of an encrypted reading.
+    pub fn reading_bytes(&self) -> usize {
+        let spec = self.spec();
+        if spec.shape.multiplies() {
+            HEADER_BYTES + 2 * spec.basis.poly_bytes(spec.fresh_level())
+        } else {
+            HEADER_BYTES + Sparse::packed_bytes(&spec.basis, spec.fresh_level(), spec.kept())
+        }
+    }
+
+    /// The length of a delivery of all the outputs, at any hop.
+    pub fn delivered_bytes(&self) -> usize {
+        let spec = self.spec();
+        let selection = spec.shape.outputs().div_ceil(8);
+        HEADER_BYTES + selection + Sparse::packed_bytes(&spec.basis, spec.delivered_level, spec.kept())
+    }
+
+    pub(super) fn spec(&self) -> &Spec {
+        &self.0.spec
+    }
+
+    pub(super) fn chain(&self) -> &Chain {
+        &self.0.chain
+    }
+
+    pub(super) fn layout(&self) -> &Layout {
+        &self.0.layout
+    }
+
+    pub(super) fn fresh(&self) -> &Ring {
+        &self.0.fresh
+    }
+
+    pub(super) fn shift(&self) -> Option<&Poly<Ntt>> {
+        self.0.shift.as_ref()
+    }
+
+    pub(super) fn check_same(&self, other: &Self) -> Result<(), Error> {
+        self.chain().check_same(other.chain())
+    }
+}
+
+impl PartialEq for Params {
+    fn eq(&self, other: &Self) -> bool {
+        self.check_same(other).is_ok()
+    }
+}
+
+impl Eq for Params {}
+
+impl fmt::Display for Params {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let basis = &self.spec().basis;
+        let level = basis.security().filter(|_| self.is_fit_for_topics());
+        let level = level.map_or_else(|| "weak".to_owned(), |level| level.bits().to_string());
+        let (entries, products) = (self.entries(), self.products().len());
+        f.pad(&format!("tally-{level}-h{}-n{}-e{entries}-p{products}", self.hops(), basis.degree))
+    }
+}
+
+impl fmt::Debug for Params {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Params({self})")
+    }
+}

@@ -1,0 +1,129 @@
+//! Everything that defines a parameter set, the noise that follows from it, and its stored form.
+
+use super::shape::Shape;
+use crate::{
+    Error,
+    bounds::FAILURE_BITS,
+    leveled::{Basis, Flooding, Gadget, Hop, Noise, Rows, require},
+    wire::{self, Reader},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Spec {
+    pub(super) shape: Shape,
+    pub(super) flooding: Flooding,
+    pub(super) basis: Basis,
+    /// The bits of an output that one coefficient gives.
+    pub(super) digit_bits: u32,
+    /// Its level is that of readings and sums. Without products, nothing else of it is used.
+    pub(super) relin: Gadget,
+    pub(super) rekey: Gadget,
+    /// The level at which each hop switches keys.
+    pub(super) hop_levels: Vec<usize>,
+    pub(super) delivered_level: usize,
+}
+
+const SCHEME: u8 = 3;
+
+impl Spec {
+    pub(super) fn fresh_level(&self) -> usize {
+        self.relin.level
+    }
+
+    /// The coefficients of `c0` that carry outputs.
+    pub(super) fn kept(&self) -> usize {
+        self.shape.outputs() * self.shape.carried_bits().div_ceil(self.digit_bits) as usize
+    }
+
+    /// Of a sum of `count` independent readings, once it is relinearised.
+    pub(super) fn summed(&self, count: u64) -> Noise {
+        let (basis, fresh, count) = (&self.basis, Noise::fresh(&self.basis), count as f64);
+        // Each reading's encoding is rounded by up to a half, and equal readings are rounded alike.
+        let linear = fresh.scaled(count.sqrt()).plus(Noise { deviation: count / 2.0, peak: 0.0 });
+        if !self.shape.multiplies() {
+            return linear;
+        }
+        let squares = fresh.times(fresh, basis, self.digit_modulus()).scaled(count.sqrt());
+        linear.plus(squares).plus(Noise::of_switch(basis, self.relin, self.fresh_level(), Rows::Secret))
+    }
+
+    /// What hop number `hop`, from zero, has to hide, and the width of its flood.
+    pub(super) fn hop(&self, count: u64, hop: usize) -> Result<(Noise, u32), Error> {
+        let (input, from) = match hop.checked_sub(1) {
+            None => (self.summed(count), self.fresh_level()),
+            Some(previous) => (self.flooded(count, previous)?, self.hop_levels[previous]),
+        };
+        let level = self.hop_levels[hop];
+        let hidden = Hop::hidden(&self.basis, self.rekey, level, input.lowered(&self.basis, from, level));
+        Ok((hidden, self.flooding.log_deviation(&self.basis, hidden, self.kept())?))
+    }
+
+    pub(super) fn flooded(&self, count: u64, hop: usize) -> Result<Noise, Error> {
+        self.hop(count, hop).map(|(hidden, log_flood)| hidden.plus(Noise::flood(log_flood)))
+    }
+
+    /// For a delivery by hop number `hop`.
+    pub(super) fn log2_failure(&self, count: u64, hop: usize) -> f64 {
+        let room = self.basis.product(0..self.delivered_level) / (2.0 * self.digit_modulus());
+        self.flooded(count, hop).map_or(0.0, |noise| {
+            let delivered = noise.lowered(&self.basis, self.hop_levels[hop], self.delivered_level);
+            delivered.log2_failure(&self.basis, room, self.kept())
+        })
+    }
+
+    /// For the fullest sum after the last hop.
+    pub(super) fn log2_failure_max(&self) -> f64 {
+        self.log2_failure(self.shape.readings_max, self.hop_levels.len() - 1)
+    }
+
+    pub(super) fn decrypts(&self) -> bool {
+        self.log2_failure_max() < -f64::from(FAILURE_BITS)
+    }
+
+    /// Checks all that the code relies on, except what building the ring checks. It does not judge the noise.
+    pub(super) fn validate(&self) -> Result<(), Error> {
+        self.shape.check().and(self.flooding.check()).map_err(|error| match error {
+            Error::Unsatisfiable { demand, reason } => Error::InvalidParams(format!("{demand}: {reason}")),
+            other => other,
+        })?;
+        let carried = self.shape.carried_bits();
+        let least = if self.shape.multiplies() { carried } else { 1 };
+        require((least..=carried).contains(&self.digit_bits), "the digits do not suit the outputs")?;
+        require(self.shape.layout(self.digit_bits).span <= self.basis.degree, "the outputs do not fit in N")?;
+        self.relin.validate(&self.basis)?;
+        self.rekey.validate(&self.basis)?;
+        require(
+            self.hop_levels.first() == Some(&self.rekey.level),
+            "the first hop must be at its key's level",
+        )?;
+        let levels = [&[self.fresh_level()], &self.hop_levels[..], &[self.delivered_level, 1]].concat();
+        require(levels.is_sorted_by(|a, b| a >= b), "levels must not rise, and must keep a prime")
+    }
+
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        let mut out = wire::start_params(SCHEME);
+        self.shape.write(&mut out);
+        self.flooding.write(&mut out);
+        self.basis.write(&mut out);
+        self.relin.write(&mut out);
+        self.rekey.write(&mut out);
+        out.extend([self.digit_bits as u8, self.delivered_level as u8, self.hop_levels.len() as u8]);
+        out.extend(self.hop_levels.iter().map(|&level| level as u8));
+        out
+    }
+
+    pub(super) fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        let mut reader = Reader::open_params(bytes, SCHEME)?;
+        let (shape, flooding) = (Shape::read(&mut reader)?, Flooding::read(&mut reader)?);
+        let basis = Basis::read(&mut reader)?;
+        let (relin, rekey) = (Gadget::read(&mut reader)?, Gadget::read(&mut reader)?);
+        let (digit_bits, delivered_level, hops) = (reader.u8()?.into(), reader.u8()?.into(), reader.u8()?);
+        let hop_levels = reader.take(hops.into())?.iter().map(|&level| level.into()).collect();
+        reader.finish()?;
+        Ok(Self { shape, flooding, basis, digit_bits, relin, rekey, hop_levels, delivered_level })
+    }
+
+    fn digit_modulus(&self) -> f64 {
+        (1u128 << self.digit_bits) as f64
+    }
+}
