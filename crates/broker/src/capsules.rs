@@ -13,6 +13,7 @@ use lru::LruCache;
 use tokio::sync::{OnceCell, Semaphore};
 use veilbus_envelope::{
     Context, Digest, Result, Token,
+    aggregate::FieldSet,
     lock::{Holder, Issued, Route, SharedWork, Transformer},
     signature::KeyId,
     topic::Topic,
@@ -68,6 +69,7 @@ impl Shared {
         topic: &Arc<Topic>,
         batch: &StoredBatch,
         route: Arc<Route>,
+        fields: FieldSet,
     ) -> Result<wire::Key, Stop> {
         let capsules = &self.capsules;
         let prepare = async {
@@ -79,7 +81,10 @@ impl Shared {
         let prepared = capsules.prepared.get(batch.key, prepare).await?;
         let record = prepared.record.clone();
         self.metrics.capsules.inc();
-        Ok(wire::Key { record, capsule: capsules.compute(move || route.deliver(&prepared.work)).await? })
+        Ok(wire::Key {
+            record,
+            capsule: capsules.compute(move || route.deliver(&prepared.work, fields)).await?,
+        })
     }
 
     /// A reader's route for a batch's capsule, from its key of that epoch.

@@ -8,7 +8,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval, timeout},
 };
 use tonic::Streaming;
-use veilbus_envelope::{Digest, Result, error, random, topic::Reader};
+use veilbus_envelope::{Digest, Result, aggregate::ALL_FIELDS, error, random, topic::Reader};
 use veilbus_protocol::{
     from_status,
     wire::{Ask, Join, ShareRequest, Turn, share_request::Request},
@@ -68,7 +68,9 @@ fn terms(reader: &Reader) -> Digest {
     let publishers =
         publishers.map(|(who, from)| format!("{} {:?}", since(from), who.as_ref().map(|(_, id)| id.0)));
     let policies = reader.policies.iter().map(|(policy, from)| format!("{} if {policy}", since(from)));
-    let parts: BTreeSet<_> = publishers.chain(policies).collect();
+    let fields = reader.fields.iter().filter(|_| reader.fields_in(first) != ALL_FIELDS);
+    let fields = fields.map(|(from, _)| format!("{} of {}", since(from), reader.fields_in(*from)));
+    let parts: BTreeSet<_> = publishers.chain(policies).chain(fields).collect();
     Digest::of("veilbus 1 terms of a group", &Vec::from_iter(parts.iter().map(String::as_bytes)))
 }
 

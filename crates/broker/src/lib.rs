@@ -11,6 +11,7 @@ mod metrics;
 mod monitor;
 mod news;
 mod publish;
+mod readings;
 mod service;
 mod shared;
 mod signals;
@@ -132,6 +133,7 @@ impl Broker {
                 }
                 Some(never) = async { Some(monitor::serve(&self.shared, monitor?).await) } => match never {},
                 () = self.keep_retention() => Ok(()),
+                () = self.shared.keep_closing_windows() => Ok(()),
                 () = copy::keep_copies(&self.shared) => Ok(()),
             }
         })

@@ -99,7 +99,11 @@ impl Shared {
     pub async fn metrics_text(&self) -> Result<String> {
         let (metrics, mut registry) = (&self.metrics, Registry::with_prefix("veilbus"));
         for (name, help, counter) in [
-            ("stored_messages", "Messages that publishers stored through this broker", &metrics.stored),
+            (
+                "stored_messages",
+                "Messages and readings that publishers stored through this broker",
+                &metrics.stored,
+            ),
             ("stored_bytes", "Their bytes, sealed", &metrics.stored_bytes),
             ("store_failures", "Records that the store failed on", &metrics.store_failures),
             ("delivered_messages", "Messages sent to readers, relays and other zones", &metrics.delivered),

@@ -220,11 +220,12 @@ fn malformed(cause: Error) -> Error {
     }
 }
 
-fn refuse(refusal: Refusal) -> Stop {
+pub fn refuse(refusal: Refusal) -> Stop {
     match refusal {
         Refusal::EpochEnded => EPOCH_ENDED,
-        Refusal::OutOfTurn => Stop::Reopen("the batch does not start at the run's next message"),
+        Refusal::OutOfTurn => Stop::Reopen("the record does not start at the run's next message"),
         Refusal::KeyMissing => Stop::Reopen("the broker does not have the batch's key record"),
+        Refusal::WindowFull => Stop::Reopen("the window has no room for the readings"),
         Refusal::UploadMissing => {
             error!(Gone, "the broker no longer has the earlier chunks of a large message")
                 .with_hint("publish it again; an upload may pause for a day at most")

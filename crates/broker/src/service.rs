@@ -59,7 +59,7 @@ impl Service {
         if topic.epoch() != epoch {
             return Err(publish::EPOCH_ENDED);
         }
-        if topic.may_publish(&member) {
+        if topic.may_publish(&member) && topic.layout().is_none() {
             keys.push(member_key::Key::EpochKey(self.0.hand_out_key(&topic, &member).await?));
         }
         if let (Ok(reader), true) = (topic.reader(&member), topic.lock()?.is_compact()) {
@@ -162,6 +162,20 @@ impl Broker for Service {
     ) -> Answer<Self::PublishStream> {
         let (Caller { id: peer, .. }, _, requests) = self.split(request, KNOWN)?;
         Ok(Response::new(publish::open(self.0.clone(), peer, requests).await?.into()))
+    }
+
+    async fn window(&self, request: Request<wire::WindowRequest>) -> Answer<wire::WindowReply> {
+        let (caller, _, request) = self.split(request, KNOWN)?;
+        Ok(Response::new(self.0.window(caller.id, request).await?))
+    }
+
+    async fn contribute(
+        &self,
+        request: Request<Streaming<wire::ContributeRequest>>,
+    ) -> Answer<wire::ContributeReply> {
+        let (caller, _, requests) = self.split(request, KNOWN)?;
+        self.0.contribute(caller.id, requests).await?;
+        Ok(Response::new(wire::ContributeReply {}))
     }
 
     async fn subscribe(&self, request: Request<wire::SubscribeRequest>) -> Answer<Self::SubscribeStream> {

@@ -25,7 +25,9 @@ use veilbus_home::lock;
 use veilbus_protocol::wire::Want;
 use veilbus_store::Store;
 
-use crate::{callers::Caller, capsules::Capsules, copy::Sources, metrics::Metrics, signals::Signals};
+use crate::{
+    callers::Caller, capsules::Capsules, copy::Sources, metrics::Metrics, readings::Backlog, signals::Signals,
+};
 
 /// How long a call waits for a key that the authority pushes right after the statement that needs it. It
 /// waits on while other keys keep coming.
@@ -38,6 +40,7 @@ pub struct Shared {
     pub sources: Sources,
     pub signals: Arc<Signals>,
     pub capsules: Capsules,
+    pub backlog: Backlog,
     pub metrics: Metrics,
     is_draining: AtomicBool,
     /// Chains of which a caller has shown a statement that this broker lacks, with their proven length.
@@ -53,6 +56,7 @@ impl Shared {
             store,
             sources: Sources::default(),
             capsules: Capsules::new(),
+            backlog: Backlog::default(),
             metrics: Metrics::default(),
             is_draining: AtomicBool::new(false),
             proven: Mutex::default(),
@@ -137,7 +141,7 @@ impl Shared {
     }
 
     pub fn topic_to_publish(&self, name: &str, member: &KeyId) -> Result<Arc<Topic>> {
-        self.topic(name, "publish to", |topic| topic.may_publish(member))
+        self.topic(name, "publish to", |topic| topic.may_publish(member) && topic.layout().is_none())
     }
 
     /// The signed key that `publisher` encrypts to now. It may seal with it offline, so the epoch's keys

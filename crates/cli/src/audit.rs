@@ -1,12 +1,14 @@
 //! `veilbus audit`: the statements of a home's own zone, in words.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use clap::Args;
 use serde::Serialize;
 use veilbus_authority::Grantee;
 use veilbus_envelope::{
-    Name, Result, error,
+    Name, Result,
+    aggregate::Layout,
+    error,
     identity::Role,
     ledger::Ledger,
     signature::{KeyId, Unverified},
@@ -59,8 +61,14 @@ impl Audit {
         let mut memory = Memory::open(&home)?;
         // Loading checks each chain's hashes and its last signature, which vouches for all of it.
         let (ledger, mut entries) = (memory.whole_ledger()?, Vec::new());
-        let mut narrator =
-            Narrator { ledger: &ledger, names: HashMap::new(), upstream: None, epoch: 0, is_lent: false };
+        let mut narrator = Narrator {
+            ledger: &ledger,
+            names: HashMap::new(),
+            upstream: None,
+            layout: None,
+            epoch: 0,
+            is_lent: false,
+        };
         for chain in ledger.chains() {
             narrator.epoch = 0;
             for bytes in memory.statements(chain)?.iter().take(ledger.length(chain) as usize) {
@@ -111,6 +119,7 @@ struct Narrator<'a> {
     ledger: &'a Ledger,
     names: HashMap<KeyId, Name>,
     upstream: Option<String>,
+    layout: Option<Arc<Layout>>,
     epoch: u64,
     is_lent: bool,
 }
@@ -181,6 +190,7 @@ impl Narrator<'_> {
         let lent = if self.is_lent { ", through a team" } else { "" };
         Ok(Some(match step {
             TopicStep::Create(lock) => {
+                self.layout = lock.layout().cloned();
                 ("create topic", None, format!("{} ({})", lock.name(), lock.parameters()?))
             }
             TopicStep::Configure(settings) => {
@@ -204,6 +214,14 @@ impl Narrator<'_> {
                 self.meet(member, name),
                 format!("subscribe from epoch {from_epoch} to `{policy}`{lent}"),
             ),
+            TopicStep::AllowFields { name, member, from_epoch, fields } => {
+                let fields = names(self.layout.iter().flat_map(|layout| layout.names(fields)));
+                (
+                    "grant",
+                    self.meet(member, name),
+                    format!("subscribe from epoch {from_epoch} to {fields}{lent}"),
+                )
+            }
             TopicStep::RevokePublish(id) => ("revoke", Some(self.name(&id)), "publish".into()),
             TopicStep::RevokeSubscribe(id) if self.ledger.abroad(&id).is_some() => {
                 ("remove link", Some(self.name(&id)), "downstream".into())

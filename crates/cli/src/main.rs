@@ -11,16 +11,19 @@ mod input;
 mod kem;
 mod link_states;
 mod listing;
+mod measures;
 mod params;
 mod policy;
 mod publish;
 mod read;
+mod readings;
 mod report;
 mod requests;
 mod sandbox;
 mod signals;
 mod store;
 mod sync;
+mod table;
 mod terminal;
 mod topics;
 mod troubles;
@@ -97,7 +100,7 @@ enum Command {
     Policy(policy::Command),
     /// Put the authority's saved changes in force, or bring a member's home up to date
     Sync(sync::Sync),
-    /// Publish a message, files, or lines
+    /// Publish a message, files, lines, or readings
     Pub(publish::Pub),
     /// Read a topic
     Sub(read::Sub),

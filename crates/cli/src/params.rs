@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum};
 use serde_json::json;
 use veilbus_envelope::{Error, Result, error};
-use veilbus_pre::{Demand, KeySwitching, Mode, Params, Scheme, Security, Sizes, classic};
+use veilbus_pre::{Demand, KeySwitching, Mode, Params, Scheme, Security, Sizes, classic, tally};
 
 use crate::{
     listing::{Style, names},
@@ -62,6 +62,19 @@ impl Strength {
             say(format_args!("warning: {UNFLOODED}"));
         }
         Ok(params)
+    }
+
+    pub fn for_readings(&self, mut demand: tally::Demand) -> Result<tally::Params> {
+        let Demand { security, hops, delivery_budget, mode, .. } = self.demand();
+        if mode != Mode::Flooding {
+            return Err(error!(
+                Invalid,
+                "an aggregate topic always floods, or its noise would show single readings"
+            )
+            .with_hint("leave `--mode` out"));
+        }
+        (demand.security, demand.hops, demand.delivery_budget) = (security, hops, delivery_budget);
+        tally::Params::generate(&demand).map_err(refusal)
     }
 
     fn demand(&self) -> Demand {

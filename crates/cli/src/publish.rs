@@ -16,18 +16,21 @@ use crate::{
     Nearby, Reach,
     input::{Lines, Source},
     policy::Attributes,
+    readings::Readings,
     report::{count, say},
     terminal,
     troubles::Troubles,
 };
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("payload").args(["message", "file", "lines", "sealed"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("payload").args(["message", "file", "lines", "sealed", "values", "csv"]).required(true).multiple(true)))]
 pub struct Pub {
     #[arg(required_unless_present = "sealed")]
     topic: Option<Name>,
     #[command(flatten)]
     content: Content,
+    #[command(flatten)]
+    readings: Readings,
     /// Upload what `veilbus seal` wrote, from standard input or the files
     #[arg(long, conflicts_with_all = ["message", "lines", "subject", "header", "attr", "id", "key_per_message"])]
     sealed: bool,
@@ -83,6 +86,9 @@ impl Pub {
         let Some(topic) = self.topic.as_ref().filter(|_| !self.sealed) else {
             return self.upload(home).await;
         };
+        if self.readings.is_given() {
+            return self.readings.send(&self.reach.client(home)?, topic, self.content.options()).await;
+        }
         let (labels, sources) = (self.content.labels()?, self.content.sources()?);
         let publisher = self.reach.client(home)?.publisher(topic, self.content.options()).await?;
         if let earlier @ 1.. = publisher.acknowledged() {

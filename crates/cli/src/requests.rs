@@ -15,7 +15,11 @@ use veilbus_home::Home;
 
 use crate::{
     Reach,
-    admin::{Route, grants::History, not_in_force},
+    admin::{
+        Route,
+        grants::{History, scope},
+        not_in_force,
+    },
     exchange::{ID_DIGITS, short},
     listing::{Style, names},
     report::say,
@@ -86,6 +90,9 @@ pub enum Command {
         /// On an attribute topic: grant this in place of the policy that was asked for
         #[arg(long, value_name = "CONDITION")]
         policy: Option<String>,
+        /// On an aggregate topic: grant these fields alone
+        #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with = "policy")]
+        fields: Vec<String>,
     },
     /// Refuse requests
     Deny {
@@ -116,17 +123,24 @@ impl Command {
     pub async fn run(self, home: &Path) -> Result<()> {
         let (choice, decision) = match self {
             Self::List { style, route } => return list(home, route, style).await,
-            Self::Approve { choice, history, policy } => (choice, Ok((history.into(), policy))),
+            Self::Approve { choice, history, policy, fields } => {
+                (choice, Ok((history.into(), policy, fields)))
+            }
             Self::Deny { choice, reason } => (choice, Err(reason.unwrap_or_default())),
         };
         let mut admin = choice.route.clone().open(home).await?;
         let connection = admin.connection()?;
         let chosen = choice.pick(admin.authority.requests(&connection).await?)?;
-        if let Ok((history, policy)) = &decision {
+        if let Ok((history, policy, fields)) = &decision {
             let mut grants: Vec<(&Name, Grant, Vec<Grantee>)> = Vec::new();
             for Waiting { member, request, .. } in &chosen {
                 let (topic, policy) = (&request.topic, policy.clone().or(request.policy.clone()));
-                let policy = policy.filter(|_| request.rights.subscribe);
+                let policy = match request.rights.subscribe {
+                    true => {
+                        scope(admin.authority.ledger(), topic, policy.filter(|_| fields.is_empty()), fields)?
+                    }
+                    false => None,
+                };
                 let grant = Grant { rights: request.rights, history: *history, policy, ..Grant::default() };
                 match grants.iter_mut().find(|known| (known.0, &known.1) == (topic, &grant)) {
                     Some((.., members)) => members.push(Grantee::Member(member.clone())),
@@ -138,7 +152,8 @@ impl Command {
             })?;
             admin.push().await.map_err(not_in_force)?;
             for (topic, Grant { rights, policy, .. }, members) in &grants {
-                let scope = policy.as_ref().map(|policy| format!(", reading what meets `{policy}`"));
+                let what = if fields.is_empty() { "what meets " } else { "" };
+                let scope = policy.as_ref().map(|policy| format!(", reading {what}`{policy}`"));
                 say(format_args!(
                     "granted {} {rights} on {topic}{}",
                     names(members),

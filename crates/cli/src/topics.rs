@@ -17,6 +17,7 @@ use crate::{
     admin::Route,
     link_states,
     listing::{Style, names},
+    measures::Measures,
     report::{count, say},
     values::{show_date, show_retention, show_seconds, show_size},
 };
@@ -31,6 +32,7 @@ struct Summary {
     per_publisher_keys: bool,
     /// The definitions, as `topic create` took them.
     attributes: Vec<String>,
+    aggregate: Option<Measures>,
     epoch: u64,
     retain_s: Option<u64>,
     retain_bytes: Option<u64>,
@@ -68,6 +70,8 @@ struct Subscriber {
     authority: bool,
     /// On an attribute topic: what it may read in the current epoch.
     policy: Option<String>,
+    /// On an aggregate topic: the fields that it may read in the current epoch, or null for all of them.
+    fields: Option<Vec<String>>,
 }
 
 pub async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
@@ -159,6 +163,11 @@ impl Summary {
                     .collect(),
                 authority: *id == topic.zone,
                 policy: topic.schema().map(|_| reader.policy(topic.epoch()).to_string()),
+                fields: topic.layout().and_then(|layout| {
+                    let fields =
+                        Some(reader.fields_in(topic.epoch())).filter(|fields| !layout.covers_all(*fields))?;
+                    Some(layout.names(fields).into_iter().map(str::to_owned).collect())
+                }),
             });
         let mut grants: Vec<_> = subscribers.collect();
         grants.sort_by(|a, b| a.name.cmp(&b.name));
@@ -170,6 +179,7 @@ impl Summary {
             hops: lock.hops()?,
             per_publisher_keys: lock.has_publisher_keys(),
             attributes: topic.schema().iter().flat_map(|schema| schema.definitions()).collect(),
+            aggregate: Measures::of(lock)?,
             epoch: topic.epoch(),
             retain_s: settings.retain_s,
             retain_bytes: settings.retain_bytes,
@@ -222,6 +232,7 @@ impl Summary {
             ("subscribers", names(self.grants.iter().map(Subscriber::describe))),
         ];
         lines.extend((!self.attributes.is_empty()).then(|| ("attributes", self.attributes.join(" "))));
+        lines.extend(self.aggregate.iter().flat_map(Measures::lines));
         lines.extend((!self.teams.is_empty()).then(|| ("teams", self.teams.join(" "))));
         lines.extend(self.links.iter().map(|link| ("link", link.describe())));
         let policy =
@@ -265,6 +276,7 @@ impl Subscriber {
             self.authority.then(|| "the authority".to_owned()),
             (self.from_epoch > 1).then(|| format!("from epoch {}", self.from_epoch)),
             self.publishers.as_ref().map(|publishers| format!("only {}", names(publishers))),
+            self.fields.as_ref().map(|fields| format!("only {}", names(fields))),
         ];
         let notes: Vec<_> = notes.into_iter().flatten().collect();
         if notes.is_empty() { self.name.to_string() } else { format!("{} ({})", self.name, notes.join("; ")) }

@@ -17,7 +17,7 @@ use veilbus_envelope::{
 use veilbus_home::{CARD, Home, files, lock, memory::Memory};
 use veilbus_protocol::{Connection, Wanted};
 
-use crate::{PublishOptions, Publisher, SubscribeOptions, Subscription, patience::Patience};
+use crate::{Contributor, PublishOptions, Publisher, SubscribeOptions, Subscription, patience::Patience};
 
 /// One member of one zone. Clones share a connection, which is made when it is first needed.
 #[derive(Clone, Debug)]
@@ -86,6 +86,12 @@ impl Client {
     /// Starts a run of messages on a topic, once the broker has confirmed the grant.
     pub async fn publisher(&self, topic: &str, options: PublishOptions) -> Result<Publisher> {
         Publisher::open(self.clone(), topic.parse()?, options).await
+    }
+
+    /// Starts a run of readings on an aggregate topic, once the broker has confirmed the grant. Of the options,
+    /// only [`PublishOptions::id`] counts.
+    pub async fn contributor(&self, topic: &str, options: PublishOptions) -> Result<Contributor> {
+        Contributor::open(self.clone(), options.run(self, &topic.parse()?)).await
     }
 
     /// Attaches to a topic. Whatever is published after this returns will be delivered.

@@ -24,6 +24,7 @@
 //! ```
 
 mod client;
+mod contribute;
 mod faults;
 mod keys;
 mod letters;
@@ -33,13 +34,20 @@ mod publish;
 mod sealed;
 mod subscribe;
 mod topics;
+mod window;
 
 pub use bytes::Bytes;
 pub use client::Client;
+pub use contribute::{Contributor, Reading};
 pub use letters::{Decision, RequestOptions, RequestStatus};
 pub use message::{Download, Labels, Message};
 pub use publish::{PublishOptions, Publisher, Receipt};
 pub use sealed::{Unsealer, UploadOptions, Uploaded};
 pub use subscribe::{Event, Start, SubscribeOptions, Subscription};
 pub use topics::TopicStatus;
-pub use veilbus_envelope::{Error, ErrorKind, Result, policy::Value as AttributeValue};
+pub use veilbus_envelope::{
+    Error, ErrorKind, Result,
+    aggregate::{Bucket, FieldTotals, Product, Totals},
+    policy::Value as AttributeValue,
+};
+pub use window::Window;

@@ -35,6 +35,7 @@ pub enum Kind {
     Blob = 21,
     Snapshot = 22,
     StoredKey = 23,
+    Window = 24,
 }
 
 /// A type that is stored or sent on its own.

@@ -13,7 +13,7 @@ pub const LABEL_BYTES_MAX: usize = 64 << 10;
 /// The limit on the number of a message's headers.
 pub const HEADERS_MAX: usize = 1024;
 /// The last microsecond of the year 9999, beyond which RFC 3339 has no dates.
-const TIME_US_MAX: u64 = 253_402_300_799_999_999;
+pub(crate) const TIME_US_MAX: u64 = 253_402_300_799_999_999;
 
 /// What a publisher says about a payload.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

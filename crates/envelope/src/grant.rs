@@ -59,7 +59,7 @@ pub struct Grant {
     pub history: History,
     /// The publishers that the readers may read; all of them if this is empty.
     pub publishers: Vec<Name>,
-    /// What the readers of an attribute topic may read.
+    /// What the readers of an attribute topic may read, or the list of their fields on an aggregate topic.
     pub policy: Option<String>,
 }
 

@@ -210,7 +210,7 @@ impl VerifiedKeyRecord {
     pub fn new(topic: &Topic, record: &[u8], capsule: &[u8]) -> Result<Self> {
         let Claim { topic: name, epoch, publisher, .. } = Claim::peek(record)?;
         let elsewhere = || error!(Tampered, "the key record belongs to another topic or zone");
-        if name != topic.name {
+        if name != topic.name || topic.layout().is_some() {
             return Err(elsewhere());
         }
         topic.epoch_id(epoch)?;

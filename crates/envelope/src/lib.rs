@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. This crate is shared by the Veilbus programs and is not a
 //! stable interface; applications use `veilbus-client`.
 
+pub mod aggregate;
 pub mod armor;
 pub mod batch;
 pub mod chunk;

@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Name, policy::Policy, signature::KeyId};
+use crate::{
+    Name,
+    aggregate::{ALL_FIELDS, FieldSet},
+    policy::Policy,
+    signature::KeyId,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reader {
@@ -14,6 +19,8 @@ pub struct Reader {
     pub approvals: BTreeMap<Option<(Name, KeyId)>, u64>,
     /// On an attribute topic, its policies, each with the epoch from which it holds.
     pub policies: Vec<(Policy, u64)>,
+    /// On an aggregate topic: the fields that it gains from each epoch on.
+    pub fields: BTreeMap<u64, FieldSet>,
 }
 
 impl Reader {
@@ -43,6 +50,12 @@ impl Reader {
     /// All its policies of an epoch, as one.
     pub fn policy(&self, epoch: u64) -> Policy {
         Policy::any(self.policies_of(epoch))
+    }
+
+    /// The fields that it may read in an epoch; all of them on a topic that has none.
+    pub fn fields_in(&self, epoch: u64) -> FieldSet {
+        let none = if self.fields.is_empty() { ALL_FIELDS } else { 0 };
+        self.fields.range(..=epoch).fold(none, |all, (_, fields)| all | fields)
     }
 
     pub(crate) fn approve(&mut self, publisher: Option<(Name, KeyId)>, from_epoch: u64) {

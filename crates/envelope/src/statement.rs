@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Digest, Error, Name, Result,
+    aggregate::FieldSet,
     codec::{Kind, Object},
     grant::{Rights, TeamGrant},
     identity::Card,
@@ -131,6 +132,13 @@ pub enum TopicStep {
         member: KeyId,
         rights: Rights,
         team: Option<Name>,
+    },
+    /// Lets a member read some fields of an aggregate topic, besides those that it has.
+    AllowFields {
+        name: Name,
+        member: KeyId,
+        from_epoch: u64,
+        fields: FieldSet,
     },
 }
 

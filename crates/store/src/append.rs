@@ -53,7 +53,7 @@ pub struct NewKey {
     pub capsule: Bytes,
 }
 
-/// Why a batch or a chunk was not stored.
+/// Why a batch, a chunk or a reading was not stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     EpochEnded,
@@ -63,6 +63,8 @@ pub enum Refusal {
     KeyMissing,
     /// The earlier chunks of its payload are not here.
     UploadMissing,
+    /// The open window has no room for the readings.
+    WindowFull,
 }
 
 /// Where a batch of a run went.
@@ -85,7 +87,7 @@ pub(crate) struct Place {
 
 pub(crate) struct Run {
     id: i64,
-    next: u64,
+    pub next: u64,
     key: Option<u64>,
     tag: KeyTag,
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use veilbus_envelope::{Name, ledger::Ledger, lock::Holder};
 use veilbus_home::db::Sql;
 
-use crate::{append, cluster, copy, deliveries, groups, keys, mail, retention, topics};
+use crate::{append, cluster, copy, deliveries, groups, keys, mail, retention, topics, windows};
 
 /// What a change has done that others may be waiting for.
 #[derive(Clone, Debug, PartialEq)]
@@ -108,4 +108,6 @@ changes! {
     groups::Hold,
     cluster::ForgetBlobs,
     cluster::TakeDuty,
+    windows::AddReadings,
+    windows::CloseWindow,
 }

@@ -23,6 +23,7 @@ mod retention;
 mod scratch;
 mod topics;
 mod transfer;
+mod windows;
 
 use std::sync::Arc;
 
@@ -41,6 +42,7 @@ use veilbus_envelope::{
     ledger::{Accepted, Ledger},
 };
 use veilbus_home::{DATABASE, Home, chains};
+pub use windows::{Contribution, Vacancy};
 
 use crate::{cluster::Cluster, engine::Engine};
 
@@ -49,6 +51,7 @@ const SCHEMA: &[&str] = &[
     include_str!("schema/2.sql"),
     include_str!("schema/3.sql"),
     include_str!("schema/4.sql"),
+    include_str!("schema/5.sql"),
 ];
 
 /// A handle on the store. Changes are applied in the order in which their methods are called.

@@ -106,15 +106,17 @@ impl Store {
         for topic in self.ledger().topics() {
             let (name, end) = (&topic.name, self.extent(topic.name.clone()).await?.end_seq);
             let newest = |page: Page| page.batches.into_iter().flatten().next().map(|batch| batch.body);
+            let readings = self.readings_received(name.clone()).await?;
             let is_there = match other.filter(|other| other.ledger().topic_ever(name).is_some()) {
                 Some(other) => {
                     let theirs = other.read(name.clone(), end - 1..end).await?;
                     let (extent, ours) =
                         (theirs.extent, newest(self.read(name.clone(), end - 1..end).await?));
-                    extent.first_seq >= end
-                        || extent.end_seq >= end && (ours.is_none() || newest(theirs) == ours)
+                    let has_log = extent.first_seq >= end
+                        || extent.end_seq >= end && (ours.is_none() || newest(theirs) == ours);
+                    has_log && other.readings_received(name.clone()).await? >= readings
                 }
-                None => end == 1,
+                None => end == 1 && readings == 0,
             };
             if !is_there {
                 return Ok(Some(topic.name.clone()));

@@ -145,6 +145,8 @@ fn follow(db: &Connection, topic: &Topic, is_relay: bool) -> Sql<()> {
             "gaps",
             "relay_deliveries",
             "groups",
+            "windows",
+            "window_publishers",
         ] {
             db.execute(&format!("DELETE FROM {table} WHERE topic = ?1"), [id])?;
         }

@@ -13,6 +13,7 @@ use veilbus_envelope::{
 
 use super::{
     Draft, Plan,
+    fields::{both_roles, granted_fields},
     links::check_own,
     plan::{Approved, checked_policy},
 };
@@ -74,7 +75,13 @@ impl Draft {
                 self.allow_reading(&mut plan, &topic, (name, member), grant, policy.as_ref(), from_epoch)?;
             }
         }
-        let grant = Grant { policy: policy.map(|policy| policy.to_string()), ..grant.clone() };
+        let policy = match topic.layout() {
+            Some(layout) => Some(granted_fields(layout, grant)?)
+                .filter(|fields| !layout.covers_all(*fields))
+                .map(|fields| layout.names(fields).join(",")),
+            None => policy.map(|policy| policy.to_string()),
+        };
+        let grant = Grant { policy, ..grant.clone() };
         for team in teams {
             self.allow_team(&mut plan, &topic, TeamGrant { team, grant: grant.clone(), from_epoch })?;
         }
@@ -98,6 +105,14 @@ impl Draft {
             }
         }
         self.members(&grant.publishers)?;
+        if let Some(layout) = topic.layout() {
+            let is_both = grant.rights == Rights::BOTH;
+            return if is_both {
+                Err(both_roles(&topic.name, "a member"))
+            } else {
+                granted_fields(layout, grant).map(|_| None)
+            };
+        }
         if grant.rights.subscribe { checked_policy(topic, grant.policy.as_deref()) } else { Ok(None) }
     }
 
@@ -128,6 +143,15 @@ impl Draft {
         if grant.history == History::None && reader.is_some() {
             tracing::warn!(
                 "{name} keeps the history that it was granted; only `veilbus revoke` takes it away"
+            );
+        }
+        if let Some(layout) = topic.layout() {
+            return plan.add_fields(
+                (topic, layout),
+                name,
+                member,
+                granted_fields(layout, grant)?,
+                from_epoch,
             );
         }
         if let Some(policy) = policy {

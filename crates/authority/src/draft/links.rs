@@ -8,7 +8,7 @@ use veilbus_envelope::{
     grant::{History, Rights},
     ledger::Ledger,
     link::{LinkFile, LinkTarget, Offer},
-    lock::{Lock, first_secret, linked_key},
+    lock::{first_secret, linked_key},
     random::Secret,
     signature::KeyId,
     statement::{ChainId, Change, TopicStep, ZoneStep},
@@ -91,7 +91,7 @@ impl Draft {
         if lock.params_bytes().is_none() {
             return Err(error!(
                 Invalid,
-                "{name} has the {} lock, and only a delegated topic can be linked",
+                "{name} has the {} lock, and only delegated and aggregate topics can be linked",
                 lock.name()
             ));
         }
@@ -133,7 +133,7 @@ impl Draft {
         let (to_epoch, key) = (target.epoch, target.digest());
         let is_new = to_epoch >= link.since && to_epoch > link.newest_epoch();
         if is_new {
-            target.parse(&topic)?;
+            target.check(&topic)?;
             let allow = vec![TopicStep::KeyLink { zone, to_epoch, key }];
             self.carry_out(&topic, Plan { new_epoch: !link.keyings.is_empty(), allow, ..Plan::default() })?;
         }
@@ -181,9 +181,8 @@ impl Draft {
                 {
                     return Err(error!(Tampered, "the link does not lead to the key that this zone offered"));
                 }
-                let params = there.lock()?.params()?.expect("a lock with a parameter set re-encrypts");
                 vec![
-                    TopicStep::Create(Lock::delegated(&params, false)?),
+                    TopicStep::Create(there.lock()?.linked()?),
                     TopicStep::Configure(Settings { expiry_s: None, ..there.settings }),
                     TopicStep::Follow(path),
                     self.new_epoch(name, secret),
@@ -206,9 +205,7 @@ impl Draft {
         let trail = self.ledger.trail(&self.topic(name)?);
         let trail =
             trail.map_err(|cause| error!(Tampered, "the file does not prove the topic's way: {cause}"))?;
-        if trail.origin.upstream.is_some()
-            || trail.origin.lock()?.params_bytes() != there.lock()?.params_bytes()
-        {
+        if trail.origin.upstream.is_some() || trail.origin.lock()?.linked()? != there.lock()?.linked()? {
             return Err(error!(
                 Tampered,
                 "the file's topic is not the one that {} publishes", trail.origin_zone

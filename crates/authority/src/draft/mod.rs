@@ -1,6 +1,7 @@
 //! The authority's decisions, turned into statements. Asking for what already holds signs nothing.
 
 mod brokers;
+mod fields;
 mod grants;
 mod invitations;
 mod links;
@@ -67,6 +68,7 @@ impl Draft {
             return Ok(());
         }
         self.sign(Change::Topic(topic.name.clone(), steps))?;
+        self.check_roles_apart(&topic.name)?;
         self.check_lent_policies(&topic.name)
     }
 

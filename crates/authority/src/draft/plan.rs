@@ -78,7 +78,11 @@ impl Plan {
         for (policy, from_epoch) in &reader.policies {
             self.allow_policy(topic, &reader.name, member, policy, grantable(*from_epoch));
         }
-        for (publisher, &from_epoch) in reader.approvals.iter().filter(|_| reader.policies.is_empty()) {
+        for (&from_epoch, &fields) in &reader.fields {
+            self.allow_fields(topic, &reader.name, member, fields, grantable(from_epoch));
+        }
+        let is_plain = reader.policies.is_empty() && reader.fields.is_empty();
+        for (publisher, &from_epoch) in reader.approvals.iter().filter(|_| is_plain) {
             self.allow_subscribe(topic, &reader.name, member, publisher.clone(), grantable(from_epoch));
         }
     }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use veilbus_envelope::{
-    Name, Result, error,
+    Name, Result,
+    aggregate::ALL_FIELDS,
+    error,
     grant::{Grant, History, Rights, TeamGrant},
     policy::Policy,
     signature::KeyId,
@@ -11,7 +13,7 @@ use veilbus_envelope::{
     topic::{Held, Topic},
 };
 
-use super::{Draft, Grantee, Plan, unknown};
+use super::{Draft, Grantee, Plan, fields::granted_fields, unknown};
 
 impl Draft {
     /// Makes the team if it is new.
@@ -136,11 +138,18 @@ impl Draft {
         }
         if rights.subscribe {
             let from_epoch = self.grantable(topic, given.from_epoch);
-            match topic.schema().zip(given.grant.policy.as_ref()) {
-                Some((schema, policy)) => {
+            match (topic.layout(), topic.schema().zip(given.grant.policy.as_ref())) {
+                (Some(layout), _) => loan.allow_fields(
+                    topic,
+                    &card.name,
+                    member,
+                    granted_fields(layout, &given.grant)?,
+                    from_epoch,
+                ),
+                (_, Some((schema, policy))) => {
                     loan.allow_policy(topic, &card.name, member, &Policy::parse(schema, policy)?, from_epoch)
                 }
-                None => self.approved(&given.grant).into_iter().for_each(|publisher| {
+                _ => self.approved(&given.grant).into_iter().for_each(|publisher| {
                     loan.allow_subscribe(topic, &card.name, member, publisher, from_epoch)
                 }),
             }
@@ -187,7 +196,12 @@ impl Draft {
                 && grant.policy.is_none()
                 && *from_epoch <= first
         };
-        if own.reader.as_ref().is_some_and(|own| own.may_read_all(first)) || lent().any(gives_all) {
+        if own
+            .reader
+            .as_ref()
+            .is_some_and(|own| own.may_read_all(first) && own.fields_in(first) == ALL_FIELDS)
+            || lent().any(gives_all)
+        {
             return Ok(());
         }
         plan.revoke(topic, member, Rights::SUBSCRIBE);

@@ -13,12 +13,14 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tonic::Streaming;
 use veilbus_envelope::{
     Error, ErrorKind, Result,
+    aggregate::{Outcome, Sum, Window},
     batch::{Header, Upload},
     chunk::ChunkHeader,
     error,
     key_record::VerifiedKeyRecord,
     link::{Coverage, Trail},
     statement::ChainId,
+    topic::Topic,
 };
 use veilbus_home::now;
 use veilbus_protocol::{
@@ -145,6 +147,9 @@ impl<'a> Intake<'a> {
     async fn key(&mut self, wire::Key { record, capsule }: wire::Key) -> Result<()> {
         let Trail { topic, origin, .. } = self.trail.clone();
         self.unstored = Some(NewKey { record: record.clone(), capsule: capsule.clone() });
+        if topic.layout().is_some() {
+            return Ok(());
+        }
         let check = move || {
             let verified = VerifiedKeyRecord::new(&origin, &record, &capsule)?;
             // Only a reader can tell whether a re-encrypted capsule holds the key that was signed.
@@ -173,7 +178,11 @@ impl<'a> Intake<'a> {
             self.gap(seq, self.damaged("left it out", "the record is missing"));
         }
         let end_seq = seq + u64::from(batch.count);
-        match self.checked(seq, batch).await {
+        let checked = match self.trail.topic.layout() {
+            Some(_) => self.checked_window(seq, batch).await,
+            None => self.checked(seq, batch).await,
+        };
+        match checked {
             Ok(copied) => {
                 let Follower { shared, copy, .. } = self.follower;
                 let may_lack_keys = copied.batch.key.is_some() && (copied.late_in > 0 || self.is_mending());
@@ -207,18 +216,12 @@ impl<'a> Intake<'a> {
             return Err(error!(Tampered, "the batch is miscounted or misdated"));
         }
         let (claim, topic) = (key.claim(), self.follower.topic()?);
-        let epoch = if topic.upstream.is_some() { batch.epoch } else { claim.epoch };
-        if topic.epoch_id(epoch).is_err() {
-            return Err(error!(
-                Unavailable,
-                "the link leads to epoch {epoch} of {}, which this broker does not have", topic.name
-            )
-            .with_hint("run `veilbus sync` in the authority's home"));
-        }
+        let epoch = epoch_here(&topic, &batch, claim.epoch)?;
         let run = RunId { topic: topic.name.clone(), publisher: claim.publisher, token: claim.run };
         if let Some(upload) = contents.upload {
             self.fetch(&run, batch.seq, upload).await?;
         }
+        let stored_ms = stored_ms(&batch);
         let append = Append {
             epoch,
             sealed_in: epoch,
@@ -229,8 +232,30 @@ impl<'a> Intake<'a> {
             key: self.unstored.take_if(|_| position + 1 == self.keys.len()),
             body: batch.batch,
         };
-        let stored_ms = batch.stored_ms.min(now().as_millis() as u64);
         Ok(Copied { seq, late_in: batch.late_in, stored_ms, run, batch: append })
+    }
+
+    /// A window comes right before its batch. Nobody signed it, so only its form can be checked.
+    async fn checked_window(&mut self, seq: u64, batch: wire::Batch) -> Result<Copied> {
+        let key = self.unstored.take().ok_or_else(|| error!(Tampered, "the batch has no window"))?;
+        let (topic, origin) = (self.follower.topic()?, &self.trail.origin);
+        let window = Window::read(origin, &key.record)?;
+        window.check_batch(&batch.batch, batch.count.into())?;
+        let is_sound = match window.outcome {
+            Outcome::Released { count, .. } => {
+                let (lock, capsule) = (topic.lock()?.clone(), key.capsule.clone());
+                let sum =
+                    self.follower.shared.capsules.compute(move || Sum::from_bytes(&lock, &capsule)).await?;
+                (sum.count(), sum.hops_left()) == (count, topic.hops_left()?)
+            }
+            Outcome::Withheld | Outcome::Lost => key.capsule.is_empty(),
+        };
+        if !is_sound {
+            return Err(error!(Tampered, "the sum is not that of its window"));
+        }
+        let append = Append::of_window(&window, epoch_here(&topic, &batch, window.epoch)?, key);
+        let run = RunId::of_windows(topic.name.clone(), origin.zone);
+        Ok(Copied { seq, late_in: 0, stored_ms: stored_ms(&batch), run, batch: append })
     }
 
     async fn fetch(&mut self, run: &RunId, seq: u64, upload: Upload) -> Result<()> {
@@ -304,6 +329,22 @@ impl<'a> Intake<'a> {
         let name = zone.brokers.get(&self.source.broker).map_or("?", |name| name);
         format!("the broker {name} of the zone {}", zone.name())
     }
+}
+
+/// The epoch of `topic` that a batch's capsule is under, given that in the publishers' zone.
+fn epoch_here(topic: &Topic, batch: &wire::Batch, at_origin: u64) -> Result<u64> {
+    let epoch = if topic.upstream.is_some() { batch.epoch } else { at_origin };
+    topic.epoch_id(epoch).map(|_| epoch).map_err(|_| {
+        error!(
+            Unavailable,
+            "the link leads to epoch {epoch} of {}, which this broker does not have", topic.name
+        )
+        .with_hint("run `veilbus sync` in the authority's home")
+    })
+}
+
+fn stored_ms(batch: &wire::Batch) -> u64 {
+    batch.stored_ms.min(now().as_millis() as u64)
 }
 
 /// Another stream mends each of these: it starts where the log ends, and brings the key record again.

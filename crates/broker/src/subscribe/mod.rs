@@ -87,6 +87,7 @@ impl Feed {
             )
             .into());
         }
+        store.close_window(&topic).await?;
         store.trim(&topic).await?;
         let read = store.read(name.clone(), request.read_seq..request.read_seq.saturating_add(1)).await?;
         let is_other = |batch: &StoredBatch| {

@@ -131,9 +131,10 @@ impl Feed {
         }
         let key = match self.route(topic, batch).await? {
             Some(route) => {
-                let key = self.shared.deliver_key(topic, batch, route.clone()).await?;
-                // Evaluating a policy uses no secret, so it spends nothing.
-                if batch.attributes.is_none() {
+                let fields = topic.reader(&self.caller.id)?.fields_in(batch.epoch);
+                let key = self.shared.deliver_key(topic, batch, route.clone(), fields).await?;
+                // Evaluating a policy uses no secret, so it spends nothing, and neither does a withheld window.
+                if batch.attributes.is_none() && !key.capsule.is_empty() {
                     let count = self.shared.store.count_delivery(
                         topic.name.clone(),
                         batch.epoch,

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use clap::{ArgGroup, Args, ValueEnum};
-use veilbus_authority::Grantee;
+use veilbus_authority::{Draft, Grantee};
 use veilbus_envelope::{
-    Name, Result,
+    Name, Result, error,
     grant::{self, Rights},
+    ledger::Ledger,
 };
 
 use super::Route;
@@ -34,8 +35,35 @@ pub struct Grant {
     /// or level<=2)'; `true` is all
     #[arg(long, value_name = "CONDITION", requires = "subscribe")]
     policy: Option<String>,
+    /// On an aggregate topic: let them read the totals of these fields alone
+    #[arg(
+        long,
+        value_name = "A,B",
+        requires = "subscribe",
+        value_delimiter = ',',
+        conflicts_with = "policy"
+    )]
+    fields: Vec<String>,
     #[command(flatten)]
     route: Route,
+}
+
+/// What a grant keeps as its policy. Each lock reads that in its own way, so the option must suit the topic.
+pub fn scope(
+    ledger: &Ledger,
+    topic: &Name,
+    policy: Option<String>,
+    fields: &[String],
+) -> Result<Option<String>> {
+    match ledger.topic(topic).map(|topic| topic.layout().is_some()) {
+        Some(true) if policy.is_some() => {
+            Err(error!(Invalid, "{topic} has no attributes, so a grant on it takes no policy")
+                .with_hint("`--fields` limits a reader of an aggregate topic"))
+        }
+        Some(false) if !fields.is_empty() => Err(error!(Invalid, "{topic} has no fields")
+            .with_hint("`--fields` needs a topic that was created with `--lock aggregate`")),
+        _ => Ok(policy.or((!fields.is_empty()).then(|| fields.join(",")))),
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -57,19 +85,24 @@ impl From<History> for grant::History {
 
 impl Grant {
     pub async fn run(self, home: &Path) -> Result<()> {
-        let Self { topic, members, publish, subscribe, history, publishers, policy, route } = self;
+        let Self { topic, members, publish, subscribe, history, publishers, policy, fields, route } = self;
         let rights = Rights { publish, subscribe };
         let history = history.map(Into::into).unwrap_or_default();
-        let scope = if let Some(policy) = &policy {
+        let limit = if let Some(policy) = &policy {
             format!(", reading what meets `{}`", policy.split_whitespace().collect::<Vec<_>>().join(" "))
+        } else if !fields.is_empty() {
+            format!(", reading {}", names(&fields))
         } else if publishers.is_empty() {
             String::new()
         } else {
             format!(", for what {} may publish", names(&publishers))
         };
-        let done = format!("{} may {} {topic}{scope}", names(&members), verbs(rights, "and"));
-        let grant = grant::Grant { rights, history, publishers, policy };
-        route.announce(home, done, |draft| draft.grant(&topic, &members, &grant)).await
+        let done = format!("{} may {} {topic}{limit}", names(&members), verbs(rights, "and"));
+        let grant = |draft: &mut Draft| {
+            let policy = scope(draft.ledger(), &topic, policy, &fields)?;
+            draft.grant(&topic, &members, &grant::Grant { rights, history, publishers, policy })
+        };
+        route.announce(home, done, grant).await
     }
 }
 

@@ -32,8 +32,8 @@ pub struct Invite {
     /// How long the token holds
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = values::duration)]
     expires: Duration,
-    /// What each of them may do, such as vitals:publish, alerts:publish,subscribe, or on an attribute topic
-    /// 'records:subscribe:dept=cardiology'; may repeat
+    /// What each of them may do, such as vitals:publish, alerts:publish,subscribe, on an attribute topic
+    /// 'records:subscribe:dept=cardiology', or on an aggregate one load:subscribe:packets,drops; may repeat
     #[arg(long, value_name = "TOPIC:RIGHTS[:POLICY]", value_parser = grant)]
     grant: Vec<(Name, Grant)>,
     /// Whether `--grant` lets them read what was published before they came

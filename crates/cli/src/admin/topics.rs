@@ -14,7 +14,7 @@ use veilbus_envelope::{
     topic::Settings,
 };
 
-use super::Route;
+use super::{Route, fields};
 use crate::{
     listing::Style,
     params::Strength,
@@ -29,11 +29,11 @@ pub enum Command {
     Create {
         topic: Name,
         #[command(flatten)]
-        lock: LockChoice,
-        #[command(flatten)]
         limits: Limits,
         #[command(flatten)]
         route: Route,
+        #[command(flatten)]
+        lock: Box<LockChoice>,
     },
     /// List the zone's topics, or those on which you have a grant
     List {
@@ -93,6 +93,8 @@ pub struct LockChoice {
     /// repeat, up to 64 bits in all
     #[arg(long, value_name = "NAME[=VALUES]")]
     attr: Vec<String>,
+    #[command(flatten)]
+    fields: fields::Options,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -103,6 +105,8 @@ enum LockName {
     Attribute,
     /// For small devices and thin links: readers are given each epoch's NEV key
     Compact,
+    /// The broker sums readings, and readers get each window's totals
+    Aggregate,
 }
 
 #[derive(Args)]
@@ -153,11 +157,27 @@ impl Command {
 impl LockChoice {
     fn build(&self) -> Result<Lock> {
         match self.lock {
-            LockName::Delegated | LockName::Compact if !self.attr.is_empty() => {
+            LockName::Delegated | LockName::Attribute | LockName::Compact if self.fields.is_given() => {
+                Err(error!(Invalid, "only an aggregate topic has fields and windows")
+                    .with_hint("add `--lock aggregate`"))
+            }
+            LockName::Delegated | LockName::Compact | LockName::Aggregate if !self.attr.is_empty() => {
                 Err(error!(Invalid, "only an attribute topic has attributes")
                     .with_hint("add `--lock attribute`"))
             }
             LockName::Delegated => Lock::delegated(&self.strength.for_topic()?, self.per_publisher_keys),
+            LockName::Aggregate if self.per_publisher_keys => Err(error!(
+                Invalid,
+                "readings are summed under one key, so there are no `--per-publisher-keys`"
+            )),
+            LockName::Aggregate => {
+                let layout = self.fields.layout()?;
+                let params = self.strength.for_readings(layout.demand())?;
+                if layout.min_publishers == 1 {
+                    say("warning: with `--min-publishers 1`, a window's totals may be one member's readings");
+                }
+                Lock::aggregate(&params, layout)
+            }
             _ if self.per_publisher_keys || self.strength.shapes_reencryption() => Err(error!(
                 Invalid,
                 "a compact or attribute topic does not re-encrypt, so it takes no `--hops`, `--mode`, \

@@ -100,7 +100,7 @@ impl Options {
                             "cluster_crowd_rekey_ms",
                             "cluster_crowd_message_ms",
                         ];
-                        let zone = self.cluster.zone(&servers, &self.rig, &["writer"]).await?;
+                        let zone = self.cluster.zone(&servers, &self.rig.dir, &["writer"]).await?;
                         crowd::run(&zone, self.subscribers, names, &mut figures).await?;
                     }
                 }
@@ -108,9 +108,7 @@ impl Options {
                     return Err(error!(Failed, "there is no nats-server on PATH")
                         .with_hint("name one with `--nats-server FILE`"));
                 }
-                None => say(
-                    "warning: the cluster is left out: put nats-server on PATH, or use `--nats-server FILE`",
-                ),
+                None => say(cluster::LEFT_OUT),
             }
         }
         if wants(Part::Sweep) {

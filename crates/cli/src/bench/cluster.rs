@@ -20,6 +20,8 @@ use super::{
 };
 use crate::sandbox::{Sandbox, free_address};
 
+pub const LEFT_OUT: &str =
+    "warning: the cluster is left out: put nats-server on PATH, or use `--nats-server FILE`";
 const ROUNDS: usize = 5;
 const PLAIN: &str = "plain";
 
@@ -60,9 +62,9 @@ impl Options {
     }
 
     /// A zone whose broker keeps it in `servers`.
-    pub async fn zone(&self, servers: &Servers, rig: &Rig, members: &[&str]) -> Result<Sandbox> {
+    pub async fn zone(&self, servers: &Servers, parent: &Path, members: &[&str]) -> Result<Sandbox> {
         let options = format!("{} --replicas {}", servers.options(), self.replicas);
-        Sandbox::start_with(&rig.dir, members, &options.split(' ').collect::<Vec<_>>()).await
+        Sandbox::start_with(parent, members, &options.split(' ').collect::<Vec<_>>()).await
     }
 
     pub async fn run(
@@ -72,7 +74,7 @@ impl Options {
         messages: u64,
         figures: &mut Figures,
     ) -> Result<()> {
-        let zone = self.zone(servers, rig, &["writer"]).await?;
+        let zone = self.zone(servers, &rig.dir, &["writer"]).await?;
         zone.run("hq", &["topic", "create", "small"]).await?;
         zone.run("hq", &["grant", "small", "writer", "--publish"]).await?;
         let context = jetstream::new(async_nats::connect(&servers.nodes[0].address).await.map_err(failed)?);

@@ -20,19 +20,22 @@ const TOPIC: &str = "crowd";
 const MESSAGES_BEFORE: usize = 2;
 const JOINING_AT_ONCE: usize = 16;
 
-/// Adds members that read `topic`, with few commands however many they are.
-pub async fn add_readers(zone: &Sandbox, topic: &str, count: u32) -> Result<Vec<Client>> {
+/// Adds members whose names start with `prefix`, with one command however many they are.
+pub async fn add_members(zone: &Sandbox, prefix: &str, count: u32) -> Result<(Vec<String>, Vec<Client>)> {
     let text = std::fs::read_to_string(zone.path("hq/zone.pub")).context("cannot read zone.pub")?;
-    let names: Vec<_> = (0..count).map(|number| format!("{topic}-{number}")).collect();
+    let names: Vec<_> = (0..count).map(|number| format!("{prefix}-{number}")).collect();
     let clients =
         names.iter().map(|name| Client::join(zone.path(name), &text, name)).collect::<Result<_>>()?;
     let cards: Vec<_> = names.iter().map(|name| format!("{name}/card.pub")).collect();
-    let with = |words: &[&'static str], rest| {
-        words.iter().copied().chain(<[_]>::iter(rest).map(String::as_str)).collect::<Vec<_>>()
-    };
-    zone.run("hq", &with(&["member", "add"], &cards)).await?;
-    zone.run("hq", &[&["grant", topic, "--subscribe"], &*with(&[], &names)].concat()).await?;
-    Ok(clients)
+    zone.run("hq", &Vec::from_iter(["member", "add"].into_iter().chain(cards.iter().map(String::as_str))))
+        .await?;
+    Ok((names, clients))
+}
+
+pub async fn add_readers(zone: &Sandbox, topic: &str, count: u32) -> Result<Vec<Client>> {
+    let (names, clients) = add_members(zone, topic, count).await?;
+    let grant = ["grant", topic, "--subscribe"].into_iter().chain(names.iter().map(String::as_str));
+    zone.run("hq", &Vec::from_iter(grant)).await.map(|_| clients)
 }
 
 /// `names` are those of the figures: memory, the cut-off, the re-key, and a message under a known key.

@@ -1,6 +1,7 @@
 //! `veilbus bench`: measurements of the code that the product runs.
 
 mod abe;
+mod aggregate;
 mod bus;
 mod cluster;
 mod crowd;
@@ -42,6 +43,8 @@ enum Suite {
     Nev(nev::Options),
     /// Time attribute-based encryption: the set of topics, and the paper's circuits on the CPU or a GPU
     Abe(abe::Options),
+    /// Time homomorphic addition and multiplication beside OpenFHE, and readings through real brokers
+    Aggregate(aggregate::Options),
 }
 
 impl Bench {
@@ -53,6 +56,7 @@ impl Bench {
         // On a thread of its own, a suite leaves this one free to notice a signal.
         let suite = match self.suite {
             Suite::Bus(options) => return options.run().await?.print(style),
+            Suite::Aggregate(options) => return options.run().await?.print(style),
             Suite::Zones(options) => return options.run().await?.print(style),
             Suite::Pre(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
             Suite::Nev(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),

@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use veilbus_client::Message;
+use veilbus_client::{Message, Window};
 use veilbus_envelope::{Context, Result};
 use veilbus_home::files::{Draft, PUBLIC_MODE};
 
-use super::output::each_piece;
+use super::{output::each_piece, totals};
 use crate::terminal;
 
 /// File systems allow 255.
@@ -22,6 +22,13 @@ pub async fn save(folder: &Path, message: &Message) -> Result<PathBuf> {
     })
     .await?;
     draft.claim(candidates(message.file_name(), message.seq()))
+}
+
+pub fn save_window(folder: &Path, window: &Window) -> Result<PathBuf> {
+    let mut draft = Draft::new(folder, PUBLIC_MODE)?;
+    writeln!(draft, "{}", totals::json(window))
+        .context(format_args!("cannot write in {}", folder.display()))?;
+    draft.claim(candidates(Some(&format!("{}.json", window.seq)), window.seq))
 }
 
 /// The names to try, in order. The publisher chose `name`, so only its last part counts.

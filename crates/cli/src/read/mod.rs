@@ -2,6 +2,7 @@
 
 mod folder;
 mod output;
+mod totals;
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +17,7 @@ use crate::{
     admin::{Route, not_in_force},
     input::Source,
     listing::Style,
-    report::say,
+    report::{print, say},
     signals,
     troubles::Troubles,
 };
@@ -144,6 +145,7 @@ impl Get {
                     let mut output = Output::messages(Format::Raw, None)?;
                     break output.write(&message).await.and_then(|()| output.flush());
                 }
+                Some(Event::Window(window)) => break print(totals::json(&window)),
                 Some(Event::NotGranted { .. }) => {
                     break Err(error!(Denied, "message {seq} is older than your grant")
                         .with_hint("ask the authority for a grant with `--history all`"));
@@ -263,6 +265,7 @@ async fn copy(
                 Ok(()) => left -= 1,
                 Err(cause) => troubles.note_incomplete(cause, output.is_streamed())?,
             },
+            Event::Window(window) => output.write_window(&window).map(|()| left -= 1)?,
             other => troubles.note(other),
         }
     }

@@ -10,10 +10,10 @@ use std::{
 use base64::{prelude::BASE64_STANDARD, write::EncoderWriter};
 use clap::ValueEnum;
 use serde::{Serialize, Serializer};
-use veilbus_client::{AttributeValue, Message};
+use veilbus_client::{AttributeValue, Message, Window};
 use veilbus_envelope::{Context, Result};
 
-use super::folder;
+use super::{folder, totals};
 use crate::{
     listing::Style,
     report::{output_failed, say},
@@ -106,6 +106,28 @@ impl Output {
         };
         (self.written, self.is_mid_message) = (self.written + 1, false);
         written
+    }
+
+    pub fn write_window(&mut self, window: &Window) -> Result<()> {
+        let text = match &self.shape {
+            Shape::Payloads(Format::Json) => totals::json(window) + "\n",
+            Shape::Payloads(_) => totals::line(window) + "\n",
+            Shape::Files(folder, format) => {
+                say(format_args!("wrote {}", folder::save_window(folder, window)?.display()));
+                if *format == Format::Json { totals::json(window) + "\n" } else { String::new() }
+            }
+            Shape::Table => row([
+                &window.seq.to_string(),
+                &totals::times(window)[1],
+                "-",
+                "-",
+                "-",
+                &totals::summary(window),
+            ]),
+            Shape::Array => format!("{}{}", if self.written == 0 { "" } else { "," }, totals::json(window)),
+        };
+        self.written += 1;
+        self.put(text.as_bytes())
     }
 
     async fn payload(&mut self, message: &Message, format: Format) -> Result<()> {

@@ -103,7 +103,11 @@ impl Zone {
         let transformer =
             Transformer::new(topic.lock().unwrap(), &issued("srv", batch.epoch, "ASC")).unwrap();
         let work = transformer.prepare(&capsule, batch.attributes).unwrap();
-        let delivered = transformer.route(&reader_key).unwrap().deliver(&work).unwrap();
+        let delivered = transformer
+            .route(&reader_key)
+            .unwrap()
+            .deliver(&work, veilbus_envelope::aggregate::ALL_FIELDS)
+            .unwrap();
         let unwrapper = Unwrapper::new(&identity, &old_topic, &reader_key.signed).unwrap();
         VerifiedKeyRecord::new(&topic, &record, &capsule).unwrap().open(&unwrapper, &delivered).is_some()
     }

@@ -103,7 +103,7 @@ fn a_link_past_the_hops_or_in_a_cycle_is_refused_when_it_is_made() {
 
     zone.hq("topic delete t");
     zone.offer("hq", "d", "").exits(2, "no topic t");
-    for (options, cause) in [("", "no hop left"), ("--lock compact", "only a delegated topic")] {
+    for (options, cause) in [("", "no hop left"), ("--lock compact", "only delegated and aggregate topics")] {
         zone.hq(&format!("topic create t {options}"));
         zone.offer("hq", "d", "").exits(2, cause);
         zone.hq("topic delete t");

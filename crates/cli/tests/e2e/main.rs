@@ -1,6 +1,7 @@
 //! The real binary, over real sockets.
 
 mod access;
+mod aggregate;
 mod attributes;
 mod audit;
 mod cluster;
@@ -19,6 +20,7 @@ mod nats;
 mod nats_access;
 mod policies;
 mod process;
+mod readings;
 mod relays;
 mod releases;
 mod restores;

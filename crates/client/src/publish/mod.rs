@@ -52,7 +52,7 @@ impl PublishOptions {
         Self { key_per_message, ..self }
     }
 
-    fn run(self, client: &Client, topic: &Name) -> Run {
+    pub(crate) fn run(self, client: &Client, topic: &Name) -> Run {
         let token = self.id.map_or_else(random::bytes, |id| client.identity.named_run(topic, &id));
         Run { topic: topic.clone(), token, key_per_message: self.key_per_message }
     }

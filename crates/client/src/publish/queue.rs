@@ -121,6 +121,13 @@ pub struct State {
 impl Queue {
     /// Fixes the meaning of the attributes, which would be another in a topic that is made again.
     pub fn bind(&self, topic: &Topic) -> Result<()> {
+        if topic.layout().is_some() {
+            return Err(error!(
+                Invalid,
+                "{} is an aggregate topic, which takes readings and no messages", topic.name
+            )
+            .with_hint("send them to the broker with `veilbus pub --values` or `--csv`"));
+        }
         if self.schema.get_or_init(|| topic.schema().cloned()).as_ref() == topic.schema() {
             return Ok(());
         }

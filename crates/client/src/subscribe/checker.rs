@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use veilbus_envelope::{
     Digest, Error, Name, Result, Token,
-    batch::KeyTag,
+    batch::{Header, KeyTag},
     error,
     ledger::Ledger,
     link::{Coverage, Trail},
@@ -24,7 +24,7 @@ use veilbus_protocol::{
 
 use super::{Event, filter::Filter};
 use crate::{
-    Client, Message, faults,
+    Client, Message, Window, faults,
     keys::{Keys, Opened},
     message::Store,
 };
@@ -69,6 +69,8 @@ pub struct View {
     pub present: (u64, u64),
     /// The last batch's first sequence number, and its messages that lie past a group's turn.
     pub rest: Option<(u64, Opened)>,
+    /// On an aggregate topic: the window whose batch comes next.
+    pub window: Option<wire::Key>,
 }
 
 /// Consecutive messages of one run.
@@ -96,6 +98,12 @@ impl Checker {
         let topic = &view.trail.topic;
         let reader = topic.reader(&self.client.identity.id())?;
         let from_epoch = reader.first_epoch();
+        if topic.layout().is_some() && !self.filters.is_empty() {
+            return Err(error!(
+                Invalid,
+                "{} is an aggregate topic, whose windows have no subject to filter on", topic.name
+            ));
+        }
         if start.end_seq < self.log_end || start.end_seq.max(start.seq) > SEQ_MAX {
             let (now, before) = (start.end_seq.saturating_sub(1), self.log_end.saturating_sub(1));
             return Err(error!(
@@ -132,6 +140,7 @@ impl Checker {
             Item::ReaderKey(signed) => {
                 view.keys.unwrapper = Some(Unwrapper::new(&self.client.identity, &view.trail.topic, &signed)?)
             }
+            Item::Key(key) if view.trail.topic.layout().is_some() => view.window = Some(key),
             Item::Key(key) => view.keys.add(&self.client, &view.trail, &key.record, &key.capsule)?,
             Item::WithheldBefore(SEQ_MAX..) | Item::ExpiredBefore(SEQ_MAX..) => {
                 return Err(error!(Tampered, "the broker named a message that no log reaches"));
@@ -215,7 +224,11 @@ impl Checker {
             return self.events.push_back(Event::Rejected { seqs: seq..end, cause });
         }
         self.log_end = self.log_end.max(end);
-        if let Err(cause) = self.open(view, seq..end, &batch, late_in) {
+        let opened = match view.trail.topic.layout() {
+            Some(_) => self.open_window(view, seq..end, &batch),
+            None => self.open(view, seq..end, &batch, late_in),
+        };
+        if let Err(cause) = opened {
             // Not `reject_to`: a forged record must not excuse a gap in a genuine run.
             let seqs = self.next_seq..end.min(self.stop_seq);
             self.events.push_back(Event::Rejected { seqs, cause });
@@ -288,11 +301,25 @@ impl Checker {
         self.events.extend(
             messages.into_iter().filter(wanted).map(|message| Event::Message(Message { is_late, ..message })),
         );
+        self.pass(span);
+        Ok(())
+    }
+
+    /// No signature orders windows, so their spans only serve the cursor.
+    fn open_window(&mut self, view: &mut View, seqs: Range<u64>, batch: &[u8]) -> Result<()> {
+        let window =
+            Window::open(&view.trail, view.keys.unwrapper.as_ref(), view.window.take(), batch, &seqs)?;
+        let (run, key) = (Series { id: Token::default(), first: 0 }, Header::peek(batch)?.key);
+        self.events.push_back(Event::Window(window.into()));
+        self.pass(Span { seqs, run, strand: None, key, epoch: 0, origin: None });
+        Ok(())
+    }
+
+    fn pass(&mut self, span: Span) {
         (self.epoch, self.read) = (self.epoch.max(span.own_epoch()), (span.seqs.end - 1, span.key));
         if let Some(unacknowledged) = &mut self.unacknowledged {
             unacknowledged.push_back(span);
         }
-        Ok(())
     }
 
     /// Refuses numbers that the run has used, and reports those that it has skipped. Unless the reader

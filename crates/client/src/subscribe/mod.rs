@@ -22,7 +22,7 @@ use self::{
     filter::Filter,
     seat::Seat,
 };
-use crate::{Client, Message, keys::Keys, patience::Patience};
+use crate::{Client, Message, Window, keys::Keys, patience::Patience};
 
 const REPORT_TIME_MAX: Duration = Duration::from_secs(2);
 
@@ -32,6 +32,8 @@ const REPORT_TIME_MAX: Duration = Duration::from_secs(2);
 pub enum Event {
     /// A verified message.
     Message(Message),
+    /// On an aggregate topic, in place of messages.
+    Window(Box<Window>),
     /// Tampering or damage. The subscription goes on after it.
     Rejected {
         /// The messages that are not delivered. For a gap in a publisher's run it is empty, and starts
@@ -273,6 +275,7 @@ impl Subscription {
     fn position(&self) -> u64 {
         let first = self.checker.events.iter().find_map(|event| match event {
             Event::Message(message) => Some(message.seq()),
+            Event::Window(window) => Some(window.seq),
             Event::Rejected { seqs, .. } | Event::Expired { seqs } | Event::NotGranted { seqs } => {
                 Some(seqs.start)
             }
@@ -369,7 +372,7 @@ impl Subscription {
         );
         // A copy may be behind the statements, and then still takes in records of epochs that have ended.
         let present = (if is_copy { SEQ_MAX } else { start.end_seq }, trail.topic.epoch());
-        let view = View { connection, ledger, trail, keys, present, rest: None };
+        let view = View { connection, ledger, trail, keys, present, rest: None, window: None };
         self.checker.start(&view, &start, from_seq.is_none())?;
         self.stream = Some((deliveries, view));
         Ok(start)

@@ -1,12 +1,16 @@
-//! A capsule's two ends: the publisher wraps it, and the reader unwraps it.
+//! A capsule's two ends: the publisher wraps it, and the reader unwraps it. Also a reading's, and its total's.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 use veilbus_abe::{self as abe, Delivered, PolicyKey};
-use veilbus_pre::{Ciphertext, Params, PublicKey, SecretKey};
+use veilbus_pre::{Ciphertext, Params, PublicKey, SecretKey, tally};
 
-use super::{EpochKey, Holder, NevSet, ReaderKey, Scheme, malformed};
+use super::{EpochKey, Holder, NevSet, ReaderKey, Scheme, malformed, other_lock};
 use crate::{
-    Result, error,
+    Result,
+    aggregate::{Layout, Totals},
+    error,
     identity::Identity,
     random::{self, Secret, SystemRng},
     signature::Unverified,
@@ -23,15 +27,20 @@ enum WrappingKey {
     Pre(PublicKey),
     Nev(NevSet, Bytes),
     Abe(Box<abe::PublicKey>),
+    Tally(Box<tally::PublicKey>),
 }
 
 impl Wrapper {
     /// Accepts only this publisher's key for the topic's current epoch.
     pub fn new(publisher: &Identity, topic: &Topic, signed: &[u8]) -> Result<Self> {
+        Self::of_epoch(publisher, topic, topic.epoch(), signed)
+    }
+
+    /// The open window of an aggregate topic stays in the epoch in which it began.
+    pub fn of_epoch(publisher: &Identity, topic: &Topic, epoch: u64, signed: &[u8]) -> Result<Self> {
         let EpochKey { label, public_key } = Unverified::parse(signed)?.verify(publisher.zone_key())?;
         label.check_epoch(topic)?;
-        let (epoch, holder) =
-            (topic.epoch(), Holder { publisher: topic.scope(&publisher.id()), reader: None });
+        let holder = Holder { publisher: topic.scope(&publisher.id()), reader: None };
         if (label.epoch, label.holder) != (epoch, holder) {
             return Err(error!(
                 Tampered,
@@ -42,6 +51,9 @@ impl Wrapper {
             Scheme::Pre(params) => {
                 WrappingKey::Pre(PublicKey::from_bytes(&params, &public_key).map_err(malformed("epoch key"))?)
             }
+            Scheme::Tally(params) => WrappingKey::Tally(
+                tally::PublicKey::from_bytes(&params, &public_key).map_err(malformed("epoch key"))?.into(),
+            ),
             Scheme::Nev(set) => WrappingKey::Nev(set, public_key),
             Scheme::Abe(bits) => WrappingKey::Abe(
                 abe::PublicKey::from_bytes(bits, &public_key).map_err(malformed("epoch key"))?.into(),
@@ -68,6 +80,12 @@ impl Wrapper {
         };
         Ok((data_key, capsule.into()))
     }
+
+    /// Encrypts a reading with these [values](Layout::values).
+    pub fn encrypt(&self, layout: &Layout, values: &[i64]) -> Result<Bytes> {
+        let WrappingKey::Tally(key) = &self.key else { return Err(other_lock()) };
+        Ok(key.encrypt(&layout.entries(values), &mut SystemRng).map_err(malformed("epoch key"))?.into())
+    }
 }
 
 /// The reader's side: unwraps the capsules of one epoch.
@@ -81,6 +99,7 @@ enum UnwrappingKey {
     Pre(Params, SecretKey),
     Nev(NevSet, Secret),
     Abe(u32, Box<PolicyKey>),
+    Tally(Arc<Layout>, Box<tally::SecretKey>),
 }
 
 impl Unwrapper {
@@ -98,6 +117,10 @@ impl Unwrapper {
             Scheme::Pre(params) => {
                 UnwrappingKey::Pre(params.clone(), SecretKey::from_seed(&params, &*seed()?))
             }
+            Scheme::Tally(params) => UnwrappingKey::Tally(
+                topic.layout().ok_or_else(other_lock)?.clone(),
+                tally::SecretKey::from_seed(&params, &*seed()?).into(),
+            ),
             Scheme::Nev(set) => UnwrappingKey::Nev(set, seed()?),
             Scheme::Abe(bits) => UnwrappingKey::Abe(
                 bits,
@@ -117,6 +140,13 @@ impl Unwrapper {
             UnwrappingKey::Abe(bits, key) => {
                 key.decapsulate(&Delivered::from_bytes(*bits, capsule).ok()?).ok()
             }
+            UnwrappingKey::Tally(..) => None,
         }
+    }
+
+    /// Decrypts the delivered sum of a window that has passed its checks.
+    pub fn totals(&self, delivered: &[u8], count: u64, publishers: u64) -> Result<Totals> {
+        let UnwrappingKey::Tally(layout, key) = &self.key else { return Err(other_lock()) };
+        Totals::new(layout, count, publishers, &key.decrypt(delivered).map_err(malformed("sum"))?)
     }
 }

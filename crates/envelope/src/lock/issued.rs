@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use veilbus_abe::MasterKey;
-use veilbus_pre::{Params, PublicKey, SecretKey};
+use veilbus_pre::{Params, PublicKey, SecretKey, tally};
 use zeroize::Zeroizing;
 
 use super::{Scheme, malformed};
@@ -21,6 +21,7 @@ use crate::{
 };
 
 const TOPIC_KEY: &str = "veilbus 1 topic key";
+const REENCRYPTION_SEED: &str = "veilbus 1 re-encryption seed";
 
 /// Which of an epoch's keys one is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -49,8 +50,8 @@ impl Holder {
 pub struct Issued {
     /// An [`EpochKey`], a [`ReaderKey`] or a [`LinkKey`].
     pub signed: Bytes,
-    /// The re-encryption seed, or the reader's re-encryption key or evaluation key, where the lock has
-    /// them. `signed` holds its hash.
+    /// The re-encryption seed and any relinearisation key, or the reader's re-encryption key or evaluation
+    /// key, where the lock has them. `signed` holds its hash.
     pub broker_part: Bytes,
 }
 
@@ -113,16 +114,49 @@ pub fn first_secret(offered: &Secret, params: &[u8]) -> Secret {
 
 /// The public key that the epoch with this secret has on a topic that follows `upstream`.
 pub fn linked_key(secret: &Secret, params: &[u8], upstream: KeyId) -> Result<Bytes> {
-    let params = Params::from_bytes(params).map_err(malformed("parameter set"))?;
     let seed = scoped(TOPIC_KEY, secret, Some(upstream));
+    if let Ok(params) = tally::Params::from_bytes(params) {
+        return Ok(tally::SecretKey::from_seed(&params, &seed).public_key().to_bytes().into());
+    }
+    let params = Params::from_bytes(params).map_err(malformed("parameter set"))?;
     Ok(SecretKey::from_seed(&params, &seed).public_key().to_bytes().into())
 }
 
+/// A public key to which the broker is to re-encrypt.
+enum Target {
+    Pre(Params, PublicKey),
+    Tally(tally::Params, tally::PublicKey),
+}
+
+impl Target {
+    fn rekey_from(&self, source: &Secret) -> Result<Bytes> {
+        let key = match self {
+            Self::Pre(params, target) => {
+                SecretKey::from_seed(params, source).rekey(target, &mut SystemRng).map(|key| key.to_bytes())
+            }
+            Self::Tally(params, target) => tally::SecretKey::from_seed(params, source)
+                .rekey(target, &mut SystemRng)
+                .map(|key| key.to_bytes()),
+        };
+        Ok(Bytes::from_owner(Zeroizing::new(key.map_err(malformed("parameter set"))?)))
+    }
+}
+
 impl LinkTarget {
-    pub fn parse(&self, topic: &Topic) -> Result<PublicKey> {
-        let params =
-            topic.lock()?.params()?.ok_or_else(|| error!(Invalid, "the topic does not re-encrypt"))?;
-        PublicKey::from_bytes(&params, &self.public_key).map_err(malformed("other zone's key"))
+    pub fn check(&self, topic: &Topic) -> Result<()> {
+        self.parse(topic).map(drop)
+    }
+
+    fn parse(&self, topic: &Topic) -> Result<Target> {
+        let bytes = &self.public_key;
+        match topic.lock()?.scheme()? {
+            Scheme::Pre(params) => PublicKey::from_bytes(&params, bytes).map(|key| Target::Pre(params, key)),
+            Scheme::Tally(params) => {
+                tally::PublicKey::from_bytes(&params, bytes).map(|key| Target::Tally(params, key))
+            }
+            Scheme::Nev(_) | Scheme::Abe(_) => return Err(error!(Invalid, "the topic does not re-encrypt")),
+        }
+        .map_err(malformed("other zone's key"))
     }
 }
 
@@ -164,8 +198,16 @@ impl Issuer<'_> {
         let (public_key, broker_part) = match self.topic.lock()?.scheme()? {
             Scheme::Pre(params) => (
                 SecretKey::from_seed(&params, &seed).public_key().to_bytes().into(),
-                Bytes::from_owner(scoped("veilbus 1 re-encryption seed", &self.secret, publisher)),
+                Bytes::from_owner(scoped(REENCRYPTION_SEED, &self.secret, publisher)),
             ),
+            Scheme::Tally(params) => {
+                let key = tally::SecretKey::from_seed(&params, &seed);
+                // Only the publishers' broker multiplies.
+                let relin = self.topic.upstream.is_none().then(|| key.relinearisation_key(&mut SystemRng));
+                let relin = relin.flatten().map(|relin| relin.to_bytes()).unwrap_or_default();
+                let part = [&scoped(REENCRYPTION_SEED, &self.secret, publisher)[..], &relin].concat();
+                (key.public_key().to_bytes().into(), Bytes::from_owner(Zeroizing::new(part)))
+            }
             Scheme::Nev(set) => (set.public_key(&seed), Bytes::new()),
             Scheme::Abe(bits) => (master_key(bits, &seed)?.public_key().to_bytes().into(), Bytes::new()),
         };
@@ -176,12 +218,15 @@ impl Issuer<'_> {
     pub fn reader_key(&self, publisher: Option<KeyId>, card: &Card) -> Result<Issued> {
         let (member, source) = (card.id(), scoped(TOPIC_KEY, &self.secret, publisher));
         let reader @ &Reader { serial, .. } = self.topic.reader(&member)?;
+        let seed = derive("veilbus 1 receiving key", &[&*self.secret, &member.0, &serial.to_le_bytes()]);
         let (secret, broker_part) = match self.topic.lock()?.scheme()? {
             Scheme::Pre(params) => {
-                let seed =
-                    derive("veilbus 1 receiving key", &[&*self.secret, &member.0, &serial.to_le_bytes()]);
-                let target = SecretKey::from_seed(&params, &seed).public_key();
-                (card.sealing.seal(&*seed)?, rekey(&params, &source, &target)?)
+                let key = SecretKey::from_seed(&params, &seed).public_key();
+                (card.sealing.seal(&*seed)?, Target::Pre(params, key).rekey_from(&source)?)
+            }
+            Scheme::Tally(params) => {
+                let key = tally::SecretKey::from_seed(&params, &seed).public_key();
+                (card.sealing.seal(&*seed)?, Target::Tally(params, key).rekey_from(&source)?)
             }
             Scheme::Nev(_) => (card.sealing.seal(&*source)?, Bytes::new()),
             Scheme::Abe(bits) => {
@@ -199,13 +244,11 @@ impl Issuer<'_> {
     /// `target` must be the key that the chain names for this epoch.
     pub fn link_key(&self, publisher: Option<KeyId>, zone: KeyId, target: &LinkTarget) -> Result<Issued> {
         let keying = self.topic.link(&zone).and_then(|link| link.keying(self.epoch));
-        let params = self.topic.lock()?.params()?;
-        let Some(params) = params.filter(|_| keying.is_some_and(|keying| keying.key == target.digest()))
-        else {
+        if keying.is_none_or(|keying| keying.key != target.digest()) {
             return Err(error!(Tampered, "the stored key of a link of {} is damaged", self.topic.name));
-        };
-        let source = scoped(TOPIC_KEY, &self.secret, publisher);
-        let broker_part = rekey(&params, &source, &target.parse(self.topic)?)?;
+        }
+        let broker_part =
+            target.parse(self.topic)?.rekey_from(&scoped(TOPIC_KEY, &self.secret, publisher))?;
         let holder = Holder { publisher, reader: Some((zone, self.topic.reader(&zone)?.serial)) };
         let key = LinkKey { label: self.label(holder, &broker_part)? };
         Ok(Issued { signed: self.authority.sign(&key), broker_part })
@@ -227,11 +270,6 @@ impl Issuer<'_> {
 
 fn scoped(context: &'static str, secret: &Secret, publisher: Option<KeyId>) -> Secret {
     derive(context, &[&**secret, publisher.as_ref().map_or(&[], |id| &id.0)])
-}
-
-fn rekey(params: &Params, source: &Secret, target: &PublicKey) -> Result<Bytes> {
-    let rekey = SecretKey::from_seed(params, source).rekey(target, &mut SystemRng);
-    Ok(Bytes::from_owner(Zeroizing::new(rekey.map_err(malformed("parameter set"))?.to_bytes())))
 }
 
 fn master_key(bits: u32, seed: &Secret) -> Result<MasterKey> {

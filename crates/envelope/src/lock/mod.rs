@@ -17,9 +17,9 @@ pub use compact::NevSet;
 pub use issued::{EpochKey, Holder, Issued, Issuer, Label, LinkKey, ReaderKey, first_secret, linked_key};
 use serde::{Deserialize, Serialize};
 pub use transform::{Route, SharedWork, Transformer};
-use veilbus_pre::{Ciphertext, Params};
+use veilbus_pre::{Ciphertext, Params, tally};
 
-use crate::{Error, Result, error, policy::Schema};
+use crate::{Error, Result, aggregate::Layout, error, policy::Schema};
 
 /// A topic's scheme, with its parameter set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub enum Lock {
     Compact(NevSet),
     /// Key-policy ABE in its practical set, over these attributes.
     Attribute(#[serde(with = "definitions")] Arc<Schema>),
+    /// Readings that the broker sums, and re-encrypts a window at a time.
+    Aggregate { params: Bytes, layout: Arc<Layout> },
 }
 
 /// A schema is stored as the list of its definitions.
@@ -53,17 +55,39 @@ enum Scheme {
     Nev(NevSet),
     /// With the number of attribute bits.
     Abe(u32),
+    Tally(tally::Params),
 }
 
 impl Lock {
     /// Refuses a set that is too weak for a topic.
     pub fn delegated(params: &Params, publisher_keys: bool) -> Result<Self> {
-        if !params.is_fit_for_topics() {
-            return Err(error!(Invalid, "the parameter set {params} is too weak for a topic").with_hint(
-                "leave out the options that weaken it; `veilbus params` shows what a choice gives",
-            ));
+        Self::Delegated { params: params.to_bytes().into(), publisher_keys }.if_fit()
+    }
+
+    /// Refuses a set that is too weak for a topic.
+    pub fn aggregate(params: &tally::Params, layout: Layout) -> Result<Self> {
+        Self::Aggregate { params: params.to_bytes().into(), layout: layout.into() }.if_fit()
+    }
+
+    /// The lock of a topic that follows one with this lock.
+    pub fn linked(&self) -> Result<Self> {
+        match self.clone() {
+            Self::Delegated { params, .. } => Self::Delegated { params, publisher_keys: false }.if_fit(),
+            other => other.if_fit(),
         }
-        Ok(Self::Delegated { params: params.to_bytes().into(), publisher_keys })
+    }
+
+    fn if_fit(self) -> Result<Self> {
+        let is_fit = match self.scheme()? {
+            Scheme::Pre(params) => params.is_fit_for_topics(),
+            Scheme::Tally(params) => params.is_fit_for_topics(),
+            Scheme::Nev(_) | Scheme::Abe(_) => true,
+        };
+        if is_fit {
+            return Ok(self);
+        }
+        Err(error!(Invalid, "the parameter set {} is too weak for a topic", self.parameters()?)
+            .with_hint("leave out the options that weaken it; `veilbus params` shows what a choice gives"))
     }
 
     pub fn name(&self) -> &'static str {
@@ -71,6 +95,7 @@ impl Lock {
             Self::Delegated { .. } => "delegated",
             Self::Compact(_) => "compact",
             Self::Attribute(_) => "attribute",
+            Self::Aggregate { .. } => "aggregate",
         }
     }
 
@@ -82,6 +107,10 @@ impl Lock {
         if let Self::Attribute(schema) = self { Some(schema) } else { None }
     }
 
+    pub fn layout(&self) -> Option<&Arc<Layout>> {
+        if let Self::Aggregate { layout, .. } = self { Some(layout) } else { None }
+    }
+
     pub fn has_publisher_keys(&self) -> bool {
         matches!(self, Self::Delegated { publisher_keys: true, .. })
     }
@@ -90,15 +119,17 @@ impl Lock {
     pub fn parameters(&self) -> Result<String> {
         Ok(match self.scheme()? {
             Scheme::Pre(params) => params.to_string(),
+            Scheme::Tally(params) => params.to_string(),
             Scheme::Nev(set) => set.name().into(),
             Scheme::Abe(bits) => format!("KP-ABE, N=2048, {bits} attribute bits, experimental"),
         })
     }
 
-    /// The length of a capsule as a publisher makes it.
-    pub(crate) fn capsule_bytes(&self) -> Result<usize> {
+    /// The length of a capsule or a reading, as a publisher makes it.
+    pub fn capsule_bytes(&self) -> Result<usize> {
         Ok(match self.scheme()? {
             Scheme::Pre(params) => params.sizes().fresh,
+            Scheme::Tally(params) => params.reading_bytes(),
             Scheme::Nev(set) => set.capsule_bytes(),
             Scheme::Abe(bits) => veilbus_abe::Capsule::bytes(bits),
         })
@@ -106,30 +137,41 @@ impl Lock {
 
     /// The parameter set as chains and offers name it, if the lock re-encrypts.
     pub fn params_bytes(&self) -> Option<&Bytes> {
-        if let Self::Delegated { params, .. } = self { Some(params) } else { None }
+        if let Self::Delegated { params, .. } | Self::Aggregate { params, .. } = self {
+            Some(params)
+        } else {
+            None
+        }
     }
 
     /// Whether a capsule that came over a link is well formed, with that many hops left.
     pub fn is_forwarded(&self, capsule: &[u8], hops_left: u32) -> Result<bool> {
-        let capsule = self.params()?.and_then(|params| Ciphertext::from_bytes(&params, capsule).ok());
-        Ok(capsule.is_some_and(|capsule| capsule.hops_left() == hops_left))
+        let Scheme::Pre(params) = self.scheme()? else { return Ok(false) };
+        Ok(Ciphertext::from_bytes(&params, capsule).is_ok_and(|capsule| capsule.hops_left() == hops_left))
     }
 
     pub fn hops(&self) -> Result<u32> {
-        Ok(self.params()?.map_or(1, |params| params.hops()))
+        Ok(match self.scheme()? {
+            Scheme::Pre(params) => params.hops(),
+            Scheme::Tally(params) => params.hops(),
+            Scheme::Nev(_) | Scheme::Abe(_) => 1,
+        })
     }
 
     /// `None` if the lock does not flood, and so has nothing to spend.
     pub fn budget(&self) -> Result<Option<Budget>> {
-        Ok(self.params()?.and_then(|params| params.delivery_budget()).map(Budget))
-    }
-
-    /// `None` if the lock does not re-encrypt.
-    pub fn params(&self) -> Result<Option<Params>> {
         Ok(match self.scheme()? {
-            Scheme::Pre(params) => Some(params),
+            Scheme::Pre(params) => params.delivery_budget().map(Budget),
+            Scheme::Tally(params) => Some(Budget(params.delivery_budget())),
             Scheme::Nev(_) | Scheme::Abe(_) => None,
         })
+    }
+
+    pub(crate) fn tally(&self) -> Result<tally::Params> {
+        match self.scheme()? {
+            Scheme::Tally(params) => Ok(params),
+            _ => Err(error!(Invalid, "only an aggregate topic takes readings")),
+        }
     }
 
     fn scheme(&self) -> Result<Scheme> {
@@ -139,6 +181,11 @@ impl Lock {
             }
             Self::Compact(set) => Ok(Scheme::Nev(*set)),
             Self::Attribute(schema) => Ok(Scheme::Abe(schema.bits())),
+            Self::Aggregate { params, layout } => {
+                let params = tally::Params::from_bytes(params).map_err(malformed("parameter set"))?;
+                let scheme = layout.suits(&params).then_some(Scheme::Tally(params));
+                scheme.ok_or_else(|| error!(Tampered, "the parameter set does not suit the topic's fields"))
+            }
         }
     }
 }
@@ -154,6 +201,10 @@ impl Budget {
     }
 }
 
-fn malformed<E: std::fmt::Display>(noun: &'static str) -> impl Fn(E) -> Error {
+pub(crate) fn malformed<E: std::fmt::Display>(noun: &'static str) -> impl Fn(E) -> Error {
     move |cause| error!(Tampered, "the {noun} is unusable: {cause}")
+}
+
+fn other_lock() -> Error {
+    error!(Tampered, "the capsule does not suit the topic's lock")
 }

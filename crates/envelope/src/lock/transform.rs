@@ -1,13 +1,22 @@
 //! The broker's work on a capsule: re-encrypting it for a reader, or evaluating the reader's policy on it.
+//! The capsule of a window is its sum, or empty if it has none.
 //!
 //! All of this reads keys that the broker checked when it stored them.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use veilbus_abe::{self as abe, Capsule, EvaluationKey, Evaluator};
-use veilbus_pre::{Ciphertext, Params, Prepared, PublicKey, ReKey};
+use veilbus_pre::{Ciphertext, Params, Prepared, PublicKey, ReKey, tally};
 
-use super::{EpochKey, Issued, LinkKey, Lock, ReaderKey, Scheme, malformed};
-use crate::{Error, Result, Token, codec::Kind, error, random::Secret, signature::Unverified};
+use super::{EpochKey, Issued, LinkKey, Lock, ReaderKey, Scheme, malformed, other_lock};
+use crate::{
+    Result, Token,
+    aggregate::{FieldSet, Layout},
+    codec::Kind,
+    random::Secret,
+    signature::Unverified,
+};
 
 /// Transforms the capsules under one epoch key.
 pub struct Transformer(Epoch);
@@ -15,6 +24,13 @@ pub struct Transformer(Epoch);
 enum Epoch {
     Pre(Params, PublicKey, Secret),
     Abe(abe::PublicKey),
+    Tally {
+        params: tally::Params,
+        layout: Arc<Layout>,
+        key: tally::PublicKey,
+        seed: Secret,
+        relin: Option<Box<tally::RelinKey>>,
+    },
 }
 
 /// The part of a capsule's transformation that all its readers share.
@@ -23,6 +39,8 @@ pub struct SharedWork(Work);
 enum Work {
     Pre(Prepared),
     Abe(Box<Capsule>, u64),
+    Tally(Arc<Layout>, tally::Prepared),
+    NoSum,
 }
 
 /// What turns that into one reader's capsule.
@@ -36,16 +54,31 @@ enum RouteKey {
     Pre(ReKey),
     Link(ReKey),
     Abe(Evaluator),
+    Tally(tally::ReKey),
+    TallyLink(tally::ReKey),
 }
 
 impl Transformer {
     pub fn new(lock: &Lock, epoch_key: &Issued) -> Result<Self> {
         let public_key = Unverified::<EpochKey>::parse(&epoch_key.signed)?.claim.public_key;
+        let (seed, rest) = epoch_key.broker_part.split_at(epoch_key.broker_part.len().min(32));
+        let seed = || <[u8; 32]>::try_from(seed).map(Secret::new).map_err(malformed("re-encryption seed"));
         Ok(Self(match lock.scheme()? {
             Scheme::Pre(params) => {
                 let key = PublicKey::from_bytes(&params, &public_key).map_err(malformed("epoch key"))?;
-                let seed = <[u8; 32]>::try_from(&*epoch_key.broker_part);
-                Epoch::Pre(params, key, seed.map_err(malformed("re-encryption seed"))?.into())
+                Epoch::Pre(params, key, seed()?)
+            }
+            Scheme::Tally(params) => {
+                let relin =
+                    (!rest.is_empty()).then(|| tally::RelinKey::from_bytes(&params, rest).map(Box::new));
+                Epoch::Tally {
+                    layout: lock.layout().ok_or_else(other_lock)?.clone(),
+                    key: tally::PublicKey::from_bytes(&params, &public_key)
+                        .map_err(malformed("epoch key"))?,
+                    seed: seed()?,
+                    relin: relin.transpose().map_err(malformed("relinearisation key"))?,
+                    params,
+                }
             }
             Scheme::Abe(bits) => {
                 Epoch::Abe(abe::PublicKey::from_bytes(bits, &public_key).map_err(malformed("epoch key"))?)
@@ -64,6 +97,12 @@ impl Transformer {
                 Capsule::from_bytes(key.bits(), capsule).map_err(malformed("capsule"))?.into(),
                 attributes,
             ),
+            (Epoch::Tally { .. }, None) if capsule.is_empty() => Work::NoSum,
+            (Epoch::Tally { params, layout, key, seed, relin }, None) => {
+                let work = tally::Sum::from_bytes(params, capsule)
+                    .and_then(|sum| key.prepare(&sum, relin.as_deref(), seed));
+                Work::Tally(layout.clone(), work.map_err(malformed("sum"))?)
+            }
             _ => return Err(other_lock()),
         }))
     }
@@ -74,6 +113,10 @@ impl Transformer {
             Epoch::Pre(params, ..) => {
                 let key = ReKey::from_bytes(params, part).map_err(malformed("re-encryption key"))?;
                 if is_for_link(reader_key) { RouteKey::Link(key) } else { RouteKey::Pre(key) }
+            }
+            Epoch::Tally { params, .. } => {
+                let key = tally::ReKey::from_bytes(params, part).map_err(malformed("re-encryption key"))?;
+                if is_for_link(reader_key) { RouteKey::TallyLink(key) } else { RouteKey::Tally(key) }
             }
             Epoch::Abe(public) => {
                 let evaluator =
@@ -93,8 +136,8 @@ impl Route {
         Ok(Unverified::<ReaderKey>::parse(&reader_key.signed)?.digest.prefix())
     }
 
-    /// The capsule as this reader gets it. The same capsule always gives the same bytes.
-    pub fn deliver(&self, work: &SharedWork) -> Result<Bytes> {
+    /// The capsule as this reader gets it, and of a sum just these `fields`. Asking again gives the same bytes.
+    pub fn deliver(&self, work: &SharedWork, fields: FieldSet) -> Result<Bytes> {
         Ok(match (&self.key, &work.0) {
             (RouteKey::Pre(key), Work::Pre(work)) => {
                 work.deliver(key).map_err(malformed("capsule"))?.to_bytes()
@@ -105,6 +148,13 @@ impl Route {
             (RouteKey::Abe(evaluator), Work::Abe(capsule, attributes)) => {
                 evaluator.evaluate(capsule, *attributes).map_err(malformed("capsule"))?.to_bytes()
             }
+            (RouteKey::Tally(key), Work::Tally(layout, work)) => {
+                work.deliver(key, &layout.kept(fields)).map_err(malformed("sum"))?
+            }
+            (RouteKey::TallyLink(key), Work::Tally(_, work)) => {
+                work.forward(key).map_err(malformed("sum"))?.to_bytes()
+            }
+            (_, Work::NoSum) => Vec::new(),
             _ => return Err(other_lock()),
         }
         .into())
@@ -113,8 +163,4 @@ impl Route {
 
 fn is_for_link(key: &Issued) -> bool {
     key.signed.get(1) == Some(&(Kind::LinkKey as u8))
-}
-
-fn other_lock() -> Error {
-    error!(Tampered, "the capsule does not suit the topic's lock")
 }

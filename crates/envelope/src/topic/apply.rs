@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Held, Reader, Tenure, Topic};
 use crate::{
     Digest, Name,
+    aggregate::{ALL_FIELDS, FieldSet},
     grant::Rights,
     link::{Coverage, Hop, Keying, Link, Upstream},
     policy::Policy,
@@ -66,6 +67,14 @@ impl Topic {
                     self.publishers.entry(member).or_default().push(tenure);
                 }
                 self.restore(&member, Rights::PUBLISH);
+            }
+            TopicStep::AllowSubscribe { name, member, from_epoch, publisher: None }
+                if self.layout().is_some() =>
+            {
+                self.allow_fields(context, name, member, from_epoch, ALL_FIELDS)?
+            }
+            TopicStep::AllowFields { name, member, from_epoch, fields } => {
+                self.allow_fields(context, name, member, from_epoch, fields)?
             }
             TopicStep::AllowSubscribe { name, member, from_epoch, publisher } => {
                 require(publisher.is_none() || self.has_publisher_keys(), "the publishers share a key")?;
@@ -174,6 +183,22 @@ impl Topic {
         require(self.hops_left().is_ok_and(|hops| hops > 0), "the topic has no hop left for its readers")
     }
 
+    fn allow_fields(
+        &mut self,
+        context: &Context,
+        name: Name,
+        member: KeyId,
+        from_epoch: u64,
+        fields: FieldSet,
+    ) -> Result<(), Broken> {
+        require(self.layout().is_some(), "the topic has no fields")?;
+        require(self.link(&member).is_none(), "the key is a linked zone's")?;
+        self.allow(context, name, member, from_epoch, |reader| {
+            reader.approve(None, from_epoch);
+            *reader.fields.entry(from_epoch).or_default() |= fields;
+        })
+    }
+
     /// Changes what a member may read, and unless that is lent, what it may read in its own right.
     fn allow(
         &mut self,
@@ -184,7 +209,13 @@ impl Topic {
         change: impl Fn(&mut Reader),
     ) -> Result<(), Broken> {
         require((self.first_epoch..=self.epoch()).contains(&from_epoch), "no such epoch")?;
-        let new = Reader { name, serial: context.index, approvals: BTreeMap::new(), policies: Vec::new() };
+        let new = Reader {
+            name,
+            serial: context.index,
+            approvals: BTreeMap::new(),
+            policies: Vec::new(),
+            fields: BTreeMap::new(),
+        };
         if let Some(own) = self.own_share(context, member).filter(|_| !context.lending) {
             change(own.reader.get_or_insert_with(|| new.clone()));
         }

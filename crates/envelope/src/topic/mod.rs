@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::reader::Reader;
 use crate::{
-    Digest, Error, Name, Result, error,
+    Digest, Error, Name, Result,
+    aggregate::Layout,
+    error,
     grant::{Rights, TeamGrant},
     link::{Hop, Link, Upstream},
     lock::{Holder, Lock},
@@ -121,6 +123,11 @@ impl Topic {
         self.lock.as_ref()?.schema()
     }
 
+    /// `None` unless it is an aggregate topic.
+    pub fn layout(&self) -> Option<&Arc<Layout>> {
+        self.lock.as_ref()?.layout()
+    }
+
     pub fn chain(&self) -> ChainId {
         ChainId::Topic(self.name.clone())
     }
@@ -161,6 +168,19 @@ impl Topic {
     /// Those who may publish now.
     pub fn publishers(&self) -> impl Iterator<Item = (&KeyId, &Name)> {
         self.publishers.keys().filter_map(|id| Some((id, &self.tenure(id, self.epoch())?.name)))
+    }
+
+    /// A member that may read an epoch in which a member of that name could publish, and whether one still can.
+    pub fn reading_publisher(&self) -> Option<(&Name, bool)> {
+        let mut ends = BTreeMap::new();
+        for Tenure { name, epochs, .. } in self.publishers.values().flatten() {
+            ends.entry(name).and_modify(|end| *end = epochs.end.max(*end)).or_insert(epochs.end);
+        }
+        let mut members = self.readers.iter().filter(|(id, _)| **id != self.zone && self.link(id).is_none());
+        members.find_map(|(_, reader)| {
+            let end = ends.get(&reader.name).filter(|end| **end > reader.first_epoch())?;
+            Some((&reader.name, *end == u64::MAX))
+        })
     }
 
     pub fn admits(&self, member: &KeyId) -> bool {

@@ -1,0 +1,114 @@
+//! Readings through a real broker, durably, and the homomorphic operations beside OpenFHE's.
+
+use std::{path::PathBuf, time::Instant};
+
+use clap::Args;
+use futures_util::future::try_join_all;
+use veilbus_client::{Client, Event, PublishOptions, Reading, Start, SubscribeOptions};
+use veilbus_envelope::{Context, Result, error};
+
+use super::{Figures, cluster, crowd::add_members};
+use crate::{report::say, sandbox::Sandbox};
+
+/// Each with its options, and the names of its figures: on each store, then of a table, then its size.
+const TOPICS: [(&str, &[&str], [&str; 4]); 2] = [
+    ("sums", &[], ["sums_per_s", "cluster_sums_per_s", "sums_table_per_s", "sums_reading_bytes"]),
+    (
+        "variance",
+        &["--variance"],
+        ["variance_per_s", "cluster_variance_per_s", "variance_table_per_s", "variance_reading_bytes"],
+    ),
+];
+
+#[derive(Args)]
+pub struct Options {
+    /// A Python that has the `openfhe` package, whose operations are then timed in turn with ours
+    #[arg(long, value_name = "PYTHON")]
+    openfhe: Option<PathBuf>,
+    /// Readings that each publisher sends, one at a time
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    readings: u32,
+    /// Members that send at once
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    publishers: u32,
+    #[command(flatten)]
+    cluster: cluster::Options,
+    /// Where the broker's temporary folder goes; use a real disk, or fsync costs nothing
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    dir: PathBuf,
+}
+
+impl Options {
+    pub async fn run(self) -> Result<Figures> {
+        let mut figures = Figures::default();
+        //HOMOMORPHIC
+        figures.add("publishers", self.publishers);
+        self.intake(&Sandbox::start(&self.dir, &["reader"]).await?, false, &mut figures).await?;
+        match self.cluster.start(&self.dir)? {
+            Some(servers) => {
+                let zone = self.cluster.zone(&servers, &self.dir, &["reader"]).await?;
+                self.intake(&zone, true, &mut figures).await?
+            }
+            None => say(cluster::LEFT_OUT),
+        }
+        Ok(figures)
+    }
+
+    async fn intake(&self, zone: &Sandbox, is_cluster: bool, figures: &mut Figures) -> Result<()> {
+        let (names, clients) = add_members(zone, "sensor", self.publishers).await?;
+        let readings: Vec<_> = (1..=self.readings.into())
+            .map(|number| Reading::new().value("packets", number).value("drops", -1))
+            .collect();
+        for (topic, options, [embedded, cluster, table, size]) in TOPICS {
+            let create =
+                ["topic", "create", topic, "--lock=aggregate", "--fields=packets,drops", "--window=1s"];
+            zone.run("hq", &[&create, options, &["--min-publishers=1"]].concat()).await?;
+            zone.run("hq", &["grant", topic, "--publish", &names.join(",")]).await?;
+            zone.run("hq", &["grant", topic, "--subscribe", "reader"]).await?;
+            figures
+                .add(if is_cluster { cluster } else { embedded }, rate(&clients, topic, &readings, 1).await?);
+            let mut runs = clients.len();
+            if !is_cluster {
+                figures.add(table, rate(&clients[..1], topic, &readings, readings.len()).await?);
+                runs += 1;
+                let info = zone.run("hq", &["topic", "info", topic, "--json"]).await?;
+                let mut info: serde_json::Value =
+                    serde_json::from_slice(&info).context("cannot read `topic info`")?;
+                figures.add(size, info["aggregate"]["reading_bytes"].take());
+            }
+            check_totals(&zone.client("reader")?, topic, runs as i128, self.readings.into()).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Readings a second, when each client encrypts and sends all of them, `at_once` in each acknowledged call.
+async fn rate(clients: &[Client], topic: &str, readings: &[Reading], at_once: usize) -> Result<u64> {
+    let contributors =
+        try_join_all(clients.iter().map(|it| it.contributor(topic, PublishOptions::new()))).await?;
+    let started = Instant::now();
+    let send = contributors.into_iter().map(|mut contributor| async move {
+        for readings in readings.chunks(at_once) {
+            contributor.send_all(readings).await?;
+        }
+        Ok::<_, veilbus_envelope::Error>(())
+    });
+    try_join_all(send).await?;
+    Ok(((clients.len() * readings.len()) as f64 / started.elapsed().as_secs_f64()) as u64)
+}
+
+/// Each of `runs` sent the numbers from 1 to `last` as packets.
+async fn check_totals(reader: &Client, topic: &str, runs: i128, last: i128) -> Result<()> {
+    let mut subscription = reader.subscribe(topic, SubscribeOptions::new().start(Start::Beginning)).await?;
+    let (mut count, mut packets) = (0, 0);
+    while count < runs * last {
+        let event = tokio::time::timeout(std::time::Duration::from_secs(30), subscription.next()).await;
+        let Ok(Ok(Some(Event::Window(window)))) = event else { break };
+        let Some(totals) = window.totals else { break };
+        (count, packets) = (count + i128::from(totals.count), packets + totals.fields[0].sum);
+    }
+    if (count, packets) == (runs * last, runs * last * (last + 1) / 2) {
+        return Ok(());
+    }
+    Err(error!(Failed, "the totals of {topic} are not those of the readings that were sent"))
+}

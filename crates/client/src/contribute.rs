@@ -1,0 +1,226 @@
+//! Sending readings to an aggregate topic.
+
+use std::{fmt, pin::pin, sync::Arc};
+
+use tokio::sync::{Notify, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+use veilbus_envelope::{Context, Result, aggregate::Layout, error, lock::Wrapper, topic::Topic};
+use veilbus_home::now;
+use veilbus_protocol::{
+    Connection, Wanted, from_status,
+    wire::{ContributeRequest, Contribution, WindowRequest, contribute_request::Request},
+};
+use zeroize::Zeroizing;
+
+use crate::{
+    Client,
+    publish::keying::{Run, publishable},
+};
+
+/// Readings that are encrypted ahead of the connection.
+const AHEAD_MAX: usize = 4;
+
+/// A value for each field of an aggregate topic. It is wiped on drop, and `Debug` leaves the values out.
+#[derive(Clone, Default)]
+pub struct Reading(Vec<(String, Zeroizing<i64>)>);
+
+impl Reading {
+    /// No values yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets a field, whose name may be in any letter case.
+    #[must_use]
+    pub fn value(mut self, field: impl Into<String>, value: i64) -> Self {
+        self.0.push((field.into(), Zeroizing::new(value)));
+        self
+    }
+}
+
+/// Sends readings to one aggregate topic. Each counts once, however often it has to be sent.
+pub struct Contributor {
+    client: Client,
+    run: Run,
+    layout: Arc<Layout>,
+    /// The number of the next reading within the run.
+    position: u64,
+    target: Target,
+}
+
+/// The window that takes readings, as of the last look.
+struct Target {
+    connection: Connection,
+    topic: Arc<Topic>,
+    epoch: u64,
+    wrapper: Arc<Wrapper>,
+    count: u64,
+    /// The broker has the run's readings below this number.
+    stored: u64,
+}
+
+type Values = Zeroizing<Vec<i64>>;
+
+impl Contributor {
+    pub(crate) async fn open(client: Client, run: Run) -> Result<Self> {
+        let target = client.patience(false).retry(|| Target::find(&client, &run)).await?;
+        Ok(Self { layout: layout_of(&target.topic)?, client, run, position: 0, target })
+    }
+
+    /// The names of the topic's fields.
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.layout.fields.iter().map(|field| &*field.name)
+    }
+
+    /// Refuses a reading that [`Self::send`] would: one with a field that is unknown, missing or out of range.
+    /// Where the fault is in a field of the topic, the error starts with that field's name.
+    pub fn check(&self, reading: &Reading) -> Result<()> {
+        self.values(reading).map(drop)
+    }
+
+    /// Sends one reading, and waits until it is stored.
+    pub async fn send(&mut self, reading: &Reading) -> Result<()> {
+        self.send_all(std::slice::from_ref(reading)).await
+    }
+
+    /// Sends readings that all count in one window or not at all, and waits until they are stored.
+    ///
+    /// They are [`Invalid`](crate::ErrorKind::Invalid) if the window has no [room](Self::room) for them. After
+    /// an error of another kind they may have counted. Either way they have used up their places in
+    /// a [named](crate::PublishOptions::id) run.
+    pub async fn send_all(&mut self, readings: &[Reading]) -> Result<()> {
+        let values: Arc<[Values]> =
+            readings.iter().map(|reading| self.values(reading)).collect::<Result<_>>()?;
+        let first = self.position;
+        self.position += values.len() as u64;
+        let mut patience = self.client.patience(false);
+        // One reading costs less to send in vain than to ask about.
+        let mut must_look = values.len() > 1 || self.room() == 0 || self.target.topic.has_expired(now());
+        loop {
+            match self.attempt(first, &values, must_look).await {
+                Ok(()) => return Ok(()),
+                Err(failure) => patience.after(failure).await?,
+            }
+            must_look = true;
+        }
+    }
+
+    /// The run's readings below this number are known to be stored. In a [named](crate::PublishOptions::id)
+    /// run it starts at the number that earlier contributors stored, and as many are skipped.
+    pub fn acknowledged(&self) -> u64 {
+        self.target.stored
+    }
+
+    /// How many more readings the open window could take, when the broker was last asked.
+    pub fn room(&self) -> u64 {
+        self.layout.readings_max.saturating_sub(self.target.count)
+    }
+
+    fn values(&self, reading: &Reading) -> Result<Values> {
+        self.layout.values(reading.0.iter().map(|(name, value)| (&**name, **value)))
+    }
+
+    async fn attempt(&mut self, first: u64, values: &Arc<[Values]>, must_look: bool) -> Result<()> {
+        if must_look {
+            let target = self.client.patience(false).bound(Target::find(&self.client, &self.run)).await?;
+            if target.topic.layout() != Some(&self.layout) {
+                return Err(error!(Denied, "{} was deleted, and made again otherwise", self.run.topic)
+                    .with_hint("start a new contributor"));
+            }
+            self.target = target;
+        }
+        let skipped = self.target.stored.saturating_sub(first).min(values.len() as u64);
+        let (count, room) = (values.len() as u64 - skipped, self.room());
+        if count > room {
+            return Err(error!(
+                Invalid,
+                "{}: the total could wrap, since a window holds {} readings and has room for {room}",
+                self.layout.widest_field(),
+                self.layout.readings_max
+            )
+            .with_hint("send fewer in each window, or use a topic with a higher `--max-readings`"));
+        }
+        if count > 0 {
+            self.transmit(first + skipped, values.clone(), skipped as usize).await?;
+            self.target.stored = first + values.len() as u64;
+        }
+        Ok(())
+    }
+
+    async fn transmit(&self, first: u64, values: Arc<[Values]>, skipped: usize) -> Result<()> {
+        let (Target { connection, epoch, wrapper, .. }, Run { topic, token, .. }) = (&self.target, &self.run);
+        let (count, run) = ((values.len() - skipped) as u64, token.to_vec().into());
+        let start = Request::Contribution(Contribution {
+            topic: topic.to_string(),
+            epoch: *epoch,
+            run,
+            first,
+            count,
+        });
+        let ((requests, outgoing), progress) = (mpsc::channel(AHEAD_MAX), Arc::new(Notify::new()));
+        let (wrapper, layout, progressed) = (wrapper.clone(), self.layout.clone(), progress.clone());
+        let encrypt = move || {
+            let readings =
+                values[skipped..].iter().map(|values| wrapper.encrypt(&layout, values).map(Request::Reading));
+            for request in [Ok(start)].into_iter().chain(readings) {
+                // If the call has ended, its reply says why.
+                let Ok(()) = requests.blocking_send(ContributeRequest { request: Some(request?) }) else {
+                    break;
+                };
+                progressed.notify_one();
+            }
+            Ok(())
+        };
+        let (encrypting, mut rpc) = (tokio::task::spawn_blocking(encrypt), connection.rpc());
+        let mut call = pin!(async {
+            let (encrypted, reply) = tokio::join!(encrypting, rpc.contribute(ReceiverStream::new(outgoing)));
+            encrypted.context("cannot encrypt the readings").flatten().and(reply.map_err(from_status))
+        });
+        // The time limit is on each reading, not on all of them.
+        loop {
+            let step = async {
+                tokio::select! {
+                    reply = &mut call => reply.map(Some),
+                    () = progress.notified() => Ok(None),
+                }
+            };
+            if self.client.patience(false).bound(step).await?.is_some() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Target {
+    async fn find(client: &Client, run: &Run) -> Result<Self> {
+        let (connection, ledger) = client.topic_at(&run.topic, Wanted::Root).await?;
+        let topic = publishable(&ledger, &run.topic, &client.identity)?;
+        layout_of(&topic)?;
+        let request = WindowRequest { topic: run.topic.to_string(), run: run.token.to_vec().into() };
+        let reply = connection.rpc().window(request).await.map_err(from_status)?.into_inner();
+        if reply.epoch > topic.epoch() {
+            return Err(error!(Unavailable, "a new epoch has started"));
+        }
+        let wrapper = Wrapper::of_epoch(&client.identity, &topic, reply.epoch, &reply.epoch_key)?.into();
+        Ok(Self { connection, topic, epoch: reply.epoch, wrapper, count: reply.count, stored: reply.next })
+    }
+}
+
+fn layout_of(topic: &Topic) -> Result<Arc<Layout>> {
+    topic.layout().cloned().ok_or_else(|| {
+        error!(Invalid, "{} takes messages, not readings", topic.name)
+            .with_hint("readings need a topic that was created with `--lock aggregate`")
+    })
+}
+
+impl fmt::Debug for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Reading({} fields)", self.0.len())
+    }
+}
+
+impl fmt::Debug for Contributor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Contributor({})", self.run.topic)
+    }
+}

@@ -1,0 +1,11 @@
+//! Aggregate topics: what a reading holds, the broker's sum of readings, and the totals that a reader gets.
+
+mod layout;
+mod sum;
+mod totals;
+mod window;
+
+pub use layout::{ALL_FIELDS, Definition, Field, FieldSet, Layout, same_name};
+pub use sum::Sum;
+pub use totals::{Bucket, FieldTotals, Product, Totals};
+pub use window::{Outcome, Window};

@@ -1,0 +1,299 @@
+//! The open window of an aggregate topic: a running sum, which enters the log when its time is up.
+//!
+//! No single reading is stored. Readings join the sum in the transaction that notes their numbers, so each
+//! counts once.
+
+use bytes::Bytes;
+use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
+use veilbus_envelope::{
+    Name, Result,
+    aggregate::{Layout, Outcome, Sum, Window},
+    error,
+    signature::KeyId,
+    topic::Topic,
+};
+use veilbus_home::{db::Sql, now};
+
+use crate::{
+    Append, Extent, NewKey, Refusal, RunId, Store,
+    append::{Place, find_run, insert},
+    change::{Change, Event, Step},
+    checksum, keys,
+};
+
+/// A window that starts later than this was opened by a clock that was wrong, and is not waited for.
+const CLOCK_SKEW_S_MAX: u64 = 600;
+
+/// Consecutive readings of one run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Contribution {
+    pub run: RunId,
+    pub first: u64,
+    pub count: u64,
+}
+
+/// What a publisher needs to know of the window that would take its readings now.
+pub struct Vacancy {
+    pub epoch: u64,
+    pub count: u64,
+    /// The run's readings below this number are stored.
+    pub next: u64,
+}
+
+/// A row of `windows`, without its sum.
+#[derive(Clone, Copy, Default)]
+struct Newest {
+    epoch: u64,
+    start_s: u64,
+    end_s: u64,
+    count: u64,
+    received: u64,
+}
+
+impl Store {
+    pub async fn vacancy(&self, run: RunId) -> Result<Vacancy> {
+        let work = move |db: &Connection| {
+            let extent = Extent::of(db, &run.topic)?;
+            let open = Some(Newest::of(db, extent.id)?).filter(|it| it.takes_readings(now().as_secs()));
+            let (epoch, count) = open.map_or((extent.epoch, 0), |open| (open.epoch, open.count));
+            Ok(Vacancy { epoch, count, next: find_run(db, extent.id, &run)?.map_or(0, |run| run.next) })
+        };
+        self.engine.read(work).await
+    }
+
+    /// Adds `sum`, that of all the contributions' readings under `epoch`, to the open window, or refuses all.
+    pub fn add_readings(
+        &self,
+        topic: Name,
+        epoch: u64,
+        contributions: Vec<Contribution>,
+        sum: Bytes,
+    ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
+        self.engine.write(AddReadings { topic, epoch, contributions, sum })
+    }
+
+    /// Closes the topic's window, if it has one whose time is up.
+    pub async fn close_window(&self, topic: &Topic) -> Result<()> {
+        let name = topic.name.clone();
+        let is_due =
+            move |db: &Connection| Ok(Newest::of(db, Extent::of(db, &name)?.id)?.is_due(now().as_secs()));
+        if topic.layout().is_none() || !self.engine.read(is_due).await? {
+            return Ok(());
+        }
+        self.engine.write(CloseWindow(topic.name.clone())).await
+    }
+
+    /// All the readings that the topic has had here.
+    pub(crate) async fn readings_received(&self, topic: Name) -> Result<u64> {
+        self.engine.read(move |db| Ok(Newest::of(db, Extent::of(db, &topic)?.id)?.received)).await
+    }
+}
+
+impl Newest {
+    fn of(db: &Connection, topic: i64) -> Sql<Self> {
+        let mut select =
+            db.prepare_cached("SELECT epoch, start_s, end_s, count, received FROM windows WHERE topic = ?1")?;
+        let row = select.query_row([topic], |row| row.try_into()).optional()?.unwrap_or_default();
+        let (epoch, start_s, end_s, count, received) = row;
+        Ok(Self { epoch, start_s, end_s, count, received })
+    }
+
+    fn takes_readings(&self, now_s: u64) -> bool {
+        self.count > 0 && now_s < self.end_s && self.start_s <= now_s + CLOCK_SKEW_S_MAX
+    }
+
+    fn is_due(&self, now_s: u64) -> bool {
+        self.count > 0 && !self.takes_readings(now_s)
+    }
+
+    /// An empty window that holds `now_s`, unless a broker whose clock is ahead has closed that one.
+    fn next(&self, layout: &Layout, epoch: u64, now_s: u64) -> Self {
+        let follows = (now_s..=now_s + layout.window_s + CLOCK_SKEW_S_MAX).contains(&self.end_s);
+        let start_s = if follows { self.end_s } else { now_s - now_s % layout.window_s };
+        Self { epoch, start_s, end_s: start_s + layout.window_s, count: 0, received: self.received }
+    }
+
+    fn checksum(&self, sum: &[u8]) -> u32 {
+        checksum(&[self.epoch, self.start_s, self.end_s, self.count], &[sum])
+    }
+
+    /// `None` if it is damaged.
+    fn sum(&self, db: &Connection, topic: i64) -> Sql<Option<Vec<u8>>> {
+        let mut select = db.prepare_cached("SELECT checksum, sum FROM windows WHERE topic = ?1")?;
+        let (stored, sum): (u32, Option<Vec<u8>>) = select.query_row([topic], |row| row.try_into())?;
+        Ok(sum.filter(|sum| self.checksum(sum) == stored))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AddReadings {
+    topic: Name,
+    epoch: u64,
+    contributions: Vec<Contribution>,
+    sum: Bytes,
+}
+
+impl Change for AddReadings {
+    type Output = Result<(), Refusal>;
+
+    fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
+        let (db, ledger, now_s) = (step.db, step.ledger.clone(), step.now_ms / 1000);
+        let Some((topic, layout)) =
+            ledger.topic(&self.topic).and_then(|topic| Some((topic, topic.layout()?)))
+        else {
+            return Ok(Err(Refusal::EpochEnded));
+        };
+        let (id, lock) = (Extent::of(db, &self.topic)?.id, topic.lock()?);
+        let mut window = Newest::of(db, id)?;
+        let earlier = if window.takes_readings(now_s) { window.sum(db, id)? } else { None };
+        if earlier.is_none() {
+            close(step, topic, &window)?;
+            window = window.next(layout, topic.epoch(), now_s);
+        }
+        let added: u64 = self.contributions.iter().map(|it| it.count).sum();
+        if window.epoch != self.epoch
+            || self.contributions.iter().any(|it| !topic.may_publish(&it.run.publisher))
+        {
+            return Ok(Err(Refusal::EpochEnded));
+        }
+        if window.count + added > layout.readings_max {
+            return Ok(Err(Refusal::WindowFull));
+        }
+        for (place, Contribution { run, first, .. }) in self.contributions.iter().enumerate() {
+            let is_same =
+                |other: &Contribution| (other.run.publisher, other.run.token) == (run.publisher, run.token);
+            if self.contributions[..place].iter().any(is_same)
+                || find_run(db, id, run)?.is_some_and(|run| *first < run.next)
+            {
+                return Ok(Err(Refusal::OutOfTurn));
+            }
+        }
+
+        let sum: Bytes = match earlier {
+            Some(earlier) => {
+                let mut sum = Sum::from_bytes(lock, &earlier)?;
+                sum.add(&Sum::from_bytes(lock, &self.sum)?)?;
+                sum.to_bytes().into()
+            }
+            None => {
+                // The window will be the log's next entry, whatever epochs start before then.
+                keys::keep(db, id, window.epoch, Extent::of(db, &self.topic)?.end_seq)?;
+                self.sum.clone()
+            }
+        };
+        let window = Newest { count: window.count + added, received: window.received + added, ..window };
+        let Newest { epoch, start_s, end_s, count, received } = window;
+        db.prepare_cached(
+            "INSERT INTO windows VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE
+             SET epoch = ?2, start_s = ?3, end_s = ?4, count = ?5, received = ?6, checksum = ?7, sum = ?8",
+        )?
+        .execute(params![
+            id,
+            epoch,
+            start_s,
+            end_s,
+            count,
+            received,
+            window.checksum(&sum),
+            &*sum
+        ])?;
+        for Contribution { run, first, count } in &self.contributions {
+            db.prepare_cached(
+                "INSERT INTO runs VALUES (NULL, ?1, ?2, ?3, ?4, NULL, zeroblob(10), ?5)
+                 ON CONFLICT DO UPDATE SET next = ?4, touched_ms = ?5",
+            )?
+            .execute(params![id, run.publisher.0, run.token, first + count, step.now_ms])?;
+            db.prepare_cached("INSERT OR IGNORE INTO window_publishers VALUES (?1, ?2)")?
+                .execute(params![id, topic.publisher_name(&run.publisher).map(|name| &**name)])?;
+        }
+        Ok(Ok(()))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CloseWindow(Name);
+
+impl Change for CloseWindow {
+    type Output = ();
+
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        let Some(topic) = step.ledger.topic(&self.0).cloned() else { return Ok(()) };
+        let window = Newest::of(step.db, Extent::of(step.db, &self.0)?.id)?;
+        if window.is_due(step.now_ms / 1000) { close(step, &topic, &window) } else { Ok(()) }
+    }
+}
+
+/// Makes the window the log's next entry, unless it has no readings.
+fn close(step: &mut Step, topic: &Topic, window: &Newest) -> Sql<()> {
+    let (db, &Newest { epoch, start_s, end_s, count, .. }) = (step.db, window);
+    let Some(layout) = topic.layout().filter(|_| count > 0) else { return Ok(()) };
+    let Extent { id, end_seq: seq, .. } = Extent::of(db, &topic.name)?;
+    let publishers = db.execute("DELETE FROM window_publishers WHERE topic = ?1", [id])? as u64;
+    let (outcome, sum) = match window.sum(db, id)? {
+        None => (Outcome::Lost, Vec::new()),
+        Some(_) if publishers < layout.min_publishers => (Outcome::Withheld, Vec::new()),
+        Some(sum) => (Outcome::Released { count, publishers }, sum),
+    };
+    db.execute("UPDATE windows SET count = 0, sum = NULL WHERE topic = ?1", [id])?;
+
+    let window = Window { topic: topic.name.clone(), epoch, number: seq, start_s, end_s, outcome };
+    let run = RunId::of_windows(topic.name.clone(), topic.zone);
+    let key = NewKey { record: window.record(), capsule: sum.into() };
+    let place = Place { topic: id, seq, late_in: 0, stored_ms: step.now_ms, key_name: None };
+    let stored = insert(db, &place, &run, find_run(db, id, &run)?, &Append::of_window(&window, epoch, key))?;
+    step.events.push(Event::Readable(topic.name.clone()));
+    Ok(stored.map_err(|refusal| error!(Failed, "the log did not take a window ({refusal:?})"))?)
+}
+
+impl RunId {
+    /// Windows are stored as the messages of one run, whose publisher is the zone that summed them.
+    pub fn of_windows(topic: Name, zone: KeyId) -> Self {
+        Self { topic, publisher: zone, token: Default::default() }
+    }
+}
+
+impl Append {
+    /// `epoch` is the one here that the window's sum is under.
+    pub fn of_window(window: &Window, epoch: u64, key: NewKey) -> Self {
+        let header = window.header();
+        Self {
+            epoch,
+            sealed_in: epoch,
+            acknowledged: 0,
+            contents: header.contents,
+            tag: header.key,
+            attributes: None,
+            key: Some(key),
+            body: window.batch(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use veilbus_envelope::aggregate::{Definition, Field};
+
+    use super::*;
+
+    #[test]
+    fn windows_are_aligned_and_outlast_a_clock_that_is_wrong() {
+        let fields = vec![Field { name: "x".parse().unwrap(), low: 0, high: 1, edges: vec![] }];
+        let definition = Definition {
+            fields,
+            variance: false,
+            products: vec![],
+            window_s: 10,
+            min_publishers: 1,
+            readings_max: 1,
+        };
+        let layout = definition.try_into().unwrap();
+        let open = Newest { count: 1, ..Newest::default().next(&layout, 1, 5007) };
+        assert_eq!((open.start_s, open.end_s), (5000, 5010));
+        assert_eq!([4399, 4400, 5009, 5010].map(|now_s| open.is_due(now_s)), [true, false, false, true]);
+        assert_eq!(
+            [4399, 5008, 5010, 5033].map(|now_s| open.next(&layout, 1, now_s).start_s),
+            [4390, 5010, 5010, 5030]
+        );
+    }
+}
