@@ -1,4 +1,4 @@
-//! The `veilbus` command.
+//! The `veilbus` command, for the binary and the Python package to run. This crate is not a stable interface.
 
 mod admin;
 mod audit;
@@ -30,8 +30,9 @@ mod troubles;
 mod values;
 
 use std::{
+    ffi::OsString,
     path::{Path, PathBuf},
-    process::ExitCode,
+    sync::OnceLock,
     time::Duration,
 };
 
@@ -165,8 +166,13 @@ impl Nearby {
     }
 }
 
-fn main() -> ExitCode {
-    let cli = Cli::parse();
+/// The words that start this command again, as the demo and the benchmarks do for each role.
+static PROGRAM: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// Runs the command once in this process, and returns its exit status. `program` is the words that start it.
+pub fn main(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    PROGRAM.get_or_init(|| program);
+    let cli = Cli::parse_from(["veilbus".into()].into_iter().chain(arguments));
     match &cli.command {
         Command::Broker(serve) => report::log_to_stderr(serve.log_level, serve.log_format),
         _ => report::log_to_stderr(tracing::Level::WARN, report::LogFormat::Text),

@@ -3,7 +3,6 @@
 use std::{
     fmt::Display,
     io::{self, Write},
-    process::ExitCode,
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -32,18 +31,18 @@ pub fn failure(error: &Error) {
     }
 }
 
-pub fn exit_code(outcome: Result<()>) -> ExitCode {
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+pub fn exit_code(outcome: Result<()>) -> u8 {
+    let Err(error) = outcome else { return 0 };
     if !is_closed_output(&error) {
         failure(&error);
     }
-    ExitCode::from(match error.kind() {
+    match error.kind() {
         _ if is_closed_output(&error) => 0,
         ErrorKind::Invalid => 2,
         ErrorKind::Denied => 3,
         ErrorKind::Tampered => 4,
         _ => 1,
-    })
+    }
 }
 
 const CLOSED: &str = "standard output was closed";

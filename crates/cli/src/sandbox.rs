@@ -97,8 +97,15 @@ impl Sandbox {
     }
 
     pub fn command(&self, home: &str, args: &[&str]) -> Result<Command> {
-        let mut command = Command::new(std::env::current_exe().context("cannot find this program")?);
-        command.args(["--home", home]).args(args).current_dir(self.folder.path()).env_remove("VEILBUS_STORE");
+        let program = crate::PROGRAM.get().and_then(|words| words.split_first());
+        let (program, words) = program.ok_or_else(|| error!(Failed, "cannot find this program"))?;
+        let mut command = Command::new(program);
+        command
+            .args(words)
+            .args(["--home", home])
+            .args(args)
+            .current_dir(self.folder.path())
+            .env_remove("VEILBUS_STORE");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         Ok(command)
     }

@@ -1,0 +1,56 @@
+"""A zone run by the `veilbus` binary that `cargo test` has built, for the tests of the front ends."""
+
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+PROGRAM = Path(__file__).parents[1] / "target/debug/veilbus"
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+class Zone:
+    """The authority `hq` and its running broker `srv`. Homes are folders in `path`."""
+
+    def __init__(self, path):
+        self.path, self.servers = path, []
+        self.run("hq", "authority", "init", "--zone", "hq", "--broker", free_address())
+        self.run("hq", "authority", "new-broker", "srv")
+        self.broker = self.serve("srv", "broker")
+
+    def run(self, home, *words, status=0, input=None):
+        command = [PROGRAM, "--home", home, *words]
+        ended = subprocess.run(command, cwd=self.path, input=input, capture_output=True, timeout=120)
+        assert ended.returncode == status, ended.stderr
+        return ended
+
+    def serve(self, home, *words):
+        """Starts a server. Its `address` is what follows `listening on`, and `log` the path of its standard error."""
+        log = self.path / f"server-{len(self.servers)}.log"
+        with log.open("wb") as stderr:
+            server = subprocess.Popen([PROGRAM, "--home", home, *words], cwd=self.path, stderr=stderr)
+        self.servers.append(server)
+        while "\n" not in (rest := log.read_text().partition("listening on ")[2]):
+            with pytest.raises(subprocess.TimeoutExpired):
+                print(server.wait(0.02), log.read_text())
+        server.address, server.log = rest.splitlines()[0], log
+        return server
+
+    def add(self, *names):
+        for name in names:
+            self.run(name, "join", "hq/zone.pub", "--name", name)
+        self.run("hq", "member", "add", *(f"{name}/card.pub" for name in names))
+
+
+@pytest.fixture
+def zone(tmp_path):
+    zone = Zone(tmp_path)
+    yield zone
+    for server in zone.servers:
+        server.kill()
+        server.wait()
