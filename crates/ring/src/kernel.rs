@@ -68,6 +68,15 @@ pub(crate) fn add<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], x: &[u32]) 
     }
 }
 
+/// `out = a + b`
+#[inline(always)]
+pub(crate) fn sum<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], a: &[u32], b: &[u32]) {
+    let (field, terms) = (Field::new(s, modulus), a.chunks_exact(S::LANES).zip(b.chunks_exact(S::LANES)));
+    for (out, (a, b)) in out.chunks_exact_mut(S::LANES).zip(terms) {
+        s.store(out, field.add(s.load(a), s.load(b)));
+    }
+}
+
 #[inline(always)]
 pub(crate) fn sub<S: Simd>(s: S, modulus: &Modulus, out: &mut [u32], x: &[u32]) {
     let field = Field::new(s, modulus);

@@ -72,6 +72,20 @@ impl<D> Poly<D> {
         poly
     }
 
+    /// The sum, where that is no secret, as with two ciphertexts. Wiping would take a third of the time, so
+    /// the result is wiped on drop only if it is changed.
+    pub fn public_sum(&self, other: &Self) -> Self {
+        let (ring, degree) = (self.ring.clone(), self.ring.degree());
+        let words = Words::public(self.words.len(), |words| {
+            for (index, limb) in words.chunks_exact_mut(degree).enumerate() {
+                let modulus = ring.modulus(index);
+                let (a, b) = (self.limb(index), other.residues(modulus, degree));
+                dispatch!(ring.backend(), |s| kernel::sum(s, modulus, limb, a, b));
+            }
+        });
+        Self { ring, words, domain: PhantomData }
+    }
+
     /// Adds `x · factor(q)` modulo each prime `q`. The factors must be public.
     pub fn add_scaled(&mut self, x: &Self, mut factor: impl FnMut(&Modulus) -> u32) {
         let backend = self.ring.backend();
@@ -231,6 +245,23 @@ impl Poly<Ntt> {
         }
         spaced.ring.inverse(&mut spaced.words, degree);
         spaced
+    }
+
+    /// The element `x(X^power)`, which permutes the evaluations. The power must be public.
+    ///
+    /// # Panics
+    /// If `power` is even.
+    pub fn substitute(&self, power: usize) -> Self {
+        let (ring, mut image) = (&self.ring, Self::zero(&self.ring));
+        let mut sources = vec![0; ring.degree()];
+        for exponent in (1..2 * ring.degree()).step_by(2) {
+            sources[ring.position(exponent)] = ring.position(exponent.wrapping_mul(power));
+        }
+        for (index, (_, limb)) in image.limbs_mut().enumerate() {
+            let values = self.limb(index);
+            limb.iter_mut().zip(&sources).for_each(|(out, &source)| *out = values[source]);
+        }
+        image
     }
 
     /// `Σ a · b` over the primes of `ring`.

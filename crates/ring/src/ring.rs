@@ -89,6 +89,16 @@ impl Ring {
         self.tables.iter().map(|table| table.modulus.bits() as usize).sum::<usize>() * self.degree / 8
     }
 
+    /// Where [`Ntt`](crate::Ntt) keeps the value at `ψ^exponent`.
+    ///
+    /// # Panics
+    /// If `exponent` is even.
+    #[inline]
+    pub fn position(&self, exponent: usize) -> usize {
+        assert!(exponent % 2 == 1, "the roots of X^N + 1 are the odd powers of ψ");
+        (exponent / 2).reverse_bits() >> (usize::BITS - self.degree.ilog2())
+    }
+
     pub(crate) fn tables(&self) -> &[Arc<Table>] {
         &self.tables
     }

@@ -9,11 +9,17 @@ use std::{
 
 /// A fixed number of 32-bit words that start on a cache line, are wiped on drop and stay out of `Debug`.
 ///
-/// Each thread keeps the last few wiped buffers, 32 MiB at most, to use again.
-pub struct Words {
+/// Each thread keeps the last few buffers, 32 MiB at most, to use again.
+pub struct Words(Buffer);
+
+#[derive(Default)]
+struct Buffer {
     /// Ends with the words; what comes before `start` is padding.
     padded: Vec<u32>,
     start: usize,
+    /// It holds what [`Words::public`] wrote and has not been written since, so it needs no wiping.
+    /// A spare that is not public is all zeros.
+    public: bool,
 }
 
 const LINE_BYTES: usize = 64;
@@ -21,19 +27,37 @@ const LINE_BYTES: usize = 64;
 impl Words {
     /// `len` zeros.
     pub fn zeroed(len: usize) -> Self {
-        let spare = SPARES.try_with(|spares| spares.borrow_mut().take(len));
-        let (padded, start) = spare.ok().flatten().unwrap_or_else(|| {
-            let mut padded = vec![0; len + LINE_BYTES / 4];
-            let start = padded.as_ptr().addr().wrapping_neg() % LINE_BYTES / 4;
-            padded.truncate(start + len);
-            (padded, start)
-        });
-        Self { padded, start }
+        let mut buffer = Buffer::obtain(len);
+        if mem::take(&mut buffer.public) {
+            buffer.padded.fill(0);
+        }
+        Self(buffer)
+    }
+
+    /// `len` words that are no secret, all of which `write` must overwrite. They are wiped on drop only if
+    /// they are written again.
+    pub(crate) fn public(len: usize, write: impl FnOnce(&mut [u32])) -> Self {
+        let mut words = Self(Buffer::obtain(len));
+        write(&mut words);
+        words.0.public = true;
+        words
     }
 
     /// The words as little-endian bytes.
     pub fn as_bytes(&self) -> &[u8] {
         bytemuck::cast_slice(self)
+    }
+}
+
+impl Buffer {
+    fn obtain(len: usize) -> Self {
+        let spare = SPARES.try_with(|spares| spares.borrow_mut().take(len));
+        spare.ok().flatten().unwrap_or_else(|| {
+            let mut padded = vec![0; len + LINE_BYTES / 4];
+            let start = padded.as_ptr().addr().wrapping_neg() % LINE_BYTES / 4;
+            padded.truncate(start + len);
+            Self { padded, start, public: false }
+        })
     }
 }
 
@@ -56,14 +80,15 @@ impl Deref for Words {
 
     #[inline]
     fn deref(&self) -> &[u32] {
-        &self.padded[self.start..]
+        &self.0.padded[self.0.start..]
     }
 }
 
 impl DerefMut for Words {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u32] {
-        &mut self.padded[self.start..]
+        self.0.public = false;
+        &mut self.0.padded[self.0.start..]
     }
 }
 
@@ -78,11 +103,14 @@ impl Eq for Words {}
 
 impl Drop for Words {
     fn drop(&mut self) {
-        // `Zeroize` would store one word at a time; the barrier keeps a block fill from being elided.
-        self.padded.fill(0);
-        zeroize::optimization_barrier(self.padded.as_slice());
+        let mut buffer = mem::take(&mut self.0);
+        if !buffer.public {
+            // `Zeroize` would store one word at a time; the barrier keeps a block fill from being elided.
+            buffer.padded.fill(0);
+            zeroize::optimization_barrier(buffer.padded.as_slice());
+        }
         // While the thread is ending there is no pool, and the buffer is simply freed.
-        let _ = SPARES.try_with(|spares| spares.borrow_mut().keep(mem::take(&mut self.padded), self.start));
+        let _ = SPARES.try_with(|spares| spares.borrow_mut().keep(buffer));
     }
 }
 
@@ -96,12 +124,12 @@ thread_local! {
     static SPARES: RefCell<Spares> = const { RefCell::new(Spares { buffers: VecDeque::new(), words: 0 }) };
 }
 
-/// Wiped buffers and their starts, oldest first.
+/// Dropped buffers, oldest first.
 ///
 /// Allocators hand memory of this size back to the system, and faulting it in again costs about as
 /// much as the arithmetic done in it.
 struct Spares {
-    buffers: VecDeque<(Vec<u32>, usize)>,
+    buffers: VecDeque<Buffer>,
     words: usize,
 }
 
@@ -109,18 +137,18 @@ impl Spares {
     const BUFFERS_MAX: usize = 32;
     const WORDS_MAX: usize = 8 << 20;
 
-    fn take(&mut self, len: usize) -> Option<(Vec<u32>, usize)> {
-        let newest = self.buffers.iter().rposition(|(padded, start)| padded.len() == start + len)?;
-        self.buffers.remove(newest).inspect(|(padded, _)| self.words -= padded.len())
+    fn take(&mut self, len: usize) -> Option<Buffer> {
+        let newest = self.buffers.iter().rposition(|buffer| buffer.padded.len() == buffer.start + len)?;
+        self.buffers.remove(newest).inspect(|buffer| self.words -= buffer.padded.len())
     }
 
-    fn keep(&mut self, padded: Vec<u32>, start: usize) {
-        self.words += padded.len();
-        self.buffers.push_back((padded, start));
+    fn keep(&mut self, buffer: Buffer) {
+        self.words += buffer.padded.len();
+        self.buffers.push_back(buffer);
         while (self.buffers.len() > Self::BUFFERS_MAX || self.words > Self::WORDS_MAX)
-            && let Some((oldest, _)) = self.buffers.pop_front()
+            && let Some(oldest) = self.buffers.pop_front()
         {
-            self.words -= oldest.len();
+            self.words -= oldest.padded.len();
         }
     }
 }
@@ -149,6 +177,22 @@ mod tests {
         drop(words);
         let again = Words::zeroed(100);
         assert_eq!((again.as_ptr(), &*again), (address, &[0; 100][..]));
+    }
+
+    #[test]
+    fn only_public_words_that_were_left_alone_outlive_a_drop() {
+        let public = || Words::public(100, |words| words.fill(7));
+        let newest_spare = || SPARES.with_borrow(|spares| spares.buffers.back().unwrap().padded.clone());
+        drop(public());
+        assert!(newest_spare().ends_with(&[7; 100]));
+        assert_eq!(*Words::zeroed(100), [0; 100]);
+
+        let (mut changed, original) = (public(), public());
+        changed[0] = 8;
+        for words in [changed, original.clone()] {
+            drop(words);
+            assert!(newest_spare().ends_with(&[0; 100]));
+        }
     }
 
     #[test]

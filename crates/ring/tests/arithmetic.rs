@@ -86,6 +86,19 @@ fn products_are_negacyclic_convolutions() {
 }
 
 #[test]
+fn substitution_moves_each_coefficient_to_a_multiple_of_its_power() {
+    let ring = ring(512, &[30, 14]);
+    let x = random::<Coeff>(&ring, 0);
+    for power in [1, 5, 125, 1023, 1027] {
+        let mut expected = vec![0; 512];
+        for (i, value) in integers(&x).into_iter().enumerate() {
+            expected[i * power % 512] = if i * power % 1024 < 512 { value } else { -value };
+        }
+        assert_eq!(integers(&x.clone().into_ntt().substitute(power).into_coeff()), expected);
+    }
+}
+
+#[test]
 fn long_dot_products_do_not_overflow() {
     let ring = ring(256, &[30, 13]);
     let x = random::<Ntt>(&ring, 3);
@@ -114,7 +127,8 @@ fn sums_and_differences_match_integers() {
     let mut wide: Vec<i128> = integers(&b).iter().map(|b| b << 50).collect();
     wide[..2].copy_from_slice(&[i128::MIN, i128::MAX]);
     let result = agreed(&ring, |ring| {
-        let mut x = a.restrict(ring);
+        let mut x = a.restrict(ring).public_sum(&b);
+        x.scale(|_| 3);
         x += &b;
         x.add_scaled(&b, |_| 1_000_000);
         x += &b.centred(0);
@@ -123,7 +137,7 @@ fn sums_and_differences_match_integers() {
         x
     });
     let terms = integers(&a).into_iter().zip(integers(&b)).zip(integers(&b.restrict(&ring.select([0]))));
-    let expected: Vec<i128> = terms.map(|((a, b), centred)| a + 1_000_001 * b + centred).collect();
+    let expected: Vec<i128> = terms.map(|((a, b), centred)| 3 * a + 1_000_004 * b + centred).collect();
     assert_eq!(result, from_integers(&ring, &expected));
 }
 
@@ -162,9 +176,11 @@ fn extension_division_and_rounding_match_integers() {
         let lifted = agreed(&ring, |ring| Extender::new(&ring.select(0..split), ring).extend(&x));
         assert_eq!(integers(&lifted), low);
 
-        let divide = |ring: &Ring| Divider::new(&ring.select(0..split), &ring.select(split..4)).divide(&x);
+        let divider = |ring: &Ring| Divider::new(&ring.select(0..split), &ring.select(split..4));
         let nearest: Vec<i128> = integers(&x).iter().map(|x| (x + divisor / 2).div_euclid(divisor)).collect();
-        assert_eq!(agreed(&ring, divide), from_integers(&ring.select(split..4), &nearest));
+        let nearest = from_integers(&ring.select(split..4), &nearest);
+        assert_eq!(agreed(&ring, |ring| divider(ring).divide(&x)), nearest);
+        assert_eq!(agreed(&ring, |ring| divider(ring).divide_ntt(&x.clone().into_ntt())), nearest.into_ntt());
 
         let rounded = agreed(&ring, |ring| Rounder::new(&ring.select(0..split)).round(&x, 10));
         let expected = low.iter().map(|x| ((x << 10) + divisor / 2).div_euclid(divisor) as u32 % 1024);
