@@ -4,7 +4,7 @@
 //! The types at the root are the scheme of Cohen et al., "HRA-Secure Homomorphic Lattice-Based Proxy
 //! Re-Encryption with Tight Security". It protects honestly made ciphertexts against parties that follow
 //! the protocol. Ciphertexts are malleable, and the wrong key gives a wrong plaintext and no error, so
-//! authenticate whatever you decrypt.
+//! authenticate whatever you decrypt. [`bgv`] computes on ciphertexts, and [`tally`] sums readings.
 //!
 //! ```
 //! use veilbus_pre::{Params, SecretKey};
@@ -28,11 +28,14 @@
 
 #![forbid(unsafe_code)]
 
+pub mod bgv;
 mod bounds;
 pub mod classic;
 mod error;
 mod hra;
 mod leveled;
+#[cfg(test)]
+mod measure;
 mod plaintext;
 mod recent;
 mod scheme;

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, env, process::Command};
 
 use rand_core::{TryCryptoRng, TryRng};
-use veilbus_pre::{Error, Params, Plaintext, Scheme, SecretKey};
+use veilbus_pre::{Error, Params, Plaintext, Scheme, SecretKey, bgv, tally};
 use veilbus_ring::Backend;
 
 const VARIABLE: &str = "VEILBUS_BACKEND";
@@ -34,10 +34,17 @@ fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+fn unhex(text: &str) -> Vec<u8> {
+    (0..text.len()).step_by(2).map(|i| u8::from_str_radix(&text[i..i + 2], 16).unwrap()).collect()
+}
+
+fn digest(bytes: Vec<u8>) -> String {
+    hex(&blake3::hash(&bytes).as_bytes()[..16])
+}
+
 /// The answers come from a separate big-integer implementation of the rules in `docs/lattice.md`.
 #[test]
 fn bytes_of_the_default_capsule() {
-    let digest = |bytes: Vec<u8>| hex(&blake3::hash(&bytes).as_bytes()[..16]);
     let params = Params::default_capsule();
     assert_eq!(
         hex(&params.to_bytes()),
@@ -91,9 +98,7 @@ const CHAINS: [(&str, &str, &str); 5] = [
 #[test]
 fn bytes_of_a_chain_in_every_mode() {
     for (name, descriptor, expected) in CHAINS {
-        let byte = |i| u8::from_str_radix(&descriptor[i..i + 2], 16).unwrap();
-        let params =
-            Params::from_bytes(&(0..descriptor.len()).step_by(2).map(byte).collect::<Vec<_>>()).unwrap();
+        let params = Params::from_bytes(&unhex(descriptor)).unwrap();
         assert_eq!(params.to_string(), name);
         let message = Plaintext::from_bytes(params.plaintext_modulus(), b"pinned").unwrap();
         let (mut secret, mut public) = params.generate_keys(&mut Repeat(0));
@@ -109,6 +114,77 @@ fn bytes_of_a_chain_in_every_mode() {
         }
         assert!(params.decrypt(&secret, &ciphertext).unwrap().to_bytes().starts_with(b"pinned"), "{name}");
         assert_eq!(hex(&transcript.finalize().as_bytes()[..16]), expected, "{name}");
+    }
+}
+
+/// These hashes too are this crate's own output, as are the next test's.
+#[test]
+fn bytes_of_a_computation() {
+    let params = bgv::Params::from_bytes(&unhex(
+        "010104010001003000000400000000000d070140ff3f0180fe3f0100fc3f0140fb3f0140f93f0140f83f01403e000404\
+         03040202040202",
+    ))
+    .unwrap();
+    let [source, target] = [1, 2].map(|byte| bgv::SecretKey::from_seed(&params, &[byte; 32]));
+    let (public, relin) = (source.public_key(), source.relinearisation_key(&mut Repeat(3)));
+    let left = source.rotation_key(bgv::Rotation::Left(1), &mut Repeat(4));
+    let rekey = source.rekey(&target.public_key(), &mut Repeat(5)).unwrap();
+    let fresh = public.encrypt(&[2, 3, 5], &mut Repeat(6)).unwrap();
+    let product = fresh.multiply(&fresh.rotate(&left).unwrap(), &relin).unwrap();
+    let delivered = public.prepare(&product, &[7; 32]).unwrap().reencrypt(&rekey).unwrap();
+    assert_eq!(target.decrypt(&delivered).unwrap()[..3], [6, 15, 0]);
+
+    assert_eq!(
+        digest([source.to_bytes().to_vec(), public.to_bytes()].concat()),
+        "75123f6d44413db4c698daf049ca7afa"
+    );
+    assert_eq!(
+        digest([relin.to_bytes(), left.to_bytes(), rekey.to_bytes()].concat()),
+        "c99691e4101245403f35da68a1ce3003"
+    );
+    assert_eq!(digest(fresh.to_bytes()), "fb8eb88784977f89164ee5b4a08325d7");
+    assert_eq!(digest(delivered.to_bytes()), "c37a7fc9d4c30365ae6a5ed83feaf633");
+}
+
+/// Stored sets for two entries and two hops, without a product and with one: the bytes, the hash of a public
+/// key, and that of the other keys, a reading, its sums and its delivery.
+const TALLIES: [(&str, &str, &str); 2] = [
+    (
+        "01010329a086010000000000020000003000000400000000000d060180fa070140f70701c0f6070100ff030140ff3f01\
+         80fe3f0404000402020101020403",
+        "cd90677e60c35e0e7b29a0d5403ebeeb",
+        "2e7c69652d9583fdbf74a0d4da27cb0d",
+    ),
+    (
+        "01010329a08601000000000002000100000001003000000400000000000e0a0180fe3f0180fc1f0100fc1f0100fb1f01\
+         00f61f0180f11f0100ef1f0100fc3f0180f73f0180f53f0702000505052a02020504",
+        "4adc26722699a4d282ab77ede33b9bec",
+        "fc4b76efd8123deefd2992875a438a7f",
+    ),
+];
+
+#[test]
+fn bytes_of_a_tally() {
+    for (descriptor, public_key, transcript) in TALLIES {
+        let params = tally::Params::from_bytes(&unhex(descriptor)).unwrap();
+        let secrets = [1, 2, 3].map(|byte| tally::SecretKey::from_seed(&params, &[byte; 32]));
+        let publics = secrets.each_ref().map(tally::SecretKey::public_key);
+        let rekeys = [0, 1].map(|hop| secrets[hop].rekey(&publics[hop + 1], &mut Repeat(4)).unwrap());
+        let relin = secrets[0].relinearisation_key(&mut Repeat(5));
+        let (reading, mut sum) =
+            (publics[0].encrypt(&[-3, 7], &mut Repeat(6)).unwrap(), tally::Sum::new(&params));
+        sum.add_reading(&reading).unwrap();
+        let forwarded =
+            publics[0].prepare(&sum, relin.as_ref(), &[7; 32]).unwrap().forward(&rekeys[0]).unwrap();
+        let outputs = 2 + params.products().len();
+        let prepared = publics[1].prepare(&forwarded, None, &[8; 32]).unwrap();
+        let delivered = prepared.deliver(&rekeys[1], &[false, true, true][..outputs]).unwrap();
+        assert_eq!(*secrets[2].decrypt(&delivered).unwrap(), [None, Some(7), Some(-21)][..outputs]);
+
+        let relin = relin.map_or_else(Vec::new, |key| key.to_bytes());
+        let objects = [relin, rekeys[0].to_bytes(), reading, sum.to_bytes(), forwarded.to_bytes(), delivered];
+        assert_eq!(digest(publics[0].to_bytes()), public_key);
+        assert_eq!(digest(objects.concat()), transcript);
     }
 }
 
@@ -134,7 +210,7 @@ fn the_tests_above_pass_under_each_value_of_the_variable() {
         assert!(report.contains(&format!("ok. {tests} passed")), "{VARIABLE}={value}: {report}");
     };
     for backend in Backend::available() {
-        rerun(backend.name(), &["the_variable_is_obeyed", "bytes_of_"], 3);
+        rerun(backend.name(), &["the_variable_is_obeyed", "bytes_of_"], 5);
     }
     for value in ["", "avx512", "neon"] {
         rerun(value, &["the_variable_is_obeyed"], 1);

@@ -88,6 +88,13 @@ impl Gadget {
         self.digits(self.level).len() * self.key_level()
     }
 
+    /// Every shape at this level with no more special primes than this one.
+    pub(crate) fn alternatives(self) -> impl Iterator<Item = Self> {
+        (1..=self.level).flat_map(move |digit_primes| {
+            (0..=self.special_primes).map(move |special_primes| Self { digit_primes, special_primes, ..self })
+        })
+    }
+
     pub(crate) fn validate(self, basis: &Basis) -> Result<(), Error> {
         require(
             (1..=self.level).contains(&self.digit_primes) && self.key_level() <= basis.primes.len(),
@@ -132,6 +139,12 @@ impl PrimePool {
         let mut basis = Basis { degree: self.degree, primes: Vec::new() };
         (0..count).try_for_each(|i| self.push(&mut basis, (bits + count - 1 - i) / count))?;
         Some(basis)
+    }
+
+    /// For each width that has so many primes, widest first, the largest `count` of them.
+    pub(crate) fn uniform_bases(&self, count: usize) -> impl Iterator<Item = Basis> {
+        let lists = self.by_width.iter().rev().filter_map(move |primes| primes.get(..count));
+        lists.map(|primes| Basis { degree: self.degree, primes: primes.to_vec() })
     }
 
     /// Lengthens the chain by up to `count` primes, as wide as `security` leaves room for.

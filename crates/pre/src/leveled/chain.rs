@@ -38,10 +38,6 @@ impl Chain {
         Reader::open(bytes, kind, self.id)
     }
 
-    pub(crate) fn check_same(&self, other: &Self) -> Result<(), Error> {
-        if self.descriptor == other.descriptor { Ok(()) } else { Err(Error::ParamsMismatch) }
-    }
-
     /// Divides `x` by all its primes after the first `level`, and rounds.
     pub(crate) fn lower(&self, x: Poly<Coeff>, level: usize) -> Poly<Coeff> {
         match self.divider(x.ring(), level) {
@@ -50,11 +46,11 @@ impl Chain {
         }
     }
 
-    /// [`Self::lower`] for evaluations.
-    pub(crate) fn lower_ntt(&self, x: Poly<Ntt>, level: usize) -> Poly<Ntt> {
-        match self.divider(x.ring(), level) {
-            Some(divider) => divider.divide_ntt(&x),
-            None => x,
+    /// [`Self::lower`] for both halves of a ciphertext, as evaluations.
+    pub(crate) fn lower_ntt(&self, pair: [Poly<Ntt>; 2], level: usize) -> [Poly<Ntt>; 2] {
+        match self.divider(pair[0].ring(), level) {
+            Some(divider) => pair.map(|half| divider.divide_ntt(&half)),
+            None => pair,
         }
     }
 

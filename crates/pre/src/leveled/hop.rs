@@ -3,7 +3,9 @@
 use veilbus_ring::{Coeff, FLOOD_LOG_DEVIATIONS, Ntt, Poly};
 use zeroize::Zeroizing;
 
-use super::{Basis, Chain, Gadget, Noise, Public, Rows, Sparse, SwitchKey, sparse, switch};
+use super::{
+    Basis, Chain, Gadget, Noise, Public, Rows, Sparse, SwitchKey, lowest_cheap_level, sparse, switch,
+};
 use crate::{
     Error,
     bounds::log2_flood,
@@ -78,12 +80,9 @@ impl Hop {
         from: usize,
         input: Noise,
     ) -> usize {
-        let share = |level| {
-            let hidden = Self::hidden(basis, gadget(level), level, input.lowered(basis, from, level));
-            hidden.bound(basis) / basis.product(0..level)
-        };
-        let least = (1..=from).map(share).fold(f64::INFINITY, f64::min);
-        (1..from).find(|&level| share(level) <= 1.05 * least).unwrap_or(from)
+        lowest_cheap_level(basis, from, |level| {
+            Self::hidden(basis, gadget(level), level, input.lowered(basis, from, level))
+        })
     }
 
     /// `input` is under `source`, and keeps `positions` of `c0`.

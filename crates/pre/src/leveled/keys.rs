@@ -16,7 +16,7 @@ use crate::{
 /// A ternary secret, modulo the whole chain.
 #[derive(Clone)]
 pub(crate) struct Secret {
-    pub(crate) seed: Seed,
+    seed: Seed,
     pub(crate) s: Poly<Ntt>,
 }
 
@@ -46,6 +46,18 @@ impl Secret {
                 return Self { seed: Zeroizing::new(*seed), s: evaluate(&chain.ring, &candidate) };
             }
         }
+    }
+
+    pub(crate) fn to_bytes(&self, chain: &Chain) -> Zeroizing<Vec<u8>> {
+        let mut out = Zeroizing::new(chain.start(Kind::SecretKey, self.seed.len()));
+        out.extend_from_slice(&*self.seed);
+        out
+    }
+
+    pub(crate) fn from_bytes(chain: &Chain, bytes: &[u8]) -> Result<Self, Error> {
+        let mut reader = chain.open(bytes, Kind::SecretKey)?;
+        let seed = Seed::new(reader.array()?);
+        reader.finish().map(|()| Self::from_seed(chain, &seed))
     }
 
     pub(crate) fn public(&self, chain: &Chain) -> Public {

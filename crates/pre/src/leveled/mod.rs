@@ -3,6 +3,7 @@
 //!
 //! A ciphertext has `c0 + c1·s = Q·m/t + e` modulo `Q`, a prefix of the chain. Nothing here depends on `t`.
 
+mod api;
 mod basis;
 mod chain;
 mod hop;
@@ -12,11 +13,12 @@ mod sparse;
 mod switch;
 
 pub(crate) use self::{
+    api::{debug_params_only, key_types, params_traits},
     basis::{Basis, Gadget, PrimePool},
     chain::Chain,
     hop::{Flooding, Hop},
     keys::{Public, Secret},
-    noise::{Noise, Rows},
+    noise::{Noise, Rows, lowest_cheap_level},
     sparse::{Sparse, row_ring},
     switch::SwitchKey,
 };
@@ -32,14 +34,10 @@ pub(crate) fn demand(holds: bool, field: &'static str, reason: &str) -> Result<(
     if holds { Ok(()) } else { Err(Error::Unsatisfiable { demand: field, reason: reason.into() }) }
 }
 
-/// Implements `Debug` to show an object's parameter set and nothing else.
-macro_rules! debug_params_only {
-    ($($object:ident),*) => {$(
-        impl std::fmt::Debug for $object {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($object)).field("params", &self.params).finish_non_exhaustive()
-            }
-        }
-    )*};
+/// Turns the refusal of a demand into that of a stored parameter set which breaks the same rule.
+pub(crate) fn as_stored(error: Error) -> Error {
+    match error {
+        Error::Unsatisfiable { demand, reason } => Error::InvalidParams(format!("{demand}: {reason}")),
+        other => other,
+    }
 }
-pub(crate) use debug_params_only;

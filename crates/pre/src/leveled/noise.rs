@@ -62,6 +62,17 @@ impl Noise {
         Self { deviation: variance.sqrt(), peak: self.peak + other.peak }
     }
 
+    /// The sum of two noises that may be correlated, or even equal.
+    pub(crate) fn plus_correlated(self, other: Self) -> Self {
+        Self { deviation: self.deviation + other.deviation, peak: self.peak + other.peak }
+    }
+
+    /// Of the product with any polynomial whose coefficients are at most `magnitude`.
+    pub(crate) fn times_plain(self, basis: &Basis, magnitude: f64) -> Self {
+        let degree = basis.degree as f64;
+        Self { deviation: self.deviation * degree.sqrt(), peak: self.peak * degree }.scaled(magnitude)
+    }
+
     pub(crate) fn scaled(self, factor: f64) -> Self {
         Self { deviation: self.deviation * factor, peak: self.peak * factor }
     }
@@ -87,6 +98,11 @@ impl Noise {
         TAIL_DEVIATIONS * KEY_MARGIN * self.deviation + self.spike(basis)
     }
 
+    /// The bound as a fraction of the modulus at `level`.
+    pub(crate) fn share(self, basis: &Basis, level: usize) -> f64 {
+        self.bound(basis) / basis.product(0..level)
+    }
+
     /// Of a bound on the chance that any of `count` coefficients is beyond `room`.
     pub(crate) fn log2_failure(self, basis: &Basis, room: f64, count: usize) -> f64 {
         let deviations = ((room - self.spike(basis)) / (KEY_MARGIN * self.deviation)).max(0.0);
@@ -106,4 +122,11 @@ impl Noise {
     fn of_factors(factors: usize, deviation: f64) -> Self {
         Self { deviation, peak: PEAKS[factors - 1] * deviation }
     }
+}
+
+/// The lowest level, up to `from`, at which an operation's `noise` is within 5% of its least share.
+pub(crate) fn lowest_cheap_level(basis: &Basis, from: usize, noise: impl Fn(usize) -> Noise) -> usize {
+    let shares: Vec<f64> = (1..=from).map(|level| noise(level).share(basis, level)).collect();
+    let least = shares.iter().copied().fold(f64::INFINITY, f64::min);
+    (1..from).find(|&level| shares[level - 1] <= 1.05 * least).unwrap_or(from)
 }

@@ -75,7 +75,7 @@ impl SwitchKey {
     pub(crate) fn switch(&self, chain: &Chain, x: Poly<Ntt>) -> [Poly<Ntt>; 2] {
         let level = x.ring().limbs();
         let digits = decompose(chain, self.gadget, &x.into_coeff());
-        self.multiply(&digits).map(|half| chain.lower_ntt(half, level))
+        chain.lower_ntt(self.multiply(&digits), level)
     }
 
     /// The sum of each digit times its row, which is still to be divided by `P`.
@@ -87,6 +87,7 @@ impl SwitchKey {
 
     pub(crate) fn to_bytes(&self, chain: &Chain, kind: Kind) -> Vec<u8> {
         let halves = if self.a_seed.is_some() { 1 } else { 2 };
+        // The 36 bytes are for the seed, and for the power that a rotation key appends.
         let mut out =
             chain.start(kind, 36 + halves * self.rows.len() * self.rows[0][0].ring().packed_bytes());
         out.extend(self.a_seed.iter().flatten());

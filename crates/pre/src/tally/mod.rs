@@ -46,4 +46,4 @@ pub use self::{
     sum::Sum,
 };
 
-crate::leveled::debug_params_only!(SecretKey, PublicKey, ReKey, RelinKey, Sum, Prepared);
+crate::leveled::debug_params_only!(Sum, Prepared);

@@ -141,19 +141,9 @@ impl Params {
     pub(super) fn shift(&self) -> Option<&Poly<Ntt>> {
         self.0.shift.as_ref()
     }
-
-    pub(super) fn check_same(&self, other: &Self) -> Result<(), Error> {
-        self.chain().check_same(other.chain())
-    }
 }
 
-impl PartialEq for Params {
-    fn eq(&self, other: &Self) -> bool {
-        self.check_same(other).is_ok()
-    }
-}
-
-impl Eq for Params {}
+crate::leveled::params_traits!();
 
 impl fmt::Display for Params {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -162,11 +152,5 @@ impl fmt::Display for Params {
         let level = level.map_or_else(|| "weak".to_owned(), |level| level.bits().to_string());
         let (entries, products) = (self.entries(), self.products().len());
         f.pad(&format!("tally-{level}-h{}-n{}-e{entries}-p{products}", self.hops(), basis.degree))
-    }
-}
-
-impl fmt::Debug for Params {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Params({self})")
     }
 }

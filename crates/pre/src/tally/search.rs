@@ -60,17 +60,12 @@ fn trim(spec: Spec) -> Spec {
         (1..spec.delivered_level).map(|delivered_level| Spec { delivered_level, ..spec.clone() });
     let spec = first_that_decrypts(deliveries).unwrap_or(spec);
 
-    let Gadget { level, special_primes, .. } = spec.rekey;
-    let with_digits = |digit_primes| {
-        (0..=special_primes).map(move |special_primes| Gadget { level, digit_primes, special_primes })
-    };
-    let mut rekeys: Vec<Gadget> = (1..=level).flat_map(with_digits).collect();
+    let mut rekeys: Vec<Gadget> = spec.rekey.alternatives().collect();
     rekeys.sort_by_key(|gadget| gadget.cost());
     let spec =
         first_that_decrypts(rekeys.into_iter().map(|rekey| Spec { rekey, ..spec.clone() })).unwrap_or(spec);
 
-    let mut relins: Vec<Gadget> =
-        (1..=spec.fresh_level()).map(|digit_primes| Gadget { digit_primes, ..spec.relin }).collect();
+    let mut relins: Vec<Gadget> = spec.relin.alternatives().collect();
     relins.sort_by_key(|gadget| gadget.cost());
     let mut spec =
         first_that_decrypts(relins.into_iter().map(|relin| Spec { relin, ..spec.clone() })).unwrap_or(spec);

@@ -4,7 +4,7 @@ use super::shape::Shape;
 use crate::{
     Error,
     bounds::FAILURE_BITS,
-    leveled::{Basis, Flooding, Gadget, Hop, Noise, Rows, require},
+    leveled::{Basis, Flooding, Gadget, Hop, Noise, Rows, as_stored, require},
     wire::{self, Reader},
 };
 
@@ -82,10 +82,7 @@ impl Spec {
 
     /// Checks all that the code relies on, except what building the ring checks. It does not judge the noise.
     pub(super) fn validate(&self) -> Result<(), Error> {
-        self.shape.check().and(self.flooding.check()).map_err(|error| match error {
-            Error::Unsatisfiable { demand, reason } => Error::InvalidParams(format!("{demand}: {reason}")),
-            other => other,
-        })?;
+        self.shape.check().and(self.flooding.check()).map_err(as_stored)?;
         let carried = self.shape.carried_bits();
         let least = if self.shape.multiplies() { carried } else { 1 };
         require((least..=carried).contains(&self.digit_bits), "the digits do not suit the outputs")?;

@@ -4,14 +4,17 @@ mod leakage;
 mod noise;
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use veilbus_ring::{Coeff, Poly};
+use veilbus_ring::Poly;
 
 use super::{
     Ciphertext, Params, Prepared, PublicKey, ReKey, SecretKey,
     ciphertext::{Body, Pair},
     encoding,
 };
-use crate::{Plaintext, Scheme};
+use crate::{
+    Plaintext, Scheme,
+    measure::{integers, root_mean_square},
+};
 
 /// A source, a target and the key between them.
 struct Link {
@@ -70,28 +73,4 @@ fn exact_noise(key: &SecretKey, pair: &Pair, message: &Plaintext) -> Vec<i128> {
     noise += &pair.c0;
     noise -= &encoded;
     integers(&noise)
-}
-
-/// Garner's algorithm with centred digits, for values that fit.
-fn integers(x: &Poly<Coeff>) -> Vec<i128> {
-    let mut values = vec![0i128; x.ring().degree()];
-    let mut product = Some(1i128);
-    for limb in 0..x.ring().limbs() {
-        let modulus = x.ring().modulus(limb);
-        let q = i128::from(modulus.value());
-        let inverse = modulus.invert(modulus.product(x.ring().primes().take(limb)));
-        for (value, &residue) in values.iter_mut().zip(x.limb(limb)) {
-            let digit = i128::from(modulus.mul((i128::from(residue) - *value).rem_euclid(q) as u32, inverse));
-            if digit != 0 {
-                *value += product.expect("the noise fits in 127 bits")
-                    * if digit > q / 2 { digit - q } else { digit };
-            }
-        }
-        product = product.and_then(|product| product.checked_mul(q));
-    }
-    values
-}
-
-fn root_mean_square(values: &[i128]) -> f64 {
-    (values.iter().map(|&x| (x as f64).powi(2)).sum::<f64>() / values.len() as f64).sqrt()
 }

@@ -1,0 +1,117 @@
+//! Sums and products, slot by slot and modulo `t`.
+
+use std::{borrow::Cow, iter::successors};
+
+use veilbus_ring::{Modulus, Poly};
+use zeroize::Zeroizing;
+
+use super::{Ciphertext, RelinKey};
+use crate::Error;
+
+impl Ciphertext {
+    /// The sum, at the lower of the two levels.
+    ///
+    /// Terms that went through different products or hops may first have to be scaled to match, which
+    /// costs up to half the bits of `t` in noise.
+    pub fn add(&self, other: &Self) -> Result<Self, Error> {
+        self.params.check_same(&other.params)?;
+        let (spec, level) = (self.params.spec(), self.level().min(other.level()));
+        let factors = [self, other].map(|term| term.factor_at(level));
+        let costs = [self, other].map(|term| term.estimate.fill(spec));
+        let [x, y] = matching_multipliers(self.params.slots().modulus(), factors, costs);
+        // Scaling comes first, so that a switch shrinks the noise that it makes.
+        let (a, b) = (self.scaled(x), other.scaled(y));
+        let (a, b) = (a.lowered(level), b.lowered(level));
+        let estimate = a.estimate.plus(b.estimate).checked(spec)?;
+        Ok(a.with([0, 1].map(|half| a.halves[half].public_sum(&b.halves[half])), estimate))
+    }
+
+    /// The difference, as for [`Self::add`].
+    pub fn subtract(&self, other: &Self) -> Result<Self, Error> {
+        self.add(&Self { factor: other.params.plaintext_modulus() - other.factor, ..other.clone() })
+    }
+
+    /// Adds up to `N` values below `t` to the first slots.
+    pub fn add_plain(&self, values: &[u32]) -> Result<Self, Error> {
+        let (spec, [c0, c1]) = (self.params.spec(), &self.halves);
+        let estimate = self.estimate.plus_plain(spec).checked(spec)?;
+        let phase = self.params.slots().encode(self.ring(), values, self.factor)?.into_ntt();
+        Ok(self.with([c0.public_sum(&phase), c1.clone()], estimate))
+    }
+
+    /// Multiplies the first slots by up to `N` values below `t`, and the rest by zero.
+    pub fn multiply_plain(&self, values: &[u32]) -> Result<Self, Error> {
+        let spec = self.params.spec();
+        let estimate = self.estimate.times_plain(spec).checked(spec)?;
+        let plain = self.params.slots().pack(self.ring(), values, 1)?.into_ntt();
+        Ok(self.with(self.halves.each_ref().map(|half| half * &plain), estimate))
+    }
+
+    /// Zeroes every slot but those that `keep` marks. It counts as a multiplication.
+    ///
+    /// The noise still tells the secret key's holder about the other slots, until a re-encryption floods it.
+    pub fn select(&self, keep: &[bool]) -> Result<Self, Error> {
+        self.multiply_plain(&Zeroizing::new(keep.iter().copied().map(u32::from).collect::<Vec<_>>()))
+    }
+
+    /// The relinearised product. Both factors are first switched to the level that leaves it the most room.
+    pub fn multiply(&self, other: &Self, relin: &RelinKey) -> Result<Self, Error> {
+        let (params, spec) = (&self.params, self.params.spec());
+        params.check_same(&other.params)?;
+        params.check_same(&relin.params)?;
+        let estimate = self.estimate.times(spec, other.estimate).checked(spec)?;
+        let (a, b) = (self.lowered(estimate.level).into_owned(), other.lowered(estimate.level));
+        let factor = params.slots().modulus().mul(a.factor, b.factor);
+        // Each phase is a short polynomial over `t`, so their product has one `1/t` too many.
+        let ([mut a0, mut a1], [b0, b1]) = (a.halves, &b.halves);
+        [&mut a0, &mut a1].into_iter().for_each(|half| Poly::scale(half, |_| spec.plaintext_modulus));
+        let [mut c0, mut c1] = relin.key.switch(params.chain(), &a1 * b1);
+        c0.add_products([(&a0, b0)]);
+        c1.add_products([(&a0, b1), (&a1, b0)]);
+        Ok(Self { params: params.clone(), halves: [c0, c1], factor, estimate })
+    }
+
+    /// The same plaintext, under `multiplier` times the factor.
+    fn scaled(&self, multiplier: i64) -> Cow<'_, Self> {
+        if multiplier == 1 {
+            return Cow::Borrowed(self);
+        }
+        let residue = |modulus: &Modulus| multiplier.rem_euclid(modulus.value().into()) as u32;
+        let mut scaled = self.with(self.halves.clone(), self.estimate.scaled(multiplier.abs() as f64));
+        scaled.halves.iter_mut().for_each(|half| half.scale(residue));
+        let t = self.params.slots().modulus();
+        scaled.factor = t.mul(self.factor, residue(t));
+        Cow::Owned(scaled)
+    }
+}
+
+/// Integers `[x, y]` with `x·f = y·g` modulo `t`, and a small `|x|·costs[0] + |y|·costs[1]`. All is public.
+///
+/// They come from Euclid's algorithm on `t` and `g/f`, whose remainders `x` fall as its cofactors `y` grow.
+fn matching_multipliers(t: &Modulus, [f, g]: [u32; 2], costs: [f64; 2]) -> [i64; 2] {
+    let first = [[t.value().into(), 0], [t.mul(g, t.invert(f)).into(), 1]];
+    let steps = successors(Some(first), |&[[x0, y0], [x1, y1]]: &[[i64; 2]; 2]| {
+        (x1 > 1).then(|| [[x1, y1], [x0 % x1, y0 - x0 / x1 * y1]])
+    });
+    let cost = |&[x, y]: &[i64; 2]| x as f64 * costs[0] + y.abs() as f64 * costs[1];
+    steps.map(|[_, pair]| pair).min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there is a first step")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn multipliers_match_the_factors_and_spare_the_noisier_term() {
+        let t = Modulus::new(65537).unwrap();
+        for g in 1..65537 {
+            let [even, uneven] = [1.0, 1e9].map(|cost| matching_multipliers(&t, [12345, g], [1.0, cost]));
+            for [x, y] in [even, uneven] {
+                assert!(x > 0 && (x * 12345 - y * i64::from(g)) % 65537 == 0);
+            }
+            assert!(even[0] + even[1].abs() <= 2 * 256 && uneven[1].abs() == 1, "{g}");
+        }
+        assert_eq!(matching_multipliers(&t, [7, 7], [1.0, 1.0]), [1, 1]);
+        assert_eq!(matching_multipliers(&t, [7, 65530], [1.0, 1.0]), [1, -1]);
+    }
+}

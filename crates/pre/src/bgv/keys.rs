@@ -1,0 +1,38 @@
+//! The keys, encryption and decryption.
+
+use veilbus_ring::{Coeff, Poly};
+
+use super::{Ciphertext, Params, estimate::Estimate};
+
+crate::leveled::key_types!();
+
+impl SecretKey {
+    /// Makes the key for [`Ciphertext::multiply`].
+    pub fn relinearisation_key(&self, rng: &mut impl CryptoRng) -> RelinKey {
+        self.encrypt_square(rng)
+    }
+
+    /// All `N` slots. The wrong key or an altered ciphertext gives wrong values, and no error.
+    pub fn decrypt(&self, ciphertext: &Ciphertext) -> Result<Zeroizing<Vec<u32>>, Error> {
+        self.params.check_same(&ciphertext.params)?;
+        Ok(self.params.slots().decode(self.phase(ciphertext), ciphertext.factor))
+    }
+
+    pub(super) fn phase(&self, ciphertext: &Ciphertext) -> Poly<Coeff> {
+        let [mut phase, c1] = ciphertext.halves.clone();
+        phase.add_products([(&c1, &self.secret.s)]);
+        phase.into_coeff()
+    }
+}
+
+impl PublicKey {
+    /// Encrypts up to `N` values below `t`. The slots after them hold zero.
+    pub fn encrypt(&self, values: &[u32], rng: &mut impl CryptoRng) -> Result<Ciphertext, Error> {
+        let (params, chain) = (&self.params, self.params.chain());
+        let estimate = Estimate::fresh(params.spec()).checked(params.spec())?;
+        let (above, level) = (estimate.level + 1, estimate.level);
+        let message = params.slots().encode(&chain.level(above), values, params.divisor(above, level))?;
+        let halves = chain.lower_ntt(self.public.encrypt(chain, message, &draw_seed(rng)), level);
+        Ok(Ciphertext { params: params.clone(), halves, factor: 1, estimate })
+    }
+}
