@@ -1,15 +1,23 @@
 //! Readings through a real broker, durably, and the homomorphic operations beside OpenFHE's.
 
-use std::{path::PathBuf, time::Instant};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use clap::Args;
 use futures_util::future::try_join_all;
 use veilbus_client::{Client, Event, PublishOptions, Reading, Start, SubscribeOptions};
 use veilbus_envelope::{Context, Result, error};
 
-use super::{Figures, cluster, crowd::add_members};
-use crate::{report::say, sandbox::Sandbox};
+use super::{Figures, cluster, crowd::add_members, homomorphic};
+use crate::{
+    listing::Style,
+    report::{print, say},
+    sandbox::Sandbox,
+};
 
+const ROUNDS: usize = 21;
 /// Each with its options, and the names of its figures: on each store, then of a table, then its size.
 const TOPICS: [(&str, &[&str], [&str; 4]); 2] = [
     ("sums", &[], ["sums_per_s", "cluster_sums_per_s", "sums_table_per_s", "sums_reading_bytes"]),
@@ -39,9 +47,13 @@ pub struct Options {
 }
 
 impl Options {
-    pub async fn run(self) -> Result<Figures> {
-        let mut figures = Figures::default();
-        //HOMOMORPHIC
+    pub async fn run(self, style: Style) -> Result<()> {
+        let (mut figures, python) = (Figures::default(), self.openfhe.clone());
+        let operations = tokio::task::spawn_blocking(move || homomorphic::run(python.as_deref(), ROUNDS));
+        match operations.await.context("the benchmark stopped")?? {
+            operations if style.json => figures.add("operations", serde_json::json!(operations)),
+            operations => print(operations)?,
+        }
         figures.add("publishers", self.publishers);
         self.intake(&Sandbox::start(&self.dir, &["reader"]).await?, false, &mut figures).await?;
         match self.cluster.start(&self.dir)? {
@@ -51,7 +63,7 @@ impl Options {
             }
             None => say(cluster::LEFT_OUT),
         }
-        Ok(figures)
+        figures.print(style)
     }
 
     async fn intake(&self, zone: &Sandbox, is_cluster: bool, figures: &mut Figures) -> Result<()> {
@@ -102,7 +114,7 @@ async fn check_totals(reader: &Client, topic: &str, runs: i128, last: i128) -> R
     let mut subscription = reader.subscribe(topic, SubscribeOptions::new().start(Start::Beginning)).await?;
     let (mut count, mut packets) = (0, 0);
     while count < runs * last {
-        let event = tokio::time::timeout(std::time::Duration::from_secs(30), subscription.next()).await;
+        let event = tokio::time::timeout(Duration::from_secs(30), subscription.next()).await;
         let Ok(Ok(Some(Event::Window(window)))) = event else { break };
         let Some(totals) = window.totals else { break };
         (count, packets) = (count + i128::from(totals.count), packets + totals.fields[0].sum);

@@ -5,6 +5,7 @@ mod aggregate;
 mod bus;
 mod cluster;
 mod crowd;
+mod homomorphic;
 mod memory;
 mod nats;
 mod nev;
@@ -56,7 +57,7 @@ impl Bench {
         // On a thread of its own, a suite leaves this one free to notice a signal.
         let suite = match self.suite {
             Suite::Bus(options) => return options.run().await?.print(style),
-            Suite::Aggregate(options) => return options.run().await?.print(style),
+            Suite::Aggregate(options) => return options.run(style).await,
             Suite::Zones(options) => return options.run().await?.print(style),
             Suite::Pre(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
             Suite::Nev(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),

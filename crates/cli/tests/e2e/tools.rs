@@ -93,6 +93,11 @@ fn the_benchmarks_print_their_figures() {
     );
     let zones = run("bench zones --json --messages 1000 --rounds 1").ok().json();
     has_figures(&zones, "single_128b_per_s linked_128b_per_s linked_to_single linked_latency_us");
+    let small =
+        format!("--readings 3 --publishers 2 --replicas 1 --nats-server {}", crate::nats::PROGRAM.display());
+    let aggregate = run(&format!("bench aggregate --json {small}")).ok().json();
+    has_figures(&aggregate, "sums_per_s variance_table_per_s cluster_variance_per_s sums_reading_bytes");
+    has_figures(&aggregate["operations"]["multiply_us"], "median");
 }
 
 #[test]
