@@ -70,7 +70,7 @@ def jetstream(settings: str, messages: int) -> Figures:
             try:
                 if not any("Server is ready" in line for line in server.stderr or ()):
                     sys.exit("nats-server did not start")
-                driver = TOOLS / "jetstream/release/veilbus-bench-jetstream"
+                driver = TOOLS / "jetstream/release/examples/jetstream"
                 return objects(driver, address, str(messages), str(IN_FLIGHT))[0]
             finally:
                 server.kill()

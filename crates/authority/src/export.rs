@@ -59,7 +59,9 @@ impl Authority {
         for topic in topics {
             for epoch in topic.first_epoch..=topic.epoch() {
                 let holders = topic.holders(epoch).filter(|holder| wanted(&topic, epoch, holder)).collect();
-                if let Some(secret) = self.database.read(|db| secrets::get(db, &topic.name, epoch))? {
+                if let Some(secret) =
+                    self.database.read(|db| secrets::get(db, &self.home.identity, &topic.name, epoch))?
+                {
                     orders.push(self.order(topic.clone(), epoch, secret, holders)?);
                 }
             }

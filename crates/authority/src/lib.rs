@@ -4,6 +4,7 @@
 //! or later. This crate is not a stable interface.
 
 mod allow;
+mod backup;
 mod draft;
 mod export;
 mod issue;
@@ -27,7 +28,7 @@ use veilbus_envelope::{
     statement::{ChainId, Change, ZoneStep},
     zone::{Address, ZoneFile},
 };
-use veilbus_home::{Home, ZONE, chains, db::Database, files, now, schema};
+use veilbus_home::{Home, ZONE, chains, db::Database, files, now, schema, unlock};
 
 /// An authority with its home open. Another process that opens the same home waits for this one.
 pub struct Authority {
@@ -42,7 +43,7 @@ pub struct Authority {
 impl Authority {
     /// Founds a zone, and writes its `zone.pub`.
     pub fn init(path: &Path, zone: Name, addresses: &[Address]) -> Result<Home> {
-        Home::create(path, Identity::authority(zone.clone()), |home| {
+        Home::create(path, Identity::authority(zone.clone()), unlock::known().as_ref(), |home| {
             let distinct = addresses
                 .iter()
                 .enumerate()
@@ -62,6 +63,7 @@ impl Authority {
         let lock = files::lock_file(&home.path)?;
         lock.lock().context("cannot lock the authority's home")?;
         let mut database = home.database(schema::steps(Role::Authority))?;
+        secrets::seal_bare(&mut database, &home.identity)?;
         let ledger = database.read(|db| chains::load_all(db, home.identity.zone_key()))?;
         Ok(Self { home, database, ledger, shown: Vec::new(), _lock: lock })
     }
@@ -99,15 +101,19 @@ impl Authority {
         }
         self.database.erase(|db| {
             entries.iter().try_for_each(|entry| chains::save(db, entry))?;
-            new_secrets.iter().try_for_each(|secret| secrets::save(db, secret))?;
+            new_secrets.iter().try_for_each(|secret| secrets::save(db, &self.home.identity, secret))?;
             secrets::destroy_deleted(db, &ledger, entries)
         })?;
         self.ledger = ledger;
         if entries.iter().any(|entry| entry.chain == ChainId::Zone) {
-            let text = self.zone_file()?.to_text(self.ledger.zone().name());
-            files::write_public(&self.home.path.join(ZONE), &text)?;
+            self.write_zone_file()?;
         }
         Ok(())
+    }
+
+    fn write_zone_file(&mut self) -> Result<()> {
+        let text = self.zone_file()?.to_text(self.ledger.zone().name());
+        files::write_public(&self.home.path.join(ZONE), &text)
     }
 
     pub fn zone_file(&mut self) -> Result<ZoneFile> {

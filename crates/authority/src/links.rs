@@ -30,7 +30,9 @@ impl Authority {
         let next_epoch = self.ledger.next_epoch(name);
         let (since, epoch, keys) = match self.ledger.topic(name) {
             None => {
-                let offered = self.database.write(|db| secrets::offer(db, name, &id, next_epoch))?;
+                let offered = self
+                    .database
+                    .write(|db| secrets::offer(db, &self.home.identity, name, &id, next_epoch))?;
                 let key = |set: &Bytes| {
                     Some((set.clone(), linked_key(&first_secret(&offered, set), set, id).ok()?))
                 };
@@ -39,10 +41,13 @@ impl Authority {
             }
             Some(topic) if topic.upstream.as_ref().is_some_and(|upstream| upstream.zone == id) => {
                 let epoch = topic.epoch();
-                let secret = self.database.read(|db| secrets::get(db, name, epoch))?.ok_or_else(|| {
-                    error!(Failed, "this home lacks the secret of the current epoch of {name}")
-                        .with_hint(format!("run `veilbus topic rotate {name}` first"))
-                })?;
+                let secret = self
+                    .database
+                    .read(|db| secrets::get(db, &self.home.identity, name, epoch))?
+                    .ok_or_else(|| {
+                        error!(Failed, "this home lacks the secret of the current epoch of {name}")
+                            .with_hint(format!("run `veilbus topic rotate {name}` first"))
+                    })?;
                 let key =
                     topic.lock()?.params_bytes().map(|set| Ok((set.clone(), linked_key(&secret, set, id)?)));
                 (Some(topic.first_epoch), epoch, key.into_iter().collect::<Result<_>>()?)
@@ -77,7 +82,9 @@ impl Authority {
     /// Commits the link that a file from the `upstream` zone makes.
     pub fn import_link(&mut self, file: &LinkFile, upstream: &Ledger) -> Result<()> {
         let epoch = self.ledger.next_epoch(&file.topic);
-        let offered = self.database.read(|db| secrets::offered(db, &file.topic, &upstream.id(), epoch))?;
+        let offered = self
+            .database
+            .read(|db| secrets::offered(db, &self.home.identity, &file.topic, &upstream.id(), epoch))?;
         self.commit(|draft| draft.import_link(file, upstream, offered)).map(drop)
     }
 }

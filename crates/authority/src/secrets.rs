@@ -1,17 +1,18 @@
 //! The epochs' secrets. Each is drawn on its own, so none can be derived from another or from a backup.
+//! They are stored sealed under the identity.
 
 use std::collections::BTreeSet;
 
 use rusqlite::{Connection, OptionalExtension, params};
 use veilbus_envelope::{
-    Digest, Name, Result, error,
+    Digest, Error, Name, Result, error,
+    identity::Identity,
     ledger::{Accepted, Ledger},
     random::{self, Secret},
     signature::KeyId,
     statement::ChainId,
 };
-use veilbus_home::db::Sql;
-use zeroize::Zeroizing;
+use veilbus_home::db::{Database, Sql};
 
 use crate::targets;
 
@@ -24,24 +25,50 @@ pub struct EpochSecret {
 /// The topics and epochs whose secrets the home has. One that was restored from a backup lacks some.
 pub type Held = BTreeSet<(Name, u64)>;
 
-pub fn save(db: &Connection, EpochSecret { topic, epoch, secret }: &EpochSecret) -> Sql<()> {
-    let row = params![&**topic, epoch, **secret, checksum(topic, *epoch, secret).0];
+pub fn save(
+    db: &Connection,
+    owner: &Identity,
+    EpochSecret { topic, epoch, secret }: &EpochSecret,
+) -> Sql<()> {
+    let row = params![&**topic, epoch, owner.seal_kept(secret), checksum(topic, *epoch, secret).0];
     db.prepare_cached("INSERT INTO secrets VALUES (?1, ?2, ?3, ?4)")?.execute(row)?;
     Ok(())
 }
 
-pub fn get(db: &Connection, topic: &str, epoch: u64) -> Sql<Option<Secret>> {
+pub fn get(db: &Connection, owner: &Identity, topic: &str, epoch: u64) -> Sql<Option<Secret>> {
     let mut select =
         db.prepare_cached("SELECT secret, checksum FROM secrets WHERE topic = ?1 AND epoch = ?2")?;
-    let row =
-        select.query_row(params![topic, epoch], |row| Ok((Zeroizing::new(row.get(0)?), Digest(row.get(1)?))));
-    match row.optional()? {
-        Some((secret, stored)) if stored != checksum(topic, epoch, &secret) => {
-            let damage = error!(Tampered, "the secret of epoch {epoch} of {topic} is damaged");
-            Err(damage.with_hint("restore the authority's home from a backup").into())
+    let row = select.query_row(params![topic, epoch], |row| row.try_into()).optional()?;
+    let open = |(kept, stored): (Vec<u8>, _)| {
+        let secret = owner.open_kept(&kept).filter(|secret| checksum(topic, epoch, secret) == Digest(stored));
+        secret.ok_or_else(|| damaged(topic, epoch))
+    };
+    Ok(row.map(open).transpose()?)
+}
+
+fn damaged(topic: &str, epoch: u64) -> Error {
+    error!(Tampered, "the secret of epoch {epoch} of {topic} is damaged")
+        .with_hint("restore the authority's home from a backup")
+}
+
+/// Seals the secrets that a database before version 3 held as they are.
+pub fn seal_bare(database: &mut Database, owner: &Identity) -> Result<()> {
+    for table in ["secrets", "offers"] {
+        let select = format!("SELECT rowid, secret FROM {table} WHERE length(secret) = 32");
+        let seal = |db: &Connection| {
+            let mut select = db.prepare(&select)?;
+            let rows =
+                select.query_map([], |row| Ok((row.get(0)?, owner.seal_kept(&Secret::new(row.get(1)?)))))?;
+            for row in rows.collect::<Result<Vec<(i64, _)>, _>>()? {
+                db.execute(&format!("UPDATE {table} SET secret = ?2 WHERE rowid = ?1"), row)?;
+            }
+            Ok(())
+        };
+        if database.read(|db| Ok(db.prepare(&select)?.exists([])?))? {
+            database.erase(seal)?;
         }
-        row => Ok(row.map(|(secret, _)| secret)),
     }
+    Ok(())
 }
 
 pub fn held(db: &Connection) -> Sql<Held> {
@@ -51,18 +78,29 @@ pub fn held(db: &Connection) -> Sql<Held> {
 }
 
 /// The secret behind this zone's offer to `upstream`, for a topic that would start at `epoch`.
-pub fn offered(db: &Connection, topic: &str, upstream: &KeyId, epoch: u64) -> Sql<Option<Secret>> {
+pub fn offered(
+    db: &Connection,
+    owner: &Identity,
+    topic: &str,
+    upstream: &KeyId,
+    epoch: u64,
+) -> Sql<Option<Secret>> {
     let sql = "SELECT secret FROM offers WHERE topic = ?1 AND upstream = ?2 AND epoch = ?3";
-    Ok(db.query_row(sql, params![topic, upstream.0, epoch], |row| row.get(0).map(Secret::new)).optional()?)
+    let kept: Option<Vec<u8>> =
+        db.query_row(sql, params![topic, upstream.0, epoch], |row| row.get(0)).optional()?;
+    Ok(kept.map(|kept| owner.open_kept(&kept).ok_or_else(|| damaged(topic, epoch))).transpose()?)
 }
 
 /// [`offered`], drawn if there is none, so that an offer that is made twice is the same offer.
-pub fn offer(db: &Connection, topic: &str, upstream: &KeyId, epoch: u64) -> Sql<Secret> {
-    if let Some(secret) = offered(db, topic, upstream, epoch)? {
+pub fn offer(db: &Connection, owner: &Identity, topic: &str, upstream: &KeyId, epoch: u64) -> Sql<Secret> {
+    if let Some(secret) = offered(db, owner, topic, upstream, epoch)? {
         return Ok(secret);
     }
     let secret = random::secret();
-    db.execute("INSERT INTO offers VALUES (?1, ?2, ?3, ?4)", params![topic, upstream.0, epoch, *secret])?;
+    db.execute(
+        "INSERT INTO offers VALUES (?1, ?2, ?3, ?4)",
+        params![topic, upstream.0, epoch, owner.seal_kept(&secret)],
+    )?;
     Ok(secret)
 }
 

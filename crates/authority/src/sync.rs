@@ -89,7 +89,7 @@ impl Authority {
             let holders = want.holders.iter().filter_map(|holder| Holder::from_bytes(holder));
             let holders =
                 holders.filter(|holder| asked.insert((topic.name.clone(), want.epoch, *holder))).collect();
-            match self.database.read(|db| secrets::get(db, &topic.name, want.epoch))? {
+            match self.database.read(|db| secrets::get(db, &self.home.identity, &topic.name, want.epoch))? {
                 Some(secret) => orders.push(self.order(topic, want.epoch, secret, holders)?),
                 None => tracing::warn!(
                     "the broker lacks keys of epoch {} of {1}, and this home lacks its secret; `veilbus \

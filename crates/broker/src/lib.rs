@@ -58,7 +58,7 @@ pub struct Broker {
 impl Broker {
     /// Makes a broker's home from its new identity and the zone's chain, which must appoint it.
     pub fn create(path: &Path, identity: Identity, zone_chain: &[Accepted]) -> Result<Home> {
-        Home::create(path, identity, |home| Store::create(home, zone_chain))
+        Home::create(path, identity, None, |home| Store::create(home, zone_chain))
     }
 
     /// Opens the home with its embedded store, or with the zone's in `nats`. `None` if it is in use.

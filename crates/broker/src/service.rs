@@ -9,6 +9,7 @@ use futures_util::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use veilbus_envelope::{Result, ledger::Ledger, lock::Holder, signature::KeyId, statement::ChainId};
+use veilbus_home::now;
 use veilbus_protocol::{
     to_status,
     wire::{self, broker_server::Broker, member_key, update},
@@ -111,7 +112,7 @@ impl Broker for Service {
     type LettersStream = Items<wire::Letter>;
 
     async fn ready(&self, _: Request<wire::ReadyRequest>) -> Answer<wire::ReadyReply> {
-        Ok(Response::new(wire::ReadyReply {}))
+        Ok(Response::new(wire::ReadyReply { time_ms: now().as_millis() as u64 }))
     }
 
     async fn statements(&self, request: Request<wire::StatementsRequest>) -> Answer<Self::StatementsStream> {

@@ -12,6 +12,7 @@ use crate::{
     Reach,
     exchange::{fingerprint, read_text, read_zone},
     listing::{Style, names},
+    passphrase::Locking,
     report::say,
 };
 
@@ -39,12 +40,14 @@ pub struct Join {
     #[arg(long, value_name = "FILE", conflicts_with = "invite")]
     invite_file: Option<PathBuf>,
     #[command(flatten)]
+    locking: Locking,
+    #[command(flatten)]
     reach: Reach,
 }
 
 impl Join {
     pub async fn run(self, home: &Path) -> Result<()> {
-        let Self { zone, name, fingerprint, invite, invite_file, reach } = self;
+        let Self { zone, name, fingerprint, invite, invite_file, locking, reach } = self;
         let (zone, text, _) = read_zone(&zone, fingerprint.as_ref())?;
         let token = invite_file.map(|file| read_text(&file, "token")).transpose()?.or(invite);
         if let Some(token) = &token {
@@ -54,6 +57,7 @@ impl Join {
             (identity.role(), identity.name(), identity.zone_key()) == (Role::Member, &name, &zone.key)
         };
         if token.is_none() || !Home::open(home).is_ok_and(is_ours) {
+            locking.ask()?;
             Client::join(home, &text, &name)?;
         }
         say(format_args!("card of {name}: fingerprint {}", Home::open(home)?.identity.id()));

@@ -5,14 +5,17 @@ mod audit;
 mod bench;
 mod broker;
 mod demo;
+mod doctor;
 mod enrol;
 mod exchange;
 mod input;
 mod kem;
 mod link_states;
 mod listing;
+mod manual;
 mod measures;
 mod params;
+mod passphrase;
 mod policy;
 mod publish;
 mod read;
@@ -36,7 +39,7 @@ use std::{
     time::Duration,
 };
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, FromArgMatches, Parser, Subcommand};
 use veilbus_client::Client;
 use veilbus_envelope::{Context, Result, error, zone::Address};
 
@@ -45,12 +48,13 @@ use veilbus_envelope::{Context, Result, error, zone::Address};
 /// New here? `veilbus demo` shows every role at work.
 #[derive(Parser)]
 #[command(name = "veilbus", version, max_term_width = 110)]
-#[command(after_help = "Exit status: 0 done, 1 failed, 2 wrong usage or value, 3 not allowed, 4 tampering \
-                        or damage.")]
 struct Cli {
     /// The folder with your keys [default: `veilbus` in the platform's data folder]
     #[arg(long, global = true, env = "VEILBUS_HOME", value_name = "DIR", display_order = 1000)]
     home: Option<PathBuf>,
+    /// Take the home's passphrase from this file's first line [default: VEILBUS_PASSPHRASE, or ask]
+    #[arg(long, global = true, env = passphrase::VARIABLES[1], value_name = "FILE", display_order = 1001)]
+    passphrase_file: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
@@ -59,7 +63,7 @@ struct Cli {
 enum Command {
     /// Run every role over loopback in a temporary folder, and say what happens
     Demo(demo::Demo),
-    /// Found a zone, appoint its brokers, and run its key server
+    /// Found a zone, appoint its brokers, back it up, and run its key server
     #[command(subcommand)]
     Authority(admin::zone::Command),
     /// Run a broker or a relay
@@ -71,6 +75,11 @@ enum Command {
     Join(enrol::Join),
     /// Show whose home this is, with its fingerprints
     Whoami(enrol::Whoami),
+    /// Check this home, its permissions, the clock and the path to the broker
+    Doctor(doctor::Doctor),
+    /// Lock this home's secret keys with a passphrase, or unlock them
+    #[command(subcommand)]
+    Passphrase(passphrase::Command),
     /// Add, list, remove or replace members
     #[command(subcommand)]
     Member(admin::members::Command),
@@ -120,6 +129,10 @@ enum Command {
     Params(params::Show),
     /// Measure this machine
     Bench(bench::Bench),
+    /// Print a script that completes this command in your shell
+    Completions(manual::Completions),
+    /// Write the man pages
+    Man(manual::Man),
 }
 
 /// How a member's command reaches a broker.
@@ -172,7 +185,8 @@ static PROGRAM: OnceLock<Vec<OsString>> = OnceLock::new();
 /// Runs the command once in this process, and returns its exit status. `program` is the words that start it.
 pub fn main(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsString>) -> u8 {
     PROGRAM.get_or_init(|| program);
-    let cli = Cli::parse_from(["veilbus".into()].into_iter().chain(arguments));
+    let matches = manual::command().get_matches_from(["veilbus".into()].into_iter().chain(arguments));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|mistake| mistake.exit());
     match &cli.command {
         Command::Broker(serve) => report::log_to_stderr(serve.log_level, serve.log_format),
         _ => report::log_to_stderr(tracing::Level::WARN, report::LogFormat::Text),
@@ -182,6 +196,7 @@ pub fn main(program: Vec<OsString>, arguments: impl IntoIterator<Item = OsString
 
 fn start(cli: Cli) -> Result<()> {
     veilbus_pre::backend().map_err(|cause| error!(Invalid, "{cause}").with_hint("unset VEILBUS_BACKEND"))?;
+    passphrase::configure(cli.passphrase_file.as_deref())?;
     // A broker has a socket for each client, and many systems start a process with room for a thousand.
     drop(rlimit::increase_nofile_limit(u64::MAX));
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
@@ -203,7 +218,7 @@ fn start(cli: Cli) -> Result<()> {
     outcome
 }
 
-async fn run(Cli { home, command }: Cli) -> Result<()> {
+async fn run(Cli { home, command, .. }: Cli) -> Result<()> {
     let home = || {
         home.or_else(|| Some(dirs::data_dir()?.join("veilbus")))
             .ok_or_else(|| error!(Invalid, "this account has no data folder").with_hint("use `--home DIR`"))
@@ -215,6 +230,8 @@ async fn run(Cli { home, command }: Cli) -> Result<()> {
         Command::Store(command) => command.run(&home()?).await,
         Command::Join(join) => join.run(&home()?).await,
         Command::Whoami(whoami) => whoami.run(&home()?),
+        Command::Doctor(doctor) => doctor.run(&home()?).await,
+        Command::Passphrase(command) => command.run(&home()?),
         Command::Member(command) => command.run(&home()?).await,
         Command::Topic(command) => command.run(&home()?).await,
         Command::Grant(grant) => grant.run(&home()?).await,
@@ -236,10 +253,7 @@ async fn run(Cli { home, command }: Cli) -> Result<()> {
         Command::Kem(command) => command.run(),
         Command::Params(show) => show.run(),
         Command::Bench(bench) => bench.run().await,
+        Command::Completions(completions) => completions.run(),
+        Command::Man(man) => man.run(),
     }
-}
-
-#[test]
-fn the_arguments_are_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
 }

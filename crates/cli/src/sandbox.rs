@@ -14,6 +14,8 @@ use tokio::{
 use veilbus_client::Client;
 use veilbus_envelope::{Context, Result, error};
 
+use crate::passphrase;
+
 pub struct Sandbox {
     /// The running servers by their homes, with their arguments. Declared first, so that they stop before
     /// their folder goes.
@@ -100,12 +102,10 @@ impl Sandbox {
         let program = crate::PROGRAM.get().and_then(|words| words.split_first());
         let (program, words) = program.ok_or_else(|| error!(Failed, "cannot find this program"))?;
         let mut command = Command::new(program);
-        command
-            .args(words)
-            .args(["--home", home])
-            .args(args)
-            .current_dir(self.folder.path())
-            .env_remove("VEILBUS_STORE");
+        command.args(words).args(["--home", home]).args(args).current_dir(self.folder.path());
+        for variable in ["VEILBUS_STORE"].into_iter().chain(passphrase::VARIABLES) {
+            command.env_remove(variable);
+        }
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         Ok(command)
     }

@@ -11,10 +11,11 @@ use veilbus_envelope::{
     Name, Result, error,
     identity::{Identity, Role},
     ledger::Ledger,
+    passphrase::Passphrase,
     statement::ChainId,
     zone::{Address, ZoneFile},
 };
-use veilbus_home::{CARD, Home, files, lock, memory::Memory};
+use veilbus_home::{CARD, Home, files, lock, memory::Memory, unlock};
 use veilbus_protocol::{Connection, Wanted};
 
 use crate::{Contributor, PublishOptions, Publisher, SubscribeOptions, Subscription, patience::Patience};
@@ -36,17 +37,40 @@ impl Client {
     /// The member can do nothing until the authority has added the `card.pub` that this writes there, or
     /// until [`Self::redeem`] has succeeded.
     pub fn join(home: impl AsRef<Path>, zone_text: &str, name: &str) -> Result<Self> {
+        Self::make(home.as_ref(), zone_text, name, unlock::known())
+    }
+
+    /// Like [`Self::join`], with the keys locked by a passphrase.
+    pub fn join_locked(
+        home: impl AsRef<Path>,
+        zone_text: &str,
+        name: &str,
+        passphrase: &str,
+    ) -> Result<Self> {
+        Self::make(home.as_ref(), zone_text, name, Some(Passphrase::new(passphrase)?))
+    }
+
+    fn make(home: &Path, zone_text: &str, name: &str, passphrase: Option<Passphrase>) -> Result<Self> {
         let (zone, _) = ZoneFile::from_text(zone_text)?;
-        let home = Home::create(home.as_ref(), Identity::member(name.parse()?, &zone.key), |home| {
-            Memory::open(home)?.save(&zone.entries())?;
-            files::write_public(&home.path.join(CARD), &home.identity.card_text())
-        })?;
-        Self::open(home.path)
+        let home =
+            Home::create(home, Identity::member(name.parse()?, &zone.key), passphrase.as_ref(), |home| {
+                Memory::open(home)?.save(&zone.entries())?;
+                files::write_public(&home.path.join(CARD), &home.identity.card_text())
+            })?;
+        Self::of(home)
     }
 
     /// Opens a member's home, or the authority's. Several processes may have the same one open.
     pub fn open(home: impl AsRef<Path>) -> Result<Self> {
-        let mut home = Home::open(home.as_ref())?;
+        Self::of(Home::open(home.as_ref())?)
+    }
+
+    /// Like [`Self::open`], for a home that has a passphrase. A wrong one is [`Denied`](crate::ErrorKind::Denied).
+    pub fn open_locked(home: impl AsRef<Path>, passphrase: &str) -> Result<Self> {
+        Self::of(Home::open_with(home.as_ref(), Some(&Passphrase::new(passphrase)?))?)
+    }
+
+    fn of(mut home: Home) -> Result<Self> {
         if home.identity.role() != Role::Authority {
             home = home.require(Role::Member)?;
         }

@@ -36,6 +36,8 @@ pub enum Kind {
     Snapshot = 22,
     StoredKey = 23,
     Window = 24,
+    LockedIdentity = 25,
+    AuthorityBackup = 26,
 }
 
 /// A type that is stored or sent on its own.

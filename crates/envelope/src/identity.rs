@@ -11,7 +11,7 @@ use crate::{
     codec::{self, Kind, Object},
     error,
     random::{self, Secret},
-    seal::{OpeningKey, Sealed, SealingKey},
+    seal::{OneTimeKey, OpeningKey, Sealed, SealingKey},
     signature::{KeyId, SigningKey, Unverified, VerifyingKey},
     statement::{Change, Statement, ZoneStep},
 };
@@ -147,6 +147,25 @@ impl Identity {
         Digest::of("veilbus 1 named run", &[&*self.stored.seed, topic.as_bytes(), id.as_bytes()]).prefix()
     }
 
+    /// Seals a secret that the home keeps beside this identity, so that one passphrase guards both.
+    pub fn seal_kept(&self, secret: &Secret) -> Vec<u8> {
+        let (salt, mut kept) = (random::bytes::<16>(), Vec::with_capacity(64));
+        kept.extend(salt);
+        self.keeping_key(&salt).seal(&**secret, &mut kept);
+        kept
+    }
+
+    /// `None` if it is damaged.
+    pub fn open_kept(&self, kept: &[u8]) -> Option<Secret> {
+        let (salt, sealed) = kept.split_first_chunk()?;
+        let secret = Zeroizing::new(self.keeping_key(salt).open(salt, sealed)?);
+        secret[..].try_into().ok().map(Secret::new)
+    }
+
+    fn keeping_key(&self, salt: &[u8; 16]) -> OneTimeKey {
+        OneTimeKey::derive("veilbus 1 kept secret", &[&*self.stored.seed, salt])
+    }
+
     pub(crate) fn unseal(&self, sealed: &Sealed) -> Option<Zeroizing<Vec<u8>>> {
         self.stored.opening.open(sealed)
     }
@@ -158,7 +177,7 @@ impl fmt::Debug for Identity {
     }
 }
 
-fn checksum(bytes: &[u8]) -> Digest {
+pub(crate) fn checksum(bytes: &[u8]) -> Digest {
     Digest::of("veilbus 1 identity checksum", &[bytes])
 }
 

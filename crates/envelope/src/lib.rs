@@ -21,6 +21,7 @@ pub mod letter;
 pub mod link;
 pub mod lock;
 mod name;
+pub mod passphrase;
 pub mod random;
 mod reader;
 pub mod roster;

@@ -8,6 +8,7 @@ pub mod files;
 mod keyring;
 pub mod memory;
 pub mod schema;
+pub mod unlock;
 
 use std::{
     fs, io,
@@ -20,6 +21,7 @@ use veilbus_envelope::{
     Context, Error, Result, error,
     identity::{Identity, Role},
     ledger::Ledger,
+    passphrase::{Passphrase, is_locked},
     statement::ChainId,
 };
 use zeroize::Zeroizing;
@@ -40,7 +42,13 @@ pub struct Home {
 impl Home {
     /// Makes a home, and never overwrites one. The identity is written after `fill` has written the
     /// rest, so a folder that has one is complete.
-    pub fn create(path: &Path, identity: Identity, fill: impl FnOnce(&Self) -> Result<()>) -> Result<Self> {
+    pub fn create(
+        path: &Path,
+        identity: impl Into<Arc<Identity>>,
+        passphrase: Option<&Passphrase>,
+        fill: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Self> {
+        let identity = identity.into();
         let public = match identity.role() {
             Role::Authority => Some(ZONE),
             Role::Member => Some(CARD),
@@ -50,9 +58,8 @@ impl Home {
         files::create_folder(path)?;
         // Of two commands that race for one folder, only one can make this file.
         files::create_secret(&path.join(DATABASE))?;
-        let home = Self { path: path.to_owned(), identity: Arc::new(identity) };
-        let made =
-            fill(&home).and_then(|()| files::write_secret(&path.join(IDENTITY), &home.identity.to_bytes()));
+        let home = Self { path: path.to_owned(), identity };
+        let made = fill(&home).and_then(|()| home.store_identity(passphrase));
         if made.is_err() {
             // None of these existed before, and what is left would block another attempt.
             [IDENTITY, DATABASE]
@@ -72,7 +79,28 @@ impl Home {
         }
     }
 
+    /// The bytes of an `identity.key`, locked if there is a passphrase.
+    pub fn identity_file(&self, passphrase: Option<&Passphrase>) -> Result<Zeroizing<Vec<u8>>> {
+        passphrase
+            .map_or_else(|| Ok(self.identity.to_bytes()), |it| it.lock(&self.identity).map(Zeroizing::new))
+    }
+
+    pub fn store_identity(&self, passphrase: Option<&Passphrase>) -> Result<()> {
+        files::write_secret(&self.path.join(IDENTITY), &self.identity_file(passphrase)?)
+    }
+
+    pub fn is_locked(&self) -> Result<bool> {
+        let file =
+            fs::read(self.path.join(IDENTITY)).map(Zeroizing::new).context("cannot read the identity")?;
+        Ok(is_locked(&file))
+    }
+
+    /// A locked home is opened with [the process's passphrase](unlock).
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_with(path, None)
+    }
+
+    pub fn open_with(path: &Path, passphrase: Option<&Passphrase>) -> Result<Self> {
         let file = path.join(IDENTITY);
         let bytes = match fs::read(&file) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
@@ -83,8 +111,8 @@ impl Home {
             }
             read => Zeroizing::new(read.context(format_args!("cannot read {}", file.display()))?),
         };
-        let identity = Identity::from_bytes(&bytes).map_err(|cause| damaged(&file, cause))?;
-        Ok(Self { path: path.to_owned(), identity: Arc::new(identity) })
+        let identity = unlock::identity(&bytes, passphrase).map_err(|cause| damaged(&file, cause))?;
+        Ok(Self { path: path.to_owned(), identity })
     }
 
     /// Refuses a home of another role.

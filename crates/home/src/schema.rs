@@ -36,6 +36,8 @@ const AUTHORITY: &[&str] = &[
         PRIMARY KEY (topic, upstream, epoch));
     CREATE TABLE link_targets (
         topic TEXT NOT NULL, digest BLOB NOT NULL, public_key BLOB NOT NULL, UNIQUE (topic, digest));",
+    // From this version on, secrets are sealed under the identity. `Authority::open` seals those that are not.
+    "",
 ];
 
 /// A broker's tables are its store's.

@@ -1,5 +1,6 @@
 //! The authority's commands. Each commits in its home, and then pushes to the broker.
 
+mod backup;
 mod fields;
 pub mod grants;
 pub mod invitations;

@@ -14,9 +14,10 @@ use veilbus_envelope::{Context, Name, Result, error, ledger::Ledger, zone::Addre
 use veilbus_home::{Home, ZONE};
 use veilbus_protocol::bundle;
 
-use super::Route;
+use super::{Route, backup};
 use crate::{
     listing::Style,
+    passphrase::Locking,
     report::say,
     signals,
     values::{self, Limit},
@@ -32,6 +33,8 @@ pub enum Command {
         /// Where members will find the broker; may repeat
         #[arg(long, value_name = "ADDR", required = true)]
         broker: Vec<Address>,
+        #[command(flatten)]
+        locking: Locking,
     },
     /// Make a broker's home: its credentials, and no topic secret
     NewBroker {
@@ -50,6 +53,18 @@ pub enum Command {
     /// List or change the zone's addresses, or shut out a broker
     #[command(subcommand)]
     Brokers(Brokers),
+    /// Write the authority's keys, secrets and statements to one new file
+    Backup {
+        file: PathBuf,
+        #[command(flatten)]
+        locking: Locking,
+    },
+    /// Make a new home from a backup, and catch up with the broker
+    Restore {
+        file: PathBuf,
+        #[command(flatten)]
+        route: Route,
+    },
     /// Run the key server: re-key links, let invitees in, act on requests and strikes, and rotate epochs
     Serve {
         /// Approve such requests unasked, as in vitals:subscribe:bob,@nurses; `*` is any topic or member; may
@@ -87,7 +102,10 @@ pub enum Brokers {
 impl Command {
     pub async fn run(self, home: &Path) -> Result<()> {
         match self {
-            Self::Init { zone, broker } => {
+            Self::Backup { file, locking } => backup::backup(home, &file, &locking),
+            Self::Restore { file, route } => backup::restore(home, &file, route).await,
+            Self::Init { zone, broker, locking } => {
+                locking.ask()?;
                 let id = Authority::init(home, zone.clone(), &broker)?.identity.id();
                 say(format_args!("zone {zone}: fingerprint {id}"));
                 say(format_args!(

@@ -130,15 +130,10 @@ fn a_chain_of_13_hops_delivers() {
 #[test]
 fn no_secret_of_either_zone_is_in_the_files_or_at_the_other_zone() {
     let zone = Zone::chain("");
-    let secrets = |home: &str| -> Vec<Vec<u8>> {
-        let store = rusqlite::Connection::open(zone.path(home).join("state.db")).unwrap();
-        let mut select = store.prepare("SELECT secret FROM secrets").unwrap();
-        select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
-    };
     for (owner, others) in [("b", ["hq", "srv", "c", "c-srv"]), ("c", ["b", "b-srv", "hq", "c-srv"])] {
         let files = others.iter().flat_map(|home| files_under(&zone.path(home)));
         for file in files.chain(["offer.bin", "link.bin"].map(|name| zone.path(name))) {
-            let (bytes, secrets) = (std::fs::read(&file).unwrap(), secrets(owner));
+            let (bytes, secrets) = (std::fs::read(&file).unwrap(), zone.secrets(owner));
             assert!(secrets.len() == 1 && !contains(&bytes, &secrets[0]), "{file:?}");
         }
     }

@@ -11,6 +11,7 @@ mod enrolment;
 mod forgery;
 mod groups;
 mod harness;
+mod homes;
 mod invitations;
 mod key_server;
 mod link_refusals;

@@ -135,3 +135,18 @@ fn the_abe_benchmark_reports_every_figure_and_a_missing_gpu() {
     let mut hidden = zone.command("none", "bench abe --device cuda");
     Running::start(hidden.env("CUDA_VISIBLE_DEVICES", "")).finish().exits(1, "GPU").says("--device cpu");
 }
+
+#[test]
+fn completions_and_man_pages_cover_the_commands() {
+    let zone = Zone::empty();
+    zone.write("completions", zone.run("none", "completions bash").ok().stdout);
+    let ask = "source completions; COMP_WORDS=(veilbus topic cre); COMP_CWORD=2; _veilbus veilbus cre topic; echo $COMPREPLY";
+    let mut bash = std::process::Command::new("bash");
+    assert_eq!(
+        Running::start(bash.args(["-c", ask]).current_dir(zone.path(""))).finish().ok().lines(),
+        ["create"]
+    );
+    zone.run("none", "man pages").ok();
+    let page = String::from_utf8(zone.read("pages/veilbus-topic-create.1")).unwrap();
+    assert!(page.contains(".TH") && page.contains("veilbus topic create vitals"), "{page}");
+}

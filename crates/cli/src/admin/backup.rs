@@ -1,0 +1,56 @@
+//! `veilbus authority backup` and `restore`.
+
+use std::{io::Write, path::Path};
+
+use veilbus_authority::Authority;
+use veilbus_envelope::{Context, Result, error};
+use veilbus_home::{
+    Home,
+    files::{Draft, SECRET_MODE},
+    unlock,
+};
+use zeroize::Zeroizing;
+
+use super::Route;
+use crate::{
+    exchange::{read_file, unusable},
+    passphrase::Locking,
+    report::say,
+};
+
+const BACKUP_BYTES_MAX: u64 = 4 << 30;
+
+pub fn backup(home: &Path, file: &Path, locking: &Locking) -> Result<()> {
+    if file.exists() {
+        return Err(error!(Failed, "{} exists, and is not overwritten", file.display())
+            .with_hint("choose another name"));
+    }
+    let home = Home::open(home)?;
+    locking.ask()?;
+    let (passphrase, mut draft) = (unlock::known(), Draft::beside(file, SECRET_MODE)?);
+    draft
+        .write_all(&Authority::open(home)?.backup(passphrase.as_ref())?)
+        .context("cannot write the backup")?;
+    draft.replace(file)?;
+    say(format_args!("wrote {}; make another after each command that starts an epoch", file.display()));
+    if passphrase.is_none() {
+        say("warning: it has no passphrase, and whoever reads it owns the zone; `--passphrase` locks it");
+    }
+    Ok(())
+}
+
+pub async fn restore(home: &Path, file: &Path, route: Route) -> Result<()> {
+    let bytes = Zeroizing::new(read_file(file, "backup", BACKUP_BYTES_MAX)?);
+    let identity = Authority::restore(home, &bytes).map_err(|cause| unusable(file, cause))?.identity;
+    say(format_args!("restored zone {}: fingerprint {}", identity.name(), identity.id()));
+    match route.open(home).await?.connection() {
+        Ok(_) => say("it is up to date with the broker"),
+        Err(away) => {
+            say(format_args!("warning: it has not caught up with the broker: {away}"));
+            say(
+                "hint: run `veilbus sync` with the broker in reach before any other command, or the zone's history may fork",
+            );
+        }
+    }
+    Ok(())
+}

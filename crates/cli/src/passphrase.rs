@@ -1,0 +1,102 @@
+//! `veilbus passphrase`, and the ways in which every command takes one.
+
+use std::{
+    env,
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+};
+
+use clap::{Args, Subcommand};
+use veilbus_authority::Authority;
+use veilbus_envelope::{Context, Result, error, identity::Role, passphrase::Passphrase};
+use veilbus_home::{Home, unlock};
+use zeroize::Zeroizing;
+
+use crate::{exchange::read_text, report::say};
+
+pub const VARIABLES: [&str; 2] = ["VEILBUS_PASSPHRASE", "VEILBUS_PASSPHRASE_FILE"];
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Lock this home's secret keys with a passphrase, or change it
+    Set {
+        /// Take the new one from this file's first line [default: ask on the terminal]
+        #[arg(long, value_name = "FILE")]
+        new_passphrase_file: Option<PathBuf>,
+    },
+    /// Keep this home's secret keys without a passphrase
+    Remove,
+}
+
+/// For the commands that write secret keys. They also use a passphrase that comes by file or variable.
+#[derive(Args)]
+pub struct Locking {
+    /// Ask for a passphrase to lock the secret keys with; `--passphrase-file` or VEILBUS_PASSPHRASE also does
+    #[arg(long)]
+    passphrase: bool,
+}
+
+impl Locking {
+    /// Makes it the process's passphrase.
+    pub fn ask(&self) -> Result<()> {
+        if self.passphrase && unlock::known().is_none() {
+            unlock::configure(Some(ask_for_new("--passphrase-file")?), ask);
+        }
+        Ok(())
+    }
+}
+
+pub fn configure(file: Option<&Path>) -> Result<()> {
+    let variable = env::var(VARIABLES[0]).ok().map(Zeroizing::new).filter(|text| !text.is_empty());
+    let known = file.map(from_file).or_else(|| variable.map(|text| Passphrase::new(&text)));
+    unlock::configure(known.transpose()?, ask);
+    Ok(())
+}
+
+fn from_file(file: &Path) -> Result<Passphrase> {
+    let text = Zeroizing::new(read_text(file, "passphrase")?);
+    let passphrase = Passphrase::new(text.lines().next().unwrap_or_default());
+    passphrase.map_err(|cause| cause.during(format_args!("cannot use the first line of {}", file.display())))
+}
+
+fn ask() -> Option<Result<Passphrase>> {
+    io::stderr().is_terminal().then(|| Passphrase::new(&prompt("Passphrase: ")?))
+}
+
+/// `option` is the one that gives it without a terminal.
+fn ask_for_new(option: &str) -> Result<Passphrase> {
+    if !io::stderr().is_terminal() {
+        return Err(error!(Invalid, "there is no terminal on which to ask for a passphrase")
+            .with_hint(format!("use `{option} FILE`")));
+    }
+    let text = prompt("New passphrase: ")?;
+    let passphrase = Passphrase::new(&text)?;
+    if prompt("The same again: ")? == text {
+        Ok(passphrase)
+    } else {
+        Err(error!(Invalid, "the two passphrases differ"))
+    }
+}
+
+fn prompt(words: &str) -> Result<Zeroizing<String>> {
+    rpassword::prompt_password(words).map(Zeroizing::new).context("cannot read the passphrase")
+}
+
+impl Command {
+    pub fn run(self, path: &Path) -> Result<()> {
+        let home = Home::open(path)?;
+        let Self::Set { new_passphrase_file } = self else {
+            return home.store_identity(None).map(|()| say("the home has no passphrase now"));
+        };
+        let given = unlock::known().filter(|_| home.is_locked() == Ok(false));
+        let passphrase = new_passphrase_file.as_deref().map(from_file).or(given.map(Ok));
+        let passphrase = passphrase.unwrap_or_else(|| ask_for_new("--new-passphrase-file"))?;
+        if home.identity.role() == Role::Authority {
+            // Opening seals the secrets of a database that is older than passphrases.
+            Authority::open(home.clone())?;
+        }
+        home.store_identity(Some(&passphrase))?;
+        say("the home is locked; earlier copies of it are not, and a lost passphrase cannot be recovered");
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! Looking after a home: passphrases, the authority's backups, and `doctor`.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+};
+
+use serde_json::Value;
+use veilbus_client::{Client, ErrorKind};
+use veilbus_home::Home;
+
+use crate::harness::{Running, Zone, contains, files_under};
+
+impl Zone {
+    /// The epochs' secrets in an authority's home that has no passphrase.
+    pub fn secrets(&self, home: &str) -> Vec<Vec<u8>> {
+        let home = Home::open(&self.path(home)).unwrap();
+        let store = rusqlite::Connection::open(home.path.join("state.db")).unwrap();
+        let mut select = store.prepare("SELECT secret FROM secrets").unwrap();
+        let kept = select.query_map([], |row| row.get::<_, Vec<u8>>(0)).unwrap();
+        kept.map(|kept| home.identity.open_kept(&kept.unwrap()).unwrap().to_vec()).collect()
+    }
+
+    /// The names of the checks that fail.
+    #[track_caller]
+    fn ailments(&self, home: &str, status: i32) -> Vec<Value> {
+        let findings = self.run(home, "doctor --json").exits(status, "").json();
+        findings
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["ok"] == false)
+            .map(|it| it["check"].clone())
+            .collect()
+    }
+}
+
+#[test]
+fn a_locked_home_holds_no_secret_and_opens_only_with_its_passphrase() {
+    let zone = Zone::with_topic("", "");
+    // Also as a database of version 2 has it, to be sealed when the home is next opened.
+    let (mut secrets, database) = (zone.secrets("hq"), zone.path("hq/state.db"));
+    let bare = "UPDATE secrets SET secret = ?1";
+    assert_eq!(rusqlite::Connection::open(&database).unwrap().execute(bare, [&secrets[0]]), Ok(1));
+    let identity = zone.read("hq/identity.key");
+    secrets.extend(identity[2000..2100].chunks(20).map(<[u8]>::to_vec));
+    zone.write("word", "caf\u{e9} au lait\n");
+    zone.write("notepad", "\u{feff}cafe\u{301} au lait\r\n");
+    zone.write("other", "tea");
+    zone.hq("passphrase set --new-passphrase-file word");
+    for file in files_under(&zone.path("hq")).iter().filter(|file| !file.ends_with("zone.pub")) {
+        assert!(secrets.iter().all(|secret| !contains(&fs::read(file).unwrap(), secret)), "{file:?}");
+    }
+
+    zone.run("hq", "member list").exits(3, "locked with a passphrase");
+    zone.run("hq", "member list --passphrase-file other").exits(3, "the passphrase is wrong");
+    zone.hq("topic rotate t --reissue bob --passphrase-file notepad");
+    zone.hq("passphrase set --passphrase-file word --new-passphrase-file other");
+    zone.run("hq", "member list --passphrase-file word").exits(3, "wrong");
+    let mut locked = zone.read("hq/identity.key");
+    Running::start(zone.command("hq", "passphrase remove").env("VEILBUS_PASSPHRASE", "tea")).finish().ok();
+    assert!(zone.read("hq/identity.key") == identity);
+    locked[500] ^= 1;
+    zone.write("hq/identity.key", locked);
+    zone.run("hq", "whoami --passphrase-file other").exits(4, "damaged");
+}
+
+#[test]
+fn a_home_can_be_locked_from_the_start() {
+    let zone = Zone::with_topic("", "");
+    zone.write("word", "sesame");
+    zone.write("blank", "\nsesame");
+    zone.run("carol", "join hq/zone.pub --name carol --passphrase").exits(2, "no terminal");
+    zone.run("carol", "join hq/zone.pub --name carol --passphrase-file blank").exits(2, "empty");
+    zone.run("carol", "join hq/zone.pub --name carol --passphrase-file word").ok();
+    zone.hq("member add carol/card.pub");
+    zone.hq("grant t carol --publish");
+    zone.run("carol", "pub t hello").denied();
+    zone.run("carol", "pub t hello --passphrase-file word").ok();
+    assert_eq!(zone.history("bob"), ["hello"]);
+    assert_eq!(Client::open(zone.path("carol")).unwrap_err().kind(), ErrorKind::Denied);
+    assert_eq!(Client::open_locked(zone.path("carol"), "sesame").unwrap().name(), "carol");
+}
+
+#[test]
+fn a_restored_authority_catches_up_and_grants_the_history() {
+    let mut zone = Zone::with_topic("", "carol");
+    zone.run("alice", "pub t early").ok();
+    zone.write("word", "sesame");
+    zone.hq("authority backup open.backup").says("no passphrase");
+    zone.hq("authority backup locked.backup --passphrase-file word");
+    zone.run("hq", "authority backup open.backup").exits(1, "not overwritten");
+    assert_eq!(fs::metadata(zone.path("open.backup")).unwrap().permissions().mode() & 0o777, 0o600);
+    zone.hq("topic create later");
+
+    zone.run("hq", "authority restore open.backup").exits(1, "never overwritten");
+    zone.run("heir", "authority restore locked.backup").exits(3, "passphrase");
+    zone.run("heir", "authority restore hq/zone.pub").exits(2, "no backup");
+    let mut damaged = zone.read("open.backup");
+    zone.write("short", &damaged[..damaged.len() / 2]);
+    damaged[20_000] ^= 1;
+    zone.write("damaged", damaged);
+    for file in ["short", "damaged"] {
+        zone.run("heir", &format!("authority restore {file}")).exits(4, file);
+    }
+    zone.run("heir", "authority restore locked.backup --passphrase-file word").exits(0, "up to date");
+    assert!(zone.read("heir/zone.pub") == zone.read("hq/zone.pub"));
+    zone.run("heir", "topic info later").denied();
+    zone.run("heir", "topic info later --passphrase-file word").ok();
+    zone.run("heir", "grant t carol --subscribe --passphrase-file word").ok();
+    assert_eq!(zone.history("carol"), ["early"]);
+    zone.kill_broker();
+    zone.run("spare", "authority restore open.backup").exits(0, "has not caught up");
+}
+
+#[test]
+fn the_doctor_names_what_is_wrong() {
+    let mut zone = Zone::with_topic("", "");
+    for home in ["hq", "srv", "alice"] {
+        assert_eq!(zone.ailments(home, 0), [""; 0]);
+    }
+    assert_eq!(zone.ailments("nowhere", 1), ["home"]);
+    zone.run("stranger", "join hq/zone.pub --name stranger").ok();
+    zone.run("stranger", "doctor").exits(3, "member add");
+    fs::set_permissions(zone.path("bob/identity.key"), Permissions::from_mode(0o644)).unwrap();
+    assert_eq!(zone.ailments("bob", 1), ["permissions"]);
+
+    zone.kill_broker();
+    assert_eq!(zone.ailments("alice", 1), ["broker"]);
+    zone.run("hq", "revoke t bob").exits(1, "not yet in force");
+    zone.start_broker();
+    zone.run("hq", "doctor").exits(1, "veilbus sync");
+    zone.hq("sync");
+    zone.hq("doctor");
+    let store = rusqlite::Connection::open(zone.path("alice/state.db")).unwrap();
+    store.execute("UPDATE statements SET body = substr(body, 1, 100)", []).unwrap();
+    assert_eq!(zone.ailments("alice", 4), ["database"]);
+}

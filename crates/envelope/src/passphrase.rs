@@ -1,0 +1,95 @@
+//! An identity at rest, sealed under a passphrase.
+
+use argon2::{Algorithm, Argon2, Block, Params, Version};
+use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
+use zeroize::Zeroizing;
+
+use crate::{
+    Result,
+    codec::{self, Kind, Object},
+    error,
+    identity::{Identity, checksum},
+    random::{self, Secret},
+    seal::OneTimeKey,
+};
+
+/// The second choice of RFC 9106, section 4.
+const COST: Cost = Cost { memory_kib: 64 << 10, passes: 3, lanes: 4 };
+/// A file names its own cost, and must not be able to stall whoever opens it.
+const COST_MAX: Cost = Cost { memory_kib: 2 << 20, passes: 16, lanes: 16 };
+
+/// Text in Unicode's composed form, so that it is the same from every keyboard.
+#[derive(Clone)]
+pub struct Passphrase(Zeroizing<String>);
+
+#[derive(Serialize, Deserialize)]
+struct Cost {
+    memory_kib: u32,
+    passes: u32,
+    lanes: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    cost: Cost,
+    salt: [u8; 16],
+}
+
+impl Object for Header {
+    const KIND: Kind = Kind::LockedIdentity;
+    const NOUN: &'static str = "locked identity";
+}
+
+pub fn is_locked(identity_file: &[u8]) -> bool {
+    identity_file.get(1) == Some(&(Kind::LockedIdentity as u8))
+}
+
+impl Passphrase {
+    pub fn new(text: &str) -> Result<Self> {
+        // Composing makes UTF-8 three times as long at most, so the buffer is never moved.
+        let mut composed = Zeroizing::new(String::with_capacity(3 * text.len()));
+        composed.extend(text.nfc());
+        if composed.is_empty() { Err(error!(Invalid, "the passphrase is empty")) } else { Ok(Self(composed)) }
+    }
+
+    /// It ends with a checksum, which tells damage from a wrong passphrase.
+    pub fn lock(&self, identity: &Identity) -> Result<Vec<u8>> {
+        let (header, plaintext) = (Header { cost: COST, salt: random::bytes() }, identity.to_bytes());
+        // Sealing works in place, so the buffer must not move before it is done.
+        let mut file = Vec::with_capacity(plaintext.len() + 128);
+        codec::encode_into(&header, &mut file);
+        self.key(&header)?.seal(&plaintext, &mut file);
+        file.extend(checksum(&file).0);
+        Ok(file)
+    }
+
+    pub fn unlock(&self, file: &[u8]) -> Result<Identity> {
+        let sound = file.split_last_chunk().filter(|(body, sum)| checksum(body).0 == **sum);
+        let (body, _) =
+            sound.ok_or_else(|| error!(Tampered, "the identity is damaged: its checksum is wrong"))?;
+        let (header, sealed): (Header, _) = codec::decode_prefix(body)?;
+        let opened = self.key(&header)?.open(&body[..body.len() - sealed.len()], sealed).map(Zeroizing::new);
+        let wrong = || {
+            error!(Denied, "the passphrase is wrong").with_hint("try again; a lost one cannot be recovered")
+        };
+        Identity::from_bytes(&opened.ok_or_else(wrong)?)
+    }
+
+    fn key(
+        &self,
+        &Header { cost: Cost { memory_kib, passes, lanes }, ref salt }: &Header,
+    ) -> Result<OneTimeKey> {
+        let is_bounded =
+            memory_kib <= COST_MAX.memory_kib && passes <= COST_MAX.passes && lanes <= COST_MAX.lanes;
+        let params = is_bounded.then(|| Params::new(memory_kib, passes, lanes, None).ok()).flatten();
+        let params =
+            params.ok_or_else(|| error!(Tampered, "the passphrase's cost is outside the format's limits"))?;
+        let (mut memory, mut key) =
+            (Zeroizing::new(vec![Block::new(); params.block_count()]), Secret::default());
+        Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
+            .hash_password_into_with_memory(self.0.as_bytes(), salt, &mut *key, &mut *memory)
+            .map_err(|cause| error!(Invalid, "the passphrase cannot be used: {cause}"))?;
+        Ok(OneTimeKey::derive("veilbus 1 passphrase key", &[&*key]))
+    }
+}

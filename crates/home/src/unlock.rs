@@ -1,0 +1,54 @@
+//! Where a process gets the passphrase of a locked home.
+
+use std::sync::{Arc, Mutex};
+
+use veilbus_envelope::{
+    Result, error,
+    identity::Identity,
+    passphrase::{Passphrase, is_locked},
+};
+
+use crate::lock;
+
+pub type Ask = fn() -> Option<Result<Passphrase>>;
+
+struct Source {
+    known: Option<Passphrase>,
+    ask: Ask,
+    /// The last locked file that was opened. A command opens its home several times, and each would be slow.
+    opened: Option<(Vec<u8>, Arc<Identity>)>,
+}
+
+static SOURCE: Mutex<Source> = Mutex::new(Source { known: None, ask: || None, opened: None });
+
+/// Sets the passphrase for all the homes that this process opens, or else how to ask for it.
+pub fn configure(known: Option<Passphrase>, ask: Ask) {
+    *lock(&SOURCE) = Source { known, ask, opened: None };
+}
+
+/// The passphrase that the process was given, or has asked for.
+pub fn known() -> Option<Passphrase> {
+    lock(&SOURCE).known.clone()
+}
+
+/// The identity in the bytes of an `identity.key`, by the `given` passphrase or else the process's.
+pub fn identity(file: &[u8], given: Option<&Passphrase>) -> Result<Arc<Identity>> {
+    if !is_locked(file) {
+        return Identity::from_bytes(file).map(Arc::new);
+    }
+    if let Some(given) = given {
+        return given.unlock(file).map(Arc::new);
+    }
+    let mut source = lock(&SOURCE);
+    if let Some((_, identity)) = source.opened.as_ref().filter(|(opened, _)| opened == file) {
+        return Ok(identity.clone());
+    }
+    let passphrase = source.known.clone().map(Ok).or_else(source.ask).ok_or_else(|| {
+        error!(Denied, "it is locked with a passphrase").with_hint(
+            "give it with `--passphrase-file FILE` or VEILBUS_PASSPHRASE, or run this on a terminal",
+        )
+    })??;
+    let identity = Arc::new(passphrase.unlock(file)?);
+    (source.known, source.opened) = (Some(passphrase), Some((file.to_vec(), identity.clone())));
+    Ok(identity)
+}
