@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::oneshot, time::sleep};
+use tokio::{sync::oneshot, time::{sleep, timeout}};
 use tonic::Streaming;
 use veilbus_envelope::{
     Name, Result, Token, aggregate::Sum, error, lock::Holder, signature::KeyId, topic::Topic,
@@ -22,6 +22,9 @@ use crate::{
     publish::{EPOCH_ENDED, refuse},
     shared::{Shared, Stop},
 };
+
+/// A call holds a sum in memory for as long as it lasts.
+const SILENCE_MAX: Duration = Duration::from_secs(60);
 
 /// The calls that wait for the store, by topic. A topic is here while a task is storing them.
 ///
@@ -66,8 +69,11 @@ impl Shared {
         publisher: KeyId,
         mut requests: Streaming<ContributeRequest>,
     ) -> Result<(), Stop> {
-        let mut next =
-            async || Ok::<_, Stop>(requests.message().await.map_err(from_status)?.and_then(|it| it.request));
+        let mut next = async || {
+            let request = timeout(SILENCE_MAX, requests.message()).await;
+            let request = request.map_err(|_| Stop::Reopen("the next reading is too long in coming"))?;
+            Ok::<_, Stop>(request.map_err(from_status)?.and_then(|it| it.request))
+        };
         let malformed = || error!(Invalid, "the call must hold a contribution, and then its readings");
         let Some(Request::Contribution(wire::Contribution { topic, epoch, run, first, count })) =
             next().await?

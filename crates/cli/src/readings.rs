@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     path::PathBuf,
+    sync::Arc,
 };
 
 use clap::Args;
@@ -88,9 +89,10 @@ impl Readings {
         }
         let fields: Vec<_> = contributor.fields().collect();
         let rows = table::read(&bytes, &fields, &self.ignore_column)?;
+        let fields: Vec<Arc<str>> = fields.into_iter().map(Arc::from).collect();
         let reading = |row: &Row| {
             let named = fields.iter().zip(&row.values);
-            let reading = named.fold(Reading::new(), |reading, (field, value)| reading.value(*field, *value));
+            let reading = named.fold(Reading::new(), |reading, (field, value)| reading.value(field.clone(), *value));
             contributor.check(&reading).map(|()| reading).map_err(|cause| locate(row, &cause))
         };
         let readings: Vec<_> = rows.iter().map(reading).collect::<Result<_>>()?;

@@ -115,7 +115,7 @@ impl Client {
     /// Starts a run of readings on an aggregate topic, once the broker has confirmed the grant. Of the options,
     /// only [`PublishOptions::id`] counts.
     pub async fn contributor(&self, topic: &str, options: PublishOptions) -> Result<Contributor> {
-        Contributor::open(self.clone(), options.run(self, &topic.parse()?)).await
+        Contributor::open(self.clone(), topic.parse()?, options).await
     }
 
     /// Attaches to a topic. Whatever is published after this returns will be delivered.

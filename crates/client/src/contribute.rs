@@ -4,7 +4,7 @@ use std::{fmt, pin::pin, sync::Arc};
 
 use tokio::sync::{Notify, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
-use veilbus_envelope::{Context, Result, aggregate::Layout, error, lock::Wrapper, topic::Topic};
+use veilbus_envelope::{Context, Name, Result, aggregate::Layout, error, lock::Wrapper, topic::Topic};
 use veilbus_home::now;
 use veilbus_protocol::{
     Connection, Wanted, from_status,
@@ -13,7 +13,7 @@ use veilbus_protocol::{
 use zeroize::Zeroizing;
 
 use crate::{
-    Client,
+    Client, PublishOptions,
     publish::keying::{Run, publishable},
 };
 
@@ -22,7 +22,7 @@ const AHEAD_MAX: usize = 4;
 
 /// A value for each field of an aggregate topic. It is wiped on drop, and `Debug` leaves the values out.
 #[derive(Clone, Default)]
-pub struct Reading(Vec<(String, Zeroizing<i64>)>);
+pub struct Reading(Vec<(Arc<str>, Zeroizing<i64>)>);
 
 impl Reading {
     /// No values yet.
@@ -32,7 +32,7 @@ impl Reading {
 
     /// Sets a field, whose name may be in any letter case.
     #[must_use]
-    pub fn value(mut self, field: impl Into<String>, value: i64) -> Self {
+    pub fn value(mut self, field: impl Into<Arc<str>>, value: i64) -> Self {
         self.0.push((field.into(), Zeroizing::new(value)));
         self
     }
@@ -42,6 +42,7 @@ impl Reading {
 pub struct Contributor {
     client: Client,
     run: Run,
+    is_named: bool,
     layout: Arc<Layout>,
     /// The number of the next reading within the run.
     position: u64,
@@ -62,9 +63,10 @@ struct Target {
 type Values = Zeroizing<Vec<i64>>;
 
 impl Contributor {
-    pub(crate) async fn open(client: Client, run: Run) -> Result<Self> {
+    pub(crate) async fn open(client: Client, topic: Name, options: PublishOptions) -> Result<Self> {
+        let (is_named, run) = (options.id.is_some(), options.run(&client, &topic));
         let target = client.patience(false).retry(|| Target::find(&client, &run)).await?;
-        Ok(Self { layout: layout_of(&target.topic)?, client, run, position: 0, target })
+        Ok(Self { layout: layout_of(&target.topic)?, client, run, is_named, position: 0, target })
     }
 
     /// The names of the topic's fields.
@@ -86,12 +88,15 @@ impl Contributor {
     /// Sends readings that all count in one window or not at all, and waits until they are stored.
     ///
     /// They are [`Invalid`](crate::ErrorKind::Invalid) if the window has no [room](Self::room) for them. After
-    /// an error of another kind they may have counted. Either way they have used up their places in
-    /// a [named](crate::PublishOptions::id) run.
+    /// an error of another kind they may have counted. Either ends a [named](PublishOptions::id) run, which a new
+    /// contributor can take up.
     pub async fn send_all(&mut self, readings: &[Reading]) -> Result<()> {
         let values: Arc<[Values]> =
             readings.iter().map(|reading| self.values(reading)).collect::<Result<_>>()?;
         let first = self.position;
+        if self.is_named && first > self.target.stored {
+            return Err(error!(Failed, "earlier readings of this named run have failed").with_hint("start a new contributor"));
+        }
         self.position += values.len() as u64;
         let mut patience = self.client.patience(false);
         // One reading costs less to send in vain than to ask about.
@@ -105,8 +110,8 @@ impl Contributor {
         }
     }
 
-    /// The run's readings below this number are known to be stored. In a [named](crate::PublishOptions::id)
-    /// run it starts at the number that earlier contributors stored, and as many are skipped.
+    /// How many readings had been given when the last were stored. In a [named](PublishOptions::id) run all
+    /// those are stored; it starts at the number that earlier contributors stored, and as many are skipped.
     pub fn acknowledged(&self) -> u64 {
         self.target.stored
     }

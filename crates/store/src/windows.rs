@@ -1,10 +1,9 @@
 //! The open window of an aggregate topic: a running sum, which enters the log when its time is up.
 //!
-//! No single reading is stored. Readings join the sum in the transaction that notes their numbers, so each
-//! counts once.
+//! Readings join the sum in the transaction that notes their numbers, so each counts once.
 
 use bytes::Bytes;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, ffi, params};
 use serde::{Deserialize, Serialize};
 use veilbus_envelope::{
     Name, Result,
@@ -19,10 +18,13 @@ use crate::{
     Append, Extent, NewKey, Refusal, RunId, Store,
     append::{Place, find_run, insert},
     change::{Change, Event, Step},
-    checksum, keys,
+    checksum,
+    cluster::Position,
+    keys,
 };
 
-/// A window that starts later than this was opened by a clock that was wrong, and is not waited for.
+/// A window that starts later than the next one by more than this was opened by a clock that was wrong, and is not
+/// waited for.
 const CLOCK_SKEW_S_MAX: u64 = 600;
 
 /// Consecutive readings of one run.
@@ -100,14 +102,14 @@ impl Newest {
     }
 
     fn takes_readings(&self, now_s: u64) -> bool {
-        self.count > 0 && now_s < self.end_s && self.start_s <= now_s + CLOCK_SKEW_S_MAX
+        self.count > 0 && now_s < self.end_s && self.start_s <= now_s + (self.end_s - self.start_s) + CLOCK_SKEW_S_MAX
     }
 
     fn is_due(&self, now_s: u64) -> bool {
         self.count > 0 && !self.takes_readings(now_s)
     }
 
-    /// An empty window that holds `now_s`, unless a broker whose clock is ahead has closed that one.
+    /// An empty window that holds `now_s`, unless that one has been closed already.
     fn next(&self, layout: &Layout, epoch: u64, now_s: u64) -> Self {
         let follows = (now_s..=now_s + layout.window_s + CLOCK_SKEW_S_MAX).contains(&self.end_s);
         let start_s = if follows { self.end_s } else { now_s - now_s % layout.window_s };
@@ -118,11 +120,18 @@ impl Newest {
         checksum(&[self.epoch, self.start_s, self.end_s, self.count], &[sum])
     }
 
-    /// `None` if it is damaged.
+    /// `None` if it is damaged, or was left out of a backup.
     fn sum(&self, db: &Connection, topic: i64) -> Sql<Option<Vec<u8>>> {
         let mut select = db.prepare_cached("SELECT checksum, sum FROM windows WHERE topic = ?1")?;
         let (stored, sum): (u32, Option<Vec<u8>>) = select.query_row([topic], |row| row.try_into())?;
-        Ok(sum.filter(|sum| self.checksum(sum) == stored))
+        if sum.as_ref().is_none_or(|sum| self.checksum(sum) == stored) {
+            return Ok(sum);
+        }
+        // The other brokers of a cluster have the sum, and this one must not close the window by itself.
+        match Position::read(db)?.seq {
+            0 => Ok(None),
+            _ => Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_CORRUPT), None).into()),
+        }
     }
 }
 
@@ -228,6 +237,9 @@ impl Change for CloseWindow {
 fn close(step: &mut Step, topic: &Topic, window: &Newest) -> Sql<()> {
     let (db, &Newest { epoch, start_s, end_s, count, .. }) = (step.db, window);
     let Some(layout) = topic.layout().filter(|_| count > 0) else { return Ok(()) };
+    if step.now_ms / 1000 < start_s {
+        tracing::warn!("a window of {} is closed before its time: a broker's clock is wrong, or was", topic.name);
+    }
     let Extent { id, end_seq: seq, .. } = Extent::of(db, &topic.name)?;
     let publishers = db.execute("DELETE FROM window_publishers WHERE topic = ?1", [id])? as u64;
     let (outcome, sum) = match window.sum(db, id)? {
@@ -290,10 +302,12 @@ mod tests {
         let layout = definition.try_into().unwrap();
         let open = Newest { count: 1, ..Newest::default().next(&layout, 1, 5007) };
         assert_eq!((open.start_s, open.end_s), (5000, 5010));
-        assert_eq!([4399, 4400, 5009, 5010].map(|now_s| open.is_due(now_s)), [true, false, false, true]);
+        assert_eq!([4389, 4390, 5009, 5010].map(|now_s| open.is_due(now_s)), [true, false, false, true]);
         assert_eq!(
             [4399, 5008, 5010, 5033].map(|now_s| open.next(&layout, 1, now_s).start_s),
             [4390, 5010, 5010, 5030]
         );
+        let takes_readings = |now_s| Newest { count: 1, ..open.next(&layout, 1, now_s) }.takes_readings(now_s);
+        assert!((4000..6000).all(takes_readings));
     }
 }

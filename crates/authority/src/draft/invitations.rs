@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use veilbus_envelope::{
     Name, Result, error,
-    grant::Grant,
+    grant::{Grant, Rights},
     identity::Card,
     invitation::{Invitation, InviteToken, Promise},
     signature::KeyId,
@@ -12,7 +12,7 @@ use veilbus_envelope::{
 };
 use veilbus_home::now;
 
-use super::{Draft, Grantee, unknown};
+use super::{Draft, Grantee, fields::both_roles, unknown};
 
 impl Draft {
     pub fn invite(
@@ -39,6 +39,13 @@ impl Draft {
                 .with_hint("give it once; join two policies with `or`"));
         }
         teams.iter().try_for_each(|team| self.team(team).map(drop))?;
+        for topic in self.ledger.topics().filter(|topic| topic.layout().is_some()) {
+            let lent = topic.team_grants.iter().filter(|it| teams.contains(&it.team)).map(|it| it.grant.rights);
+            let promised = grants.iter().filter(|it| it.topic == topic.name).map(|it| it.grant.rights);
+            if lent.chain(promised).reduce(Rights::or) == Some(Rights::BOTH) {
+                return Err(both_roles(&topic.name, "an invitee"));
+            }
+        }
         let token = InviteToken::generate(self.ledger.id());
         let invitation = Invitation { key: token.key(), uses, expires_s, grants, teams };
         self.sign_roster(vec![RosterStep::Invite(invitation.into())]).map(|()| token)

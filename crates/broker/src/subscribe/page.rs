@@ -18,6 +18,9 @@ use veilbus_store::{Absence, Page, StoredBatch, StoredKey};
 use super::{Feed, GRANT_CHANGED};
 use crate::{callers::Kind, shared::Stop};
 
+/// The store sizes a page by its batches alone, and each may bring a capsule that is far larger.
+const CAPSULE_BYTES_MAX: usize = 1 << 20;
+
 impl Feed {
     pub(super) async fn add_page(&mut self, topic: &Arc<Topic>, page: Page) -> Result<(), Stop> {
         let Page { extent, batches, gap, end_seq: page_end } = page;
@@ -42,6 +45,9 @@ impl Feed {
                     continue;
                 }
             };
+            if self.capsule_bytes() > CAPSULE_BYTES_MAX {
+                return Ok(());
+            }
             progressed = true;
             self.skip_damaged(batch.seq, damage.take());
             let end_seq = batch.seq + batch.count;
@@ -91,6 +97,10 @@ impl Feed {
             self.skip_damaged(page_end, damage);
         }
         Ok(())
+    }
+
+    fn capsule_bytes(&self) -> usize {
+        self.items.iter().map(|it| if let Some(Item::Key(key)) = &it.item { key.capsule.len() } else { 0 }).sum()
     }
 
     fn withhold(&mut self, end_seq: u64) {

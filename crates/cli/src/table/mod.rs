@@ -17,6 +17,7 @@ use records::{Record, records};
 const SEPARATORS: &[u8] = b",|\t;";
 /// The header is among this many rows, not counting empty ones.
 const HEADER_ROWS_MAX: usize = 100;
+const ROWS_MAX: usize = 1_000_000;
 const QUOTED_CHARS_MAX: usize = 40;
 /// What spreadsheets call a row computed from the others.
 const TOTAL_WORDS: &str = "total totals subtotal subtotals sum average summe gesamt gesamtsumme \
@@ -145,7 +146,9 @@ impl<'a> Table<'a> {
         let mut body = body().peekable();
         while let Some(record) = body.next() {
             let is_last = body.peek().is_none();
-            if let Some(at) = record.unclosed {
+            if rows.len() == ROWS_MAX {
+                return Err(error!(Invalid, "row {}: a table may have {ROWS_MAX} readings", record.number).with_hint("split it"));
+            } else if let Some(at) = record.unclosed {
                 return Err(self.locate(&record, at, unclosed_quote()));
             } else if fields_named(&record, &self.places) == self.columns.len() {
                 let (row, header) = (record.number, self.header.number);

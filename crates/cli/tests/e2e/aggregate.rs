@@ -235,18 +235,20 @@ fn a_table_that_would_overfill_the_window_is_refused_whole() {
 }
 
 #[test]
-fn a_backup_holds_the_open_window() {
-    let mut zone = Zone::with_topic("--lock aggregate --fields n --window 366d --max-readings 3", "");
-    zone.pipe("alice", "pub t --csv -", "n\n1\n2").ok();
+fn a_restored_backup_never_releases_the_window_that_was_open() {
+    let mut zone = Zone::with_topic("--lock aggregate --fields n --window 366d --min-publishers 1", "");
+    zone.run("alice", "pub t --values n=1").ok();
     zone.run("srv", &format!("store copy {} zone.backup", zone.store_name())).ok();
     zone.kill_broker();
     zone.hq("authority new-broker heir");
     zone.run("heir", "store copy zone.backup heir").ok();
     zone.run("heir", "store copy zone.backup heir").exits(1, "holds messages of t");
     zone.serve("heir", "broker");
-    zone.pipe("alice", "pub t --csv -", "n\n1\n2").exits(2, "has room for 1");
+    zone.run("alice", "pub t --values n=2").ok();
+    assert_eq!(zone.run("bob", "sub t --no-follow").exits(4, "restored from a backup").stdout, b"");
+
     zone.hq("topic delete t");
     zone.hq("topic create t --lock aggregate --fields n --window 366d --max-readings 3");
     zone.hq("grant t alice --publish");
-    zone.pipe("alice", "pub t --csv -", "n\n1\n2").ok();
+    zone.pipe("alice", "pub t --csv -", "n\n1\n2\n4").ok();
 }

@@ -1,7 +1,7 @@
 //! A dishonest broker, played by editing a stopped one's store and making the checksums right again.
 
 use rusqlite::{Connection, params};
-use veilbus_envelope::{
+use veilbus_envelope::{aggregate::ALL_FIELDS, topic::Topic,
     batch::Contents,
     entry::{Body, Labels, Writer},
     key_record::{DataKey, VerifiedKeyRecord},
@@ -37,6 +37,12 @@ fn checksum(place: &[u64], parts: &[&[u8]]) -> u32 {
 impl Zone {
     pub fn store(&self) -> Connection {
         Connection::open(self.path(self.suspect).join("state.db")).unwrap()
+    }
+
+    /// As that home knows it.
+    pub fn topic(&self, home: &str) -> Topic {
+        let ledger = Memory::open(&Home::open(&self.path(home)).unwrap()).unwrap().whole_ledger().unwrap();
+        Topic::clone(ledger.topic("t").unwrap())
     }
 
     pub fn stored_batch(&self, seq: u64) -> Batch {
@@ -92,12 +98,8 @@ impl Zone {
                 store.query_row(&select, [epoch], |row| row.try_into()).unwrap();
             Issued { signed: signed.into(), broker_part: part.into() }
         };
-        let view = |home: &str| {
-            let home = Home::open(&self.path(home)).unwrap();
-            let topic = Memory::open(&home).unwrap().whole_ledger().unwrap().topics().next().unwrap().clone();
-            (home.identity, topic)
-        };
-        let ((identity, old_topic), (_, topic)) = (view(reader), view("hq"));
+        let identity = Home::open(&self.path(reader)).unwrap().identity;
+        let (old_topic, topic) = (self.topic(reader), self.topic("hq"));
         let batch = self.stored_batch(seq);
         let (Key { record, capsule }, reader_key) = (self.stored_key(batch.key), issued(kept, 1, "DESC"));
         let transformer =
@@ -106,7 +108,7 @@ impl Zone {
         let delivered = transformer
             .route(&reader_key)
             .unwrap()
-            .deliver(&work, veilbus_envelope::aggregate::ALL_FIELDS)
+            .deliver(&work, ALL_FIELDS)
             .unwrap();
         let unwrapper = Unwrapper::new(&identity, &old_topic, &reader_key.signed).unwrap();
         VerifiedKeyRecord::new(&topic, &record, &capsule).unwrap().open(&unwrapper, &delivered).is_some()

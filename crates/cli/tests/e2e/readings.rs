@@ -1,11 +1,13 @@
 //! Aggregate topics: their definitions, input and grants, and their way to other brokers.
 
 use serde_json::{Value, json};
+use veilbus_envelope::aggregate::Window;
 
 use crate::{
     aggregate::{in_one_window, overall},
-    forgery::Batch,
+    forgery::{Batch, Key},
     harness::{Zone, eventually},
+    nats,
 };
 
 #[test]
@@ -135,6 +137,7 @@ fn no_member_both_publishes_and_reads() {
         "grant t carol --publish --subscribe",
         "team add sensors bob",
         "invite --grant t:publish,subscribe",
+        "invite --grant t:subscribe --team sensors",
     ] {
         zone.run("hq", words).exits(2, "may not both");
     }
@@ -204,4 +207,35 @@ fn a_damaged_or_altered_sum_is_reported_and_later_windows_go_on() {
         read.json_lines().last().is_some_and(|window| window["sum"] == json!({ "packets": 3, "drops": 4 }))
     });
     ended.unwrap().exits(4, "message 1: no readings within the topic's ranges").says("sum was damaged");
+}
+
+#[test]
+fn a_move_into_a_cluster_keeps_the_open_window() {
+    let mut zone = Zone::with_topic("--lock aggregate --fields n --window 366d --max-readings 3", "");
+    zone.pipe("alice", "pub t --csv -", "n\n1\n2").ok();
+    zone.kill_broker();
+    zone.nats = Some(nats::start(1, ["", ""]));
+    zone.run("srv", &zone.broker()).exits(1, "holds messages of t");
+    zone.run("srv", &format!("store copy srv {}", zone.store_name())).ok();
+    zone.start_broker();
+    zone.run("alice", "pub t --values n=1").ok();
+    zone.run("alice", "pub t --values n=1").exits(2, "has room for 0");
+}
+
+#[test]
+fn a_relay_catches_up_on_more_sums_than_one_delivery_may_hold() {
+    let mut zone = Zone::with_readings("--min-publishers 1 --variance --hops 3", "");
+    zone.send("alice", 1, 1);
+    zone.windows("bob");
+    zone.tamper(|zone| {
+        let (batch, topic) = (zone.stored_batch(1), zone.topic("bob"));
+        let key = zone.stored_key(batch.key);
+        for number in 2..=(70 << 20) / key.capsule.len() as u64 {
+            let window = Window { number, ..Window::read(&topic, &key.record).unwrap() };
+            let key = zone.store_key(&Key { record: window.record().into(), capsule: key.capsule.clone() });
+            zone.store_batch(&Batch { seq: number, key, body: window.batch().into(), ..batch.clone() });
+        }
+    });
+    let (relay, last) = (zone.add_relay("hq", "relay", ""), zone.info()["next_seq"].as_u64().unwrap() - 1);
+    eventually(|| zone.run("bob", &format!("get t {last} {relay}")).status == Some(0));
 }

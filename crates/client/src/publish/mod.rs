@@ -27,7 +27,7 @@ use crate::{Client, Labels};
 /// How a [`Publisher`] behaves.
 #[derive(Clone, Debug, Default)]
 pub struct PublishOptions {
-    id: Option<String>,
+    pub(crate) id: Option<String>,
     key_per_message: bool,
 }
 

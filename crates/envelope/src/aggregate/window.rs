@@ -35,7 +35,7 @@ pub enum Outcome {
     },
     /// It had too few publishers, and its sum was deleted.
     Withheld,
-    /// Its stored sum was damaged.
+    /// Its stored sum was damaged, or left out of a backup.
     Lost,
 }
 

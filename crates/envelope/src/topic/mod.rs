@@ -170,16 +170,17 @@ impl Topic {
         self.publishers.keys().filter_map(|id| Some((id, &self.tenure(id, self.epoch())?.name)))
     }
 
-    /// A member that may read an epoch in which a member of that name could publish, and whether one still can.
+    /// A member that may read an epoch in which a member of that name or key could publish, and whether one still can.
     pub fn reading_publisher(&self) -> Option<(&Name, bool)> {
         let mut ends = BTreeMap::new();
         for Tenure { name, epochs, .. } in self.publishers.values().flatten() {
             ends.entry(name).and_modify(|end| *end = epochs.end.max(*end)).or_insert(epochs.end);
         }
         let mut members = self.readers.iter().filter(|(id, _)| **id != self.zone && self.link(id).is_none());
-        members.find_map(|(_, reader)| {
-            let end = ends.get(&reader.name).filter(|end| **end > reader.first_epoch())?;
-            Some((&reader.name, *end == u64::MAX))
+        members.find_map(|(id, reader)| {
+            let of_key = self.publishers.get(id).and_then(|tenures| Some(tenures.last()?.epochs.end));
+            let end = of_key.max(ends.get(&reader.name).copied()).filter(|end| *end > reader.first_epoch())?;
+            Some((&reader.name, end == u64::MAX))
         })
     }
 

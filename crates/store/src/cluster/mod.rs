@@ -21,6 +21,7 @@ use std::{
 
 pub(crate) use blobs::Blobs;
 pub use durability::Durability;
+pub(crate) use entry::Position;
 pub use server::Nats;
 pub(crate) use server::Server;
 pub(crate) use snapshot::seed;
@@ -32,7 +33,6 @@ use tokio::{
 pub use upkeep::{ForgetBlobs, TakeDuty};
 use veilbus_envelope::{Error, Result, Token, error, identity::Identity, random};
 
-use self::entry::Position;
 use crate::{
     Store,
     engine::{Engine, Reply, blocking},
