@@ -1,10 +1,12 @@
-"""A zone run by the `veilbus` binary that `cargo test` has built, for the tests of the front ends."""
+"""Zones for the tests: one run by the binary that `cargo test` has built, and the Python package's sandbox."""
 
+import secrets
 import socket
 import subprocess
 from pathlib import Path
 
 import pytest
+import veilbus
 
 PROGRAM = Path(__file__).parents[1] / "target/debug/veilbus"
 
@@ -25,7 +27,9 @@ class Zone:
 
     def run(self, home, *words, status=0, input=None):
         command = [PROGRAM, "--home", home, *words]
-        ended = subprocess.run(command, cwd=self.path, input=input, capture_output=True, timeout=120)
+        ended = subprocess.run(
+            command, cwd=self.path, input=input, capture_output=True, timeout=120, check=False
+        )
         assert ended.returncode == status, ended.stderr
         return ended
 
@@ -54,3 +58,29 @@ def zone(tmp_path):
     for server in zone.servers:
         server.kill()
         server.wait()
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with veilbus.sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def topic(sandbox):
+    """A new topic in the sandbox, which alice may publish to and bob may read."""
+    name = secrets.token_hex(4)
+    sandbox.topic(name, publishers=["alice"], subscribers=["bob"])
+    return name
+
+
+@pytest.fixture
+def alice(sandbox):
+    with sandbox.member("alice") as client:
+        yield client
+
+
+@pytest.fixture
+def bob(sandbox):
+    with sandbox.member("bob") as client:
+        yield client

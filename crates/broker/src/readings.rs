@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::oneshot, time::{sleep, timeout}};
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 use tonic::Streaming;
 use veilbus_envelope::{
     Name, Result, Token, aggregate::Sum, error, lock::Holder, signature::KeyId, topic::Topic,

@@ -92,7 +92,8 @@ impl Readings {
         let fields: Vec<Arc<str>> = fields.into_iter().map(Arc::from).collect();
         let reading = |row: &Row| {
             let named = fields.iter().zip(&row.values);
-            let reading = named.fold(Reading::new(), |reading, (field, value)| reading.value(field.clone(), *value));
+            let reading =
+                named.fold(Reading::new(), |reading, (field, value)| reading.value(field.clone(), *value));
             contributor.check(&reading).map(|()| reading).map_err(|cause| locate(row, &cause))
         };
         let readings: Vec<_> = rows.iter().map(reading).collect::<Result<_>>()?;

@@ -95,7 +95,8 @@ impl Contributor {
             readings.iter().map(|reading| self.values(reading)).collect::<Result<_>>()?;
         let first = self.position;
         if self.is_named && first > self.target.stored {
-            return Err(error!(Failed, "earlier readings of this named run have failed").with_hint("start a new contributor"));
+            return Err(error!(Failed, "earlier readings of this named run have failed")
+                .with_hint("start a new contributor"));
         }
         self.position += values.len() as u64;
         let mut patience = self.client.patience(false);

@@ -55,7 +55,10 @@ impl Window {
             }
             Outcome::Withheld => None,
             Outcome::Lost => {
-                return Err(error!(Tampered, "the window's sum was damaged at the broker, or that was restored from a backup"));
+                return Err(error!(
+                    Tampered,
+                    "the window's sum was damaged at the broker, or that was restored from a backup"
+                ));
             }
         };
         let [start, end] =

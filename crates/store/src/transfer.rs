@@ -42,9 +42,11 @@ pub async fn transfer(home: &Home, from: &Location, to: &Location) -> Result<Sum
     Scratch::clear(&home.path)?;
     let scratch = Scratch::within(&home.path)?;
     let keys_lost = extract(home, from, &scratch.file).await?;
-    if !matches!((from, to), (Location::Home(_), Location::Nats(_)) | (Location::Nats(_), Location::Home(_))) {
+    if !matches!((from, to), (Location::Home(_), Location::Nats(_)) | (Location::Nats(_), Location::Home(_)))
+    {
         // The source goes on to release its open windows. If a copy did too, the difference would show readings.
-        Database::open(&scratch.file, SCHEMA)?.erase(|db| Ok(db.execute("UPDATE windows SET sum = NULL", [])?))?;
+        Database::open(&scratch.file, SCHEMA)?
+            .erase(|db| Ok(db.execute("UPDATE windows SET sum = NULL", [])?))?;
     }
     let copy = Store { engine: Engine::embedded(&scratch.file, &home.identity)?, cluster: None };
     if let Target::Home(_, store) = &target {

@@ -102,7 +102,9 @@ impl Newest {
     }
 
     fn takes_readings(&self, now_s: u64) -> bool {
-        self.count > 0 && now_s < self.end_s && self.start_s <= now_s + (self.end_s - self.start_s) + CLOCK_SKEW_S_MAX
+        self.count > 0
+            && now_s < self.end_s
+            && self.start_s <= now_s + (self.end_s - self.start_s) + CLOCK_SKEW_S_MAX
     }
 
     fn is_due(&self, now_s: u64) -> bool {
@@ -238,7 +240,10 @@ fn close(step: &mut Step, topic: &Topic, window: &Newest) -> Sql<()> {
     let (db, &Newest { epoch, start_s, end_s, count, .. }) = (step.db, window);
     let Some(layout) = topic.layout().filter(|_| count > 0) else { return Ok(()) };
     if step.now_ms / 1000 < start_s {
-        tracing::warn!("a window of {} is closed before its time: a broker's clock is wrong, or was", topic.name);
+        tracing::warn!(
+            "a window of {} is closed before its time: a broker's clock is wrong, or was",
+            topic.name
+        );
     }
     let Extent { id, end_seq: seq, .. } = Extent::of(db, &topic.name)?;
     let publishers = db.execute("DELETE FROM window_publishers WHERE topic = ?1", [id])? as u64;
@@ -307,7 +312,8 @@ mod tests {
             [4399, 5008, 5010, 5033].map(|now_s| open.next(&layout, 1, now_s).start_s),
             [4390, 5010, 5010, 5030]
         );
-        let takes_readings = |now_s| Newest { count: 1, ..open.next(&layout, 1, now_s) }.takes_readings(now_s);
+        let takes_readings =
+            |now_s| Newest { count: 1, ..open.next(&layout, 1, now_s) }.takes_readings(now_s);
         assert!((4000..6000).all(takes_readings));
     }
 }

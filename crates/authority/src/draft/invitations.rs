@@ -40,7 +40,8 @@ impl Draft {
         }
         teams.iter().try_for_each(|team| self.team(team).map(drop))?;
         for topic in self.ledger.topics().filter(|topic| topic.layout().is_some()) {
-            let lent = topic.team_grants.iter().filter(|it| teams.contains(&it.team)).map(|it| it.grant.rights);
+            let lent =
+                topic.team_grants.iter().filter(|it| teams.contains(&it.team)).map(|it| it.grant.rights);
             let promised = grants.iter().filter(|it| it.topic == topic.name).map(|it| it.grant.rights);
             if lent.chain(promised).reduce(Rights::or) == Some(Rights::BOTH) {
                 return Err(both_roles(&topic.name, "an invitee"));

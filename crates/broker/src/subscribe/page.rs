@@ -100,7 +100,10 @@ impl Feed {
     }
 
     fn capsule_bytes(&self) -> usize {
-        self.items.iter().map(|it| if let Some(Item::Key(key)) = &it.item { key.capsule.len() } else { 0 }).sum()
+        self.items
+            .iter()
+            .map(|it| if let Some(Item::Key(key)) = &it.item { key.capsule.len() } else { 0 })
+            .sum()
     }
 
     fn withhold(&mut self, end_seq: u64) {

@@ -147,7 +147,8 @@ impl<'a> Table<'a> {
         while let Some(record) = body.next() {
             let is_last = body.peek().is_none();
             if rows.len() == ROWS_MAX {
-                return Err(error!(Invalid, "row {}: a table may have {ROWS_MAX} readings", record.number).with_hint("split it"));
+                return Err(error!(Invalid, "row {}: a table may have {ROWS_MAX} readings", record.number)
+                    .with_hint("split it"));
             } else if let Some(at) = record.unclosed {
                 return Err(self.locate(&record, at, unclosed_quote()));
             } else if fields_named(&record, &self.places) == self.columns.len() {

@@ -1,12 +1,14 @@
 //! A dishonest broker, played by editing a stopped one's store and making the checksums right again.
 
 use rusqlite::{Connection, params};
-use veilbus_envelope::{aggregate::ALL_FIELDS, topic::Topic,
+use veilbus_envelope::{
+    aggregate::ALL_FIELDS,
     batch::Contents,
     entry::{Body, Labels, Writer},
     key_record::{DataKey, VerifiedKeyRecord},
     lock::{Issued, Transformer, Unwrapper},
     random,
+    topic::Topic,
 };
 use veilbus_home::{Home, memory::Memory};
 
@@ -105,11 +107,7 @@ impl Zone {
         let transformer =
             Transformer::new(topic.lock().unwrap(), &issued("srv", batch.epoch, "ASC")).unwrap();
         let work = transformer.prepare(&capsule, batch.attributes).unwrap();
-        let delivered = transformer
-            .route(&reader_key)
-            .unwrap()
-            .deliver(&work, ALL_FIELDS)
-            .unwrap();
+        let delivered = transformer.route(&reader_key).unwrap().deliver(&work, ALL_FIELDS).unwrap();
         let unwrapper = Unwrapper::new(&identity, &old_topic, &reader_key.signed).unwrap();
         VerifiedKeyRecord::new(&topic, &record, &capsule).unwrap().open(&unwrapper, &delivered).is_some()
     }

@@ -179,7 +179,8 @@ impl Topic {
         let mut members = self.readers.iter().filter(|(id, _)| **id != self.zone && self.link(id).is_none());
         members.find_map(|(id, reader)| {
             let of_key = self.publishers.get(id).and_then(|tenures| Some(tenures.last()?.epochs.end));
-            let end = of_key.max(ends.get(&reader.name).copied()).filter(|end| *end > reader.first_epoch())?;
+            let end =
+                of_key.max(ends.get(&reader.name).copied()).filter(|end| *end > reader.first_epoch())?;
             Some((&reader.name, end == u64::MAX))
         })
     }

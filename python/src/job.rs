@@ -1,0 +1,122 @@
+//! Futures that run on Rust's threads, which never take the GIL, and whose end Python sees on a pipe.
+
+use std::{
+    io::{self, PipeReader},
+    os::fd::{AsRawFd, RawFd},
+    process,
+    sync::Mutex,
+    task::{Context, Poll, Waker},
+};
+
+use pyo3::{
+    IntoPyObjectExt,
+    prelude::*,
+    types::{PyGenericAlias, PyType},
+};
+use tokio::{runtime::Runtime, sync::oneshot, task::AbortHandle};
+use veilbus_client::Result;
+
+use crate::errors::{invalid, raise};
+
+/// The threads of one process. A fork inherits none of them, and must not go on with its parent's data keys.
+pub struct Engine {
+    runtime: Runtime,
+    pid: u32,
+}
+
+pub trait Value: for<'py> IntoPyObject<'py> + Send + 'static {}
+
+impl<T: for<'py> IntoPyObject<'py> + Send + 'static> Value for T {}
+
+type Outcome = Box<dyn FnOnce(Python) -> PyResult<Py<PyAny>> + Send>;
+
+/// Work that may still be under way.
+#[pyclass(module = "veilbus._native")]
+pub struct Job {
+    outcome: oneshot::Receiver<Outcome>,
+    running: Option<(AbortHandle, PipeReader)>,
+}
+
+impl Engine {
+    /// The GIL keeps a fork from happening while the lock is held.
+    pub fn current(_: Python) -> io::Result<&'static Self> {
+        static CURRENT: Mutex<Option<&Engine>> = Mutex::new(None);
+        let mut current = CURRENT.lock().expect("nothing panics under this lock");
+        Ok(match current.filter(|engine| engine.pid == process::id()) {
+            Some(engine) => engine,
+            None => {
+                *current.insert(Box::leak(Box::new(Self { runtime: Runtime::new()?, pid: process::id() })))
+            }
+        })
+    }
+
+    pub fn check(&self) -> PyResult<()> {
+        if self.pid == process::id() {
+            Ok(())
+        } else {
+            Err(invalid("this was opened before a fork; open a new client in this process"))
+        }
+    }
+
+    pub fn spawn<T: Value>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> PyResult<Job> {
+        self.check()?;
+        let ((ended, mut end), (sender, outcome)) = (io::pipe()?, oneshot::channel());
+        let task = self.runtime.spawn(async move {
+            drop(sender.send(convertible(work.await)));
+            // Closing would not do: a fork may hold a copy of this end.
+            drop(io::Write::write(&mut end, &[0]));
+        });
+        Ok(Job { outcome, running: Some((task.abort_handle(), ended)) })
+    }
+
+    /// Like [`Self::spawn`], but saves the change of thread for work that seldom has to wait.
+    pub fn attempt<T: Value>(
+        &self,
+        py: Python,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> PyResult<Job> {
+        self.check()?;
+        let mut work = Box::pin(work);
+        let polled = py.detach(|| {
+            let _entered = self.runtime.enter();
+            work.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+        });
+        let Poll::Ready(result) = polled else { return self.spawn(work) };
+        let (sender, outcome) = oneshot::channel();
+        drop(sender.send(convertible(result)));
+        Ok(Job { outcome, running: None })
+    }
+}
+
+fn convertible(result: Result<impl Value>) -> Outcome {
+    Box::new(|py| result.map_err(raise)?.into_py_any(py))
+}
+
+#[pymethods]
+impl Job {
+    /// What becomes readable at the end, unless the work was done at once.
+    #[getter]
+    fn fd(&self) -> Option<RawFd> {
+        self.running.as_ref().map(|(_, ended)| ended.as_raw_fd())
+    }
+
+    fn result(&mut self, py: Python) -> PyResult<Py<PyAny>> {
+        self.outcome.try_recv().map_err(|_| crate::errors::Error::new_err("the work did not finish"))?(py)
+    }
+
+    /// Stops the work if it is still under way, and closes `fd`.
+    fn close(&mut self) {
+        if let Some((task, _)) = self.running.take() {
+            task.abort();
+        }
+    }
+
+    #[classmethod]
+    #[pyo3(signature = (item, /))]
+    fn __class_getitem__<'py>(
+        class: &Bound<'py, PyType>,
+        item: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyGenericAlias>> {
+        PyGenericAlias::new(class.py(), class, item)
+    }
+}

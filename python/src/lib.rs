@@ -1,0 +1,39 @@
+//! `veilbus._native`: the SDK's futures as jobs that Python can wait for, the schemes, and the command.
+
+mod client;
+mod errors;
+mod job;
+mod message;
+mod publish;
+mod schemes;
+mod subscribe;
+
+use std::{ffi::OsString, io::Write};
+
+use pyo3::prelude::*;
+
+/// Runs the `veilbus` command, which `program` starts again, and returns its exit status.
+#[pyfunction]
+#[pyo3(name = "main")]
+fn command(py: Python, program: Vec<OsString>, arguments: Vec<OsString>) -> PyResult<u8> {
+    let status = py.detach(|| veilbus::main(program, arguments));
+    // Python's exit does not flush Rust's buffer. The command has reported a failed write already.
+    drop(std::io::stdout().flush());
+    Ok(status)
+}
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_class::<client::Client>()?;
+    module.add_class::<job::Job>()?;
+    module.add_class::<message::Download>()?;
+    module.add_class::<message::Message>()?;
+    module.add_class::<publish::Contributor>()?;
+    module.add_class::<publish::Pipe>()?;
+    module.add_class::<publish::Publisher>()?;
+    module.add_class::<publish::Receipt>()?;
+    module.add_class::<subscribe::Subscription>()?;
+    schemes::register(module.py())
+}

@@ -1,0 +1,117 @@
+//! Sending messages, streams and readings.
+
+use std::sync::Arc;
+
+use pyo3::{prelude::*, pybacked::PyBackedBytes};
+use tokio::{
+    io::{AsyncWriteExt, DuplexStream},
+    sync::Mutex,
+};
+use veilbus_client as sdk;
+
+use crate::job::{Engine, Job};
+
+const PIPE_BYTES: usize = 1 << 20;
+
+#[pyclass(frozen, module = "veilbus._native")]
+pub struct Publisher {
+    engine: &'static Engine,
+    publisher: Arc<sdk::Publisher>,
+}
+
+/// The subject, the file name, the headers and the attributes.
+#[derive(FromPyObject)]
+struct Labels(Option<String>, Option<String>, Vec<(String, String)>, Vec<(String, String)>);
+
+#[pyclass(frozen, module = "veilbus._native")]
+pub struct Receipt(&'static Engine, sdk::Receipt);
+
+/// Carries the payload of one message.
+#[pyclass(frozen, module = "veilbus._native")]
+pub struct Pipe(&'static Engine, Arc<Mutex<DuplexStream>>);
+
+#[pyclass(frozen, module = "veilbus._native")]
+pub struct Contributor(&'static Engine, Arc<Mutex<sdk::Contributor>>);
+
+impl Publisher {
+    pub fn new(engine: &'static Engine, publisher: sdk::Publisher) -> Self {
+        Self { engine, publisher: publisher.into() }
+    }
+}
+
+#[pymethods]
+impl Publisher {
+    fn send(&self, py: Python, payload: PyBackedBytes, labels: Labels) -> PyResult<Job> {
+        let (engine, publisher) = (self.engine, self.publisher.clone());
+        engine
+            .attempt(py, async move { Ok(Receipt(engine, publisher.send(&payload, &labels.into()).await?)) })
+    }
+
+    fn upload(&self, labels: Labels) -> PyResult<(Pipe, Job)> {
+        let (engine, publisher) = (self.engine, self.publisher.clone());
+        let (writer, reader) = tokio::io::duplex(PIPE_BYTES);
+        let writer = Arc::new(Mutex::new(writer));
+        let pipe = Pipe(engine, writer.clone());
+        let upload = async move {
+            // A dropped writer would look like the payload's end, and a part would be published as the whole.
+            let _kept = writer;
+            Ok(Receipt(engine, publisher.send_stream(reader, &labels.into()).await?))
+        };
+        Ok((pipe, engine.spawn(upload)?))
+    }
+
+    fn flush(&self, py: Python) -> PyResult<Job> {
+        let publisher = self.publisher.clone();
+        self.engine.attempt(py, async move { publisher.flush().await })
+    }
+}
+
+impl From<Labels> for sdk::Labels {
+    fn from(Labels(subject, name, headers, attributes): Labels) -> Self {
+        let mut labels = subject.into_iter().fold(Self::new(), Self::subject);
+        labels = name.into_iter().fold(labels, Self::file_name);
+        labels = headers.into_iter().fold(labels, |labels, (key, value)| labels.header(key, value));
+        attributes.into_iter().fold(labels, |labels, (name, value)| labels.attribute(name, value))
+    }
+}
+
+#[pymethods]
+impl Receipt {
+    fn stored(&self, py: Python) -> PyResult<Job> {
+        let receipt = self.1.clone();
+        self.0.attempt(py, async move { receipt.stored().await })
+    }
+}
+
+#[pymethods]
+impl Pipe {
+    /// An empty piece ends the payload. The result says whether the upload wants more.
+    fn write(&self, py: Python, piece: PyBackedBytes) -> PyResult<Job> {
+        let writer = self.1.clone();
+        self.0.attempt(py, async move {
+            let mut writer = writer.lock().await;
+            let written =
+                if piece.is_empty() { writer.shutdown().await } else { writer.write_all(&piece).await };
+            Ok(written.is_ok() && !piece.is_empty())
+        })
+    }
+}
+
+impl Contributor {
+    pub fn new(engine: &'static Engine, contributor: sdk::Contributor) -> Self {
+        Self(engine, Arc::new(Mutex::new(contributor)))
+    }
+}
+
+#[pymethods]
+impl Contributor {
+    fn send_all(&self, readings: Vec<Vec<(String, i64)>>) -> PyResult<Job> {
+        let reading = |values: Vec<(String, i64)>| {
+            values
+                .into_iter()
+                .fold(sdk::Reading::new(), |reading, (field, value)| reading.value(field, value))
+        };
+        let (contributor, readings) = (self.1.clone(), Vec::from_iter(readings.into_iter().map(reading)));
+        self.0.spawn(async move { contributor.lock().await.send_all(&readings).await })
+    }
+}

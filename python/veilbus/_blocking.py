@@ -1,0 +1,229 @@
+"""The blocking client: the asyncio one, run without an event loop."""
+
+import io
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, Self, TypeVar, Unpack
+
+from . import _native, aio
+from ._data import Topic, Window
+from ._options import Labels, PathLike, Payload, Reading
+from ._resource import Resource
+from ._wait import block, finish
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+R = TypeVar("R", bound=Resource[Any])
+T = TypeVar("T")
+
+
+class _Closing(Generic[R]):
+    def __init__(self, inner: R) -> None:
+        self._inner = inner
+
+    def close(self) -> None:
+        """Finishes what is under way, and lets go. A second call does nothing."""
+        block(self._inner.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        block(self._inner.__aexit__(kind))
+
+
+class Message(_native.Message):
+    """A message whose publisher and contents have been verified."""
+
+    @cached_property
+    def payload(self) -> bytes:
+        """The whole payload. One above 512 KiB is fetched now; look at `size` first, or use `open` or `save`."""
+        return block(aio.Message(self).read())
+
+    @property
+    def text(self) -> str:
+        """The payload as UTF-8."""
+        return self.payload.decode()
+
+    def open(self) -> BinaryIO:
+        """The payload as a stream, in constant memory. It is whole only if its end is reached without an error."""
+        return io.BufferedReader(_Stream(self._download()))
+
+    def save(self, path: PathLike) -> None:
+        """Writes the payload to a file, which appears, or is replaced, only once it is whole."""
+        block(aio.Message(self).save(path))
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, download: _native.Download) -> None:
+        self._download, self._piece = download, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        while not (count := self._piece.readinto(buffer)):
+            if (piece := block(finish(self._download.next()))) is None:
+                break
+            self._piece = io.BytesIO(piece)
+        return count
+
+
+class Receipt:
+    """The fate of one queued message."""
+
+    def __init__(self, inner: aio.Receipt) -> None:
+        self._inner = inner
+
+    def stored(self) -> int | None:
+        """Waits until the message is stored, and gives its sequence number.
+
+        That is `None` if an earlier run of the same `id` stored it. After an error it may or may not be stored.
+        """
+        return block(self._inner.stored())
+
+
+class Publisher(_Closing[aio.Publisher]):
+    """Publishes to one topic, in order, each message once. Closing it waits until all is stored.
+
+    Text is sent as UTF-8. The labels are `subject`, `name`, `headers`, and on an attribute topic `attributes`.
+    """
+
+    def publish(self, payload: Payload, **labels: Unpack[Labels]) -> int | None:
+        """Sends one message, waits until it is stored, and gives its sequence number."""
+        return block(self._inner.publish(payload, **labels))
+
+    def send(self, payload: Payload, **labels: Unpack[Labels]) -> Receipt:
+        """Queues one message. This waits only while the queue is full, so it is the way to send many."""
+        return Receipt(block(self._inner.send(payload, **labels)))
+
+    def publish_file(self, file: PathLike | BinaryIO, **labels: Unpack[Labels]) -> int | None:
+        """Publishes a file, or the rest of a binary stream, as one message in constant memory.
+
+        If reading fails, no reader sees any of it.
+        """
+        return block(self._inner.publish_file(file, **labels))
+
+    def flush(self) -> None:
+        """Waits until every message queued so far is stored."""
+        block(self._inner.flush())
+
+
+class Contributor(_Closing[aio.Contributor]):
+    """Sends readings to one aggregate topic. Each counts once."""
+
+    def send(self, reading: Mapping[str, int]) -> None:
+        """Sends a value for each field, and waits until it is stored."""
+        block(self._inner.send(reading))
+
+    def send_all(self, readings: Iterable[Mapping[str, int]]) -> None:
+        """Sends readings that all count in one window, or not at all."""
+        block(self._inner.send_all(readings))
+
+
+class Subscription(_Closing[aio.Subscription[Any]], Generic[T]):
+    """A reader's place in a topic. Iterate over it; a revocation ends that with `DeniedError`."""
+
+    def __init__(self, inner: aio.Subscription[Any], convert: Callable[[Any], T]) -> None:
+        super().__init__(inner)
+        self._convert = convert
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        if (item := self.next()) is None:
+            raise StopIteration
+        return item
+
+    def next(self, timeout: float | None = None) -> T | None:
+        """The next item, or `None` at the end. After `timeout` seconds it raises `TimeoutError`, and loses nothing."""
+        item = block(self._inner.next(timeout))
+        return None if item is None else self._convert(item)
+
+    def ack(self, through: Message | Window | None = None) -> None:
+        """Records that the items up to this one, or all those returned so far, have been handled.
+
+        A later subscription of the same `durable` or `group` starts after them. Without either, it does nothing.
+        """
+        block(self._inner.ack(through))
+
+
+class Client(_Closing[aio.Client]):
+    """One member of one zone, whose keys are in `home`. Closing it closes all that it has opened.
+
+    It reconnects by itself, for `timeout` seconds without progress; a subscription that follows tries for ever.
+    `broker` replaces the zone's addresses.
+    """
+
+    def __init__(
+        self, home: PathLike, *, broker: str | None = None, timeout: float = 30, passphrase: str | None = None
+    ) -> None:
+        super().__init__(aio.Client(home, broker=broker, timeout=timeout, passphrase=passphrase))
+
+    @property
+    def name(self) -> str:
+        """The member's name."""
+        return self._inner.name
+
+    def publish(self, topic: str, payload: Payload, **labels: Unpack[Labels]) -> int | None:
+        """Sends one message, waits until it is stored, and gives its sequence number. See `Publisher`."""
+        return block(self._inner.publish(topic, payload, **labels))
+
+    def publisher(self, topic: str, *, id: str | None = None, key_per_message: bool = False) -> Publisher:
+        """Starts a run of messages. If an earlier run of this `id` stored n, this one's first n are skipped."""
+        return Publisher(_opened(self._inner.publisher(topic, id=id, key_per_message=key_per_message)))
+
+    def contributor(self, topic: str, *, id: str | None = None) -> Contributor:
+        """Starts a run of readings on an aggregate topic. `id` is as for `publisher`."""
+        return Contributor(_opened(self._inner.contributor(topic, id=id)))
+
+    def subscribe(self, topic: str, **reading: Unpack[Reading]) -> Subscription[Message]:
+        """Attaches to a topic. Whatever is published after this returns will be delivered.
+
+        start: `"start"`, `"new"` or a sequence number. A saved cursor wins. The default is `"new"`, but `"start"`
+            with `durable`, `group` or `follow=False`.
+        filter: one subject filter or several, with `+` and `#`.
+        durable: the name of a cursor in the home, which `ack` moves.
+        group: the name of a group whose readers share the messages.
+        follow: with `False`, the iteration ends where the log ended at this call.
+        on_gap: is called with each `Gap`, in place of a `GapWarning`.
+        """
+        return Subscription(_opened(self._inner.subscribe(topic, **reading)), Message)
+
+    def totals(self, topic: str, **reading: Unpack[Reading]) -> Subscription[Window]:
+        """Like `subscribe`, for the windows of an aggregate topic."""
+        return Subscription(_opened(self._inner.totals(topic, **reading)), lambda window: window)
+
+    def topics(self) -> list[Topic]:
+        """The topics on which the member has a grant."""
+        return block(self._inner.topics())
+
+    def request(
+        self,
+        topic: str,
+        *,
+        publish: bool = False,
+        subscribe: bool = False,
+        policy: str | None = None,
+        note: str = "",
+        wait: bool = False,
+    ) -> bool:
+        """Asks the authority for a grant, and says whether it is approved yet. A refusal is `DeniedError`."""
+        return block(
+            self._inner.request(
+                topic, publish=publish, subscribe=subscribe, policy=policy, note=note, wait=wait
+            )
+        )
+
+    def redeem(self, token: str) -> bool:
+        """Asks to become a member by an invitation, and says whether that has happened yet."""
+        return block(self._inner.redeem(token))
+
+
+def _opened(opening: Awaitable[T]) -> T:
+    async def wait() -> T:
+        return await opening
+
+    return block(wait())

@@ -1,0 +1,56 @@
+"""Running the `veilbus` command that this package carries."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+
+from ._errors import DeniedError, Error, InvalidError, TamperedError
+from ._options import PathLike
+
+PROGRAM = [sys.executable, "-P", "-m", "veilbus"]
+
+_ERRORS = {2: InvalidError, 3: DeniedError, 4: TamperedError}
+
+
+def words(
+    command: str, home: PathLike, arguments: Iterable[PathLike], options: Mapping[str, object]
+) -> list[str]:
+    """Values are joined to their options and arguments follow `--`, so that neither can pass for an option."""
+    flags = []
+    for name, given in {"home": os.fspath(home), **options}.items():
+        flag = "--" + name.replace("_", "-")
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if value is not None and value is not False:
+                flags.append(flag if value is True else f"{flag}={value}")
+    return [*PROGRAM, *command.split(), *flags, "--", *(os.fspath(argument) for argument in arguments)]
+
+
+def environment(passphrase: str | None) -> dict[str, str]:
+    """The command's own variables do not reach it, since the clients here do not read them either."""
+    kept = {
+        key: it
+        for key, it in os.environ.items()
+        if key == "VEILBUS_BACKEND" or not key.startswith("VEILBUS_")
+    }
+    return kept if passphrase is None else kept | {"VEILBUS_PASSPHRASE": passphrase}
+
+
+def run(command: list[str], passphrase: str | None) -> str:
+    """The command's standard output."""
+    ended = subprocess.run(
+        command,
+        check=False,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        env=environment(passphrase),
+    )
+    if ended.returncode != 0:
+        raise failure(ended.returncode, ended.stderr)
+    return ended.stdout
+
+
+def failure(status: int, said: str) -> Error:
+    message, _, hint = said.rpartition("error: ")[2].partition("\nhint: ")
+    return _ERRORS.get(status, Error)(message.split("\n\n")[0].strip(), hint.strip() or None)
