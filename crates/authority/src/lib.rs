@@ -11,6 +11,7 @@ mod issue;
 mod key_server;
 mod links;
 mod mail;
+mod mailbox;
 mod secrets;
 mod sync;
 mod targets;
@@ -21,6 +22,7 @@ pub use allow::{Allowance, parse_rights};
 pub use draft::{Draft, Grantee, unknown};
 pub use key_server::KeyServer;
 pub use mail::Waiting;
+pub use mailbox::Mailbox;
 use veilbus_envelope::{
     Context, Digest, Name, Result,
     identity::{Identity, Role},

@@ -42,25 +42,29 @@ impl Outcome {
     }
 }
 
-impl Authority {
-    /// The letters that wait, each with the broker's name for it.
-    async fn letters(&mut self, connection: &Connection) -> Result<Vec<(Bytes, Result<Mail>)>> {
-        let letters = all(connection.rpc().letters(LettersRequest::default()).await).await?.into_iter();
-        let sender = |bytes: &[u8]| Digest(bytes.try_into().unwrap_or_default());
-        Ok(letters.map(|it| (it.id, Mail::verify(&self.ledger, sender(&it.sender), &it.letter))).collect())
-    }
+/// The letters that wait, each with the broker's name for it.
+async fn letters(ledger: &Ledger, connection: &Connection) -> Result<Vec<(Bytes, Result<Mail>)>> {
+    let letters = all(connection.rpc().letters(LettersRequest::default()).await).await?.into_iter();
+    let sender = |bytes: &[u8]| Digest(bytes.try_into().unwrap_or_default());
+    Ok(letters.map(|it| (it.id, Mail::verify(ledger, sender(&it.sender), &it.letter))).collect())
+}
 
+pub(crate) async fn requests(ledger: &Ledger, connection: &Connection) -> Result<Vec<Waiting>> {
+    let letters = letters(ledger, connection).await?.into_iter().filter_map(|(_, mail)| mail.ok());
+    let waiting = |Mail { id, sender, time_s, matter }| match matter {
+        Matter::Request(request) => {
+            let member = ledger.roster().card(&sender)?.name.clone();
+            Some(Waiting { id, member, time_s, request: unmet(ledger, &sender, request)? })
+        }
+        _ => None,
+    };
+    Ok(letters.filter_map(waiting).collect())
+}
+
+impl Authority {
     /// The requests for what their senders do not have, oldest first.
     pub async fn requests(&mut self, connection: &Connection) -> Result<Vec<Waiting>> {
-        let letters = self.letters(connection).await?.into_iter().filter_map(|(_, mail)| mail.ok());
-        let waiting = |Mail { id, sender, time_s, matter }| match matter {
-            Matter::Request(request) => {
-                let member = self.ledger.roster().card(&sender)?.name.clone();
-                Some(Waiting { id, member, time_s, request: unmet(&self.ledger, &sender, request)? })
-            }
-            _ => None,
-        };
-        Ok(letters.filter_map(waiting).collect())
+        requests(&self.ledger, connection).await
     }
 
     /// Tells the senders of these requests that they were approved, or why not.
@@ -71,7 +75,7 @@ impl Authority {
 
     /// Acts on every letter that needs no operator, puts that in force, and says what was done.
     pub async fn settle(&mut self, connection: &Connection, allowed: &[Allowance]) -> Result<Vec<String>> {
-        let letters = self.letters(connection).await?;
+        let letters = letters(&self.ledger, connection).await?;
         let (outcome, has_signed) = self.commit(|draft| draft.settle(letters, allowed))?;
         if has_signed || !outcome.answers.is_empty() {
             self.push(connection).await?;

@@ -4,6 +4,7 @@ mod admin;
 mod audit;
 mod bench;
 mod broker;
+mod console;
 mod demo;
 mod doctor;
 mod enrol;
@@ -122,6 +123,8 @@ enum Command {
     Seal(publish::Seal),
     /// Read a compact topic's sealed stream; needs no broker
     Open(read::Open),
+    /// Serve web pages for this home, to a browser on this machine
+    Console(console::Serve),
     /// Run the NEV KEM on hex, to check another implementation
     #[command(subcommand)]
     Kem(kem::Command),
@@ -210,6 +213,7 @@ fn start(cli: Cli) -> Result<()> {
             Command::Broker(_) | Command::Sub(_) | Command::Authority(admin::zone::Command::Serve { .. }) => {
                 run(cli).await
             }
+            Command::Console(_) => run(cli).await,
             _ => signals::unless_stopped(run(cli)).await.unwrap_or_else(|| signals::exit()),
         }
     });
@@ -250,6 +254,7 @@ async fn run(Cli { home, command, .. }: Cli) -> Result<()> {
         Command::Get(get) => get.run(&home()?).await,
         Command::Seal(seal) => seal.run(&home()?).await,
         Command::Open(open) => open.run(&home()?).await,
+        Command::Console(serve) => serve.run(&home()?).await,
         Command::Kem(command) => command.run(),
         Command::Params(show) => show.run(),
         Command::Bench(bench) => bench.run().await,

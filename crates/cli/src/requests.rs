@@ -5,7 +5,7 @@ use std::{path::Path, time::SystemTime};
 use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
 use veilbus_authority::{Authority, Grantee, Waiting};
-use veilbus_client::{Decision, RequestOptions};
+use veilbus_client::{Client, Decision, RequestOptions};
 use veilbus_envelope::{
     Name, Result, error,
     grant::{Grant, Rights},
@@ -16,7 +16,7 @@ use veilbus_home::Home;
 use crate::{
     Reach,
     admin::{
-        Route,
+        Route, Tell,
         grants::{History, scope},
         not_in_force,
     },
@@ -121,6 +121,10 @@ pub struct Choice {
 
 impl Command {
     pub async fn run(self, home: &Path) -> Result<()> {
+        self.carry_out(home, &say).await
+    }
+
+    pub async fn carry_out(self, home: &Path, tell: Tell<'_>) -> Result<()> {
         let (choice, decision) = match self {
             Self::List { style, route } => return list(home, route, style).await,
             Self::Approve { choice, history, policy, fields } => {
@@ -154,24 +158,24 @@ impl Command {
             for (topic, Grant { rights, policy, .. }, members) in &grants {
                 let what = if fields.is_empty() { "what meets " } else { "" };
                 let scope = policy.as_ref().map(|policy| format!(", reading {what}`{policy}`"));
-                say(format_args!(
-                    "granted {} {rights} on {topic}{}",
-                    names(members),
-                    scope.unwrap_or_default()
-                ));
+                tell(format!("granted {} {rights} on {topic}{}", names(members), scope.unwrap_or_default()));
             }
-            admin.note_pending();
+            admin.tell_pending(tell);
         }
         let (ids, is_denial) = (chosen.iter().map(|it| it.id.0.to_vec().into()).collect(), decision.is_err());
         Authority::answer(&connection, ids, decision.err()).await?;
         for Waiting { member, request, .. } in chosen.iter().filter(|_| is_denial) {
-            say(format_args!("denied {member} {} on {}", request.rights, request.topic));
+            tell(format!("denied {member} {} on {}", request.rights, request.topic));
         }
         Ok(())
     }
 }
 
 impl Choice {
+    pub fn one(id: String, route: Route) -> Self {
+        Self { requests: vec![id], all: false, topic: None, route }
+    }
+
     fn pick(&self, mut waiting: Vec<Waiting>) -> Result<Vec<Waiting>> {
         waiting.retain(|it| self.topic.as_ref().is_none_or(|topic| it.request.topic == *topic));
         let mut ids = Vec::new();
@@ -204,7 +208,7 @@ impl Choice {
 }
 
 #[derive(Serialize)]
-struct Row {
+pub struct Row {
     id: String,
     time: String,
     member: String,
@@ -218,12 +222,10 @@ struct Row {
     reason: Option<String>,
 }
 
-async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
-    let rows: Vec<_> = if Home::open(home)?.identity.role() == Role::Authority {
-        let mut admin = route.open(home).await?;
-        let waiting = admin.authority.requests(&admin.connection()?).await?;
-        let row = |Waiting { id, member, time_s, request }| Row {
-            id: short(&id),
+impl From<Waiting> for Row {
+    fn from(Waiting { id, member, time_s, request }: Waiting) -> Self {
+        Self {
+            id: id.to_string(),
             time: show_date(time_s),
             member: member.to_string(),
             topic: request.topic.to_string(),
@@ -233,33 +235,44 @@ async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
             note: request.note,
             state: "pending",
             reason: None,
+        }
+    }
+}
+
+/// A member's own requests, with their answers.
+pub async fn own(client: &Client) -> Result<Vec<Row>> {
+    let rows = client.requests().await?.into_iter().map(|request| {
+        let (state, reason) = match request.decision {
+            Decision::Approved => ("approved", None),
+            Decision::Refused(reason) => ("denied", Some(reason).filter(|reason| !reason.is_empty())),
+            _ => ("pending", None),
         };
-        waiting.into_iter().map(row).collect()
+        Row {
+            id: request.id,
+            time: show_date(
+                request.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
+            ),
+            member: client.name().into(),
+            topic: request.topic,
+            publish: request.publish,
+            subscribe: request.subscribe,
+            policy: request.policy,
+            note: request.note,
+            state,
+            reason,
+        }
+    });
+    Ok(rows.collect())
+}
+
+async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
+    let mut rows = if Home::open(home)?.identity.role() == Role::Authority {
+        let mut admin = route.open(home).await?;
+        admin.authority.requests(&admin.connection()?).await?.into_iter().map(Row::from).collect()
     } else {
-        let client = Reach::impatient(route.broker).client(home)?;
-        let rows = client.requests().await?.into_iter().map(|request| {
-            let (state, reason) = match request.decision {
-                Decision::Approved => ("approved", None),
-                Decision::Refused(reason) => ("denied", Some(reason).filter(|reason| !reason.is_empty())),
-                _ => ("pending", None),
-            };
-            Row {
-                id: request.id[..ID_DIGITS].into(),
-                time: show_date(
-                    request.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
-                ),
-                member: client.name().into(),
-                topic: request.topic,
-                publish: request.publish,
-                subscribe: request.subscribe,
-                policy: request.policy,
-                note: request.note,
-                state,
-                reason,
-            }
-        });
-        rows.collect()
+        own(&Reach::impatient(route.broker).client(home)?).await?
     };
+    rows.iter_mut().for_each(|row| row.id.truncate(ID_DIGITS));
     style.list(&rows, ["ID", "TIME", "MEMBER", "TOPIC", "ASKS", "STATE", "NOTE"], |row| {
         let rights = Rights { publish: row.publish, subscribe: row.subscribe };
         [

@@ -3,9 +3,9 @@
 use std::{path::Path, sync::Arc};
 
 use serde::Serialize;
-use veilbus_client::TopicStatus;
+use veilbus_client::{Client, TopicStatus};
 use veilbus_envelope::{
-    ErrorKind, Name, Result,
+    Error, ErrorKind, Name, Result,
     identity::Role,
     ledger::Ledger,
     topic::{Topic, denied},
@@ -24,7 +24,7 @@ use crate::{
 
 /// What is known of a topic. The fields about the log are null if the broker is away.
 #[derive(Serialize)]
-struct Summary {
+pub struct Summary {
     name: Name,
     lock: &'static str,
     parameters: String,
@@ -75,7 +75,7 @@ struct Subscriber {
 }
 
 pub async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
-    let (_, topics) = summaries(home, route).await?;
+    let topics = Survey::take(home, route).await?.summaries()?;
     let titles = ["NAME", "LOCK", "EPOCH", "MESSAGES", "SIZE", "RETAIN", "PUBLISHERS", "SUBSCRIBERS"];
     style.list(&topics, titles, |topic| {
         [
@@ -94,8 +94,9 @@ pub async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
 }
 
 pub async fn info(home: &Path, name: &Name, route: Route, style: Style) -> Result<()> {
-    let (role, topics) = summaries(home, route).await?;
-    let topic = topics.iter().find(|topic| topic.name == *name).ok_or_else(|| match role {
+    let survey = Survey::take(home, route).await?;
+    let topics = survey.summaries()?;
+    let topic = topics.iter().find(|topic| topic.name == *name).ok_or_else(|| match survey.role {
         Role::Authority => veilbus_authority::unknown("topic", name, "topic list"),
         _ => denied(name, "use"),
     })?;
@@ -107,23 +108,31 @@ pub async fn info(home: &Path, name: &Name, route: Route, style: Style) -> Resul
 /// What a home knows, brought up to date, and what the broker says of the logs.
 pub struct Survey {
     pub ledger: Ledger,
+    /// Why the authority knows nothing of the logs. To a member that is an error.
+    pub away: Option<Error>,
     role: Role,
     logs: Vec<TopicStatus>,
 }
 
 impl Survey {
     pub async fn take(home: &Path, route: Route) -> Result<Self> {
-        let logs = Reach::impatient(route.broker).client(home)?.topics().await;
-        let home = Home::open(home)?;
+        let client = Reach::impatient(route.broker).client(home)?;
+        let survey = Self::with(&client, &Home::open(home)?).await?;
+        if let Some(away) = &survey.away {
+            say(format_args!("warning: the state of the logs is unknown: {away}"));
+        }
+        Ok(survey)
+    }
+
+    pub async fn with(client: &Client, home: &Home) -> Result<Self> {
         let role = home.identity.role();
-        let logs = match logs {
+        let (logs, away) = match client.topics().await {
             Err(away) if role == Role::Authority && away.kind() != ErrorKind::Tampered => {
-                say(format_args!("warning: the state of the logs is unknown: {away}"));
-                Vec::new()
+                (Vec::new(), Some(away))
             }
-            logs => logs?,
+            logs => (logs?, None),
         };
-        Ok(Self { ledger: Memory::open(&home)?.whole_ledger()?, role, logs })
+        Ok(Self { ledger: Memory::open(home)?.whole_ledger()?, away, role, logs })
     }
 
     pub fn topics(&self) -> impl Iterator<Item = (&Arc<Topic>, Option<&TopicStatus>)> {
@@ -132,12 +141,10 @@ impl Survey {
         // A member's home also remembers topics on which its grant has ended.
         topics.filter(|(_, log)| self.role == Role::Authority || log.is_some())
     }
-}
 
-async fn summaries(home: &Path, route: Route) -> Result<(Role, Vec<Summary>)> {
-    let survey = Survey::take(home, route).await?;
-    let summaries = survey.topics().map(|(topic, log)| Summary::new(&survey.ledger, topic, log));
-    Ok((survey.role, summaries.collect::<Result<_>>()?))
+    pub fn summaries(&self) -> Result<Vec<Summary>> {
+        self.topics().map(|(topic, log)| Summary::new(&self.ledger, topic, log)).collect()
+    }
 }
 
 impl Summary {

@@ -10,31 +10,31 @@ use veilbus_envelope::{
     ledger::Ledger,
 };
 
-use super::Route;
-use crate::listing::names;
+use super::{Route, Tell};
+use crate::{listing::names, report::say};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("rights").args(["publish", "subscribe"]).required(true).multiple(true)))]
 pub struct Grant {
-    topic: Name,
+    pub topic: Name,
     #[arg(value_name = "MEMBER|@TEAM", required = true, value_delimiter = ',')]
-    members: Vec<Grantee>,
+    pub members: Vec<Grantee>,
     /// Let them publish
     #[arg(long)]
-    publish: bool,
+    pub publish: bool,
     /// Let them subscribe
     #[arg(long)]
-    subscribe: bool,
+    pub subscribe: bool,
     /// Whether they may read what was published before [default: all]
     #[arg(long, requires = "subscribe", ignore_case = true)]
-    history: Option<History>,
+    pub history: Option<History>,
     /// On a topic with `--per-publisher-keys`: let them read these publishers alone
     #[arg(long, value_name = "A,B", requires = "subscribe", value_delimiter = ',')]
-    publishers: Vec<Name>,
+    pub publishers: Vec<Name>,
     /// On an attribute topic: let them read the messages that meet this, such as 'dept=cardiology and (urgent
     /// or level<=2)'; `true` is all
     #[arg(long, value_name = "CONDITION", requires = "subscribe")]
-    policy: Option<String>,
+    pub policy: Option<String>,
     /// On an aggregate topic: let them read the totals of these fields alone
     #[arg(
         long,
@@ -43,9 +43,9 @@ pub struct Grant {
         value_delimiter = ',',
         conflicts_with = "policy"
     )]
-    fields: Vec<String>,
+    pub fields: Vec<String>,
     #[command(flatten)]
-    route: Route,
+    pub route: Route,
 }
 
 /// What a grant keeps as its policy. Each lock reads that in its own way, so the option must suit the topic.
@@ -85,6 +85,10 @@ impl From<History> for grant::History {
 
 impl Grant {
     pub async fn run(self, home: &Path) -> Result<()> {
+        self.carry_out(home, &say).await
+    }
+
+    pub async fn carry_out(self, home: &Path, tell: Tell<'_>) -> Result<()> {
         let Self { topic, members, publish, subscribe, history, publishers, policy, fields, route } = self;
         let rights = Rights { publish, subscribe };
         let history = history.map(Into::into).unwrap_or_default();
@@ -102,27 +106,31 @@ impl Grant {
             let policy = scope(draft.ledger(), &topic, policy, &fields)?;
             draft.grant(&topic, &members, &grant::Grant { rights, history, publishers, policy })
         };
-        route.announce(home, done, grant).await
+        route.announce_to(tell, home, done, grant).await
     }
 }
 
 #[derive(Args)]
 pub struct Revoke {
-    topic: Name,
+    pub topic: Name,
     #[arg(value_name = "MEMBER|@TEAM", required = true, value_delimiter = ',')]
-    members: Vec<Grantee>,
+    pub members: Vec<Grantee>,
     /// Only the right to publish
     #[arg(long)]
-    publish: bool,
+    pub publish: bool,
     /// Only the right to subscribe
     #[arg(long)]
-    subscribe: bool,
+    pub subscribe: bool,
     #[command(flatten)]
-    route: Route,
+    pub route: Route,
 }
 
 impl Revoke {
     pub async fn run(self, home: &Path) -> Result<()> {
+        self.carry_out(home, &say).await
+    }
+
+    pub async fn carry_out(self, home: &Path, tell: Tell<'_>) -> Result<()> {
         let Self { topic, members, publish, subscribe, route } = self;
         let rights = if publish || subscribe { Rights { publish, subscribe } } else { Rights::BOTH };
         let is_team = |grantee: &Grantee| matches!(grantee, Grantee::Team(_));
@@ -132,7 +140,7 @@ impl Revoke {
             "a new epoch has started"
         };
         let done = format!("{} may no longer {} {topic}; {rest}", names(&members), verbs(rights, "or"));
-        route.announce(home, done, |draft| draft.revoke(&topic, &members, rights)).await
+        route.announce_to(tell, home, done, |draft| draft.revoke(&topic, &members, rights)).await
     }
 }
 

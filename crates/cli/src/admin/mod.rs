@@ -22,6 +22,9 @@ use veilbus_protocol::Connection;
 
 use crate::report::say;
 
+/// Takes the lines that say what a command did, for standard error or for the console's page.
+pub type Tell<'a> = &'a (dyn Fn(String) + Sync);
+
 /// How the authority reaches its broker.
 #[derive(Args, Clone)]
 pub struct Route {
@@ -59,11 +62,21 @@ impl Route {
         done: String,
         change: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<()> {
+        self.announce_to(&say, home, done, change).await
+    }
+
+    pub async fn announce_to(
+        self,
+        tell: Tell<'_>,
+        home: &Path,
+        done: String,
+        change: impl FnOnce(&mut Draft) -> Result<()>,
+    ) -> Result<()> {
         let mut admin = self.open(home).await?;
         let ((), changed) = admin.authority.commit(change)?;
         admin.push().await.map_err(not_in_force)?;
-        say(if changed { &done } else { "nothing had to change" });
-        admin.note_pending();
+        tell(if changed { done } else { "nothing had to change".into() });
+        admin.tell_pending(tell);
         Ok(())
     }
 }
@@ -75,9 +88,13 @@ impl Admin {
 
     /// Says which of the epochs that this command started wait for another zone.
     pub fn note_pending(&self) {
+        self.tell_pending(&say);
+    }
+
+    pub fn tell_pending(&self, tell: Tell) {
         let is_new =
             |topic: &Topic| self.opened.topic(&topic.name).is_none_or(|old| old.epoch() < topic.epoch());
-        note_pending(self.authority.ledger(), is_new);
+        tell_pending(tell, self.authority.ledger(), is_new);
     }
 
     pub async fn push(&mut self) -> Result<()> {
@@ -98,15 +115,22 @@ impl Admin {
 }
 
 pub fn note_pending(ledger: &Ledger, concerns: impl Fn(&Topic) -> bool) {
+    tell_pending(&say, ledger, concerns);
+}
+
+fn tell_pending(tell: Tell, ledger: &Ledger, concerns: impl Fn(&Topic) -> bool) {
     for topic in ledger.topics().filter(|topic| concerns(topic)) {
         if let Ok(Trail { pending_at: Some(zone), cut: None, .. }) = ledger.trail(topic) {
             let (name, epoch) = (&topic.name, topic.epoch());
-            say(format_args!(
+            tell(format!(
                 "pending upstream: epoch {epoch} of {name} is not used until the zone {zone} has \
                  re-keyed the link"
             ));
-            say("hint: its `veilbus authority serve` does that by itself, as does its `veilbus sync`; \
-                 `veilbus link list` shows when");
+            tell(
+                "hint: its `veilbus authority serve` does that by itself, as does its `veilbus sync`; \
+                 `veilbus link list` shows when"
+                    .into(),
+            );
         }
     }
 }

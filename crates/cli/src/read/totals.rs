@@ -1,7 +1,7 @@
 //! A window of an aggregate topic, in words and in JSON.
 
-use serde::{Serialize, Serializer};
-use veilbus_client::{Bucket, FieldTotals, Totals, Window};
+use veilbus_client::{Bucket, FieldTotals, Window};
+use veilbus_console::WindowJson;
 
 use crate::{listing::names, report::count, terminal};
 
@@ -41,95 +41,5 @@ fn rounded(value: f64) -> String {
 }
 
 pub fn json(window: &Window) -> String {
-    let (Window { topic, seq, zone, min_publishers, totals, .. }, [start, end]) = (window, times(window));
-    terminal::json(&Object {
-        topic,
-        seq: *seq,
-        zone,
-        time: &end,
-        start: &start,
-        end: &end,
-        content: match totals {
-            Some(totals) => released(totals),
-            None => Content::Withheld { withheld: true, min_publishers: *min_publishers },
-        },
-    })
-}
-
-fn released(totals: &Totals) -> Content {
-    fn by_field<T>(totals: &Totals, value: impl Fn(&FieldTotals) -> Option<T>) -> Named<T> {
-        Named(totals.fields.iter().filter_map(|field| Some((field.name.clone(), value(field)?))).collect())
-    }
-    let histogram = |FieldTotals { histogram, .. }: &FieldTotals| {
-        (!histogram.is_empty()).then(|| Histogram {
-            edges: histogram.iter().filter_map(|bucket| bucket.from).collect(),
-            counts: histogram.iter().map(|bucket| bucket.count).collect(),
-        })
-    };
-    Content::Released {
-        count: totals.count,
-        publishers: totals.publishers,
-        sum: by_field(totals, |field| Some(field.sum)),
-        mean: by_field(totals, |field| Some(field.mean)),
-        sum_of_squares: by_field(totals, |field| field.sum_of_squares),
-        variance: by_field(totals, |field| field.variance),
-        product: Named(totals.products.iter().map(|it| (it.factors.join("*"), it.sum)).collect()),
-        histogram: by_field(totals, histogram),
-    }
-}
-
-#[derive(Serialize)]
-struct Object<'a> {
-    topic: &'a str,
-    seq: u64,
-    zone: &'a str,
-    time: &'a str,
-    start: &'a str,
-    end: &'a str,
-    #[serde(flatten)]
-    content: Content,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Content {
-    Released {
-        count: u64,
-        publishers: u64,
-        sum: Named<i128>,
-        mean: Named<f64>,
-        #[serde(skip_serializing_if = "Named::is_empty")]
-        sum_of_squares: Named<i128>,
-        #[serde(skip_serializing_if = "Named::is_empty")]
-        variance: Named<f64>,
-        #[serde(skip_serializing_if = "Named::is_empty")]
-        product: Named<i128>,
-        #[serde(skip_serializing_if = "Named::is_empty")]
-        histogram: Named<Histogram>,
-    },
-    Withheld {
-        withheld: bool,
-        min_publishers: u64,
-    },
-}
-
-#[derive(Serialize)]
-struct Histogram {
-    edges: Vec<i64>,
-    counts: Vec<u64>,
-}
-
-/// An object whose keys keep the topic's order.
-struct Named<T>(Vec<(String, T)>);
-
-impl<T> Named<T> {
-    fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl<T: Serialize> Serialize for Named<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
-    }
+    terminal::json(&WindowJson::of(window))
 }

@@ -1,0 +1,113 @@
+//! The web console: one home's pages, served to a browser on the same machine, so that no key leaves it.
+//!
+//! Neither this crate nor its HTTP routes are a stable interface.
+
+mod assets;
+mod commands;
+mod downloads;
+mod feed;
+mod guard;
+mod http;
+mod overview;
+mod routes;
+mod send;
+mod window;
+
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+
+pub use commands::{Action, Commands, Listings, Terms};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{net::TcpListener, task::JoinSet};
+use veilbus_client::Client;
+use veilbus_envelope::{Context, Result, error};
+use veilbus_home::Home;
+pub use window::WindowJson;
+
+use crate::{commands::Runner, downloads::Downloads, guard::Guard, overview::Owner, send::Sender};
+
+/// A browser opens six.
+const CONNECTIONS_MAX: usize = 128;
+const HEAD_TIME_MAX: Duration = Duration::from_secs(10);
+/// How long sending and downloading go on without progress.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A console that has its port and its token.
+pub struct Console {
+    listener: TcpListener,
+    state: Arc<State>,
+}
+
+struct State {
+    guard: Guard,
+    owner: Owner,
+    client: Client,
+    sender: Sender,
+    downloads: Downloads,
+    runner: Runner,
+}
+
+impl Console {
+    /// `client` is that of `home`. Any address but a loopback one is refused.
+    pub async fn bind(
+        address: SocketAddr,
+        home: &Home,
+        client: Client,
+        commands: impl Commands,
+    ) -> Result<Self> {
+        if !address.ip().is_loopback() {
+            return Err(error!(
+                Invalid,
+                "{address} is not a loopback address, and the console shows decrypted messages over plain HTTP"
+            )
+            .with_hint("listen on 127.0.0.1, and from another machine forward the same port with `ssh -L`"));
+        }
+        let listener = TcpListener::bind(address).await.context(format_args!("cannot listen on {address}"));
+        let listener = listener.map_err(|cause| cause.with_hint("choose another port with `--listen`"))?;
+        let client = client.with_timeout(PATIENCE);
+        let state = State {
+            guard: Guard::new(listener.local_addr().context("cannot listen")?),
+            owner: Owner::of(home)?,
+            sender: Sender::new(client.clone()),
+            client,
+            downloads: Downloads::default(),
+            runner: Runner::new(commands),
+        };
+        Ok(Self { listener, state: Arc::new(state) })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.state.guard.address
+    }
+
+    /// The address to open. It holds the token.
+    pub fn url(&self) -> String {
+        self.state.guard.url()
+    }
+
+    /// Serves until `stop`, and then lets an action of the authority's finish.
+    pub async fn serve(self, stop: impl Future<Output = ()>) {
+        tokio::select! {
+            () = stop => self.state.runner.finish().await,
+            never = self.accept() => match never {},
+        }
+    }
+
+    async fn accept(&self) -> Infallible {
+        let (mut connections, mut server) = (JoinSet::new(), http1::Builder::new());
+        server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME_MAX);
+        loop {
+            if connections.len() == CONNECTIONS_MAX {
+                connections.join_next().await;
+            }
+            let Ok((socket, _)) = self.listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+                continue;
+            };
+            drop(socket.set_nodelay(true));
+            let state = self.state.clone();
+            let service = service_fn(move |request| routes::answer(state.clone(), request));
+            connections.spawn(server.serve_connection(TokioIo::new(socket), service));
+        }
+    }
+}
