@@ -210,10 +210,10 @@ fn start(cli: Cli) -> Result<()> {
         )?;
         match cli.command {
             // A signal is how these are meant to end, and they see to it themselves.
-            Command::Broker(_) | Command::Sub(_) | Command::Authority(admin::zone::Command::Serve { .. }) => {
-                run(cli).await
-            }
-            Command::Console(_) => run(cli).await,
+            Command::Broker(_)
+            | Command::Sub(_)
+            | Command::Console(_)
+            | Command::Authority(admin::zone::Command::Serve { .. }) => run(cli).await,
             _ => signals::unless_stopped(run(cli)).await.unwrap_or_else(|| signals::exit()),
         }
     });

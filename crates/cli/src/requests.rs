@@ -183,7 +183,10 @@ impl Choice {
             let digits = word.to_ascii_lowercase();
             let has_id =
                 |it: &Waiting| digits.len() >= ID_DIGITS / 2 && it.id.to_string().starts_with(&digits);
-            match waiting.iter().filter(|it| *it.member == **word || has_id(it)).collect::<Vec<_>>()[..] {
+            // A member could name itself after another's request, to be approved in its place.
+            let is_whole_id = hex::decode_to_slice(word, &mut [0; 32]).is_ok();
+            let is_meant = |it: &&Waiting| has_id(it) || !is_whole_id && *it.member == **word;
+            match waiting.iter().filter(is_meant).collect::<Vec<_>>()[..] {
                 [only] => ids.push(only.id),
                 [] => {
                     return Err(error!(Invalid, "no request that waits has the id or the sender {word}")
