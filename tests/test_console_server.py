@@ -1,0 +1,155 @@
+"""The console's server without a browser: who gets in, and what bad input is told."""
+
+import json
+import random
+from http.client import HTTPConnection
+
+import pytest
+from console_steps import start_console
+
+ROUTES = ["owner", "overview", "feed", "message", "reading", "request", "download", "progress", "action"]
+TERMS = {"with_history": True, "policy": None, "fields": []}
+
+
+def ask(server, method, path, body=None, **headers):
+    connection = HTTPConnection(server.address, timeout=120)
+    connection.request(method, path, body, headers)
+    response = connection.getresponse()
+    response.body = response.read()
+    connection.close()
+    return response
+
+
+def call(server, route, body=None, **headers):
+    body = body if isinstance(body, bytes) else json.dumps(body)
+    headers = {"Authorization": f"Bearer {server.token}"} | headers
+    response = ask(server, "POST", f"/api/{route}", body, **headers)
+    return response.status, json.loads(response.body)
+
+
+def message(topic, payload):
+    return json.dumps({"topic": topic, "attributes": []}).encode() + b"\n" + payload
+
+
+def grant(grantee, subscribe=True):
+    rights = {"publish": False, "subscribe": subscribe}
+    terms = {"rights": rights, "publishers": [], "terms": TERMS}
+    return {"action": "grant", "topic": "vitals", "grantee": grantee} | terms
+
+
+@pytest.fixture
+def alice(zone):
+    zone.add("alice")
+    zone.run("hq", "topic", "create", "vitals")
+    zone.run("hq", "grant", "vitals", "alice", "--publish", "--subscribe")
+    return start_console(zone, "alice")
+
+
+def test_it_starts_only_on_loopback_on_a_free_port_and_for_a_member_or_the_authority(zone):
+    assert b"not a loopback address" in zone.run("hq", "console", "--listen", "0.0.0.0:0", status=2).stderr
+    assert b"address and a port" in zone.run("hq", "console", "--listen", "8420", status=2).stderr
+    assert b"home of the broker" in zone.run("srv", "console", status=3).stderr
+    server = start_console(zone, "hq", "--listen", "localhost:0")
+    assert server.address.startswith("127.0.0.1:")
+    assert b"choose another port" in zone.run("hq", "console", "--listen", server.address, status=1).stderr
+    server.terminate()
+    assert server.wait(60) == 0
+
+
+def test_every_route_needs_this_consoles_token(zone, alice):
+    other = start_console(zone, "alice").token
+    for route in ROUTES:
+        assert ask(alice, "POST", f"/api/{route}").status == 401
+        for guess in ["", other, alice.token[:-1], alice.token + "0"]:
+            assert call(alice, route, Authorization=f"Bearer {guess}")[0] == 401
+    assert call(alice, "owner") == (200, {"name": "alice", "zone": "hq", "is_authority": False})
+    assert alice.log.read_text().count(alice.token) == 1
+
+
+def test_the_token_does_not_excuse_another_host_or_origin(alice):
+    port = alice.address.rpartition(":")[2]
+    for host in [f"site.example:{port}", f"localhost.example:{port}", "127.0.0.1", ""]:
+        assert call(alice, "owner", Host=host)[0] == 403
+        assert ask(alice, "GET", "/", Host=host).status == 403
+    for origin in ["null", "http://site.example", "http://127.0.0.1", f"https://{alice.address}"]:
+        assert call(alice, "owner", Origin=origin)[0] == 403
+    for host in [alice.address, f"localhost:{port}"]:
+        assert call(alice, "owner", Host=host, Origin=f"http://{host}")[0] == 200
+
+    page = ask(alice, "GET", "/")
+    assert page.status == 200 and b"alice" not in page.body
+    assert "default-src 'none'" in page.getheader("Content-Security-Policy")
+    assert page.getheader("Cache-Control") == "no-store"
+    assert ask(alice, "GET", "/../identity.key").status == 401
+
+
+def test_a_ticket_gives_one_payload_once(alice):
+    payload = random.randbytes(1_200_000)
+    assert call(alice, "message", message("vitals", payload)) == (200, 1)
+    _, ticket = call(alice, "download", {"topic": "vitals", "seq": 1})
+    assert call(alice, "progress", ticket)[1] == {"bytes": 0, "is_whole": False, "failure": None}
+    assert ask(alice, "GET", f"/download/{alice.token}").status == 403
+
+    download = ask(alice, "GET", f"/download/{ticket}")
+    assert download.body == payload
+    assert download.getheader("Content-Type") == "application/octet-stream"
+    assert download.getheader("Content-Disposition") == "attachment"
+    assert call(alice, "progress", ticket)[1] == {"bytes": len(payload), "is_whole": True, "failure": None}
+    assert ask(alice, "GET", f"/download/{ticket}").status == 403
+
+
+@pytest.mark.parametrize("size", [1000, 2_000_000])
+def test_an_upload_that_breaks_off_is_no_message(alice, size):
+    connection = HTTPConnection(alice.address, timeout=120)
+    headers = {"Authorization": f"Bearer {alice.token}", "Content-Length": size + 1000}
+    connection.request("POST", "/api/message", message("vitals", bytes(size)), headers)
+    connection.sock.shutdown(1)
+    assert connection.getresponse().status == 500
+    assert call(alice, "message", message("vitals", b"whole")) == (200, 1)
+
+
+def test_bad_input_is_told_its_cause(zone, alice):
+    hq = start_console(zone, "hq")
+    for server, route, body, status, words in [
+        (alice, "feed", b"{", 400, "malformed"),
+        (alice, "feed", {"topic": "no spaces", "from": 1}, 400, "no spaces"),
+        (alice, "feed", {"topic": "secrets", "from": 1}, 403, "secrets"),
+        (alice, "message", message("secrets", b"text"), 403, "secrets"),
+        (alice, "reading", {"topic": "vitals", "values": [["pulse", "7.5"]]}, 400, "not a whole number"),
+        (alice, "download", {"topic": "vitals", "seq": 9}, 404, "message 9"),
+        (alice, "action", grant("alice"), 403, "needs the authority's home"),
+        (alice, "nowhere", None, 404, "no such page"),
+        (hq, "action", grant("nobody"), 400, "nobody"),
+        (hq, "action", grant("alice", subscribe=False), 400, "choose publishing, reading or both"),
+        (hq, "action", {"action": "deny", "id": "0" * 64}, 400, "no request that waits"),
+    ]:
+        found, failure = call(server, route, body)
+        assert found == status and words in failure["cause"], (route, found, failure)
+
+
+def test_a_member_named_after_a_request_is_not_approved_in_its_place(zone):
+    name = "ab" * 32
+    zone.add(name)
+    zone.run("hq", "topic", "create", "vitals")
+    zone.run(name, "request", "vitals")
+    status, failure = call(
+        start_console(zone, "hq"), "action", {"action": "approve", "id": name, "terms": TERMS}
+    )
+    assert status == 400 and "no request that waits" in failure["cause"]
+
+
+def test_a_locked_home_is_opened_once_at_the_start(zone):
+    zone.add("alice")
+    zone.run("hq", "topic", "create", "vitals")
+    zone.run("hq", "grant", "vitals", "alice", "--publish")
+    (zone.path / "words").write_text("correct horse battery\n")
+    for home in ["hq", "alice"]:
+        zone.run(home, "passphrase", "set", "--new-passphrase-file", "words")
+    assert b"locked with a passphrase" in zone.run("alice", "console", status=3).stderr
+
+    hq, alice = (start_console(zone, home, "--passphrase-file", "words") for home in ["hq", "alice"])
+    (zone.path / "words").unlink()
+    assert call(hq, "action", grant("alice")) == (200, ["alice may subscribe to vitals"])
+    assert call(alice, "message", message("vitals", b"pulse 72")) == (200, 1)
+    assert call(alice, "feed", {"topic": "vitals", "from": 1, "before": 2})[1]["text"] == "pulse 72"
+    assert call(hq, "overview")[1]["topics"][0]["messages"] == 1
