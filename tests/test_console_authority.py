@@ -40,6 +40,7 @@ def test_a_grant_and_a_revocation_by_keyboard_are_in_force(zone, vitals, visit):
     hq.get_by_role("button", name="Revoke bob").press("Enter")
     expect(hq.get_by_role("dialog")).to_contain_text("Revoke bob on vitals")
     hq.keyboard.press("Enter")
+    expect(hq.get_by_role("dialog")).to_have_count(0)
     expect(cells(hq, "Access", "bob")).to_have_count(0)
     zone.run("bob", "sub", "vitals", "--no-follow", status=3)
 

@@ -3,7 +3,10 @@
 import { h } from "./dom.js";
 import { brief } from "./format.js";
 
-/** Each bar is `{label, value, isWithheld}`. Heights are rounded; what `write` makes of a value is not. */
+/**
+ * Each bar is `{label, value, isWithheld}`. Heights are rounded; what `write` makes of a value is not.
+ * `ends` label the two ends of the axis; without them each bar has its own label.
+ */
 export function barChart({ title, bars, write, figure, ends }) {
   const numbers = bars.map(({ value }) => Number(value ?? 0));
   const low = Math.min(0, ...numbers);
@@ -25,7 +28,7 @@ export function barChart({ title, bars, write, figure, ends }) {
       { role: "img", "aria-label": `Chart of ${title}; the table below has its figures` },
       scale,
       plot,
-      h("div.ends", ends.map((end) => h("span", end))),
+      h(ends ? "div.ticks" : "div.ticks.each", (ends ?? bars.map(({ label }) => label)).map((text) => h("span", text))),
     ),
   );
 }

@@ -67,8 +67,11 @@ function takeDrops(element, take) {
   return element;
 }
 
-const integer = (low, high) =>
-  input({ required: true, pattern: String.raw`\s*[+\-]?\d+\s*`, title: "A whole number", placeholder: `${exact(low)} to ${exact(high)}` });
+function integer(low, high) {
+  const range = `${exact(low)} to ${exact(high)}`;
+  const placeholder = range.length > 24 ? "A whole number" : range;
+  return input({ required: true, pattern: String.raw`\s*[+\-]?\d+\s*`, title: `A whole number from ${range}`, placeholder });
+}
 
 /** A definition is `urgent`, `dept=a,b,c` or `level=0..7`. */
 function attribute(definition) {

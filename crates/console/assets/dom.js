@@ -34,19 +34,24 @@ export const h = (selector, ...rest) => build((tag) => document.createElement(ta
 export const svg = (selector, ...rest) =>
   build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), selector, rest);
 
+const nameOf = (control) => control.getAttribute("aria-label") ?? control.href ?? control.textContent;
+
+/** Focuses what has taken the place of a control that was drawn again, or else the page. */
+export function refocus(control, within) {
+  const twin = [...within.querySelectorAll("a, button, [tabindex]")].find((it) => nameOf(it) === nameOf(control));
+  (twin ?? document.getElementById("main")).focus({ preventScroll: true });
+}
+
 /** Returns a function that draws its arguments in `element` if they have changed, and keeps the focus. */
 export function view(element, draw) {
   let drawn;
-  const name = (control) => control.getAttribute("aria-label") ?? control.href ?? control.textContent;
   return (...data) => {
     const json = JSON.stringify(data);
     if (json === drawn) return;
     drawn = json;
-    const focused = element.contains(document.activeElement) ? name(document.activeElement) : null;
+    const focused = document.activeElement;
     fill(element, draw(...data));
-    if (focused === null) return;
-    const again = [...element.querySelectorAll("a, button, [tabindex]")].find((it) => name(it) === focused);
-    (again ?? document.getElementById("main")).focus({ preventScroll: true });
+    if (!focused.isConnected) refocus(focused, element);
   };
 }
 
@@ -55,10 +60,14 @@ export const button = (text, onclick, { look = "plain", label } = {}) =>
 
 export const chip = (text, tone = "neutral") => h(`span.chip.${tone}`, text);
 
-export const empty = (text) => h("p.empty", text);
+/** For the console's own sentences and errors, which put commands in backticks. Never for a message. */
+export const prose = (text) =>
+  String(text).split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
+
+export const empty = (text) => h("p.empty", prose(text));
 
 export const heading = (title, about, ...actions) =>
-  h("header.heading", h("div", h("h1", title), h("p.quiet", about)), actions);
+  h("header.heading", h("div", h("h1", title), h("p.quiet", about && prose(about))), actions);
 
 export const card = (title, actions, ...children) =>
   h("section.card", { "aria-label": title }, h("header", h("h2", title), actions), children);

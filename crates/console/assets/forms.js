@@ -1,6 +1,6 @@
 // Fields, forms and dialogs.
 
-import { button, fill, h } from "./dom.js";
+import { button, fill, h, prose, refocus } from "./dom.js";
 import { problem } from "./notices.js";
 
 let fieldCount = 0;
@@ -8,7 +8,7 @@ let fieldCount = 0;
 export function field(label, control, help) {
   control.id = `field-${++fieldCount}`;
   if (help) control.setAttribute("aria-describedby", `${control.id}-help`);
-  const note = help && h("small.quiet", { id: `${control.id}-help` }, help);
+  const note = help && h("small.quiet", { id: `${control.id}-help` }, prose(help));
   return h("div.field", h("label", { for: control.id }, label), control, note);
 }
 
@@ -48,7 +48,12 @@ export function form(fields, buttons, submit) {
 
 /** A modal form, which closes once `submit` has succeeded. */
 export function dialog({ title, verb, look = "primary" }, fields, submit) {
-  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() });
+  const opener = document.activeElement;
+  const element = h("dialog", { "aria-label": title });
+  element.addEventListener("close", () => {
+    element.remove();
+    if (!opener.isConnected) refocus(opener, document);
+  });
   const buttons = [button("Cancel", () => element.close()), h(`button.${look}`, verb)];
   const finish = async () => {
     try {

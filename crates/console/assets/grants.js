@@ -54,7 +54,7 @@ export function access(topic, zone) {
   ];
   const others = [
     ...topic.grants.filter((it) => it.authority).map((it) => ({ name: it.name, note: "the authority", limit: limits(it) })),
-    ...topic.links.filter((it) => it.direction === "downstream").map((it) => ({ name: it.zone, note: "a linked zone" })),
+    ...topic.links.filter((it) => it.direction === "downstream").map((it) => ({ name: it.zone, note: "a linked zone", limit: "as its authority decides" })),
   ].map((it) => ({ ...it, rights: { subscribe: true } }));
   const all = [...others, ...teams, ...members];
   const titles = ["Who", "Publishes", "Reads", h("span.unseen", "Actions")];
@@ -72,7 +72,7 @@ export function termsPicker(topic, asked) {
   const hasPolicy = topic?.attributes.length > 0;
   const element = h(
     "div.stack",
-    hasPolicy && field("Policy", policy, `A condition on ${topic.attributes.join(", ")}. Write true for every message.`),
+    hasPolicy && field("Policy", policy, `A condition on \`${topic.attributes.join("`, `")}\`. Write \`true\` for every message.`),
     fields.length > 0 && group("Fields", fields.map((it) => option(...it))),
     option("Include what was published before", history),
   );

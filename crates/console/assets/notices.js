@@ -1,6 +1,6 @@
 // Saying how things went. The tray outlives a page, as transfers do.
 
-import { button, fill, h } from "./dom.js";
+import { button, fill, h, prose } from "./dom.js";
 import { sentence } from "./format.js";
 
 const NOTICES_MAX = 4;
@@ -8,7 +8,7 @@ const LINGER_MS = 6000;
 const tray = document.getElementById("tray");
 
 export function problem({ cause, hint, message }, title) {
-  return h("div.problem", title && h("strong", title), h("p", cause ?? message), hint && h("p.quiet", hint));
+  return h("div.problem", title && h("strong", title), h("p", prose(cause ?? message)), hint && h("p.quiet", prose(hint)));
 }
 
 function settle(notice, content, { stays }) {
@@ -20,7 +20,7 @@ function settle(notice, content, { stays }) {
 
 /** Several lines hold a warning, and stay until they are dismissed. */
 export function tell(...lines) {
-  const content = h("div", lines.map((line) => h("p", line)));
+  const content = h("div", lines.map((line) => h("p", prose(line))));
   settle(tray.appendChild(h("div.notice")), content, { stays: lines.length > 1 });
 }
 

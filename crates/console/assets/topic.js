@@ -54,7 +54,8 @@ function describe(owner, topic) {
 }
 
 function whyUnread(owner, name, isKnown) {
-  if (!isKnown) return empty(owner.is_authority ? "The zone has no such topic." : "You have no grant on this topic.");
+  if (!owner.is_authority) return empty("You have no grant on this topic.");
+  if (!isKnown) return empty("The zone has no such topic.");
   const about = "The authority does not read this topic. To do so it signs a grant to itself, which the topic's members can see.";
   return card("Contents", readButton(name), h("p.quiet", about));
 }

@@ -8,6 +8,7 @@ import { field, select } from "./forms.js";
 
 /** Each is the key of a window's figures by field, and how to write one. */
 const MEASURES = { sum: exact, mean: decimal, variance: decimal };
+const LABELLED_BUCKETS_MAX = 6;
 
 export function windows() {
   const [remarks, charts, figures, none] = [h("ul.messages"), h("div.charts"), h("div"), empty("No window has closed yet.")];
@@ -51,7 +52,8 @@ function drawCharts(windows, measure) {
   const last = windows.findLast((it) => it.histogram);
   const histogram = ([name, buckets]) => {
     const bars = bucketNames(buckets).map((label, place) => ({ label, value: buckets.counts[place] }));
-    return barChart({ title: `${name}, histogram at ${time(last.start)}`, bars, write: exact, ends: [bars[0].label, bars.at(-1).label] });
+    const ends = bars.length > LABELLED_BUCKETS_MAX ? [bars[0].label, bars.at(-1).label] : null;
+    return barChart({ title: `${name}, histogram at ${time(last.start)}`, bars, write: exact, ends });
   };
   const all = [...series(windows, measure), ...series(windows, "product", exact), READINGS];
   return [all.map(overTime), Object.entries(last?.histogram ?? {}).map(histogram)];
@@ -64,18 +66,24 @@ function bucketNames({ edges }) {
 }
 
 function drawFigures(windows) {
-  const buckets = (histogram) => bucketNames(histogram).map((name, at) => `${name}: ${exact(histogram.counts[at])}`).join("; ");
+  const histograms = new Map(windows.flatMap((it) => Object.entries(it.histogram ?? {})));
+  const buckets = ([name, histogram]) =>
+    bucketNames(histogram).map((bucket, place) => ({
+      title: `${name}, ${bucket}`,
+      value: (it) => lookUp(it.histogram, name)?.counts[place],
+      write: exact,
+    }));
   const columns = [
     { title: "publishers", value: (it) => it.publishers, write: exact },
     READINGS,
     ...Object.keys(MEASURES).flatMap((key) => series(windows, key)),
     ...series(windows, "product", exact),
-    ...series(windows, "histogram", buckets),
+    ...[...histograms].flatMap(buckets),
   ];
   const cells = (it) => columns.map(({ value, write }) => (value(it) === undefined ? "–" : write(value(it))));
   const withheld = (it) => h("i.quiet", `withheld: fewer than ${count(it.min_publishers, "publisher")}`);
   const rows = windows.toReversed().map((it) => [time(it.start), it.withheld ? withheld(it) : cells(it)].flat());
-  const element = table("Totals by window", ["Window", ...columns.map(({ title }) => title)], rows);
+  const element = table("Totals by window", ["Window", ...columns.map(({ title }) => title.split(", ").map((line) => h("div", line)))], rows);
   for (const note of element.querySelectorAll("td > i")) note.parentNode.colSpan = columns.length;
   element.classList.add("figures");
   return element;

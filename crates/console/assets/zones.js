@@ -3,7 +3,9 @@
 import { card, chip, empty, h, heading, scroller, svg, table, view } from "./dom.js";
 import { count, topicLink } from "./format.js";
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y, MARGIN] = [168, 64, 130, 28, 12];
+const [WIDTH, HEIGHT, GAP_X, GAP_Y, MARGIN] = [168, 64, 160, 28, 12];
+/** An arrow bends over this width at the inner zone, and is straight under its label. */
+const BEND = 56;
 /** From best to worst. */
 const TONES = ["good", "warn", "bad"];
 const tone = (state) => ({ active: "good", stopped: "bad", "cut off": "bad" })[state] ?? "warn";
@@ -88,13 +90,15 @@ function box({ name, about, column, x, y }) {
 function arrow(zone) {
   const [from, to] = zone.column < 0 ? [zone, zone.inner] : [zone.inner, zone];
   const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x - 9, to.y + HEIGHT / 2];
-  const middle = (x1 + x2) / 2;
+  const [start, end] = from === zone ? [x2 - BEND, x2] : [x1, x1 + BEND];
+  const middle = (start + end) / 2;
+  const aside = y1 === y2 ? 0 : (Math.sign(zone.column) * BEND) / 2;
   const text = zone.topics.length > 1 ? count(zone.topics.length, "topic") : clipped(zone.topics[0], 14);
   return svg(
     `g.link.${TONES.findLast((it) => zone.tones.includes(it)) ?? "far"}`,
     svg("title", zone.topics.join(", ")),
-    svg("path.line", { d: `M${x1} ${y1} C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}` }),
+    svg("path.line", { d: `M${x1} ${y1} H${start} C${middle} ${y1} ${middle} ${y2} ${end} ${y2} H${x2}` }),
     svg("path.head", { d: `M${x2} ${y2 - 5} l9 5 l-9 5 z` }),
-    svg("text", { x: middle, y: (y1 + y2) / 2 - 8 }, text),
+    svg("text", { x: (x1 + x2) / 2 + aside, y: zone.y + HEIGHT / 2 - 8 }, text),
   );
 }
