@@ -15,7 +15,12 @@ const AWAY = { cause: "the console does not answer", hint: "check that `veilbus 
 
 /** Like all here, it fails with `{cause, hint}`. */
 async function post(route, body, signal) {
-  const options = { method: "POST", headers: { authorization: authorization() }, body: JSON.stringify(body), signal };
+  const options = {
+    method: "POST",
+    headers: { authorization: authorization() },
+    body: JSON.stringify(body),
+    signal,
+  };
   const response = await fetch(`/api/${route}`, options).catch(() => Promise.reject(AWAY));
   if (!response.ok) throw await response.json().catch(() => AWAY);
   return response;
@@ -27,7 +32,7 @@ export const call = async (route, body) => (await post(route, body)).json().catc
 export async function* feed(wanted, signal) {
   const reader = (await post("feed", wanted, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
   yield [];
-  for (let rest = ""; ; ) {
+  for (let rest = ""; ;) {
     const { value, done } = await reader.read().catch(() => Promise.reject(AWAY));
     if (done) return;
     const lines = (rest + value).split("\n");
@@ -44,8 +49,10 @@ export function publish(labels, payload, { onProgress, signal } = {}) {
     request.setRequestHeader("authorization", authorization());
     request.responseType = "json";
     request.upload.onprogress = ({ loaded, total }) => onProgress?.(loaded / total);
-    request.onload = () => (request.status === 200 ? resolve(request.response) : reject(request.response ?? AWAY));
-    request.onerror = () => reject({ ...AWAY, cause: "the console does not answer, or the file cannot be read" });
+    request.onload = () =>
+      request.status === 200 ? resolve(request.response) : reject(request.response ?? AWAY);
+    request.onerror = () =>
+      reject({ ...AWAY, cause: "the console does not answer, or the file cannot be read" });
     request.onabort = () => reject({ cause: "you cancelled it" });
     signal?.addEventListener("abort", () => request.abort());
     request.send(new Blob([JSON.stringify(labels), "\n", payload]));

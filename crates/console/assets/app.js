@@ -35,7 +35,11 @@ function draw() {
   if (!overview) return;
   if (!page) open();
   const waiting = (overview.requests ?? []).filter(({ state }) => state === "pending").length;
-  showNav(pageLink, overview.topics.map(({ name, lock }) => [name, lock]), waiting);
+  showNav(
+    pageLink,
+    overview.topics.map(({ name, lock }) => [name, lock]),
+    waiting,
+  );
   page.update(overview);
 }
 
@@ -67,7 +71,8 @@ async function poll() {
   }
   if (thisPoll !== newestPoll) return;
   if (!document.hidden) timer = setTimeout(poll, POLL_MS);
-  if (failure) return showTrouble(failure, overview ? "This page may be out of date" : "Nothing can be shown");
+  if (failure)
+    return showTrouble(failure, overview ? "This page may be out of date" : "Nothing can be shown");
   showTrouble(overview.trouble, "No answer from the broker");
   draw();
 }

@@ -15,20 +15,34 @@ export function barChart({ title, bars, write, figure, ends }) {
   const column = ({ label, value, isWithheld }, place) => {
     if (isWithheld) return h("div.column.withheld", { title: `${label}: withheld` });
     if (value === undefined) return h("div.column");
-    const box = { "--from": share(Math.min(numbers[place], 0) - low), "--height": share(Math.abs(numbers[place])) };
+    const box = {
+      "--from": share(Math.min(numbers[place], 0) - low),
+      "--height": share(Math.abs(numbers[place])),
+    };
     return h("div.column", { title: `${label}: ${write(value)}` }, h("div.bar", box));
   };
-  const scale = h("div.scale", h("span", high > Number.MIN_VALUE || low < 0 ? brief(high) : ""), h("span", brief(low)));
+  const scale = h(
+    "div.scale",
+    h("span", high > Number.MIN_VALUE || low < 0 ? brief(high) : ""),
+    h("span", brief(low)),
+  );
   const plot = h("div.plot", { "--zero": share(-low) }, bars.map(column));
   return h(
     "figure.chart",
-    h("figcaption", h("span", title), figure && h("strong", { title: "The newest that was released" }, figure)),
+    h(
+      "figcaption",
+      h("span", title),
+      figure && h("strong", { title: "The newest that was released" }, figure),
+    ),
     h(
       "div.axes",
       { role: "img", "aria-label": `Chart of ${title}; the table below has its figures` },
       scale,
       plot,
-      h(ends ? "div.ticks" : "div.ticks.each", (ends ?? bars.map(({ label }) => label)).map((text) => h("span", text))),
+      h(
+        ends ? "div.ticks" : "div.ticks.each",
+        (ends ?? bars.map(({ label }) => label)).map((text) => h("span", text)),
+      ),
     ),
   );
 }

@@ -10,7 +10,12 @@ export const compose = (topic) => (topic.aggregate ? readingForm(topic) : messag
 
 function messageForm({ name: topic, attributes: definitions }) {
   const [text, subject, attributes] = [h("textarea", { rows: 2 }), input(), definitions.map(attribute)];
-  const labels = (name) => ({ topic, name, subject: subject.value || null, attributes: attributes.map((it) => it.pair()) });
+  const labels = (name) => ({
+    topic,
+    name,
+    subject: subject.value || null,
+    attributes: attributes.map((it) => it.pair()),
+  });
   const picker = h("input", { type: "file", multiple: true, hidden: true });
   const sent = h("span.quiet", { role: "status" });
 
@@ -30,7 +35,14 @@ function messageForm({ name: topic, attributes: definitions }) {
 
   const choose = button("Send files…", () => element.reportValidity() && picker.click());
   const element = form(
-    [field("Message", text), h("div.fields", field("Subject", subject), attributes.map((it) => it.element))],
+    [
+      field("Message", text),
+      h(
+        "div.fields",
+        field("Subject", subject),
+        attributes.map((it) => it.element),
+      ),
+    ],
     [h("button.primary", "Send"), choose, picker, h("span.quiet.wide", "or drop them here"), sent],
     sendText,
   );
@@ -70,7 +82,12 @@ function takeDrops(element, take) {
 function integer(low, high) {
   const range = `${exact(low)} to ${exact(high)}`;
   const placeholder = range.length > 24 ? "A whole number" : range;
-  return input({ required: true, pattern: String.raw`\s*[+\-]?\d+\s*`, title: `A whole number from ${range}`, placeholder });
+  return input({
+    required: true,
+    pattern: String.raw`\s*[+\-]?\d+\s*`,
+    title: `A whole number from ${range}`,
+    placeholder,
+  });
 }
 
 /** A definition is `urgent`, `dept=a,b,c` or `level=0..7`. */
@@ -81,17 +98,26 @@ function attribute(definition) {
     return { element: option(name, box), pair: () => [name, String(box.checked)] };
   }
   const range = /^(-?\d+)\.\.(-?\d+)$/.exec(values);
-  const control = range ? integer(range[1], range[2]) : select(["", ...values.split(",")], { required: true });
+  const control = range
+    ? integer(range[1], range[2])
+    : select(["", ...values.split(",")], { required: true });
   return { element: field(name, control), pair: () => [name, control.value] };
 }
 
 function readingForm({ name: topic, aggregate: { fields, min_publishers } }) {
   const inputs = fields.map(({ name, low, high }) => [name, integer(low, high)]);
-  const element = form(h("div.fields", inputs.map((it) => field(...it))), h("button.primary", "Send"), async () => {
-    await call("reading", { topic, values: inputs.map(([name, { value }]) => [name, value]) });
-    element.reset();
-    tell("The reading is stored.");
-  });
+  const element = form(
+    h(
+      "div.fields",
+      inputs.map((it) => field(...it)),
+    ),
+    h("button.primary", "Send"),
+    async () => {
+      await call("reading", { topic, values: inputs.map(([name, { value }]) => [name, value]) });
+      element.reset();
+      tell("The reading is stored.");
+    },
+  );
   const about = `Readers get only the totals of a window, and only if it has ${count(min_publishers, "publisher")}.`;
   return card("Send a reading", null, h("p.quiet", about), element);
 }

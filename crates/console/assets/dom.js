@@ -38,7 +38,9 @@ const nameOf = (control) => control.getAttribute("aria-label") ?? control.href ?
 
 /** Focuses what has taken the place of a control that was drawn again, or else the page. */
 export function refocus(control, within) {
-  const twin = [...within.querySelectorAll("a, button, [tabindex]")].find((it) => nameOf(it) === nameOf(control));
+  const twin = [...within.querySelectorAll("a, button, [tabindex]")].find(
+    (it) => nameOf(it) === nameOf(control),
+  );
   (twin ?? document.getElementById("main")).focus({ preventScroll: true });
 }
 
@@ -62,7 +64,9 @@ export const chip = (text, tone = "neutral") => h(`span.chip.${tone}`, text);
 
 /** For the console's own sentences and errors, which put commands in backticks. Never for a message. */
 export const prose = (text) =>
-  String(text).split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
+  String(text)
+    .split(/`([^`]+)`/)
+    .map((part, place) => (place % 2 ? h("code", part) : part));
 
 export const empty = (text) => h("p.empty", prose(text));
 
@@ -77,7 +81,15 @@ export const scroller = (label, child) =>
   h("div.scroller", { role: "group", tabindex: 0, "aria-label": label }, child);
 
 export function table(label, titles, rows) {
-  const row = ([first, ...rest]) => h("tr", h("th", { scope: "row" }, first), rest.map((it) => h("td", it)));
-  const head = h("tr", titles.map((title) => h("th", { scope: "col" }, title)));
+  const row = ([first, ...rest]) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, first),
+      rest.map((it) => h("td", it)),
+    );
+  const head = h(
+    "tr",
+    titles.map((title) => h("th", { scope: "col" }, title)),
+  );
   return scroller(label, h("table", h("thead", head), h("tbody", rows.map(row))));
 }

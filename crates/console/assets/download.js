@@ -9,16 +9,23 @@ const LOOK_MS = 250;
 
 export function download(topic, message) {
   // The publisher chose the name, so only its last part counts. The browser then makes that fit for its disk.
-  const name = plain(message.name ?? "").split(/[/\\]/).pop().slice(-200) || `${topic}-${message.seq}`;
-  return transfer({ title: `Downloading ${name}`, failedTitle: `${name} is incomplete` }, async (progress) => {
-    const ticket = await call("download", { topic, seq: message.seq });
-    h("a", { href: `/download/${ticket}`, download: name }).click();
-    for (;;) {
-      await pause(LOOK_MS);
-      const { bytes, is_whole, failure } = await call("progress", ticket);
-      if (failure) throw failure;
-      if (is_whole) return `downloaded ${name}: all ${size(bytes)} verified`;
-      progress(bytes / message.size);
-    }
-  });
+  const name =
+    plain(message.name ?? "")
+      .split(/[/\\]/)
+      .pop()
+      .slice(-200) || `${topic}-${message.seq}`;
+  return transfer(
+    { title: `Downloading ${name}`, failedTitle: `${name} is incomplete` },
+    async (progress) => {
+      const ticket = await call("download", { topic, seq: message.seq });
+      h("a", { href: `/download/${ticket}`, download: name }).click();
+      for (;;) {
+        await pause(LOOK_MS);
+        const { bytes, is_whole, failure } = await call("progress", ticket);
+        if (failure) throw failure;
+        if (is_whole) return `downloaded ${name}: all ${size(bytes)} verified`;
+        progress(bytes / message.size);
+      }
+    },
+  );
 }

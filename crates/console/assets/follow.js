@@ -11,7 +11,11 @@ const DRAW_MS = 100;
 
 /** `display` is `{title, length, element, draw(events)}`, and gets at most `length` events, oldest first. */
 export function follow(name, display) {
-  const [status, alert, controls] = [h("span", { role: "status" }), h("div", { role: "alert" }), h("div.actions")];
+  const [status, alert, controls] = [
+    h("span", { role: "status" }),
+    h("div", { role: "alert" }),
+    h("div.actions"),
+  ];
   let log, events, from, position, before, running, timer, ended, lastFault;
   let [isPaused, isAttached, faults] = [false, false, 0];
 
@@ -27,7 +31,8 @@ export function follow(name, display) {
       : button(ended ? "Try again" : "Newest", newest, { look: "small" }),
   ]);
 
-  const oldest = () => (events.length < display.length ? from : (events[0].seq ?? events[0].seqs?.start ?? from));
+  const oldest = () =>
+    events.length < display.length ? from : (events[0].seq ?? events[0].seqs?.start ?? from);
 
   function draw() {
     timer = null;
@@ -43,7 +48,8 @@ export function follow(name, display) {
   function take(event) {
     if (event.kind === "ended") throw event.failure;
     // Each new stream repeats these.
-    if (event.kind === "incomplete") events = events.filter((it) => it.kind !== event.kind || it.publisher !== event.publisher);
+    if (event.kind === "incomplete")
+      events = events.filter((it) => it.kind !== event.kind || it.publisher !== event.publisher);
     if (event.kind === "rejected") [faults, lastFault] = [faults + 1, event.failure];
     position = Math.max(position, event.seqs?.end ?? (event.seq ?? 0) + 1);
     if (events.push(event) > display.length) events.shift();
@@ -102,7 +108,8 @@ export function follow(name, display) {
 /** In words, an event that is neither a message nor a window. */
 export function remark({ kind, seqs, failure, publisher, bytes }) {
   const { start, end } = seqs ?? {};
-  const range = seqs && (end - start === 1 ? `number ${exact(start)}` : `numbers ${exact(start)} to ${exact(end - 1)}`);
+  const range =
+    seqs && (end - start === 1 ? `number ${exact(start)}` : `numbers ${exact(start)} to ${exact(end - 1)}`);
   const words = {
     rejected: () => [chip("Rejected", "bad"), `${end > start ? `Skipped ${range}: ` : ""}${failure.cause}`],
     expired: () => [chip("Expired", "warn"), `Retention has removed ${range}.`],

@@ -5,7 +5,8 @@ export const exact = (value) => BigInt(value).toLocaleString();
 
 export const decimal = (value) => value.toLocaleString(undefined, { maximumFractionDigits: 3 });
 
-export const brief = (value) => value.toLocaleString(undefined, { notation: "compact", maximumSignificantDigits: 3 });
+export const brief = (value) =>
+  value.toLocaleString(undefined, { notation: "compact", maximumSignificantDigits: 3 });
 
 export const count = (number, noun) => `${exact(number)} ${noun}${number === 1 ? "" : "s"}`;
 

@@ -12,9 +12,15 @@ export function field(label, control, help) {
   return h("div.field", h("label", { for: control.id }, label), control, note);
 }
 
-export const input = (attributes) => h("input", { type: "text", autocomplete: "off", spellcheck: "false", ...attributes });
+export const input = (attributes) =>
+  h("input", { type: "text", autocomplete: "off", spellcheck: "false", ...attributes });
 
-export const select = (choices, attributes = {}) => h("select", attributes, choices.map((it) => h("option", it)));
+export const select = (choices, attributes = {}) =>
+  h(
+    "select",
+    attributes,
+    choices.map((it) => h("option", it)),
+  );
 
 export const checkbox = (checked = false) => h("input", { type: "checkbox", checked });
 
@@ -26,7 +32,11 @@ export const group = (legend, ...children) => h("fieldset", h("legend", legend),
 export function rightsPicker(legend, chosen, offered = { publish: true, subscribe: true }) {
   const [publish, subscribe] = [checkbox(chosen.publish), checkbox(chosen.subscribe)];
   return {
-    element: group(legend, offered.subscribe && option("Read", subscribe), offered.publish && option("Publish", publish)),
+    element: group(
+      legend,
+      offered.subscribe && option("Read", subscribe),
+      offered.publish && option("Publish", publish),
+    ),
     value: () => ({ publish: publish.checked, subscribe: subscribe.checked }),
   };
 }

@@ -42,12 +42,20 @@ function message(topic, event) {
     ...(event.headers.length > TAGS_MAX ? [[`${event.headers.length - TAGS_MAX} more headers`]] : []),
   ];
   const text = event.text !== null && h("p.text", event.text || h("i.quiet", "empty"), event.is_cut && "…");
-  const labels = tags.length > 0 && h("p.chips", tags.map((tag) => chip(...tag)));
+  const labels =
+    tags.length > 0 &&
+    h(
+      "p.chips",
+      tags.map((tag) => chip(...tag)),
+    );
   return h("li.message", sender, text, (!text || event.is_cut) && payload(topic, event), labels);
 }
 
 function payload(topic, event) {
   const name = event.name ?? (event.is_cut ? "The whole text" : "Data");
-  const save = button("Download", () => download(topic, event), { look: "small", label: `Download message ${event.seq}` });
+  const save = button("Download", () => download(topic, event), {
+    look: "small",
+    label: `Download message ${event.seq}`,
+  });
   return h("p.file", h("bdi", name), h("span.quiet", size(event.size)), save);
 }

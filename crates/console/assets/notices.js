@@ -8,11 +8,20 @@ const LINGER_MS = 6000;
 const tray = document.getElementById("tray");
 
 export function problem({ cause, hint, message }, title) {
-  return h("div.problem", title && h("strong", title), h("p", prose(cause ?? message)), hint && h("p.quiet", prose(hint)));
+  return h(
+    "div.problem",
+    title && h("strong", title),
+    h("p", prose(cause ?? message)),
+    hint && h("p.quiet", prose(hint)),
+  );
 }
 
 function settle(notice, content, { stays }) {
-  fill(notice, content, button("×", () => notice.remove(), { look: "bare", label: "Dismiss" }));
+  fill(
+    notice,
+    content,
+    button("×", () => notice.remove(), { look: "bare", label: "Dismiss" }),
+  );
   notice.classList.add("settled");
   [...tray.querySelectorAll(".settled:not(.failed)")].slice(0, -NOTICES_MAX).forEach((old) => old.remove());
   if (!stays) setTimeout(() => notice.remove(), LINGER_MS);
@@ -20,7 +29,10 @@ function settle(notice, content, { stays }) {
 
 /** Several lines hold a warning, and stay until they are dismissed. */
 export function tell(...lines) {
-  const content = h("div", lines.map((line) => h("p", prose(line))));
+  const content = h(
+    "div",
+    lines.map((line) => h("p", prose(line))),
+  );
   settle(tray.appendChild(h("div.notice")), content, { stays: lines.length > 1 });
 }
 

@@ -23,7 +23,8 @@ export function requestsPage({ is_authority }) {
   };
   const show = view(list, (requests) => {
     if (!requests) return empty("Requests wait at the broker, which does not answer.");
-    if (requests.length === 0) return empty(is_authority ? "No request waits." : "You have asked for nothing yet.");
+    if (requests.length === 0)
+      return empty(is_authority ? "No request waits." : "You have asked for nothing yet.");
     const shown = (is_authority ? requests : requests.toReversed()).slice(0, SHOWN_MAX);
     const rows = shown.map((it) => row(it, is_authority ? answers(it) : chip(it.state, TONES[it.state])));
     const rest = requests.length - shown.length;
@@ -37,7 +38,11 @@ export function requestsPage({ is_authority }) {
 
   const top = is_authority
     ? heading("Requests", "Members ask for grants here, or with `veilbus request`.")
-    : heading("Requests", "The authority decides who may publish and read.", askButton("", { subscribe: true }));
+    : heading(
+        "Requests",
+        "The authority decides who may publish and read.",
+        askButton("", { subscribe: true }),
+      );
   const element = h("div.stack", top, card(is_authority ? "Waiting" : "Your requests", null, list));
   return { title: "Requests", element, update };
 }
@@ -46,7 +51,13 @@ const quoted = (label, text) => text && h("p.text", h("span.quiet", `${label}: `
 
 function row(request, side) {
   const { member, topic, policy, note, reason } = request;
-  const asks = h("p", h("strong", member), ` asks to ${verbs(request)} `, h("strong", topic), h("span.quiet", ` · ${time(request.time)}`));
+  const asks = h(
+    "p",
+    h("strong", member),
+    ` asks to ${verbs(request)} `,
+    h("strong", topic),
+    h("span.quiet", ` · ${time(request.time)}`),
+  );
   const words = h("div", asks, quoted("Policy", policy), quoted("Note", note), quoted("Reason", reason));
   return h("li.request", words, h("div.actions", side));
 }
@@ -54,9 +65,13 @@ function row(request, side) {
 function approve(request, topic) {
   const terms = request.subscribe && termsPicker(topic, request.policy);
   const about = h("p", `${request.member} will be able to ${verbs(request)} ${request.topic}.`);
-  dialog({ title: `Approve ${request.member}`, verb: "Approve" }, [about, terms && terms.element], async () => {
-    await act({ action: "approve", id: request.id, terms: terms ? terms.value() : NO_TERMS });
-  });
+  dialog(
+    { title: `Approve ${request.member}`, verb: "Approve" },
+    [about, terms && terms.element],
+    async () => {
+      await act({ action: "approve", id: request.id, terms: terms ? terms.value() : NO_TERMS });
+    },
+  );
 }
 
 function deny({ id, member }) {
@@ -78,7 +93,12 @@ export function askButton(name, wanted) {
       field("Note", note, "For whoever decides. The broker sees it."),
     ];
     dialog({ title: "Ask for a grant", verb: "Ask" }, fields, async () => {
-      const wish = { topic: topic.value.trim(), rights: rights.value(), policy: policy.value.trim() || null, note: note.value };
+      const wish = {
+        topic: topic.value.trim(),
+        rights: rights.value(),
+        policy: policy.value.trim() || null,
+        note: note.value,
+      };
       tell(`Your request is ${await call("request", wish)}.`);
     });
   });

@@ -23,7 +23,10 @@ export function topicPage(owner, name) {
     // Without what each message changes, so that a form is not drawn again under the user's hands.
     const shape = topic && { name, attributes: topic.attributes, aggregate: topic.aggregate };
     const isComplete = topic?.aggregate ? publish || subscribe : publish && subscribe;
-    showTop(topic && describe(owner, topic), !owner.is_authority && !isComplete && { subscribe: !subscribe, publish: !!subscribe });
+    showTop(
+      topic && describe(owner, topic),
+      !owner.is_authority && !isComplete && { subscribe: !subscribe, publish: !!subscribe },
+    );
     if (overview.zone) showGrants(topic && { ...shape, ...holders(topic) }, overview.zone);
     showForm(publish && shape);
     if (subscribe && topic && !reader) {
@@ -38,10 +41,17 @@ export function topicPage(owner, name) {
   return { title: name, element, update, close: () => reader?.close() };
 }
 
-const holders = ({ grants, publishers, per_publisher_keys, links }) => ({ grants, publishers, per_publisher_keys, links });
+const holders = ({ grants, publishers, per_publisher_keys, links }) => ({
+  grants,
+  publishers,
+  per_publisher_keys,
+  links,
+});
 
 function describe(owner, topic) {
-  const own = topic.grants.find((grant) => grant.name === owner.name && grant.authority === owner.is_authority);
+  const own = topic.grants.find(
+    (grant) => grant.name === owner.name && grant.authority === owner.is_authority,
+  );
   const facts = [
     `${topic.lock} lock`,
     topic.links.some((link) => link.direction === "upstream") && `from the zone ${topic.zone}`,
@@ -56,6 +66,7 @@ function describe(owner, topic) {
 function whyUnread(owner, name, isKnown) {
   if (!owner.is_authority) return empty("You have no grant on this topic.");
   if (!isKnown) return empty("The zone has no such topic.");
-  const about = "The authority does not read this topic. To do so it signs a grant to itself, which the topic's members can see.";
+  const about =
+    "The authority does not read this topic. To do so it signs a grant to itself, which the topic's members can see.";
   return card("Contents", readButton(name), h("p.quiet", about));
 }

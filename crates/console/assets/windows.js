@@ -11,12 +11,21 @@ const MEASURES = { sum: exact, mean: decimal, variance: decimal };
 const LABELLED_BUCKETS_MAX = 6;
 
 export function windows() {
-  const [remarks, charts, figures, none] = [h("ul.messages"), h("div.charts"), h("div"), empty("No window has closed yet.")];
+  const [remarks, charts, figures, none] = [
+    h("ul.messages"),
+    h("div.charts"),
+    h("div"),
+    empty("No window has closed yet."),
+  ];
   const measure = select([], { onchange: () => showCharts(shown, measure.value) });
   const showCharts = view(charts, drawCharts);
   const showFigures = view(figures, drawFigures);
   const showMeasures = view(measure, (names) => names.map((name) => h("option", name)));
-  const legend = h("p.quiet", h("span.key"), "withheld: too few publishers. Windows without readings are left out.");
+  const legend = h(
+    "p.quiet",
+    h("span.key"),
+    "withheld: too few publishers. Windows without readings are left out.",
+  );
   const about = h("p.quiet", "Totals are not signed: they rest on the broker's word.");
   const body = h("div.stack", h("div.toolbar", field("Show", measure), legend), charts, about, figures);
   let shown = [];
@@ -25,7 +34,9 @@ export function windows() {
     shown = events.filter(({ kind }) => kind === "window");
     fill(remarks, events.filter(({ kind }) => kind !== "window").map(remark));
     [body.hidden, none.hidden] = [shown.length === 0, shown.length > 0];
-    showMeasures(Object.keys(MEASURES).filter((key) => key !== "variance" || shown.some((it) => it.variance)));
+    showMeasures(
+      Object.keys(MEASURES).filter((key) => key !== "variance" || shown.some((it) => it.variance)),
+    );
     showCharts(shown, measure.value);
     showFigures(shown);
   }
@@ -37,7 +48,11 @@ export function windows() {
 function series(windows, key, write = MEASURES[key]) {
   const names = new Set(windows.flatMap((it) => Object.keys(it[key] ?? {})));
   const measure = key === "product" ? "sum" : key;
-  return [...names].map((name) => ({ title: `${name}, ${measure}`, value: (it) => lookUp(it[key], name), write }));
+  return [...names].map((name) => ({
+    title: `${name}, ${measure}`,
+    value: (it) => lookUp(it[key], name),
+    write,
+  }));
 }
 
 const READINGS = { title: "readings", value: (it) => it.count, write: exact };
@@ -47,7 +62,13 @@ function drawCharts(windows, measure) {
   const overTime = ({ title, value, write }) => {
     const bars = windows.map((it) => ({ label: time(it.start), value: value(it), isWithheld: it.withheld }));
     const newest = bars.findLast((bar) => bar.value !== undefined);
-    return barChart({ title, bars, write, figure: newest && write(newest.value), ends: [bars[0].label, time(windows.at(-1).end)] });
+    return barChart({
+      title,
+      bars,
+      write,
+      figure: newest && write(newest.value),
+      ends: [bars[0].label, time(windows.at(-1).end)],
+    });
   };
   const last = windows.findLast((it) => it.histogram);
   const histogram = ([name, buckets]) => {
@@ -61,7 +82,9 @@ function drawCharts(windows, measure) {
 
 function bucketNames({ edges }) {
   const from = (edge, place) =>
-    place + 1 < edges.length ? `${exact(edge)} to ${exact(BigInt(edges[place + 1]) - 1n)}` : `${exact(edge)} or more`;
+    place + 1 < edges.length
+      ? `${exact(edge)} to ${exact(BigInt(edges[place + 1]) - 1n)}`
+      : `${exact(edge)} or more`;
   return [`below ${exact(edges[0])}`, ...edges.map(from)];
 }
 
@@ -82,8 +105,14 @@ function drawFigures(windows) {
   ];
   const cells = (it) => columns.map(({ value, write }) => (value(it) === undefined ? "–" : write(value(it))));
   const withheld = (it) => h("i.quiet", `withheld: fewer than ${count(it.min_publishers, "publisher")}`);
-  const rows = windows.toReversed().map((it) => [time(it.start), it.withheld ? withheld(it) : cells(it)].flat());
-  const element = table("Totals by window", ["Window", ...columns.map(({ title }) => title.split(", ").map((line) => h("div", line)))], rows);
+  const rows = windows
+    .toReversed()
+    .map((it) => [time(it.start), it.withheld ? withheld(it) : cells(it)].flat());
+  const element = table(
+    "Totals by window",
+    ["Window", ...columns.map(({ title }) => title.split(", ").map((line) => h("div", line)))],
+    rows,
+  );
   for (const note of element.querySelectorAll("td > i")) note.parentNode.colSpan = columns.length;
   element.classList.add("figures");
   return element;

@@ -13,16 +13,33 @@ const tone = (state) => ({ active: "good", stopped: "bad", "cut off": "bad" })[s
 export function zonesPage(owner) {
   const body = h("div.stack");
   const show = view(body, (links, here) => [
-    card("Map", null, scroller("Map of the zones", drawing(links, here)), h("p.quiet", `Fingerprint of ${here.name}: `, h("code", here.fingerprint))),
-    card("Links", null, links.length > 0 ? listing(links) : empty("No topic is linked. `veilbus link` carries one to another zone.")),
+    card(
+      "Map",
+      null,
+      scroller("Map of the zones", drawing(links, here)),
+      h("p.quiet", `Fingerprint of ${here.name}: `, h("code", here.fingerprint)),
+    ),
+    card(
+      "Links",
+      null,
+      links.length > 0
+        ? listing(links)
+        : empty("No topic is linked. `veilbus link` carries one to another zone."),
+    ),
   ]);
 
   function update({ topics, zone }) {
     const about = `${count(zone.members.length, "member")}, ${count(zone.brokers.length, "broker")}`;
-    show(topics.flatMap(({ links }) => links), { name: owner.zone, about, fingerprint: zone.fingerprint });
+    show(
+      topics.flatMap(({ links }) => links),
+      { name: owner.zone, about, fingerprint: zone.fingerprint },
+    );
   }
 
-  const top = heading("Zones", "Where this zone's topics come from and go to. Zones beyond the next one downstream are not known here.");
+  const top = heading(
+    "Zones",
+    "Where this zone's topics come from and go to. Zones beyond the next one downstream are not known here.",
+  );
   return { title: "Zones", element: h("div.stack", top, body), update };
 }
 
@@ -46,7 +63,8 @@ function graph(links, here) {
     let [inner, key] = [root, `${direction} ${fingerprint}`];
     for (const name of names) {
       key += ` ${name}`;
-      if (!zones.has(key)) zones.set(key, { name, about: direction, column: inner.column + step, inner, topics: [], tones: [] });
+      if (!zones.has(key))
+        zones.set(key, { name, about: direction, column: inner.column + step, inner, topics: [], tones: [] });
       const outer = zones.get(key);
       outer.topics.push(topic);
       // The state is of the link that ends here.
@@ -68,9 +86,16 @@ function drawing(links, here) {
       zone.y = MARGIN + (row + (rows - members.length) / 2) * (HEIGHT + GAP_Y);
     });
   }
-  const [width, height] = [columns.size * (WIDTH + GAP_X) - GAP_X, rows * (HEIGHT + GAP_Y) - GAP_Y].map((it) => it + 2 * MARGIN);
+  const [width, height] = [columns.size * (WIDTH + GAP_X) - GAP_X, rows * (HEIGHT + GAP_Y) - GAP_Y].map(
+    (it) => it + 2 * MARGIN,
+  );
   const label = `${here.name} and ${count(zones.length - 1, "linked zone")}; the table below lists the links`;
-  const frame = { viewBox: `0 0 ${width} ${height}`, "--width": `${width}px`, role: "img", "aria-label": label };
+  const frame = {
+    viewBox: `0 0 ${width} ${height}`,
+    "--width": `${width}px`,
+    role: "img",
+    "aria-label": label,
+  };
   return svg("svg.map", frame, zones.slice(1).map(arrow), zones.map(box));
 }
 
