@@ -2,6 +2,8 @@
 
 import json
 import random
+import sqlite3
+from contextlib import closing
 
 import pytest
 from console_steps import card, go, press
@@ -79,6 +81,24 @@ def test_files_are_dropped_or_chosen_and_come_back_whole(zone, vitals, visit):
         expect(bob.get_by_role("progressbar")).to_have_count(0)
     seen = bob.evaluate("seen")
     assert "Downloading scan.dcm" in seen and "Downloaded scan.dcm: all 2.9 MiB verified" in seen
+
+
+def test_a_damaged_file_is_not_saved_and_the_feed_outlives_the_broker(zone, vitals, visit):
+    zone.run("alice", "pub", "vitals", "--file", "-", input=random.randbytes(2_000_000))
+    bob = visit("bob")
+    expect(rows(bob)).to_have_count(1)
+    zone.broker.kill()
+    zone.broker.wait()
+    with closing(sqlite3.connect(zone.path / "srv/state.db", isolation_level=None)) as store:
+        store.execute("UPDATE chunks SET body = zeroblob(length(body)) WHERE number = 2")
+    zone.serve("srv", "broker")
+    zone.run("alice", "pub", "vitals", "pulse 72")
+    expect(rows(bob).first).to_contain_text("pulse 72")
+
+    with bob.expect_download() as download:
+        press(bob, "Download message 1")
+    expect(card(bob, "Notices")).to_contain_text("message 1 is incomplete")
+    assert download.value.failure()
 
 
 def test_a_long_log_is_paged_and_a_revocation_ends_the_feed(zone, vitals, visit):
