@@ -14,6 +14,7 @@ mod link_states;
 mod listing;
 mod manual;
 mod measures;
+mod mqtt;
 mod params;
 mod passphrase;
 mod policy;
@@ -122,6 +123,8 @@ enum Command {
     Seal(publish::Seal),
     /// Read a compact topic's sealed stream; needs no broker
     Open(read::Open),
+    /// Serve MQTT clients as this member
+    Mqtt(mqtt::Serve),
     /// Run the NEV KEM on hex, to check another implementation
     #[command(subcommand)]
     Kem(kem::Command),
@@ -201,15 +204,18 @@ fn start(cli: Cli) -> Result<()> {
     drop(rlimit::increase_nofile_limit(u64::MAX));
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
     let outcome = runtime.block_on(async {
-        let drains = matches!(cli.command, Command::Broker(_));
-        signals::listen(
-            signals::GRACE + if drains { veilbus_broker::DRAIN_TIME_MAX } else { Duration::ZERO },
-        )?;
+        let drain_time = match cli.command {
+            Command::Broker(_) => veilbus_broker::DRAIN_TIME_MAX,
+            Command::Mqtt(_) => veilbus_mqtt::STOP_TIME_MAX,
+            _ => Duration::ZERO,
+        };
+        signals::listen(signals::GRACE + drain_time)?;
         match cli.command {
             // A signal is how these are meant to end, and they see to it themselves.
-            Command::Broker(_) | Command::Sub(_) | Command::Authority(admin::zone::Command::Serve { .. }) => {
-                run(cli).await
-            }
+            Command::Broker(_)
+            | Command::Mqtt(_)
+            | Command::Sub(_)
+            | Command::Authority(admin::zone::Command::Serve { .. }) => run(cli).await,
             _ => signals::unless_stopped(run(cli)).await.unwrap_or_else(|| signals::exit()),
         }
     });
@@ -250,6 +256,7 @@ async fn run(Cli { home, command, .. }: Cli) -> Result<()> {
         Command::Get(get) => get.run(&home()?).await,
         Command::Seal(seal) => seal.run(&home()?).await,
         Command::Open(open) => open.run(&home()?).await,
+        Command::Mqtt(serve) => serve.run(&home()?).await,
         Command::Kem(command) => command.run(),
         Command::Params(show) => show.run(),
         Command::Bench(bench) => bench.run().await,

@@ -7,6 +7,8 @@ mod cluster;
 mod crowd;
 mod homomorphic;
 mod memory;
+mod mqtt;
+mod mqtt_client;
 mod nats;
 mod nev;
 mod papers;
@@ -38,6 +40,8 @@ enum Suite {
     Bus(bus::Options),
     /// Time messages that cross a link to another zone, beside those that pass one broker
     Zones(zones::Options),
+    /// Time MQTT from gateway to gateway, beside plaintext Mosquitto
+    Mqtt(mqtt::Options),
     /// Run the rows of the re-encryption papers' tables
     Papers(papers::Options),
     /// Time NEV beside ML-KEM, and check random round trips
@@ -58,6 +62,7 @@ impl Bench {
         let suite = match self.suite {
             Suite::Bus(options) => return options.run().await?.print(style),
             Suite::Aggregate(options) => return options.run(style).await,
+            Suite::Mqtt(options) => return options.run(style).await,
             Suite::Zones(options) => return options.run().await?.print(style),
             Suite::Pre(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
             Suite::Nev(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),

@@ -172,17 +172,24 @@ impl Subscription {
     ///
     /// Dropping the future loses nothing, so it can be used in `select!`.
     pub async fn next(&mut self) -> Result<Option<Event>> {
+        self.wait_past(u64::MAX).await.map(|_| self.next_ready())
+    }
+
+    /// Waits as [`Self::next`] does, but takes no event, and also returns once the message `seq` has been passed
+    /// over, as one that is filtered out or withheld is. The events before the sequence number that it gives
+    /// are all [ready](Self::next_ready).
+    pub async fn wait_past(&mut self, seq: u64) -> Result<u64> {
         loop {
             self.report_strikes().await;
-            if let Some(event) = self.next_ready() {
-                return Ok(Some(event));
+            if !self.checker.events.is_empty() || self.checker.next_seq > seq {
+                return Ok(self.checker.next_seq);
             }
             if let Some(failure) = &self.failure {
                 return Err(failure.clone());
             }
             if self.seat.as_ref().map_or(self.checker.next_seq >= self.checker.stop_seq, |seat| seat.is_over)
             {
-                return Ok(None);
+                return Ok(self.checker.next_seq);
             }
             let before = self.checker.next_seq;
             let received = self.receive().await;

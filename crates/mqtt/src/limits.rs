@@ -1,0 +1,28 @@
+//! The bounds on what clients can make the gateway hold. `docs/mqtt.md` lists them.
+
+pub const PACKET_BYTES_MAX: u32 = 16 << 20;
+/// Anyone can send this much before giving a password.
+pub const CONNECT_BYTES_MAX: u32 = 256 << 10;
+/// Connections that have yet to be admitted. Further ones wait in the system's backlog.
+pub const HANDSHAKES_MAX: usize = 1024;
+/// Connected or not.
+pub const SESSIONS_MAX: usize = 10_000;
+pub const CLIENT_ID_BYTES_MAX: usize = 256;
+
+/// For each session.
+pub const SUBSCRIPTIONS_MAX: usize = 10_000;
+pub const FILTER_BYTES_MAX: usize = 1024;
+/// It also bounds the recursion in the index.
+pub const FILTER_LEVELS_MAX: usize = 64;
+
+/// For each session.
+pub const QUEUE_MESSAGES_MAX: usize = 100_000;
+pub const QUEUE_BYTES_MAX: usize = 64 << 20;
+/// Deliveries that one client has not acknowledged, unless it asks for fewer.
+pub const IN_FLIGHT_MAX: u16 = 1024;
+/// The gateway reads no more from a client while it owes it this many answers.
+pub const ANSWERS_MAX: usize = 8192;
+
+/// All the retained values fit an empty queue.
+pub const RETAINED_MESSAGES_MAX: usize = QUEUE_MESSAGES_MAX;
+pub const RETAINED_BYTES_MAX: usize = QUEUE_BYTES_MAX;
