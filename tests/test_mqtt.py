@@ -132,6 +132,29 @@ def test_a_client_gets_no_more_than_its_window(zone):
     assert slow.take(1) == ["3"]
 
 
+def test_a_client_that_stops_reading_costs_only_itself(zone):
+    prepare(zone, "alice")
+    server = gateway(zone, "alice")
+    stuck, device = Device(server, ack=False), Device(server)
+    assert stuck.subscribe("t/a") == device.subscribe("t/a") == 1
+    for number in range(9):
+        payload = bytes([number]) * 8_000_000
+        assert device.publish("t/a", payload) == "Success" and device.next().payload == payload
+    device.until_mark()
+    assert server.log.read_text().count("is full") == 1
+
+
+def test_a_policy_decides_what_the_gateway_delivers(zone):
+    zone.add("alice", "bob")
+    zone.run("hq", "topic", "create", "t", "--lock", "attribute", "--attr", "urgent")
+    zone.run("hq", "grant", "t", "alice", "bob", "--publish")
+    zone.run("hq", "grant", "t", "bob", "--subscribe", "--policy", "not urgent")
+    for subject, attributes in ("shown", []), ("withheld", ["--attr", "urgent"]):
+        zone.run("alice", "pub", "t", "1", "--subject", subject, "--header", "mqtt.retain=1", *attributes)
+    device = Device(gateway(zone, "bob"))
+    assert device.subscribe("t/#") == 1 and device.until_mark() == [("t/shown", "1")]
+
+
 def test_a_publish_is_acknowledged_only_once_the_broker_has_it(zone):
     prepare(zone, "alice")
     server = gateway(zone, "alice")

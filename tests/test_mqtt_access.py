@@ -50,6 +50,13 @@ def test_revocation_reaches_the_clients_and_a_new_grant_does_too(zone):
     zone.run("hq", "grant", "t", "alice", "--publish", "--subscribe")
     assert device.subscribe("t/#") == 1 and device.until_mark() == [("t/a", "kept")]
 
+    zone.run("hq", "topic", "delete", "t")
+    assert device.ended() == "Not authorized"
+    zone.run("hq", "topic", "create", "t")
+    zone.run("hq", "grant", "t", "alice", "--publish", "--subscribe")
+    device = Device(server)
+    assert device.subscribe("t/#") == 1 and device.until_mark() == []
+
 
 def test_each_device_has_its_password_limits_and_sessions(zone):
     prepare(zone, "alice")

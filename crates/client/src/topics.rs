@@ -13,6 +13,8 @@ use crate::Client;
 pub struct TopicStatus {
     /// The topic's name.
     pub name: String,
+    /// The epoch in which it was made. It tells a topic from a deleted one of the same name.
+    pub first_epoch: u64,
     /// Whether this member may publish to it.
     pub may_publish: bool,
     /// Whether this member may subscribe to it.
@@ -41,6 +43,7 @@ impl Client {
             };
             topics.extend(ledger.topic(&name).map(|topic| TopicStatus {
                 name: log.topic,
+                first_epoch: topic.first_epoch,
                 may_publish: topic.may_publish(&self.identity.id()),
                 may_subscribe: topic.reader(&self.identity.id()).is_ok(),
                 seqs: log.first_seq..log.end_seq.max(log.first_seq),

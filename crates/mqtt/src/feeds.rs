@@ -75,8 +75,13 @@ impl Feeds {
                 *end = topic.seqs.end;
                 continue;
             }
-            let first = Place { next_seq: 0, history_end: topic.seqs.end, is_open: false };
-            let place = *hub.places.entry(topic.name.clone()).or_insert(first);
+            let first = Place {
+                first_epoch: topic.first_epoch,
+                next_seq: 0,
+                history_end: topic.seqs.end,
+                is_open: false,
+            };
+            let place = hub.resume(&topic.name, first, &shared.layout);
             let (progress, watched) = watch::channel(0);
             state.progress.insert(topic.name.clone(), (topic.seqs.end.max(1), watched));
             state.tasks.spawn(Feed { shared: shared.clone(), topic: topic.name, place, progress }.run());

@@ -136,7 +136,8 @@ impl Gateway {
     async fn keep_refreshing(&self) {
         loop {
             sleep(REFRESH_PERIOD).await;
-            self.0.hub().retained.clear_expired(now_s());
+            let now_s = now_s();
+            self.0.hub().retained.clear_if(|message| message.has_expired(now_s));
             // The feeds report an outage themselves.
             drop(self.0.feeds.refresh(&self.0).await);
         }

@@ -42,6 +42,8 @@ pub struct Hub {
 /// Where the gateway stands in one topic's log.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Place {
+    /// Changes if the topic is deleted and made again.
+    pub first_epoch: u64,
     pub next_seq: u64,
     /// Messages before this are older than the gateway, and count only if they are retained.
     pub history_end: u64,
@@ -141,6 +143,17 @@ impl Hub {
 
     pub fn is_open(&self, topic: &str) -> bool {
         self.places.get(topic).is_some_and(|place| place.is_open)
+    }
+
+    /// The place from which a new feed goes on. `first` is for a topic that is new to the gateway, and that
+    /// inherits no retained value from a deleted one.
+    pub fn resume(&mut self, topic: &str, first: Place, layout: &Layout) -> Place {
+        let place = self.places.entry(topic.into()).or_insert(first);
+        if place.first_epoch != first.first_epoch {
+            *place = first;
+            self.retained.clear_if(|message| layout.split(&message.name).0 == topic);
+        }
+        *place
     }
 
     /// Stops serving a topic, and ends the connections that have subscribed to it by name.

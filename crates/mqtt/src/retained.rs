@@ -48,9 +48,9 @@ impl Retained {
         self.values.insert(message.name.clone(), message);
     }
 
-    pub fn clear_expired(&mut self, now_s: u64) {
-        let expired = self.values.values().filter(|message| message.has_expired(now_s));
-        for name in Vec::from_iter(expired.map(|message| message.name.clone())) {
+    pub fn clear_if(&mut self, is_stale: impl Fn(&Message) -> bool) {
+        let stale = self.values.values().filter(|message| is_stale(message));
+        for name in Vec::from_iter(stale.map(|message| message.name.clone())) {
             self.clear(&name);
         }
     }

@@ -31,8 +31,8 @@ const SCHEMA: &[&str] = &["
     CREATE TABLE gateway (cursor TEXT NOT NULL);
     INSERT INTO gateway VALUES ('mqtt-' || hex(randomblob(8)));
     CREATE TABLE places (
-        topic TEXT PRIMARY KEY, next_seq INTEGER NOT NULL, history_end INTEGER NOT NULL,
-        is_open INTEGER NOT NULL) WITHOUT ROWID;
+        topic TEXT PRIMARY KEY, first_epoch INTEGER NOT NULL, next_seq INTEGER NOT NULL,
+        history_end INTEGER NOT NULL, is_open INTEGER NOT NULL) WITHOUT ROWID;
     CREATE TABLE retained (name TEXT PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE sessions (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE backlog (
@@ -95,8 +95,8 @@ impl Store {
         let mut hub = Hub::default();
         self.database.read(|db| {
             each(db, "SELECT * FROM places", [], |row| {
-                let (topic, next_seq, history_end, is_open) = row.try_into()?;
-                hub.places.insert(topic, Place { next_seq, history_end, is_open });
+                let (topic, first_epoch, next_seq, history_end, is_open) = row.try_into()?;
+                hub.places.insert(topic, Place { first_epoch, next_seq, history_end, is_open });
                 Ok(())
             })?;
             each(db, "SELECT body FROM retained", [], |row| decode(row).map(|it| hub.retained.restore(it)))?;
@@ -127,8 +127,9 @@ impl Store {
         self.database.write(|db| {
             let run = |sql, values: &[&dyn rusqlite::ToSql]| db.prepare_cached(sql)?.execute(values);
             for (topic, place) in places.iter().filter(|(topic, it)| self.places.get(*topic) != Some(it)) {
-                let values = params![topic, place.next_seq, place.history_end, place.is_open];
-                run("REPLACE INTO places VALUES (?1, ?2, ?3, ?4)", values)?;
+                let values =
+                    params![topic, place.first_epoch, place.next_seq, place.history_end, place.is_open];
+                run("REPLACE INTO places VALUES (?1, ?2, ?3, ?4, ?5)", values)?;
             }
             for (name, value) in &retained {
                 match value {
