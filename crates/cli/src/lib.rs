@@ -15,6 +15,7 @@ mod link_states;
 mod listing;
 mod manual;
 mod measures;
+mod mqtt;
 mod params;
 mod passphrase;
 mod policy;
@@ -125,6 +126,8 @@ enum Command {
     Open(read::Open),
     /// Serve web pages for this home, to a browser on this machine
     Console(console::Serve),
+    /// Serve MQTT clients as this member
+    Mqtt(mqtt::Serve),
     /// Run the NEV KEM on hex, to check another implementation
     #[command(subcommand)]
     Kem(kem::Command),
@@ -204,15 +207,18 @@ fn start(cli: Cli) -> Result<()> {
     drop(rlimit::increase_nofile_limit(u64::MAX));
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
     let outcome = runtime.block_on(async {
-        let drains = matches!(cli.command, Command::Broker(_));
-        signals::listen(
-            signals::GRACE + if drains { veilbus_broker::DRAIN_TIME_MAX } else { Duration::ZERO },
-        )?;
+        let drain_time = match cli.command {
+            Command::Broker(_) => veilbus_broker::DRAIN_TIME_MAX,
+            Command::Mqtt(_) => veilbus_mqtt::STOP_TIME_MAX,
+            _ => Duration::ZERO,
+        };
+        signals::listen(signals::GRACE + drain_time)?;
         match cli.command {
             // A signal is how these are meant to end, and they see to it themselves.
             Command::Broker(_)
             | Command::Sub(_)
             | Command::Console(_)
+            | Command::Mqtt(_)
             | Command::Authority(admin::zone::Command::Serve { .. }) => run(cli).await,
             _ => signals::unless_stopped(run(cli)).await.unwrap_or_else(|| signals::exit()),
         }
@@ -255,6 +261,7 @@ async fn run(Cli { home, command, .. }: Cli) -> Result<()> {
         Command::Seal(seal) => seal.run(&home()?).await,
         Command::Open(open) => open.run(&home()?).await,
         Command::Console(serve) => serve.run(&home()?).await,
+        Command::Mqtt(serve) => serve.run(&home()?).await,
         Command::Kem(command) => command.run(),
         Command::Params(show) => show.run(),
         Command::Bench(bench) => bench.run().await,
