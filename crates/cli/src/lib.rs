@@ -9,6 +9,8 @@ mod demo;
 mod doctor;
 mod enrol;
 mod exchange;
+#[cfg(test)]
+mod frozen;
 mod input;
 mod kem;
 mod link_states;
