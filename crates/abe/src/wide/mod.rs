@@ -55,7 +55,7 @@ impl Shape {
         self.degree * self.words.len()
     }
 
-    /// A uniform element, for public use: each coefficient that is not below `q` is drawn again.
+    /// A uniform element. Each coefficient that is not below `q` is drawn again, and timing shows only which.
     pub(crate) fn uniform(&self, sampler: &mut Sampler) -> Element {
         let mut planes = sampler.words(self.len());
         for (plane, bits) in planes.chunks_exact_mut(self.degree).zip(self.plane_bits()) {
@@ -114,10 +114,10 @@ impl Shape {
         (0..self.words.len() as u32).map(|plane| WORD_BITS.min(self.bits() - plane * WORD_BITS))
     }
 
-    /// The time depends on the coefficient.
+    /// Whether taking `q` away borrows. Stopping at the first word that differs would show a secret's top word.
     fn is_reduced(&self, planes: &[u32], position: usize) -> bool {
-        let words = (0..self.words.len()).rev().map(|plane| planes[plane * self.degree + position]);
-        words.lt(self.words.iter().rev().copied())
+        let words = planes[position..].iter().step_by(self.degree).zip(&self.words);
+        words.fold(0, |borrow, (word, q)| word.wrapping_sub(q + borrow) >> 31) == 1
     }
 }
 

@@ -1,0 +1,209 @@
+//! Statements with every kind of step, and the files that carry them between zones.
+
+use std::rc::Rc;
+
+use veilbus_envelope::{
+    Digest,
+    codec::{self, Kind},
+    grant::{Grant, History, Rights, TeamGrant},
+    invitation::{Invitation, Promise},
+    ledger::Ledger,
+    letter::Mail,
+    link::{Hop, LinkFile, Offer},
+    lock::{EpochKey, Lock, linked_key},
+    signature::Unverified,
+    statement::{ChainId, Change, RosterStep, Statement, TopicStep, ZoneStep},
+    topic::Settings,
+};
+use veilbus_pre::Mode;
+
+use crate::{
+    Parser, TABLES_BYTES_MAX, assert_stable,
+    schemes::hra_set,
+    zone::{self, NEW_EPOCH, Zone, fields, name, sign},
+};
+
+fn linkable() -> Lock {
+    Lock::delegated(&hra_set(Mode::Cpa, None), false).unwrap()
+}
+
+fn grant() -> Grant {
+    let (publishers, policy) = (vec![name("alice")], Some("urgent".into()));
+    Grant { rights: Rights::BOTH, history: History::None, publishers, policy }
+}
+
+/// The input is the change of the next statement of whichever chain it names.
+pub fn chains() -> Vec<Parser> {
+    let zone = Rc::new(Zone::with_every_lock());
+    let changes = [
+        ("zone statement", vec![zone_change()]),
+        ("roster statement", roster_changes(&zone)),
+        ("topic statement", topic_changes(&zone)),
+        ("link statement", link_changes()),
+    ];
+    let parser = |(noun, changes): (_, Vec<Change>)| {
+        let (zone, start) = (zone.clone(), [&[codec::VERSION, Kind::Statement as u8][..], &[0; 34]].concat());
+        let statement = |change| Statement { index: 0, previous: Digest::default(), time_s: 0, change };
+        let samples: Vec<_> = changes
+            .into_iter()
+            .map(|change| codec::encode(&statement(change)).split_off(start.len()))
+            .collect();
+        let read = move |bytes: &[u8]| {
+            let Ok(statement) = codec::decode::<Statement>(&[&start, bytes].concat()) else { return false };
+            assert_stable(&statement);
+            let mut ledger = zone.ledger.clone();
+            let signed = ledger.sign(zone.authority.signing_key(), u64::MAX, statement.change);
+            signed.inspect(|signed| assert_usable(&ledger, &signed.chain)).is_ok()
+        };
+        Parser::new(noun, samples, read).taking(TABLES_BYTES_MAX)
+    };
+    changes.map(parser).into()
+}
+
+/// Asks what brokers and members ask of a topic whose chain they have accepted.
+fn assert_usable(ledger: &Ledger, chain: &ChainId) {
+    let ChainId::Topic(name) = chain else { return };
+    let Some(topic) = ledger.topic(name) else { return };
+    let (lock, epoch) = (topic.lock().unwrap(), topic.epoch());
+    topic.epoch_id(epoch).expect("a topic has an epoch");
+    assert!(topic.holders(epoch).any(|holder| holder.reader.is_none()) || lock.has_publisher_keys());
+    let _ = (lock.parameters(), lock.capsule_bytes(), lock.budget().map(|tau| tau.map(|tau| tau.due_at())));
+    let _ = (topic.hops_left(), topic.expires_s(), topic.reading_publisher(), LinkFile::path(ledger, topic));
+}
+
+fn zone_change() -> Change {
+    let (broker, address) = (Digest([3; 32]), || "[::1]:7420".parse().unwrap());
+    Change::Zone(vec![
+        ZoneStep::AddAddress(address()),
+        ZoneStep::RemoveAddress(address()),
+        ZoneStep::AddBroker(name("relay"), broker),
+        ZoneStep::MakeRelay(broker),
+        ZoneStep::RemoveBroker(broker),
+        ZoneStep::Linkable(linkable().params_bytes().unwrap().clone()),
+    ])
+}
+
+fn roster_changes(zone: &Zone) -> Vec<Change> {
+    use RosterStep::*;
+
+    let (team, member) = (|| name("team"), zone.member.id());
+    let card = zone::identity("bob", zone.ledger.key(), 7).card();
+    let grants = vec![Promise { topic: name("compact"), first_epoch: 1, grant: grant() }];
+    let terms =
+        Invitation { key: card.verifying.clone(), uses: 1, expires_s: 9, grants, teams: vec![team()] };
+    let changes = [
+        vec![CreateTeam(team()), JoinTeam(team(), member), LeaveTeam(team(), member), DeleteTeam(team())],
+        vec![Invite(terms.into()), Redeem(card.id(), card.clone().into()), Withdraw(card.id())],
+        vec![Remove(member), Add(card.into())],
+    ];
+    changes.map(Change::Roster).into()
+}
+
+fn topic_changes(zone: &Zone) -> Vec<Change> {
+    use TopicStep::*;
+
+    let (member, alice, team) = (zone.member.id(), || name("alice"), || name("team"));
+    let short_key = zone.member.card().verifying.short_key();
+    let lending = vec![
+        Configure(Settings { retain_s: Some(60), retain_bytes: None, expiry_s: Some(60) }),
+        AllowTeam(TeamGrant { team: team(), grant: grant(), from_epoch: 1 }),
+        ForTeams,
+        AllowPublish { name: alice(), member, short_key },
+        AllowSubscribe { name: alice(), member, from_epoch: 1, publisher: None },
+        Condition { member, rights: Rights::BOTH, team: Some(team()) },
+        RevokeTeam(team(), Rights::PUBLISH),
+    ];
+    let strike = NoteStrike { reader: member, epoch: 1, publisher: member, broker: member };
+    let changes = [
+        ("delegated", lending),
+        ("compact", vec![strike, RevokePublish(member), RevokeSubscribe(member), NEW_EPOCH]),
+        ("attribute", vec![AllowPolicy { name: alice(), member, from_epoch: 1, policy: "level<2".into() }]),
+        ("aggregate", vec![AllowFields { name: alice(), member, from_epoch: 1, fields: 1 }]),
+    ];
+    let again = zone.ledger.topics().map(|topic| {
+        Change::Topic(topic.name.clone(), vec![Delete, Create(topic.lock().unwrap().clone()), NEW_EPOCH])
+    });
+    changes.map(|(topic, steps)| Change::Topic(name(topic), steps)).into_iter().chain(again).collect()
+}
+
+fn link_changes() -> Vec<Change> {
+    use TopicStep::*;
+
+    let path = vec![Hop { name: name("other"), key: Zone::new(2).ledger.key().clone(), first_epoch: 1 }];
+    let linked = [vec![Create(linkable()), NEW_EPOCH], link_to(&Zone::new(2))].concat();
+    let following = vec![Create(linkable()), Follow(path), NEW_EPOCH, Unfollow];
+    [linked, following].map(|steps| Change::Topic(name("linked"), steps)).into()
+}
+
+fn link_to(other: &Zone) -> Vec<TopicStep> {
+    vec![
+        TopicStep::AllowLink {
+            name: name("other"),
+            key: other.ledger.key().clone(),
+            from_epoch: 1,
+            since: 1,
+        },
+        TopicStep::KeyLink { zone: other.ledger.id(), to_epoch: 1, key: Digest::default() },
+    ]
+}
+
+pub fn links() -> Vec<Parser> {
+    let (mut upstream, mut downstream, lock) = (Zone::new(1), Zone::new(2), linkable());
+    upstream.create(lock.clone());
+    upstream.sign(Change::Topic(name("delegated"), link_to(&downstream)));
+    let path = LinkFile::path(&upstream.ledger, upstream.topic("delegated")).unwrap();
+    let steps = vec![TopicStep::Create(lock), TopicStep::Follow(path), NEW_EPOCH];
+    downstream.sign(Change::Topic(name("delegated"), steps));
+    let (upstream, downstream) = (Rc::new(upstream), Rc::new(downstream));
+    vec![
+        offer(&upstream, downstream.clone()),
+        link_file(upstream.clone(), &downstream),
+        key(upstream, downstream),
+    ]
+}
+
+fn offer(upstream: &Zone, downstream: Rc<Zone>) -> Parser {
+    let (params, id) = (linkable().params_bytes().unwrap().clone(), upstream.ledger.id());
+    let keys = vec![(params.clone(), linked_key(&[9; 32].into(), &params, id).unwrap())];
+    let (zone, topic) = (downstream.file(), name("delegated"));
+    let offer = Offer { zone, upstream: (name("zone"), id), topic, since: Some(1), epoch: 1, keys };
+    Parser::new("offer", [&codec::encode(&offer)[2..]], move |bytes| {
+        let Ok((offer, ledger)) = Offer::read(&sign(&downstream.authority, Kind::Offer, bytes)) else {
+            return false;
+        };
+        assert_eq!(ledger.id(), downstream.ledger.id(), "the offer is not its signer's");
+        assert_stable(&offer);
+        true
+    })
+}
+
+fn link_file(upstream: Rc<Zone>, downstream: &Zone) -> Parser {
+    let chains = [ChainId::Zone, ChainId::Topic(name("delegated"))];
+    let file = LinkFile {
+        key: upstream.ledger.key().clone(),
+        downstream: (name("other"), downstream.ledger.id()),
+        topic: name("delegated"),
+        chains: chains.map(|chain| (chain.to_string(), upstream.chain(&chain))).into(),
+    };
+    Parser::new("link file", [&codec::encode(&file)[2..]], move |bytes| {
+        let Ok((file, ledger)) = LinkFile::read(&sign(&upstream.authority, Kind::LinkFile, bytes)) else {
+            return false;
+        };
+        for chain in ledger.chains() {
+            assert_eq!(ledger.last_hash(chain), upstream.ledger.hash_at(chain, ledger.length(chain) - 1));
+            assert_usable(&ledger, chain);
+        }
+        assert_stable(&file);
+        true
+    })
+}
+
+/// The letter in which a downstream zone sends the key of its new epoch.
+fn key(upstream: Rc<Zone>, downstream: Rc<Zone>) -> Parser {
+    let issued = downstream.issuer("delegated").epoch_key(Some(upstream.ledger.id())).unwrap();
+    Parser::new("link's key", [fields(&issued.signed)], move |bytes| {
+        let letter = sign(&downstream.authority, Kind::EpochKey, bytes);
+        let mail = Mail::verify(&upstream.ledger, downstream.ledger.id(), &letter);
+        mail.inspect(|_| assert_stable(&Unverified::<EpochKey>::parse(&letter).unwrap().claim)).is_ok()
+    })
+}

@@ -1,0 +1,91 @@
+//! Sealed streams and sync files: records after their lengths.
+
+use veilbus_envelope::{
+    Digest, Result,
+    batch::Contents,
+    chunk::ChunkSealer,
+    codec,
+    frame::{self, FRAME_BYTES_MAX, SealedKey},
+    key_record::DataKey,
+    lock::{Issued, Lock, NevSet},
+    statement::ChainId,
+};
+use veilbus_protocol::{
+    bundle,
+    wire::{Update, update},
+};
+
+use crate::{
+    Parser,
+    frames::{Frames, Record},
+    records::{ONE_MESSAGE, data_key},
+    zone::Zone,
+};
+
+/// Both readers make room for a record before they read it, up to the limit on one, beside a buffer.
+const RECORD_ROOM_BYTES: usize = FRAME_BYTES_MAX as usize + (2 << 20);
+
+pub fn parsers() -> Vec<Parser> {
+    [sealed_stream(), sync_file()].map(|parser| parser.taking(RECORD_ROOM_BYTES)).into()
+}
+
+fn sealed_stream() -> Parser {
+    let mut zone = Zone::new(1);
+    zone.create(Lock::Compact(NevSet::Prime512));
+    let (DataKey { record, capsule, mut sealer }, mut chunks) =
+        (data_key(&zone, "compact"), ChunkSealer::generate());
+    let (mut small, mut large) = (Vec::new(), Vec::new());
+    frame::append(&codec::encode(&SealedKey { record, capsule }), &mut small);
+    frame::append(&sealer.seal(ONE_MESSAGE, b"small"), &mut small);
+    frame::append(&chunks.seal(b"the only piece"), &mut large);
+    let contents = Contents { upload: Some(chunks.finish().upload()), ..ONE_MESSAGE };
+    frame::append(&sealer.seal(contents, b"large"), &mut large);
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    Parser::new("sealed stream", [small, large], move |bytes| {
+        runtime.block_on(is_whole(bytes)).unwrap_or(false)
+    })
+}
+
+async fn is_whole(stream: &[u8]) -> Result<bool> {
+    let (mut frames, mut is_whole) = (Frames::new(stream), true);
+    // Each record takes a byte at least, so the reader must end by then.
+    for _ in 0..=stream.len() {
+        match frames.next().await? {
+            None => return Ok(is_whole),
+            Some(Record::Batch(header, _, spool)) => {
+                let chunks = header.contents.upload.map_or(0, |upload| upload.chunks);
+                is_whole &= (0..chunks).all(|index| spool.chunk(index).is_ok());
+            }
+            Some(Record::Key(_)) => {}
+            Some(Record::Damaged(_)) => is_whole = false,
+        }
+    }
+    panic!("the reader does not end");
+}
+
+fn sync_file() -> Parser {
+    const ZONE: Digest = Digest([1; 32]);
+    let write = |addressee: &Digest, updates: &[Update]| {
+        let mut writer = bundle::Writer::new(Vec::new(), &ZONE, addressee).unwrap();
+        updates.iter().for_each(|update| writer.write(update).unwrap());
+        writer.finish().unwrap()
+    };
+    let read = |bytes: &[u8]| {
+        let reader = bundle::Reader::new(bytes, &ZONE)?;
+        let addressee = reader.addressee;
+        reader.collect::<Result<Vec<_>>>().map(|updates| (addressee, updates))
+    };
+    let key = Issued { signed: "signed".into(), broker_part: "part".into() };
+    let updates = [
+        Update::statement(&ChainId::Zone, "own".into()),
+        Update::statement(&ChainId::Zone.of(ZONE), "foreign".into()),
+        Update { update: Some(update::Update::ReaderKey(key.into())) },
+    ];
+    Parser::new("sync file", [write(&ZONE, &updates)], move |bytes| {
+        let Ok((addressee, mut updates)) = read(bytes) else { return false };
+        // Protocol Buffers skip unknown fields, and an update of nothing else would be written as the end mark.
+        updates.retain(|update| update.update.is_some());
+        assert!(read(&write(&addressee, &updates)) == Ok((addressee, updates)));
+        true
+    })
+}
