@@ -3,7 +3,7 @@
 use std::{
     slice,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use bytes::Bytes;
@@ -181,11 +181,11 @@ impl Client {
             post(&connection, &letter, false).await.map(|reply| (connection, reply))
         };
         let (mut connection, mut reply) = patience.retry(attempt).await?;
-        let deadline = now() + self.timeout;
-        while reply.verdict.is_none() && reply.attended && now() < deadline {
+        let began = Instant::now();
+        while reply.verdict.is_none() && reply.attended && began.elapsed() < self.timeout {
             match patience.bound(post(&connection, &letter, true)).await {
                 Ok(newer) => reply = newer,
-                Err(_) if now() >= deadline => break,
+                Err(_) if began.elapsed() >= self.timeout => break,
                 Err(_) => (connection, reply) = patience.retry(attempt).await?,
             }
         }

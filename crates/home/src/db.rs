@@ -93,6 +93,24 @@ impl Database {
         Ok(transaction.commit()?)
     }
 
+    /// Checks the structure of those `tables` that the database has, and that their indices agree with them.
+    /// A flipped bit there would hide a row with no error.
+    pub fn check_tables(&mut self, tables: &[&str]) -> Result<()> {
+        let fault = self.read(|db| {
+            for table in tables {
+                if db.table_exists(None, *table)? {
+                    let check = format!("PRAGMA integrity_check({table})");
+                    match db.query_row(&check, [], |row| row.get::<_, String>(0))? {
+                        verdict if verdict == "ok" => {}
+                        fault => return Ok(Some(fault.replace('\n', " "))),
+                    }
+                }
+            }
+            Ok(None)
+        })?;
+        fault.map_or(Ok(()), |fault| Err(damaged(&self.path, error!(Tampered, "it is damaged: {fault}"))))
+    }
+
     /// Runs `work` on one snapshot.
     pub fn read<T>(&mut self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
         self.transact(TransactionBehavior::Deferred, work)

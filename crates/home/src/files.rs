@@ -50,7 +50,7 @@ impl Draft {
     }
 
     /// Makes the file durable under the first of `names` that is free, and returns its path.
-    pub fn claim(self, names: impl IntoIterator<Item = String>) -> Result<PathBuf> {
+    pub fn claim(self, names: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<PathBuf> {
         let Self { mut file, folder } = self;
         let claimed = file.as_file().sync_all().and_then(|()| {
             for path in names.into_iter().map(|name| folder.join(name)) {

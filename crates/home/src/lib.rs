@@ -9,6 +9,7 @@ mod keyring;
 pub mod memory;
 pub mod schema;
 pub mod unlock;
+mod wal;
 
 use std::{
     fs, io,
@@ -74,7 +75,11 @@ impl Home {
     pub fn check_free(path: &Path, also: &[&str]) -> Result<()> {
         match [IDENTITY, DATABASE].iter().chain(also).map(|file| path.join(file)).find(|file| file.exists()) {
             Some(file) => Err(error!(Failed, "{} exists, and a home is never overwritten", file.display())
-                .with_hint("choose another folder")),
+                .with_hint(if file.ends_with(DATABASE) {
+                    "it has no identity.key beside it; if the command that made it was cut short, remove the folder"
+                } else {
+                    "choose another folder"
+                })),
             None => Ok(()),
         }
     }
@@ -112,6 +117,7 @@ impl Home {
             read => Zeroizing::new(read.context(format_args!("cannot read {}", file.display()))?),
         };
         let identity = unlock::identity(&bytes, passphrase).map_err(|cause| damaged(&file, cause))?;
+        wal::check(&path.join(format!("{DATABASE}-wal")))?;
         Ok(Self { path: path.to_owned(), identity })
     }
 
@@ -132,7 +138,8 @@ impl Home {
     /// Opens the home's database. Each of `steps` takes this role's tables to the next format version, from
     /// none; those that the file lacks are taken now, all or none.
     pub fn database(&self, steps: &[&str]) -> Result<Database> {
-        Database::open(&self.path.join(DATABASE), steps)
+        let mut database = Database::open(&self.path.join(DATABASE), steps)?;
+        database.check_tables(&["statements", "secrets", "cursors", "strikes"]).map(|()| database)
     }
 
     /// The zone's own chain, which a home of any role has.

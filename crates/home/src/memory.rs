@@ -3,16 +3,21 @@
 //! All of it guards against the broker, which is why none of it is kept there.
 
 use bytes::Bytes;
-use rusqlite::{OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, params};
 use veilbus_envelope::{
     Digest, Name, Result, Token,
     batch::KeyTag,
+    error,
     ledger::{Accepted, Ledger},
     signature::{KeyId, VerifyingKey},
     statement::ChainId,
 };
 
-use crate::{Home, chains, db::Database, schema};
+use crate::{
+    Home, chains,
+    db::{Database, Sql},
+    schema,
+};
 
 /// The strike that retires a receiving key.
 pub const STRIKES_MAX: usize = 4;
@@ -142,45 +147,27 @@ impl Memory {
 
     pub fn cursor(&mut self, topic: &str, name: &str) -> Result<Option<Cursor>> {
         self.database.read(|db| {
-            let sql = "SELECT next_seq, epoch, lost_before, read_seq, read_key FROM cursors
-                       WHERE topic = ?1 AND name = ?2";
-            let Some((next_seq, epoch, lost_before, read_seq, read_key)) =
-                db.query_row(sql, [topic, name], |row| row.try_into()).optional()?
-            else {
-                return Ok(None);
-            };
+            let Some(cursor) = Cursor::load(db, topic, name)? else { return Ok(None) };
             let mut select = db.prepare("SELECT run, next, seq FROM marks WHERE topic = ?1 AND name = ?2")?;
             let marks = select.query_map([topic, name], |row| {
                 row.try_into().map(|(run, next, seq)| (run, Mark { next, seq }))
             })?;
-            Ok(Some(Cursor {
-                next_seq,
-                epoch,
-                lost_before,
-                read: (read_seq, read_key),
-                marks: marks.collect::<Result<_, _>>()?,
-            }))
+            Ok(Some(Cursor { marks: marks.collect::<Result<_, _>>()?, ..cursor }))
         })
     }
 
     /// Moves a cursor forward, and never back. `cursor.marks` holds those that changed.
     pub fn advance(&mut self, topic: &str, name: &str, cursor: &Cursor) -> Result<()> {
         self.database.write(|db| {
-            db.prepare_cached(
-                "INSERT INTO cursors VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE
-                 SET next_seq = max(next_seq, ?3), epoch = max(epoch, ?4),
-                 lost_before = max(lost_before, ?5),
-                 read_key = iif(?6 > read_seq, ?7, read_key), read_seq = max(read_seq, ?6)",
-            )?
-            .execute(params![
-                topic,
-                name,
-                cursor.next_seq,
-                cursor.epoch,
-                cursor.lost_before,
-                cursor.read.0,
-                cursor.read.1
-            ])?;
+            let saved = Cursor::load(db, topic, name)?.unwrap_or_default();
+            let moved = Cursor {
+                next_seq: saved.next_seq.max(cursor.next_seq),
+                epoch: saved.epoch.max(cursor.epoch),
+                lost_before: saved.lost_before.max(cursor.lost_before),
+                read: if cursor.read.0 > saved.read.0 { cursor.read } else { saved.read },
+                marks: Vec::new(),
+            };
+            moved.store(db, topic, name)?;
             let mut upsert = db.prepare_cached(
                 "INSERT INTO marks VALUES (?1, ?2, ?3, ?4, ?5)
                  ON CONFLICT DO UPDATE SET next = ?4, seq = ?5 WHERE next < ?4",
@@ -190,5 +177,49 @@ impl Memory {
             }
             Ok(())
         })
+    }
+}
+
+impl Cursor {
+    /// Without its marks. A wrong one of those is reported as a gap or a replay, but a wrong place would skip
+    /// messages in silence, and so has a checksum.
+    fn load(db: &Connection, topic: &str, name: &str) -> Sql<Option<Self>> {
+        let mut select = db.prepare_cached(
+            "SELECT next_seq, epoch, lost_before, read_seq, read_key, checksum FROM cursors
+             WHERE topic = ?1 AND name = ?2",
+        )?;
+        let row = select.query_row([topic, name], |row| row.try_into()).optional()?;
+        let Some((next_seq, epoch, lost_before, read_seq, read_key, checksum)) = row else { return Ok(None) };
+        let cursor = Self { next_seq, epoch, lost_before, read: (read_seq, read_key), marks: Vec::new() };
+        if Option::is_some_and(checksum, |stored: Token| stored != cursor.checksum(topic, name)) {
+            let cause =
+                error!(Tampered, "this home's cursor {name} of {topic} is damaged: its checksum is wrong");
+            return Err(cause
+                .with_hint("subscribe under a new durable name, with `--from` if you know where")
+                .into());
+        }
+        Ok(Some(cursor))
+    }
+
+    fn store(&self, db: &Connection, topic: &str, name: &str) -> Sql<()> {
+        let Self { next_seq, epoch, lost_before, read: (read_seq, read_key), .. } = self;
+        let row = params![
+            topic,
+            name,
+            next_seq,
+            epoch,
+            lost_before,
+            read_seq,
+            read_key,
+            self.checksum(topic, name)
+        ];
+        db.prepare_cached("REPLACE INTO cursors VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)")?.execute(row)?;
+        Ok(())
+    }
+
+    fn checksum(&self, topic: &str, name: &str) -> Token {
+        let numbers = [self.next_seq, self.epoch, self.lost_before, self.read.0].map(u64::to_le_bytes);
+        let parts = [topic.as_bytes(), name.as_bytes(), numbers.as_flattened(), &self.read.1];
+        Digest::of("veilbus 1 cursor checksum", &parts).prefix()
     }
 }

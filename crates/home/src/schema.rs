@@ -22,7 +22,10 @@ macro_rules! member_tables {
     };
 }
 
-const MEMBER: &[&str] = &[member_tables!()];
+/// A cursor from before this step has none until it next moves.
+const CURSOR_CHECKSUMS: &str = "ALTER TABLE cursors ADD COLUMN checksum BLOB;";
+
+const MEMBER: &[&str] = &[member_tables!(), CURSOR_CHECKSUMS];
 
 const AUTHORITY: &[&str] = &[
     concat!(
@@ -38,6 +41,7 @@ const AUTHORITY: &[&str] = &[
         topic TEXT NOT NULL, digest BLOB NOT NULL, public_key BLOB NOT NULL, UNIQUE (topic, digest));",
     // From this version on, secrets are sealed under the identity. `Authority::open` seals those that are not.
     "",
+    CURSOR_CHECKSUMS,
 ];
 
 /// A broker's tables are its store's.

@@ -7,6 +7,7 @@ use veilbus_envelope::{
     Name, Result, Token,
     batch::{Contents, KeyTag},
     chunk::ChunkHeader,
+    error,
     signature::KeyId,
 };
 use veilbus_home::db::Sql;
@@ -92,6 +93,19 @@ pub(crate) struct Run {
     tag: KeyTag,
 }
 
+impl Run {
+    /// A publisher leaves out the messages before `next`, so a flipped bit there would lose some.
+    fn check(&self, db: &Connection) -> Sql<()> {
+        let mut select = db
+            .prepare_cached("SELECT first + count FROM batches WHERE run = ?1 ORDER BY first DESC LIMIT 1")?;
+        if select.query_row([self.id], |row| row.get(0)).optional()?.is_none_or(|end: u64| end == self.next) {
+            return Ok(());
+        }
+        let cause = error!(Tampered, "the broker's count of this run's messages is damaged");
+        Err(cause.with_hint("see what is stored with `veilbus ls`, and publish the rest in a new run").into())
+    }
+}
+
 impl Store {
     /// The number of the run's next message, and where its newest batches from `from` on went.
     pub async fn resume(&self, run: RunId, from: u64) -> Result<(u64, Vec<Placement>)> {
@@ -99,6 +113,7 @@ impl Store {
             let Some(run) = find_run(db, Extent::of(db, &run.topic)?.id, &run)? else {
                 return Ok((0, Vec::new()));
             };
+            run.check(db)?;
             let mut select = db.prepare_cached(
                 "SELECT first, count, seq FROM batches WHERE run = ?1 AND first >= ?2
                  ORDER BY first DESC LIMIT ?3",

@@ -61,7 +61,8 @@ impl Engine {
     }
 
     pub fn embedded(file: &Path, broker: &Identity) -> Result<Self> {
-        let (engine, machine, queue) = Self::open(file, broker)?;
+        let (engine, mut machine, queue) = Self::open(file, broker)?;
+        machine.recover()?;
         let writer = thread::Builder::new().name("store".into()).spawn(move || commit_groups(machine, queue));
         let writer = Writer(Some(writer.context("cannot start the store's thread")?));
         Ok(Self { _writer: Some(writer.into()), ..engine })

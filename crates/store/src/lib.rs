@@ -19,6 +19,7 @@ mod machine;
 mod mail;
 mod moving;
 mod read;
+mod recovery;
 mod retention;
 mod scratch;
 mod topics;

@@ -68,12 +68,11 @@ impl Store {
                 Some(gap) => end = end.min(gap.seqs.start),
                 None => {}
             }
-            let mut select = db.prepare_cached(
-                "SELECT seq, count, epoch, late_in, key, publisher, checksum, body, attributes, stored_ms
-                 FROM batches WHERE topic = ?1 AND seq < ?3
+            let mut select = db.prepare_cached(&format!(
+                "SELECT {BATCH_COLUMNS} FROM batches WHERE topic = ?1 AND seq < ?3
                  AND seq >= coalesce((SELECT max(seq) FROM batches WHERE topic = ?1 AND seq <= ?2), ?2)
-                 ORDER BY seq",
-            )?;
+                 ORDER BY seq"
+            ))?;
             let mut rows = select.query(params![extent.id, start, end])?;
             let mut bytes = 0;
             while (bytes == 0 || bytes < PAGE_BYTES && batches.len() < PAGE_BATCHES)
@@ -154,7 +153,11 @@ impl Store {
     }
 }
 
-fn batch(row: &Row) -> Result<StoredBatch> {
+/// What [`batch`] reads.
+pub(crate) const BATCH_COLUMNS: &str =
+    "seq, count, epoch, late_in, key, publisher, checksum, body, attributes, stored_ms";
+
+pub(crate) fn batch(row: &Row) -> Result<StoredBatch> {
     type Fields = (u64, u64, u64, u64, u64, [u8; 32], u32, Vec<u8>, Option<i64>, u64);
     let (seq, count, epoch, late_in, key, publisher, sum, body, attributes, stored_ms): Fields =
         row.try_into().map_err(|_| error!(Tampered, "the broker's copy of the batch is damaged"))?;

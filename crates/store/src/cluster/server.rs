@@ -2,7 +2,14 @@
 //!
 //! Subjects hold only the zone's fingerprint and random names, so no user's text ever reaches one.
 
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    fs::File,
+    io::{self, Read},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use async_nats::{
     ConnectOptions, ServerAddr, Subscriber,
@@ -24,6 +31,8 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// JetStream takes 4 to 9 seconds to elect a leader, and sometimes needs a second round.
 pub const ELECTION_TIME_MAX: Duration = Duration::from_secs(20);
 const REQUEST_TIME_MAX: Duration = Duration::from_secs(2);
+/// No more of a credentials file is read.
+const CREDENTIALS_BYTES_MAX: u64 = 1 << 20;
 /// No follower calls an election sooner than 4 seconds after it last heard from its leader.
 const LEADER_LEASE: Duration = Duration::from_secs(3);
 /// What a message holds at most, however much the server allows, and what it leaves for headers and framing.
@@ -79,7 +88,8 @@ impl Nats {
         };
         if let Some(file) = &self.credentials {
             let unusable = format!("cannot use {}", file.display());
-            let text = std::fs::read_to_string(file).context(&unusable)?;
+            let read = File::open(file).and_then(|file| io::read_to_string(file.take(CREDENTIALS_BYTES_MAX)));
+            let text = read.context(&unusable)?;
             options = match text.trim() {
                 seed if seed.starts_with("SU") => options.nkey(seed.into()),
                 _ => options.credentials(&text).context(unusable)?,

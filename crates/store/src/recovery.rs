@@ -1,0 +1,75 @@
+//! What the embedded store does before it serves, in case it crashed or its disk has flipped a bit.
+//!
+//! Records have checksums. The numbers that say where a log ends and its epochs begin have none, and a wrong one
+//! would hide records with no error, but they follow from the records and the statements.
+
+use rusqlite::{Connection, Params, params};
+use veilbus_envelope::{Result, topic::Topic};
+use veilbus_home::db::Sql;
+
+use crate::{
+    Extent,
+    machine::Machine,
+    read::{BATCH_COLUMNS, batch},
+};
+
+/// The epochs of topic `?1` that do not begin where its batches pass into them.
+const MISPLACED_EPOCHS: &str = "
+    SELECT epoch, first_seq FROM epochs this WHERE topic = ?1 AND (first_seq > ?2
+    OR epoch <= (SELECT max(epoch, late_in) FROM batches WHERE topic = ?1 AND seq < this.first_seq
+                 ORDER BY seq DESC LIMIT 1)
+    OR epoch > (SELECT max(epoch, late_in) FROM batches WHERE topic = ?1 AND seq >= this.first_seq
+                ORDER BY seq LIMIT 1))";
+
+impl Machine {
+    pub fn recover(&mut self) -> Result<()> {
+        self.database.check_tables(&["statements", "topics", "epochs", "runs", "groups", "turns"])?;
+        // A crash may have come between deleting a revoked key and overwriting it.
+        if let Err(cause) = self.database.finish_erasing() {
+            tracing::warn!("cannot overwrite deleted keys: {cause}");
+        }
+        let (ledger, is_relay) = (self.outlet.ledgers.borrow().clone(), self.outlet.is_relay);
+        for topic in ledger.topics().filter(|topic| !is_relay && topic.upstream.is_none()) {
+            // One damaged topic does not stop the others.
+            match self.database.write(|db| mend(db, topic)) {
+                Ok(0) => {}
+                Ok(_) => tracing::error!("the bounds of {}'s log were damaged, and are mended", topic.name),
+                Err(cause) => tracing::error!("cannot check the log of {}: {cause}", topic.name),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns how many rows were wrong.
+fn mend(db: &Connection, topic: &Topic) -> Sql<usize> {
+    let Extent { id, first_seq, end_seq, .. } = Extent::of(db, &topic.name)?;
+    let end_seq = end_seq.max(end_of_sound(db, "topic = ?1", [id])?.unwrap_or(0));
+    let mut wrong = db.execute(
+        "UPDATE topics SET epoch = ?2, end_seq = ?3 WHERE id = ?1 AND (epoch, end_seq) != (?2, ?3)",
+        params![id, topic.epoch(), end_seq],
+    )?;
+    // A window that is open when its epoch ends is stored later.
+    if topic.layout().is_some() {
+        return Ok(wrong);
+    }
+    let mut select = db.prepare_cached(MISPLACED_EPOCHS)?;
+    let misplaced = select.query_map(params![id, end_seq], |row| row.try_into())?;
+    for (epoch, stored) in misplaced.collect::<Result<Vec<(u64, u64)>, _>>()? {
+        // A damaged batch at the border goes to the later epoch, so that all who might read it hear of it.
+        let start = end_of_sound(db, "topic = ?1 AND max(epoch, late_in) < ?2", params![id, epoch])?;
+        wrong += db.execute(
+            "UPDATE epochs SET first_seq = ?3 WHERE topic = ?1 AND epoch = ?2 AND first_seq != ?3",
+            params![id, epoch, start.unwrap_or(stored.min(first_seq))],
+        )?;
+    }
+    Ok(wrong)
+}
+
+/// The end of the newest batch that meets the condition and has the right checksum.
+fn end_of_sound(db: &Connection, condition: &str, values: impl Params) -> Sql<Option<u64>> {
+    let sql = format!("SELECT {BATCH_COLUMNS} FROM batches WHERE {condition} ORDER BY seq DESC");
+    let mut select = db.prepare_cached(&sql)?;
+    let mut ends = select.query_map(values, |row| Ok(batch(row).ok().map(|it| it.seq + it.count)))?;
+    Ok(ends.find_map(Result::transpose).transpose()?)
+}
