@@ -65,7 +65,7 @@ impl Authority {
         let lock = files::lock_file(&home.path)?;
         lock.lock().context("cannot lock the authority's home")?;
         let mut database = home.database(schema::steps(Role::Authority))?;
-        secrets::seal_bare(&mut database, &home.identity)?;
+        secrets::seal_bare(&mut database, &home)?;
         let ledger = database.read(|db| chains::load_all(db, home.identity.zone_key()))?;
         Ok(Self { home, database, ledger, shown: Vec::new(), _lock: lock })
     }

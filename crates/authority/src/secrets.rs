@@ -12,7 +12,10 @@ use veilbus_envelope::{
     signature::KeyId,
     statement::ChainId,
 };
-use veilbus_home::db::{Database, Sql};
+use veilbus_home::{
+    Home,
+    db::{Database, Sql},
+};
 
 use crate::targets;
 
@@ -52,7 +55,11 @@ fn damaged(topic: &str, epoch: u64) -> Error {
 }
 
 /// Seals the secrets that a database before version 3 held as they are.
-pub fn seal_bare(database: &mut Database, owner: &Identity) -> Result<()> {
+///
+/// A home is sealed before it is locked or backed up. A bare secret in either was therefore put there by
+/// someone who lacks the passphrase, and who could read all that is published under it.
+pub fn seal_bare(database: &mut Database, home: &Home) -> Result<()> {
+    let owner = &home.identity;
     for table in ["secrets", "offers"] {
         let select = format!("SELECT rowid, secret FROM {table} WHERE length(secret) = 32");
         let seal = |db: &Connection| {
@@ -65,6 +72,11 @@ pub fn seal_bare(database: &mut Database, owner: &Identity) -> Result<()> {
             Ok(())
         };
         if database.read(|db| Ok(db.prepare(&select)?.exists([])?))? {
+            // A home that is being restored has no identity file yet.
+            if home.is_locked() != Ok(false) {
+                return Err(error!(Tampered, "the database holds a secret that this authority did not seal")
+                    .with_hint("restore the authority's home from a backup that nobody else could change"));
+            }
             database.erase(seal)?;
         }
     }

@@ -133,9 +133,10 @@ impl Session {
                     self.shared.store.check_in_touch()?;
                     reading &= ending.is_ok();
                 }
-                request = requests.message(), if has_room => match request.ok().flatten() {
-                    Some(request) => queued.push_back(self.queue(request).await.map_err(malformed)?),
-                    None => reading = false,
+                request = requests.message(), if has_room => match request {
+                    Ok(Some(request)) => queued.push_back(self.queue(request).await.map_err(malformed)?),
+                    Ok(None) => reading = false,
+                    Err(status) => (reading, ending) = (false, Err(from_status(status))),
                 },
             }
         }

@@ -10,6 +10,7 @@ use veilbus_envelope::{
     Context, Digest, Error, Result, error, identity::Card, ledger::Ledger, zone::ZoneFile,
 };
 use veilbus_home::{CARD, ZONE};
+use zeroize::Zeroizing;
 
 use crate::report::say;
 
@@ -62,7 +63,9 @@ pub fn confirm(what: &str, found: &Digest, expected: Option<&[String]>) -> Resul
 }
 
 pub fn read_text(path: &Path, usual_name: &str) -> Result<String> {
-    Ok(encoding_rs::UTF_8.decode(&read_file(path, usual_name, TEXT_BYTES_MAX)?).0.into_owned())
+    // It may be a passphrase or a token.
+    let bytes = Zeroizing::new(read_file(path, usual_name, TEXT_BYTES_MAX)?);
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 pub fn read_file(path: &Path, usual_name: &str, bytes_max: u64) -> Result<Vec<u8>> {
@@ -71,8 +74,15 @@ pub fn read_file(path: &Path, usual_name: &str, bytes_max: u64) -> Result<Vec<u8
             .with_hint(format!("name the file, as in {}", path.join(usual_name).display())));
     }
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(bytes_max + 1).read_to_end(&mut bytes));
-    if read.context(format_args!("cannot read {}", path.display()))? as u64 > bytes_max {
+    let read = File::open(path).and_then(|file| match file.metadata()?.len() {
+        length if length > bytes_max => Ok(length),
+        length => {
+            // A buffer that grew would leave copies of a secret behind.
+            bytes.try_reserve_exact(length as usize)?;
+            file.take(bytes_max + 1).read_to_end(&mut bytes).map(|read| read as u64)
+        }
+    });
+    if read.context(format_args!("cannot read {}", path.display()))? > bytes_max {
         return Err(error!(
             Invalid,
             "{} is over {} MiB, so it is no {usual_name}",

@@ -6,6 +6,9 @@ use veilbus_envelope::Result;
 
 use crate::{report::print, terminal};
 
+/// A longer cell, such as a list of a thousand names, pushes its own row aside and no other.
+const COLUMN_CHARS_MAX: usize = 120;
+
 #[derive(Args, Clone, Copy)]
 pub struct Style {
     /// Print JSON
@@ -41,8 +44,10 @@ impl Style {
 }
 
 fn table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let lengths = rows.iter().map(|row| row[column].chars().count());
+        lengths.filter(|length| *length <= COLUMN_CHARS_MAX).max().unwrap_or(0)
+    });
     rows.iter().try_for_each(|row| {
         let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         print(terminal::escape(cells.join("  ").trim_end()))

@@ -47,16 +47,29 @@ impl Locking {
 }
 
 pub fn configure(file: Option<&Path>) -> Result<()> {
-    let variable = env::var(VARIABLES[0]).ok().map(Zeroizing::new).filter(|text| !text.is_empty());
-    let known = file.map(from_file).or_else(|| variable.map(|text| Passphrase::new(&text)));
+    let variable = env::var_os(VARIABLES[0]).filter(|text| !text.is_empty());
+    let variable = variable.map(|text| Zeroizing::new(text.into_encoded_bytes()));
+    let from_variable = |bytes: Zeroizing<Vec<u8>>| {
+        decoded(&String::from_utf8_lossy(&bytes)).map_err(|cause| cause.during(VARIABLES[0]))
+    };
+    let known = file.map(from_file).or_else(|| variable.map(from_variable));
     unlock::configure(known.transpose()?, ask);
     Ok(())
 }
 
 fn from_file(file: &Path) -> Result<Passphrase> {
     let text = Zeroizing::new(read_text(file, "passphrase")?);
-    let passphrase = Passphrase::new(text.lines().next().unwrap_or_default());
+    let passphrase = decoded(text.lines().next().unwrap_or_default());
     passphrase.map_err(|cause| cause.during(format_args!("cannot use the first line of {}", file.display())))
+}
+
+/// Decoding turns all that is not text into one character, so many passphrases would open the same home.
+fn decoded(text: &str) -> Result<Passphrase> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(error!(Invalid, "the passphrase is not UTF-8 text")
+            .with_hint("save it as UTF-8; write random bytes in hex or Base64"));
+    }
+    Passphrase::new(text)
 }
 
 fn ask() -> Option<Result<Passphrase>> {

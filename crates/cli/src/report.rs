@@ -105,7 +105,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
             Level::WARN => "warning: ",
             _ => "",
         })?;
-        context.format_fields(out.by_ref(), event)?;
-        writeln!(out)
+        let mut line = String::new();
+        context.format_fields(Writer::new(&mut line), event)?;
+        writeln!(out, "{}", terminal::escape(&line))
     }
 }

@@ -21,6 +21,8 @@ use crate::{
 /// could fill this one's homes, or give them a statement that no connection can carry.
 const FOREIGN_ZONE_MAX: (u64, usize) = (2048, 16 << 10);
 const FOREIGN_TOPIC_MAX: (u64, usize) = (1 << 24, 8 << 20);
+/// A statement cannot be taken back, so one that no connection can carry would stop its chain for good.
+const STATEMENT_BYTES_MAX: usize = 60 << 20;
 
 /// What one party knows of a zone. Cloning shares everything that is not then changed.
 ///
@@ -121,7 +123,12 @@ impl Ledger {
     pub fn sign(&mut self, key: &SigningKey, time_s: u64, change: Change) -> Result<Accepted> {
         let chain = change.chain();
         let statement = Statement { index: self.length(&chain), previous: self.head(&chain), time_s, change };
-        Ok(self.accept(key.sign(&statement))?.expect("the statement is past the end of its chain"))
+        let signed = key.sign(&statement);
+        if signed.len() > STATEMENT_BYTES_MAX {
+            return Err(error!(Invalid, "the change takes over {} MiB to state", STATEMENT_BYTES_MAX >> 20)
+                .with_hint("make it in several commands, with fewer members in each"));
+        }
+        Ok(self.accept(signed)?.expect("the statement is past the end of its chain"))
     }
 
     fn extend(&mut self, statement: Unverified<Statement>) -> Result<()> {

@@ -6,7 +6,7 @@ use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
 use crate::{
-    Result,
+    Context, Result,
     codec::{self, Kind, Object},
     error,
     identity::{Identity, checksum},
@@ -85,8 +85,10 @@ impl Passphrase {
         let params = is_bounded.then(|| Params::new(memory_kib, passes, lanes, None).ok()).flatten();
         let params =
             params.ok_or_else(|| error!(Tampered, "the passphrase's cost is outside the format's limits"))?;
-        let (mut memory, mut key) =
-            (Zeroizing::new(vec![Block::new(); params.block_count()]), Secret::default());
+        let (mut memory, mut key) = (Zeroizing::new(Vec::new()), Secret::default());
+        let reserved = memory.try_reserve_exact(params.block_count());
+        reserved.context(format_args!("the passphrase needs {} MiB of memory", memory_kib >> 10))?;
+        memory.resize(params.block_count(), Block::new());
         Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
             .hash_password_into_with_memory(self.0.as_bytes(), salt, &mut *key, &mut *memory)
             .map_err(|cause| error!(Invalid, "the passphrase cannot be used: {cause}"))?;

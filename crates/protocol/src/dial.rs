@@ -4,16 +4,17 @@ use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use hyper_util::rt::TokioIo;
+use prost::Message;
 use rustls::pki_types::ServerName;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
-use tokio_stream::{Stream, StreamExt};
+use tokio_stream::Stream;
 use tonic::{
     Response, Status, Streaming,
     transport::{Channel, Endpoint},
 };
 use veilbus_envelope::{
-    Error, ErrorKind, Name, Result, error,
+    Context, Error, ErrorKind, Name, Result, error,
     identity::Identity,
     ledger::{Accepted, Ledger},
     signature::{KeyId, Unverified},
@@ -29,6 +30,10 @@ use crate::{
 const DIAL_TIME_MAX: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIME_MAX: Duration = Duration::from_secs(15);
+/// The limit on a list that is held whole. A full mailbox of the longest letters takes half of it.
+const LIST_BYTES_MAX: usize = 512 << 20;
+/// What an entry counts for at least, so that a list of empty ones ends too.
+const ENTRY_BYTES_MIN: usize = 1 << 10;
 
 /// One connection to one broker. It never reconnects by itself, so `broker` stays true.
 #[derive(Clone, Debug)]
@@ -181,7 +186,16 @@ impl Connection {
     }
 }
 
-/// Every message of a call's answer.
-pub async fn all<T>(answer: Result<Response<Streaming<T>>, Status>) -> Result<Vec<T>> {
-    answer.map_err(from_status)?.into_inner().collect::<Result<_, _>>().await.map_err(from_status)
+/// Every message of a call's answer, which a broker cannot make endless.
+pub async fn all<T: Message + Default>(answer: Result<Response<Streaming<T>>, Status>) -> Result<Vec<T>> {
+    let (mut entries, mut list, mut bytes) = (answer.map_err(from_status)?.into_inner(), Vec::new(), 0);
+    while let Some(entry) = entries.message().await.map_err(from_status)? {
+        bytes += entry.encoded_len().max(ENTRY_BYTES_MIN);
+        if bytes > LIST_BYTES_MAX {
+            return Err(error!(Tampered, "the broker's list is over {} MiB", LIST_BYTES_MAX >> 20));
+        }
+        // A copy, since the entry shares its buffer with any unknown fields, which were not counted.
+        list.push(T::decode(Bytes::from(entry.encode_to_vec())).context("cannot keep the broker's list")?);
+    }
+    Ok(list)
 }

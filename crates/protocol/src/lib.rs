@@ -5,6 +5,8 @@
 pub mod bundle;
 mod dial;
 mod listen;
+mod lobby;
+mod seats;
 mod status;
 mod tls;
 

@@ -4,6 +4,7 @@ use tonic::{Code, Status};
 use veilbus_envelope::{Error, ErrorKind};
 
 const HINT: &str = "\nhint: ";
+const TEXT_CHARS_MAX: usize = 4096;
 
 /// A failure of the broker's own, such as a full disk, asks the client to try again.
 pub fn to_status(error: Error) -> Status {
@@ -17,9 +18,9 @@ pub fn to_status(error: Error) -> Status {
     Status::new(code, error.hint().map_or_else(|| error.to_string(), |hint| format!("{error}{HINT}{hint}")))
 }
 
-/// Text that a broker chose, with its control characters replaced.
+/// Text that a broker chose, cut short, and with its control characters replaced.
 pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    text.chars().take(TEXT_CHARS_MAX).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
 }
 
 pub fn from_status(status: Status) -> Error {
@@ -28,6 +29,11 @@ pub fn from_status(status: Status) -> Error {
         Code::PermissionDenied => ErrorKind::Denied,
         Code::DataLoss => ErrorKind::Tampered,
         Code::NotFound => ErrorKind::Gone,
+        // This is how tonic refuses a message for its length, and another attempt would fare no better.
+        Code::OutOfRange => {
+            let cause = Error::new(ErrorKind::Invalid, plain(status.message()));
+            return cause.during("a message between client and broker is over its limit");
+        }
         Code::Unimplemented => {
             return Error::new(ErrorKind::Failed, "the broker does not know this call")
                 .with_hint("upgrade the broker");

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use veilbus_envelope::{Name, Result, signature::Unverified, statement::Statement};
 use veilbus_protocol::{
     Connection, from_status,
-    wire::{Spent, WatchRequest},
+    wire::{Spent, Want, WatchRequest},
 };
 
 use crate::{shared::Shared, updates};
@@ -20,6 +20,8 @@ use crate::{shared::Shared, updates};
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// Less than the parent waits for this relay.
 const SPREAD_TIME_MAX: Duration = Duration::from_millis(1500);
+/// Keeps a request well under its size limit.
+const KEYS_PER_REQUEST: usize = 16_384;
 
 pub async fn run(shared: Arc<Shared>) {
     loop {
@@ -84,8 +86,11 @@ async fn statements(shared: &Arc<Shared>, parent: &Connection) -> Result<()> {
 async fn keys(shared: &Arc<Shared>, parent: &Connection) -> Result<()> {
     for topic in shared.ledger().topics() {
         for want in shared.wants(topic).await? {
-            let keys = parent.rpc().copy_keys(want).await.map_err(from_status)?.into_inner();
-            updates::store(shared, keys.map_err(from_status), true).await?;
+            for holders in want.holders.chunks(KEYS_PER_REQUEST) {
+                let part = Want { topic: want.topic.clone(), epoch: want.epoch, holders: holders.to_vec() };
+                let keys = parent.rpc().copy_keys(part).await.map_err(from_status)?.into_inner();
+                updates::store(shared, keys.map_err(from_status), true).await?;
+            }
         }
     }
     Ok(())

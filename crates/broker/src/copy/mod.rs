@@ -24,7 +24,7 @@ use veilbus_store::{Absence, CopyId, Gap};
 use self::follower::Follower;
 use crate::shared::Shared;
 
-/// A connection carries a limited number of streams, so further topics get another.
+/// Further topics get another connection, since all the streams of one share its window.
 const TOPICS_PER_CONNECTION: usize = 256;
 /// Less than the shortest time that a client gives an attempt.
 const FRESHEN_TIME_MAX: Duration = Duration::from_millis(1500);

@@ -21,17 +21,17 @@ use crate::{
 const BACKUP_BYTES_MAX: u64 = 4 << 30;
 
 pub fn backup(home: &Path, file: &Path, locking: &Locking) -> Result<()> {
-    if file.exists() {
+    let Some(name) = file.file_name().filter(|_| file.symlink_metadata().is_err()) else {
         return Err(error!(Failed, "{} exists, and is not overwritten", file.display())
             .with_hint("choose another name"));
-    }
+    };
     let home = Home::open(home)?;
     locking.ask()?;
     let (passphrase, mut draft) = (unlock::known(), Draft::beside(file, SECRET_MODE)?);
     draft
         .write_all(&Authority::open(home)?.backup(passphrase.as_ref())?)
         .context("cannot write the backup")?;
-    draft.replace(file)?;
+    draft.claim([name])?;
     say(format_args!("wrote {}; make another after each command that starts an epoch", file.display()));
     if passphrase.is_none() {
         say("warning: it has no passphrase, and whoever reads it owns the zone; `--passphrase` locks it");

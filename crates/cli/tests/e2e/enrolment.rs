@@ -40,19 +40,23 @@ fn fingerprints_are_shown_and_checked() {
 }
 
 #[test]
-fn a_card_is_read_as_mail_and_editors_leave_it() {
+fn a_card_and_a_zone_file_are_read_as_mail_and_editors_leave_them() {
     let zone = Zone::new("");
     zone.run("bob", "join hq/zone.pub --name bob").ok();
-    let card = String::from_utf8(zone.read("bob/card.pub")).unwrap();
-    let utf16 = format!("\u{feff}{card}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let saved = [
-        format!("\u{feff}{}", card.replace('\n', "\r\n")).into(),
-        format!("My card:\n\n{card}\nThanks").into(),
-        utf16,
+    let [card, zone_text] =
+        ["bob/card.pub", "hq/zone.pub"].map(|it| String::from_utf8(zone.read(it)).unwrap());
+    let journeys: [fn(&str) -> Vec<u8>; 5] = [
+        |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
+        |text| format!("Here it is:\n\n{}\nThanks", text.replace('\n', " \t\u{a0}\n")).into(),
+        |text| format!("Bob wrote:\r\n> > {}", text.replace('\n', "\r\n> > ")).into(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        |text| [b"Gr\xfc\xdfe\n", text.as_bytes()].concat(),
     ];
-    for bytes in saved {
-        zone.write("card.txt", Vec::<u8>::as_slice(&bytes));
+    for (number, journey) in journeys.iter().enumerate() {
+        zone.write("card.txt", journey(&card));
         zone.hq("member add card.txt");
+        zone.write("zone.txt", journey(&zone_text));
+        zone.run(&format!("home-{number}"), "join zone.txt --name ann").ok();
     }
     assert_eq!(zone.hq("member list --json").json().as_array().unwrap().len(), 1);
     zone.write("cut.txt", &card[..card.len() / 2]);

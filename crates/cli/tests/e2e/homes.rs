@@ -1,12 +1,18 @@
 //! Looking after a home: passphrases, the authority's backups, and `doctor`.
 
 use std::{
+    ffi::OsStr,
     fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{PermissionsExt, symlink},
+    },
 };
 
 use serde_json::Value;
+use veilbus_authority::Authority;
 use veilbus_client::{Client, ErrorKind};
+use veilbus_envelope::{Digest, passphrase::Passphrase};
 use veilbus_home::Home;
 
 use crate::harness::{Running, Zone, contains, files_under};
@@ -90,6 +96,8 @@ fn a_restored_authority_catches_up_and_grants_the_history() {
     zone.hq("authority backup open.backup").says("no passphrase");
     zone.hq("authority backup locked.backup --passphrase-file word");
     zone.run("hq", "authority backup open.backup").exits(1, "not overwritten");
+    symlink("absent", zone.path("link")).unwrap();
+    zone.run("hq", "authority backup link").exits(1, "not overwritten");
     assert_eq!(fs::metadata(zone.path("open.backup")).unwrap().permissions().mode() & 0o777, 0o600);
     zone.hq("topic create later");
 
@@ -111,6 +119,37 @@ fn a_restored_authority_catches_up_and_grants_the_history() {
     assert_eq!(zone.history("carol"), ["early"]);
     zone.kill_broker();
     zone.run("spare", "authority restore open.backup").exits(0, "has not caught up");
+}
+
+#[test]
+fn a_passphrase_that_is_not_text_locks_no_home_and_leaves_none_open() {
+    let zone = Zone::new("");
+    let (join, latin_1) = ("join hq/zone.pub --name carol", b"caf\xe9");
+    zone.write("word", latin_1);
+    zone.run("carol", &format!("{join} --passphrase-file word")).exits(2, "not UTF-8");
+    let mut by_variable = zone.command("carol", join);
+    Running::start(by_variable.env("VEILBUS_PASSPHRASE", OsStr::from_bytes(latin_1)))
+        .finish()
+        .exits(2, "not UTF-8");
+    assert!(!zone.path("carol").exists());
+}
+
+#[test]
+fn without_the_passphrase_nobody_can_plant_an_epochs_secret_in_a_home_or_a_backup() {
+    let zone = Zone::with_topic("", "");
+    zone.write("word", "sesame");
+    zone.hq("passphrase set --new-passphrase-file word");
+    let (word, secret) = (Passphrase::new("sesame").unwrap(), [7; 32]);
+    let checksum = Digest::of("veilbus 1 epoch secret checksum", &[b"t", &1_u64.to_le_bytes(), &secret]);
+    let store = rusqlite::Connection::open(zone.path("hq/state.db")).unwrap();
+    let mut authority = Authority::open(Home::open_with(&zone.path("hq"), Some(&word)).unwrap()).unwrap();
+    assert_eq!(store.execute("UPDATE secrets SET secret = ?1, checksum = ?2", [secret, checksum.0]), Ok(1));
+    zone.write("planted", authority.backup(Some(&word)).unwrap());
+    drop(authority);
+
+    zone.run("hq", "grant t alice --subscribe --passphrase-file word").exits(4, "did not seal");
+    zone.run("heir", "authority restore planted --passphrase-file word").exits(4, "did not seal");
+    assert!(!zone.path("heir/state.db").exists());
 }
 
 #[test]

@@ -164,3 +164,26 @@ fn the_back_ends_read_each_other() {
     assert_eq!(portable("bob", "sub t --no-follow").ok().lines(), ["slow", "fast"]);
     assert_eq!(zone.history("bob"), ["slow", "fast"]);
 }
+
+#[test]
+fn a_file_replaces_nothing_and_follows_no_link() {
+    let zone = Zone::with_topic("", "");
+    let names = ["file", "folder", "link", "dangling"];
+    std::fs::create_dir_all(zone.path("out/folder")).unwrap();
+    for name in ["out/file", "out/1-file", "target"] {
+        zone.write(name, "old");
+    }
+    for (link, target) in [("out/link", "target"), ("out/dangling", "absent")] {
+        std::os::unix::fs::symlink(zone.path(target), zone.path(link)).unwrap();
+    }
+    for name in names {
+        zone.write(name, "new");
+    }
+    zone.run("alice", &format!("pub t --file {}", names.join(" --file "))).ok();
+    zone.run("bob", "sub t --no-follow --out-dir out").ok();
+    assert!(["out/file", "out/1-file", "out/link", "target"].iter().all(|name| zone.read(name) == b"old"));
+    assert!(!zone.path("absent").exists());
+    for name in ["1-2-file", "2-folder", "3-link", "4-dangling"] {
+        assert_eq!(zone.read(&format!("out/{name}")), b"new");
+    }
+}

@@ -67,8 +67,9 @@ pub struct View {
     /// Where the log ended when the stream began, and the epoch that was known by then. No later record
     /// can be of an earlier epoch.
     pub present: (u64, u64),
-    /// The last batch's first sequence number, and its messages that lie past a group's turn.
-    pub rest: Option<(u64, Opened)>,
+    /// The last batch's first sequence number, and its messages that lie past a group's turn, or why it did
+    /// not open.
+    pub rest: Option<(u64, Result<Opened>)>,
     /// On an aggregate topic: the window whose batch comes next.
     pub window: Option<wire::Key>,
 }
@@ -239,15 +240,17 @@ impl Checker {
     /// Checks a batch whole, and then queues those of its messages that are wanted.
     fn open(&mut self, view: &mut View, seqs: Range<u64>, batch: &[u8], late_in: u64) -> Result<()> {
         let store = || Store::Broker { client: self.client.clone(), try_for_ever: self.follow };
-        let Opened { header, rank, origin, mut messages } = match view.rest.take() {
+        let opened = match view.rest.take() {
             Some((seq, rest)) if batch.is_empty() && seq == seqs.start => rest,
-            _ => view.keys.open(batch, seqs.start, store)?,
+            _ => view.keys.open(batch, seqs.start, store),
         };
+        let Opened { header, rank, origin, mut messages } =
+            opened.inspect_err(|cause| view.rest = Some((seqs.start, Err(cause.clone()))))?;
         if self.stop_seq < seqs.end {
             let messages =
                 messages.split_off(messages.partition_point(|message| message.seq < self.stop_seq));
-            view.rest =
-                Some((seqs.start, Opened { header: header.clone(), rank, origin: origin.clone(), messages }));
+            let rest = Opened { header: header.clone(), rank, origin: origin.clone(), messages };
+            view.rest = Some((seqs.start, Ok(rest)));
         }
         if seqs.end - seqs.start != u64::from(header.contents.count) {
             return Err(error!(Tampered, "the broker has miscounted the batch's messages"));

@@ -1,0 +1,12 @@
+//! Calling a broker without the SDK, which would keep to the protocol.
+
+use std::path::Path;
+
+use veilbus_home::Home;
+use veilbus_protocol::{Connection, Wanted};
+
+pub async fn dial(home: &Path, address: &str) -> Connection {
+    let home = Home::open(home).unwrap();
+    let (addresses, ledger) = ([address.parse().unwrap()], home.zone_ledger().unwrap());
+    Connection::dial(&addresses, &home.identity, None, &ledger, Wanted::Any).await.unwrap()
+}
