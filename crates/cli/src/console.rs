@@ -26,7 +26,8 @@ use crate::{
     report::say,
     requests::{self, Choice, Row},
     signals,
-    topics::Survey,
+    survey::Survey,
+    topics::summaries,
 };
 
 #[derive(Args)]
@@ -82,7 +83,7 @@ impl Commands for Desk {
                 (None, None) => requests::own(&self.client).await,
             };
             Ok(Listings {
-                topics: serde_json::to_value(survey.summaries()?).context("cannot list the topics")?,
+                topics: serde_json::to_value(summaries(&survey)?).context("cannot list the topics")?,
                 requests: requests
                     .and_then(|rows| serde_json::to_value(rows).context("cannot list the requests")),
                 ledger: survey.ledger,

@@ -29,6 +29,8 @@ mod requests;
 mod sandbox;
 mod signals;
 mod store;
+mod strength;
+mod survey;
 mod sync;
 mod table;
 mod terminal;

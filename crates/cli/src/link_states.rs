@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use veilbus_envelope::{Name, Result, ledger::Ledger, topic::Topic};
 
-use crate::{listing::Style, report::count, topics::Survey};
+use crate::{listing::Style, report::count, survey::Survey};
 
 #[derive(Serialize)]
 pub struct Row {

@@ -1,91 +1,17 @@
-//! `veilbus params`, and the options that choose a topic's parameter set.
+//! `veilbus params`.
 
 use clap::{Args, ValueEnum};
 use serde_json::json;
-use veilbus_envelope::{Error, Result, error};
-use veilbus_pre::{Demand, KeySwitching, Mode, Params, Scheme, Security, Sizes, classic, tally};
+use veilbus_envelope::Result;
+use veilbus_pre::{KeySwitching, Mode, Params, Scheme, Security, Sizes, classic};
 
 use crate::{
     listing::{Style, names},
-    report::say,
+    strength::{Strength, UNFLOODED, generate, refusal},
 };
-
-const UNFLOODED: &str =
-    "this mode is weak against readers, who may work out the topic's key from what they are delivered";
 
 /// Bounds far below this say nothing more, and rest on the tails of a model.
 const LOG2_FAILURE_SHOWN_MIN: f64 = -1000.0;
-
-#[derive(Args)]
-pub struct Strength {
-    /// Bits of security against a quantum computer: 128, 192 or 256
-    #[arg(long, value_name = "BITS", default_value = "128", value_parser = security)]
-    pub security: Security,
-    /// Re-encryptions that a key can pass through, the final delivery included [default: 1]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    hops: Option<u32>,
-    /// What hides the source key from a reader; only `flooding` provably does [default: flooding]
-    #[arg(long, ignore_case = true)]
-    mode: Option<ModeName>,
-    /// Deliveries that one epoch must withstand (τ), such as 262144 or 2^18
-    #[arg(long, value_name = "N", value_parser = power_or_count)]
-    pub tau: Option<u64>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum ModeName {
-    Cpa,
-    #[value(alias = "fixed")]
-    FixedNoise,
-    Flooding,
-}
-
-impl From<ModeName> for Mode {
-    fn from(name: ModeName) -> Self {
-        match name {
-            ModeName::Cpa => Self::Cpa,
-            ModeName::FixedNoise => Self::FixedNoise,
-            ModeName::Flooding => Self::Flooding,
-        }
-    }
-}
-
-impl Strength {
-    /// Whether an option was given that only a re-encrypting lock has a use for.
-    pub fn shapes_reencryption(&self) -> bool {
-        self.hops.is_some_and(|hops| hops > 1) || self.mode.is_some() || self.tau.is_some()
-    }
-
-    pub fn for_topic(&self) -> Result<Params> {
-        let params = generate(&self.demand())?;
-        if params.mode() != Mode::Flooding {
-            say(format_args!("warning: {UNFLOODED}"));
-        }
-        Ok(params)
-    }
-
-    pub fn for_readings(&self, mut demand: tally::Demand) -> Result<tally::Params> {
-        let Demand { security, hops, delivery_budget, mode, .. } = self.demand();
-        if mode != Mode::Flooding {
-            return Err(error!(
-                Invalid,
-                "an aggregate topic always floods, or its noise would show single readings"
-            )
-            .with_hint("leave `--mode` out"));
-        }
-        (demand.security, demand.hops, demand.delivery_budget) = (security, hops, delivery_budget);
-        tally::Params::generate(&demand).map_err(refusal)
-    }
-
-    fn demand(&self) -> Demand {
-        let mut demand = Demand::default();
-        demand.security = self.security;
-        demand.hops = self.hops.unwrap_or(demand.hops);
-        demand.delivery_budget = self.tau.unwrap_or(demand.delivery_budget);
-        demand.mode = self.mode.map_or(Mode::Flooding, Mode::from);
-        demand
-    }
-}
 
 #[derive(Args)]
 pub struct Show {
@@ -241,36 +167,4 @@ fn size_lines(sizes: Sizes) -> [(&'static str, String); 4] {
         ("delivered ciphertext", sizes.delivered),
     ]
     .map(|(label, bytes)| (label, format!("{bytes} bytes")))
-}
-
-fn generate(demand: &Demand) -> Result<Params> {
-    Params::generate(demand).map_err(refusal)
-}
-
-/// The generator's refusal, in terms of the option to change.
-pub fn refusal(cause: veilbus_pre::Error) -> Error {
-    let veilbus_pre::Error::Unsatisfiable { demand, reason } = &cause else {
-        return error!(Invalid, "{cause}");
-    };
-    let option = match *demand {
-        "payload_bits" => "payload",
-        "plaintext_modulus" => "plaintext-modulus",
-        "statistical_bits" => "nu",
-        "delivery_budget" => "tau",
-        "key_switching" => "window or --hybrid",
-        same => same,
-    };
-    error!(Invalid, "no parameter set meets --{option}: {reason}")
-}
-
-fn security(text: &str) -> Result<Security, &'static str> {
-    text.trim().parse().ok().and_then(Security::from_bits).ok_or("the levels are 128, 192 and 256")
-}
-
-fn power_or_count(text: &str) -> Result<u64, &'static str> {
-    match text.trim().strip_prefix("2^") {
-        Some(exponent) => exponent.parse().ok().and_then(|exponent| 1u64.checked_shl(exponent)),
-        None => text.trim().parse().ok(),
-    }
-    .ok_or("expected a whole number below 2^64, such as 262144 or 2^18")
 }

@@ -3,22 +3,22 @@
 use std::{path::Path, sync::Arc};
 
 use serde::Serialize;
-use veilbus_client::{Client, TopicStatus};
+use veilbus_client::TopicStatus;
 use veilbus_envelope::{
-    Error, ErrorKind, Name, Result,
+    Name, Result,
     identity::Role,
     ledger::Ledger,
     topic::{Topic, denied},
 };
-use veilbus_home::{Home, memory::Memory, now};
+use veilbus_home::now;
 
 use crate::{
-    Reach,
     admin::Route,
     link_states,
     listing::{Style, names},
     measures::Measures,
     report::{count, say},
+    survey::Survey,
     values::{show_date, show_retention, show_seconds, show_size},
 };
 
@@ -75,7 +75,7 @@ struct Subscriber {
 }
 
 pub async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
-    let topics = Survey::take(home, route).await?.summaries()?;
+    let topics = summaries(&Survey::take(home, route).await?)?;
     let titles = ["NAME", "LOCK", "EPOCH", "MESSAGES", "SIZE", "RETAIN", "PUBLISHERS", "SUBSCRIBERS"];
     style.list(&topics, titles, |topic| {
         [
@@ -95,7 +95,7 @@ pub async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
 
 pub async fn info(home: &Path, name: &Name, route: Route, style: Style) -> Result<()> {
     let survey = Survey::take(home, route).await?;
-    let topics = survey.summaries()?;
+    let topics = summaries(&survey)?;
     let topic = topics.iter().find(|topic| topic.name == *name).ok_or_else(|| match survey.role {
         Role::Authority => veilbus_authority::unknown("topic", name, "topic list"),
         _ => denied(name, "use"),
@@ -105,46 +105,8 @@ pub async fn info(home: &Path, name: &Name, route: Route, style: Style) -> Resul
     Ok(())
 }
 
-/// What a home knows, brought up to date, and what the broker says of the logs.
-pub struct Survey {
-    pub ledger: Ledger,
-    /// Why the authority knows nothing of the logs. To a member that is an error.
-    pub away: Option<Error>,
-    role: Role,
-    logs: Vec<TopicStatus>,
-}
-
-impl Survey {
-    pub async fn take(home: &Path, route: Route) -> Result<Self> {
-        let client = Reach::impatient(route.broker).client(home)?;
-        let survey = Self::with(&client, &Home::open(home)?).await?;
-        if let Some(away) = &survey.away {
-            say(format_args!("warning: the state of the logs is unknown: {away}"));
-        }
-        Ok(survey)
-    }
-
-    pub async fn with(client: &Client, home: &Home) -> Result<Self> {
-        let role = home.identity.role();
-        let (logs, away) = match client.topics().await {
-            Err(away) if role == Role::Authority && away.kind() != ErrorKind::Tampered => {
-                (Vec::new(), Some(away))
-            }
-            logs => (logs?, None),
-        };
-        Ok(Self { ledger: Memory::open(home)?.whole_ledger()?, away, role, logs })
-    }
-
-    pub fn topics(&self) -> impl Iterator<Item = (&Arc<Topic>, Option<&TopicStatus>)> {
-        let topics =
-            self.ledger.topics().map(|topic| (topic, self.logs.iter().find(|log| log.name == *topic.name)));
-        // A member's home also remembers topics on which its grant has ended.
-        topics.filter(|(_, log)| self.role == Role::Authority || log.is_some())
-    }
-
-    pub fn summaries(&self) -> Result<Vec<Summary>> {
-        self.topics().map(|(topic, log)| Summary::new(&self.ledger, topic, log)).collect()
-    }
+pub fn summaries(survey: &Survey) -> Result<Vec<Summary>> {
+    survey.topics().map(|(topic, log)| Summary::new(&survey.ledger, topic, log)).collect()
 }
 
 impl Summary {

@@ -16,7 +16,7 @@ use crate::{
     link_states::{list, rows},
     listing::{Style, names},
     report::say,
-    topics::Survey,
+    survey::Survey,
 };
 
 /// A link file holds the topic's chain in each zone so far, at 4 KB a statement.

@@ -17,8 +17,8 @@ use veilbus_envelope::{
 use super::{Route, fields};
 use crate::{
     listing::Style,
-    params::Strength,
     report::say,
+    strength::Strength,
     topics,
     values::{self, Limit},
 };

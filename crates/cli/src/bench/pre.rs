@@ -14,7 +14,7 @@ use super::{
     timing::{failed, median_us},
 };
 use crate::{
-    params::{ModeName, refusal},
+    strength::{ModeName, refusal},
     values,
 };
 
