@@ -18,7 +18,6 @@ use crate::{
     admin::{
         Route, Tell,
         grants::{History, scope},
-        not_in_force,
     },
     exchange::{ID_DIGITS, short},
     listing::{Style, names},
@@ -154,7 +153,7 @@ impl Command {
             admin.authority.commit(|draft| {
                 grants.iter().try_for_each(|(topic, grant, to)| draft.grant(topic, to, grant))
             })?;
-            admin.push().await.map_err(not_in_force)?;
+            admin.put_in_force().await?;
             for (topic, Grant { rights, policy, .. }, members) in &grants {
                 let what = if fields.is_empty() { "what meets " } else { "" };
                 let scope = policy.as_ref().map(|policy| format!(", reading {what}`{policy}`"));

@@ -30,7 +30,7 @@ use veilbus_protocol::{
 
 use crate::{
     Reach,
-    admin::{Route, not_in_force, note_pending},
+    admin::{Route, note_pending},
     exchange,
     report::say,
 };
@@ -69,7 +69,7 @@ impl Sync {
             _ => {
                 let mut admin = self.route.open(&home.path).await?;
                 admin.authority.commit(Draft::confirm_epochs)?;
-                admin.push().await.map_err(not_in_force)?;
+                admin.put_in_force().await?;
                 admin.authority.settle(&admin.connection()?, &[]).await?.iter().for_each(say);
                 say("every change is in force");
                 note_pending(admin.authority.ledger(), |_| true);

@@ -13,7 +13,7 @@ use veilbus_envelope::{
 };
 use veilbus_home::{Home, now};
 
-use super::{Route, grants::History, not_in_force, teams};
+use super::{Route, grants::History, teams};
 use crate::{
     exchange::{fingerprint, short},
     listing::{Style, names},
@@ -97,7 +97,7 @@ impl Invite {
         })?;
         // The token is stored nowhere, so it is shown even if the broker is away.
         print(token.to_text().as_str())?;
-        admin.push().await.map_err(not_in_force)?;
+        admin.put_in_force().await?;
         let (id, until) = (short(&token.key().id()), show_date(expires_s));
         say(format_args!(
             "the token of invitation {id} lets in {} until {until}; keep it secret",

@@ -10,7 +10,7 @@ use veilbus_envelope::{
 };
 use veilbus_home::files::{self, PUBLIC_MODE};
 
-use super::{Route, grants::History, not_in_force, note_pending};
+use super::{Route, grants::History, note_pending};
 use crate::{
     exchange::{confirm, fingerprint, read_file, read_zone, unusable},
     link_states::{list, rows},
@@ -111,7 +111,7 @@ impl Command {
                 let (mut admin, file) = (route.open(home).await?, files::Draft::beside(&out, PUBLIC_MODE)?);
                 admin.authority.commit(|draft| draft.accept_offer(&offer, &other, history.into()))?;
                 write(file, &out, &admin.authority.link_file(name, &other)?)?;
-                admin.push().await.map_err(not_in_force)?;
+                admin.put_in_force().await?;
                 say(format_args!("the zone {zone} may read {name}, and grant it to whom it likes"));
                 say(format_args!(
                     "next: send the file to the authority of {zone}, who runs `veilbus link import`"
@@ -137,7 +137,7 @@ impl Command {
                 )?;
                 let mut admin = route.open(home).await?;
                 admin.authority.import_link(&file, &other).map_err(|cause| unusable(&path, cause))?;
-                admin.push().await.map_err(not_in_force)?;
+                admin.put_in_force().await?;
                 say(format_args!("{name} comes from the zone {zone}"));
                 say(format_args!("next: let members read it with `veilbus grant {name} MEMBER --subscribe`"));
                 note_pending(admin.authority.ledger(), |topic| topic.name == *name);
@@ -149,7 +149,7 @@ impl Command {
                 let before = admin.authority.ledger().clone();
                 let zone = zone.map_or_else(|| only_link(&before, &topic), Ok)?;
                 admin.authority.commit(|draft| draft.remove_link(&topic, &zone))?;
-                admin.push().await.map_err(not_in_force)?;
+                admin.put_in_force().await?;
                 if before
                     .topic(&topic)
                     .and_then(|it| it.upstream.as_ref())

@@ -74,7 +74,7 @@ impl Route {
     ) -> Result<()> {
         let mut admin = self.open(home).await?;
         let ((), changed) = admin.authority.commit(change)?;
-        admin.push().await.map_err(not_in_force)?;
+        admin.put_in_force().await?;
         tell(if changed { done } else { "nothing had to change".into() });
         admin.tell_pending(tell);
         Ok(())
@@ -95,6 +95,11 @@ impl Admin {
         let is_new =
             |topic: &Topic| self.opened.topic(&topic.name).is_none_or(|old| old.epoch() < topic.epoch());
         tell_pending(tell, self.authority.ledger(), is_new);
+    }
+
+    /// Pushes what has been committed. An error says that the change is saved all the same.
+    pub async fn put_in_force(&mut self) -> Result<()> {
+        self.push().await.map_err(not_in_force)
     }
 
     pub async fn push(&mut self) -> Result<()> {
@@ -135,7 +140,7 @@ fn tell_pending(tell: Tell, ledger: &Ledger, concerns: impl Fn(&Topic) -> bool) 
     }
 }
 
-pub fn not_in_force(cause: Error) -> Error {
+fn not_in_force(cause: Error) -> Error {
     if cause.kind() == ErrorKind::Tampered {
         return cause.during("the change is saved but not yet in force");
     }

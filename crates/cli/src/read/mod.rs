@@ -14,7 +14,7 @@ use veilbus_home::{Home, memory::Memory};
 use self::output::{Format, Output};
 use crate::{
     Nearby, Reach,
-    admin::{Route, not_in_force},
+    admin::Route,
     input::Source,
     listing::Style,
     report::{print, say},
@@ -236,7 +236,7 @@ async fn subscribe(
                 admin = Route { broker: None }.open(home).await?;
             }
             admin.authority.commit(|draft| draft.read_own(topic))?;
-            admin.push().await.map_err(not_in_force)?;
+            admin.put_in_force().await?;
         }
     }
     client.subscribe(topic, options).await
