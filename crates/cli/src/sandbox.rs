@@ -103,7 +103,7 @@ impl Sandbox {
         let (program, words) = program.ok_or_else(|| error!(Failed, "cannot find this program"))?;
         let mut command = Command::new(program);
         command.args(words).args(["--home", home]).args(args).current_dir(self.folder.path());
-        for variable in ["VEILBUS_STORE"].into_iter().chain(passphrase::VARIABLES) {
+        for variable in ["VEILBUS_INVITE", "VEILBUS_STORE"].into_iter().chain(passphrase::VARIABLES) {
             command.env_remove(variable);
         }
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
