@@ -28,6 +28,9 @@ def words(
 
 def environment(passphrase: str | None) -> dict[str, str]:
     """The command's own variables do not reach it, since the clients here do not read them either."""
+    if passphrase == "":
+        # The command takes an empty variable for none, and would leave a new home unlocked.
+        raise InvalidError("the passphrase is empty")
     kept = {
         key: it
         for key, it in os.environ.items()
@@ -52,5 +55,5 @@ def run(command: list[str], passphrase: str | None) -> str:
 
 
 def failure(status: int, said: str) -> Error:
-    message, _, hint = said.rpartition("error: ")[2].partition("\nhint: ")
+    message, _, hint = f"\n{said}".rpartition("\nerror: ")[2].lstrip().partition("\nhint: ")
     return _ERRORS.get(status, Error)(message.split("\n\n")[0].strip(), hint.strip() or None)
