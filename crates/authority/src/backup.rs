@@ -49,7 +49,7 @@ impl Authority {
 
     /// Makes a new home. It has the backup's passphrase, if that has one.
     pub fn restore(path: &Path, file: &[u8]) -> Result<Home> {
-        if file.get(1) != Some(&(Kind::AuthorityBackup as u8)) {
+        if !Kind::AuthorityBackup.marks(file) {
             return Err(error!(Invalid, "it is no backup of an authority")
                 .with_hint("use the file that `veilbus authority backup` wrote"));
         }

@@ -30,7 +30,8 @@ pub struct KeyServer {
 }
 
 impl KeyServer {
-    /// Serves until it is dropped, and tells `say` what it does. It fails only if the home cannot be used.
+    /// Serves until it is dropped, and tells `say` what it does. It fails only if the home cannot be used,
+    /// or cannot catch up with a statement that a broker has shown.
     pub async fn run(self, say: impl Fn(&str)) -> Result<()> {
         let ledger = self.open().await?.ledger;
         for doubt in self.allowed.iter().flat_map(|allowance| allowance.doubts(&ledger)) {

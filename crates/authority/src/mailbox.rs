@@ -1,7 +1,6 @@
 //! Looking at the requests that wait, without the authority's lock.
 
 use std::{
-    slice,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -34,7 +33,7 @@ impl Mailbox {
 
     /// A connection is kept only while it works.
     async fn look(&self, ledger: &Ledger) -> Result<Vec<Waiting>> {
-        let addresses = self.broker.as_ref().map_or(&*ledger.zone().addresses, slice::from_ref);
+        let addresses = ledger.zone().addresses_or(self.broker.as_ref());
         let known = lock(&self.connection).take();
         let connection = match known {
             Some(known) => known,

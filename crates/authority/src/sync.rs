@@ -45,7 +45,7 @@ impl Authority {
     }
 
     async fn dial(&mut self, broker: Option<&Address>) -> Result<Connection> {
-        let addresses = broker.map_or(&*self.ledger.zone().addresses, std::slice::from_ref);
+        let addresses = self.ledger.zone().addresses_or(broker);
         let connection =
             Connection::dial(addresses, &self.home.identity, None, &self.ledger, Wanted::Root).await?;
         self.catch_up(&connection).await.map(|()| connection)

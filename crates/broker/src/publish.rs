@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 use veilbus_envelope::{
     Error, ErrorKind, Result, Token,
-    batch::{Header, KeyTag, RECORD_BYTES_MAX},
+    batch::{Header, KeyTag, RECORD_BYTES_MAX, RUN_LENGTH_MAX},
     chunk::ChunkHeader,
     error,
     key_record::VerifiedKeyRecord,
@@ -58,7 +58,7 @@ pub async fn open(
     if open.epoch != topic.epoch() {
         return Err(EPOCH_ENDED);
     }
-    let token = Token::try_from(&*open.run).ok().filter(|_| open.unacknowledged < 1 << 62);
+    let token = Token::try_from(&*open.run).ok().filter(|_| open.unacknowledged < RUN_LENGTH_MAX);
     let run = RunId {
         topic: topic.name.clone(),
         publisher,

@@ -12,7 +12,8 @@ use tokio::{
 };
 use tonic::Streaming;
 use veilbus_envelope::{
-    Name, Result, Token, aggregate::Sum, error, lock::Holder, signature::KeyId, topic::Topic,
+    Name, Result, Token, aggregate::Sum, batch::RUN_LENGTH_MAX, error, lock::Holder, signature::KeyId,
+    topic::Topic,
 };
 use veilbus_home::{lock, now};
 use veilbus_protocol::{
@@ -85,7 +86,7 @@ impl Shared {
         };
         let (topic, run) = self.run_of_readings(&topic, publisher, &run)?;
         topic.epoch_id(epoch).map_err(|_| EPOCH_ENDED)?;
-        if count == 0 || first >= 1 << 62 {
+        if count == 0 || first >= RUN_LENGTH_MAX {
             return Err(malformed().into());
         }
         let (mut sum, _open, mut bytes) = (Sum::new(topic.lock()?)?, self.metrics.publishers.enter(), 0);

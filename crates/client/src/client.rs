@@ -144,7 +144,7 @@ impl Client {
             return Ok(known);
         }
         let ledger = self.memory().ledger(&[ChainId::Zone])?;
-        let addresses = self.broker.as_ref().map_or(&*ledger.zone().addresses, std::slice::from_ref);
+        let addresses = ledger.zone().addresses_or(self.broker.as_ref());
         let connection = Connection::dial(addresses, &self.identity, None, &ledger, wanted).await?;
         self.catch_up(&connection, ChainId::Zone).await?;
         Ok(lock(&self.connection).insert(connection).clone())

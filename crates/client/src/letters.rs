@@ -1,7 +1,6 @@
 //! Writing to the authority through its broker: requests, redeemed tokens, and strikes.
 
 use std::{
-    slice,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -174,7 +173,7 @@ impl Client {
         let invitee = Arc::new(token.identity(self.identity.name().clone(), self.identity.zone_key())?);
         let letter = Ask::Enrol(self.identity.signed_card()).sign(&invitee, now().as_micros() as u64);
         let ledger = self.memory().ledger(&[ChainId::Zone])?;
-        let addresses = self.broker.as_ref().map_or(&*ledger.zone().addresses, slice::from_ref);
+        let addresses = ledger.zone().addresses_or(self.broker.as_ref());
         let mut patience = self.patience(false);
         let attempt = || async {
             let connection = Connection::dial(addresses, &invitee, None, &ledger, Wanted::Any).await?;

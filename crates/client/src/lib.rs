@@ -25,6 +25,7 @@
 
 mod client;
 mod contribute;
+mod download;
 mod faults;
 mod keys;
 mod letters;
@@ -39,8 +40,9 @@ mod window;
 pub use bytes::Bytes;
 pub use client::Client;
 pub use contribute::{Contributor, Reading};
+pub use download::Download;
 pub use letters::{Decision, RequestOptions, RequestStatus};
-pub use message::{Download, Labels, Message};
+pub use message::{Labels, Message};
 pub use publish::{PublishOptions, Publisher, Receipt};
 pub use sealed::{Unsealer, UploadOptions, Uploaded};
 pub use subscribe::{Event, Start, SubscribeOptions, Subscription};

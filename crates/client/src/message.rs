@@ -7,11 +7,9 @@ use std::{
 };
 
 use bytes::Bytes;
-use tonic::Streaming;
-use veilbus_envelope::{Name, Result, Token, chunk::Manifest, entry, error, signature::KeyId};
-use veilbus_protocol::{from_status, wire};
+use veilbus_envelope::{Name, Result, Token, chunk::Manifest, entry, signature::KeyId};
 
-use crate::{AttributeValue, Client, faults, sealed::Spool};
+use crate::{AttributeValue, Client, Download, sealed::Spool};
 
 /// What a publisher says about a payload. It is sealed with it, so the broker sees none of it but the
 /// attributes.
@@ -188,7 +186,7 @@ impl Message {
 
     /// The payload piece by piece, in constant memory, whatever its size.
     pub fn download(&self) -> Download {
-        Download { message: self.clone(), index: 0, chunks: None }
+        Download::new(self.clone())
     }
 }
 
@@ -196,88 +194,5 @@ impl fmt::Debug for Message {
     /// Leaves out everything that was sealed.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Message({} {} from {}, {} bytes)", self.topic(), self.seq, self.publisher(), self.size())
-    }
-}
-
-/// A payload on its way from the broker. It resumes by itself after a break.
-#[derive(Debug)]
-pub struct Download {
-    message: Message,
-    index: u64,
-    chunks: Option<Streaming<wire::Chunk>>,
-}
-
-impl Download {
-    /// The next piece, verified, or `None` once the payload is whole. After an error it is incomplete:
-    /// [`Gone`](crate::ErrorKind::Gone) if retention overtook it, and
-    /// [`Tampered`](crate::ErrorKind::Tampered) if a piece was altered or withheld.
-    pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        let large = match &self.message.payload {
-            Payload::Inline(bytes) => {
-                return Ok((std::mem::replace(&mut self.index, 1) == 0).then(|| bytes.clone()));
-            }
-            Payload::Large(large) if self.index == large.manifest.upload().chunks => return Ok(None),
-            Payload::Large(large) => large.clone(),
-        };
-        let seq = self.message.seq;
-        let incomplete = |cause: crate::Error| cause.during(format_args!("message {seq} is incomplete"));
-        let (client, mut patience) = match &large.store {
-            Store::Broker { client, try_for_ever } => (client, client.patience(*try_for_ever)),
-            Store::Spool(spool) => {
-                return spool
-                    .chunk(self.index)
-                    .and_then(|chunk| self.open(&large, &chunk))
-                    .map(Some)
-                    .map_err(incomplete);
-            }
-        };
-        loop {
-            match patience.bound(self.fetch(client, &large)).await {
-                Ok(piece) => return Ok(Some(piece)),
-                Err(failure) => {
-                    self.chunks = None;
-                    let failure = self.doubt(client, failure).await;
-                    patience.after(failure).await.map_err(incomplete)?;
-                }
-            }
-        }
-    }
-
-    /// Only a topic with retention can lose a message honestly.
-    async fn doubt(&mut self, client: &Client, failure: crate::Error) -> crate::Error {
-        if failure.kind() != crate::ErrorKind::Gone {
-            return failure;
-        }
-        let name = &self.message.origin.topic;
-        match client.topic(name).await {
-            Ok((_, ledger)) => match ledger.topic(name).map(|topic| ledger.trail(topic)) {
-                Some(Ok(trail)) if trail.ever_had_retention => failure,
-                Some(Err(cause)) => cause,
-                _ => faults::false_expiry(),
-            },
-            Err(cause) => cause,
-        }
-    }
-
-    async fn fetch(&mut self, client: &Client, large: &Large) -> Result<Bytes> {
-        let chunks = match &mut self.chunks {
-            Some(chunks) => chunks,
-            None => {
-                let (topic, seq) = (self.message.topic().to_owned(), self.message.seq);
-                let request = wire::FetchRequest { topic, seq, from_chunk: self.index };
-                let chunks = client.connection().await?.rpc().fetch(request).await.map_err(from_status)?;
-                self.chunks.insert(chunks.into_inner())
-            }
-        };
-        let chunk = chunks.message().await.map_err(from_status)?;
-        let chunk =
-            chunk.ok_or_else(|| error!(Tampered, "the broker stopped before chunk {}", self.index))?;
-        self.open(large, &chunk.chunk)
-    }
-
-    fn open(&mut self, large: &Large, chunk: &[u8]) -> Result<Bytes> {
-        let piece = large.manifest.open(self.index, chunk)?;
-        self.index += 1;
-        Ok(piece)
     }
 }

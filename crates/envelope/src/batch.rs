@@ -20,6 +20,9 @@ pub const RECORD_BYTES_MAX: usize = 640 << 10;
 /// The limit on the number of messages in a batch.
 pub const MESSAGES_MAX: u32 = 8192;
 
+/// No batch of a run starts at this number or later, so a number plus a count fits a store's `i64`.
+pub const RUN_LENGTH_MAX: u64 = 1 << 62;
+
 /// How a batch names its key record: the start of its hash. It only finds the key; the signature decides.
 pub type KeyTag = [u8; 10];
 
@@ -65,7 +68,7 @@ impl Header {
         if batch.len() > RECORD_BYTES_MAX
             || header.index >= BATCHES_PER_KEY_MAX
             || !(1..=count_max).contains(&count)
-            || first >= 1 << 62
+            || first >= RUN_LENGTH_MAX
         {
             return Err(error!(Tampered, "the batch is outside the format's limits"));
         }

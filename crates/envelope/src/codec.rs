@@ -40,6 +40,13 @@ pub enum Kind {
     AuthorityBackup = 26,
 }
 
+impl Kind {
+    /// Whether `bytes` claim to be an object of this kind, in any format version.
+    pub fn marks(self, bytes: &[u8]) -> bool {
+        bytes.get(1) == Some(&(self as u8))
+    }
+}
+
 /// A type that is stored or sent on its own.
 pub trait Object: Serialize {
     const KIND: Kind;

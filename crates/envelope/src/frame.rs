@@ -37,11 +37,14 @@ pub enum Frame {
 
 impl Frame {
     pub fn peek(record: &[u8]) -> Result<Self> {
-        match record.get(1) {
-            Some(&kind) if kind == Kind::SealedKey as u8 => codec::decode(record).map(Self::Key),
-            Some(&kind) if kind == Kind::Batch as u8 => Header::peek(record).map(Self::Batch),
-            Some(&kind) if kind == Kind::Chunk as u8 => ChunkHeader::peek(record).map(Self::Chunk),
-            _ => Err(error!(Tampered, "it is no sealed record")),
+        if Kind::SealedKey.marks(record) {
+            codec::decode(record).map(Self::Key)
+        } else if Kind::Batch.marks(record) {
+            Header::peek(record).map(Self::Batch)
+        } else if Kind::Chunk.marks(record) {
+            ChunkHeader::peek(record).map(Self::Chunk)
+        } else {
+            Err(error!(Tampered, "it is no sealed record"))
         }
     }
 }

@@ -81,15 +81,13 @@ impl Object for ShortRecord {
 impl Claim {
     /// Reads what a key record of any kind claims, without checking it.
     pub fn peek(record: &[u8]) -> Result<Self> {
-        match record.get(1) {
-            Some(&kind) if kind == Kind::ShortKeyRecord as u8 => {
-                Ok(codec::decode_prefix::<ShortRecord>(record)?.0.claim)
-            }
-            Some(&kind) if kind == Kind::AttributeKeyRecord as u8 => {
-                Ok(codec::decode_prefix::<AttributeRecord>(record)?.0.record.context.claim)
-            }
-            _ => Ok(codec::decode_prefix::<FullRecord>(record)?.0.context.claim),
-        }
+        Ok(if Kind::ShortKeyRecord.marks(record) {
+            codec::decode_prefix::<ShortRecord>(record)?.0.claim
+        } else if Kind::AttributeKeyRecord.marks(record) {
+            codec::decode_prefix::<AttributeRecord>(record)?.0.record.context.claim
+        } else {
+            codec::decode_prefix::<FullRecord>(record)?.0.context.claim
+        })
     }
 }
 

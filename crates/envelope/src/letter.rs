@@ -88,7 +88,7 @@ pub enum Matter {
 impl Mail {
     /// A downstream zone's letter is the signed key of its new epoch, which names the zone that it follows.
     pub fn verify(ledger: &Ledger, sender: KeyId, bytes: &[u8]) -> Result<Self> {
-        if bytes.get(1) == Some(&(Kind::EpochKey as u8)) {
+        if Kind::EpochKey.marks(bytes) {
             let signed = Unverified::<EpochKey>::parse(bytes)?;
             let (id, label) = (signed.digest, &signed.claim.label);
             let topic = ledger.topic(&label.topic).filter(|_| label.holder.publisher == Some(ledger.id()));

@@ -23,7 +23,6 @@ pub mod lock;
 mod name;
 pub mod passphrase;
 pub mod random;
-mod reader;
 pub mod roster;
 mod seal;
 pub mod signature;

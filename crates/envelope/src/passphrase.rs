@@ -42,7 +42,7 @@ impl Object for Header {
 }
 
 pub fn is_locked(identity_file: &[u8]) -> bool {
-    identity_file.get(1) == Some(&(Kind::LockedIdentity as u8))
+    Kind::LockedIdentity.marks(identity_file)
 }
 
 impl Passphrase {

@@ -45,6 +45,11 @@ impl Zone {
         self.name.as_deref().unwrap_or_default()
     }
 
+    /// The addresses to dial: the one that the user chose, or else the zone's.
+    pub fn addresses_or<'a>(&'a self, chosen: Option<&'a Address>) -> &'a [Address] {
+        chosen.map_or(&*self.addresses, std::slice::from_ref)
+    }
+
     pub fn check_not_removed(&self, broker: &KeyId) -> Result<()> {
         match self.removed.get(broker) {
             Some(name) => Err(error!(Denied, "the authority has shut out the broker {name}")

@@ -142,6 +142,7 @@ impl Publisher {
     }
 
     /// Waits for the failure that ends this publisher, such as its revocation, even while it is idle.
+    /// After an outage or an epoch change, an idle publisher has no stream, and hears nothing until it next sends.
     pub async fn failed(&self) -> Error {
         self.queue.failure.wait().await.clone()
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Digest, Name, Result,
-    batch::{Contents, Header},
+    batch::{Contents, Header, RUN_LENGTH_MAX},
     codec::{self, Kind, Object},
     entry::TIME_US_MAX,
     error,
@@ -53,7 +53,7 @@ impl Window {
                 (layout.min_publishers..=count).contains(&publishers) && count <= layout.readings_max
             };
             window.topic == origin.name
-                && window.number < 1 << 62
+                && window.number < RUN_LENGTH_MAX
                 && window.end_s <= TIME_US_MAX / 1_000_000
                 && window.end_s.checked_sub(window.start_s) == Some(layout.window_s)
                 && !matches!(window.outcome, Outcome::Released { count, publishers } if !may_be_released(count, publishers))

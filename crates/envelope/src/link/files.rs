@@ -90,11 +90,15 @@ fn parse<'a, T: Object + serde::de::DeserializeOwned>(
     bytes: &'a [u8],
     writer: &str,
 ) -> Result<Unverified<'a, T>> {
-    let other = match bytes.get(1) {
-        Some(&kind) if kind == T::KIND as u8 => return Unverified::parse(bytes),
-        Some(&kind) if kind == Kind::Offer as u8 => "it is an offer, for `veilbus link accept`".into(),
-        Some(&kind) if kind == Kind::LinkFile as u8 => "it is a link file, for `veilbus link import`".into(),
-        _ => format!("it is no {}", T::NOUN),
+    if T::KIND.marks(bytes) {
+        return Unverified::parse(bytes);
+    }
+    let other: String = if Kind::Offer.marks(bytes) {
+        "it is an offer, for `veilbus link accept`".into()
+    } else if Kind::LinkFile.marks(bytes) {
+        "it is a link file, for `veilbus link import`".into()
+    } else {
+        format!("it is no {}", T::NOUN)
     };
     Err(error!(Invalid, "{other}").with_hint(format!("use the file that `veilbus {writer}` wrote")))
 }

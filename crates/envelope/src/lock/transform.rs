@@ -162,5 +162,5 @@ impl Route {
 }
 
 fn is_for_link(key: &Issued) -> bool {
-    key.signed.get(1) == Some(&(Kind::LinkKey as u8))
+    Kind::LinkKey.marks(&key.signed)
 }

@@ -1,6 +1,7 @@
 //! A topic as its chain describes it: lock, settings, epochs, and who may do what in which epoch.
 
 mod apply;
+mod reader;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +12,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::reader::Reader;
+pub use self::reader::Reader;
 use crate::{
     Digest, Error, Name, Result,
     aggregate::Layout,
