@@ -6,12 +6,10 @@ use rand_core::CryptoRng;
 use veilbus_ring::{Coeff, Ntt, Poly, Sampler, Small};
 use zeroize::Zeroizing;
 
-use super::{
-    Ciphertext, Params, message,
-    sample::{self, Seed},
-};
+use super::{Ciphertext, Params, message, sample};
 use crate::{
     Encoding, Error, Plaintext, Scheme,
+    seed::{Seed, derive, draw_seed},
     wire::{HEADER_BYTES, Kind},
 };
 
@@ -47,7 +45,7 @@ impl SecretKey {
     }
 
     pub(super) fn generate(params: &Params, rng: &mut impl CryptoRng) -> Self {
-        Self::from_seed(params, sample::seed(rng))
+        Self::from_seed(params, draw_seed(rng))
     }
 
     /// A public key with new randomness. Only one may be drawn for an NTRU secret.
@@ -79,8 +77,7 @@ impl SecretKey {
     }
 
     fn from_seed(params: &Params, seed: Seed) -> Self {
-        let mut hasher = Zeroizing::new(blake3::Hasher::new_derive_key(SECRET_CONTEXT));
-        let key = Seed::new(hasher.update(&*seed).update(&params.to_bytes()).finalize().into());
+        let key = derive(SECRET_CONTEXT, &[&seed[..], &params.to_bytes()]);
         let sampler = &mut Sampler::new(params.ring().backend(), &key, 0);
         let secret = if params.variant().is_ntru() {
             ntru_secret(params, sampler)

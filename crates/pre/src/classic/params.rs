@@ -6,11 +6,12 @@ use rand_core::CryptoRng;
 use veilbus_ring::{Poly, Ring, Rounder, Sampler};
 
 use super::{
-    Variant, noise, paper, sample,
+    Variant, noise, paper,
     spec::{Shape, Spec},
 };
 use crate::{
     Error, Sizes,
+    seed::draw_seed,
     wire::{self, HEADER_BYTES, Kind, ParamsId, Reader},
 };
 
@@ -101,7 +102,7 @@ impl Params {
 
     /// A stream from a fresh seed.
     pub(super) fn sampler(&self, rng: &mut impl CryptoRng) -> Sampler {
-        Sampler::new(self.ring().backend(), &sample::seed(rng), 0)
+        Sampler::new(self.ring().backend(), &draw_seed(rng), 0)
     }
 
     pub(super) fn check_same(&self, other: &Self) -> Result<(), Error> {

@@ -1,8 +1,6 @@
 //! The papers' error distribution, which is a little wider than the ring's own.
 
-use rand_core::CryptoRng;
 use veilbus_ring::{Coeff, Poly, Ring, Sampler, Small};
-use zeroize::Zeroizing;
 
 /// `σ_e`
 pub(super) const ERROR_DEVIATION: f64 = 4.0;
@@ -35,14 +33,6 @@ const TAILS: [u32; 25] = [
     8,
     2,
 ];
-
-pub(super) type Seed = Zeroizing<[u8; 32]>;
-
-pub(super) fn seed(rng: &mut impl CryptoRng) -> Seed {
-    let mut seed = Seed::default();
-    rng.fill_bytes(&mut *seed);
-    seed
-}
 
 /// Discrete Gaussian coefficients of deviation [`ERROR_DEVIATION`], times a `scale` of at most 2^16.
 ///
