@@ -41,6 +41,13 @@ def test_arguments_stay_text_and_mistakes_are_named(sandbox):
         sandbox.authority.create_topic("t", retian="30d")
     with pytest.raises(veilbus.InvalidError, match="nobody"):
         sandbox.authority.grant("--help", "nobody", publish=True)
+    with pytest.raises(veilbus.InvalidError, match=r"cannot read error: a\.pub"):
+        sandbox.authority.add_members("error: a.pub")
+
+
+def test_a_commands_warning_reaches_the_caller(sandbox):
+    with pytest.warns(UserWarning, match="experimental"):
+        sandbox.authority.create_topic("warned", lock="attribute", attr="urgent")
 
 
 def test_a_locked_authority_needs_its_passphrase(tmp_path):
@@ -48,3 +55,5 @@ def test_a_locked_authority_needs_its_passphrase(tmp_path):
     assert veilbus.Authority.init(tmp_path / "hq", **options).members() == []
     with pytest.raises(veilbus.DeniedError, match="passphrase"):
         veilbus.Authority(tmp_path / "hq").members()
+    with pytest.raises(veilbus.InvalidError, match="empty"):
+        veilbus.Authority.init(tmp_path / "open", **options | {"passphrase": ""})

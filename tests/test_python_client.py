@@ -57,7 +57,9 @@ def test_files_pass_as_streams(alice, bob, topic, tmp_path):
     scan, empty, whole = bob.subscribe(topic, follow=False)
     assert (scan.name, scan.size, empty.name, empty.open().read()) == ("scan.dcm", len(LARGE), "empty", b"")
     assert hashlib.file_digest(scan.open(), "sha256").digest() == hashlib.sha256(LARGE).digest()
+    (tmp_path / "copy").touch(0o600)
     whole.save(tmp_path / "copy")
+    assert (tmp_path / "copy").stat().st_mode & 0o777 == 0o600
     assert (tmp_path / "copy").read_bytes() == whole.payload == LARGE
     assert sorted(os.listdir(tmp_path)) == ["copy", "scan.dcm"]
 

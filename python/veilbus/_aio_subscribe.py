@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import time
 import warnings
 from collections.abc import AsyncIterator, Callable
@@ -37,6 +38,8 @@ class Message(_native.Message):
         partial, download = Path(path).with_name(f".veilbus-{secrets.token_hex(8)}"), self._download()
         try:
             with partial.open("xb") as file:
+                if os.path.exists(path):
+                    shutil.copymode(path, partial)
                 while (piece := await finish(download.next())) is not None:
                     await aside(file.write, piece)
                 file.flush()

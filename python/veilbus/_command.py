@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterable, Mapping
 
 from ._errors import DeniedError, Error, InvalidError, TamperedError
@@ -40,7 +41,7 @@ def environment(passphrase: str | None) -> dict[str, str]:
 
 
 def run(command: list[str], passphrase: str | None) -> str:
-    """The command's standard output."""
+    """The command's standard output. Its warnings become Python's."""
     ended = subprocess.run(
         command,
         check=False,
@@ -51,6 +52,9 @@ def run(command: list[str], passphrase: str | None) -> str:
     )
     if ended.returncode != 0:
         raise failure(ended.returncode, ended.stderr)
+    for line in ended.stderr.splitlines():
+        if line.startswith("warning: "):
+            warnings.warn(line.removeprefix("warning: "), stacklevel=4)
     return ended.stdout
 
 

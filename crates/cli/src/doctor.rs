@@ -81,7 +81,7 @@ impl Doctor {
         findings.note("permissions", permissions(path));
         let ledger = findings.note("database", database(&home))?;
         let mut clocks = Vec::new();
-        for address in self.route.broker.as_ref().map_or(&*ledger.zone().addresses, std::slice::from_ref) {
+        for address in ledger.zone().addresses_or(self.route.broker.as_ref()) {
             let answer = tokio::time::timeout(ANSWER_TIME_MAX, broker(&home, &ledger, address)).await;
             let answer =
                 answer.unwrap_or_else(|_| Err(error!(Unavailable, "the broker at {address} stalls")));

@@ -134,7 +134,7 @@ async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> 
         broker.import(all).await.map_err(unusable)?;
     } else {
         let ledger = home.zone_ledger()?;
-        let addresses = broker.as_ref().map_or(&*ledger.zone().addresses, std::slice::from_ref);
+        let addresses = ledger.zone().addresses_or(broker.as_ref());
         let connection = Connection::dial(addresses, &home.identity, None, &ledger, Wanted::Root).await?;
         let failure = Arc::new(std::sync::OnceLock::new());
         let noted = failure.clone();

@@ -1,7 +1,7 @@
 // Building elements. A string only ever becomes a text node or an attribute's value, never markup.
 
 // Control characters, and those that reorder the text around them: with one, `gpj.exe` reads as `exe.jpg`.
-const UNSAFE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const UNSAFE = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g;
 
 export const plain = (text) => String(text).replace(UNSAFE, "\ufffd");
 

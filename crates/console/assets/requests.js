@@ -28,7 +28,7 @@ export function requestsPage({ is_authority }) {
     const shown = (is_authority ? requests : requests.toReversed()).slice(0, SHOWN_MAX);
     const rows = shown.map((it) => row(it, is_authority ? answers(it) : chip(it.state, TONES[it.state])));
     const rest = requests.length - shown.length;
-    return [h("ul.messages", rows), rest > 0 && h("p.quiet", `And ${count(rest, "newer request")}.`)];
+    return [h("ul.messages", rows), rest > 0 && h("p.quiet", `And ${count(rest, is_authority ? "newer request" : "older request")}.`)];
   });
 
   function update(overview) {

@@ -188,5 +188,10 @@ fn quoted(word: &str) -> String {
 }
 
 fn same_word(a: &str, b: &str) -> bool {
-    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+    folded(a).eq(folded(b))
+}
+
+/// Letter by letter, since `str::to_lowercase` treats a final sigma differently.
+fn folded(word: &str) -> impl Iterator<Item = char> {
+    word.chars().flat_map(char::to_lowercase)
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, fmt};
 
-use super::{Field, Mistake, lexer, quoted, same_word};
+use super::{Field, Mistake, folded, lexer, quoted, same_word};
 
 /// A list of attributes that take up to 64 bits together. The first has the lowest bits.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -209,7 +209,9 @@ impl Domain {
                 let choices = values.split(',').map(str::trim).filter(|choice| !choice.is_empty());
                 let choices: Vec<String> = choices.map(checked_word).collect::<Result<_, _>>()?;
                 let mut seen = HashSet::new();
-                if let Some(repeat) = choices.iter().find(|choice| !seen.insert(choice.to_lowercase())) {
+                if let Some(repeat) =
+                    choices.iter().find(|choice| !seen.insert(String::from_iter(folded(choice))))
+                {
                     let hint = "letter case does not tell values apart";
                     return Err(Mistake::new(format!("`{name}` has the value `{repeat}` twice"), hint));
                 }

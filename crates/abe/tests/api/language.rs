@@ -167,7 +167,7 @@ fn values_are_encoded_from_the_lowest_bits_and_decoded_again() {
 
 #[test]
 fn bad_definitions_and_values_are_refused_with_their_cause() {
-    let cases: [(&[&str], &str); 11] = [
+    let cases: [(&[&str], &str); 12] = [
         (&[], "no attribute"),
         (&["a", "A"], "defined twice"),
         (&["and"], "meaning in policies"),
@@ -176,6 +176,7 @@ fn bad_definitions_and_values_are_refused_with_their_cause() {
         (&["a=x"], "two values"),
         (&["a=3..3"], "two values"),
         (&["a=x,X"], "twice"),
+        (&["a=ΟΔΟΣ,οδοσ"], "twice"),
         (&["a=7..0"], "no range"),
         (&["a=x;y"], "letters"),
         (&["a=0..18446744073709551615", "b"], "65 bits"),

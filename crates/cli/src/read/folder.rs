@@ -31,7 +31,8 @@ pub fn save_window(folder: &Path, window: &Window) -> Result<PathBuf> {
     draft.claim(candidates(Some(&format!("{}.json", window.seq)), window.seq))
 }
 
-/// The names to try, in order. The publisher chose `name`, so only its last part counts.
+/// The names to try, in order. The publisher chose `name`, so only its last part counts, and it is never
+/// a hidden file, which another program may take for its settings.
 fn candidates(name: Option<&str>, seq: u64) -> impl Iterator<Item = String> + use<> {
     let base =
         name.and_then(|name| name.rsplit(['/', '\\']).next()).filter(|base| !["", ".", ".."].contains(base));
@@ -39,10 +40,11 @@ fn candidates(name: Option<&str>, seq: u64) -> impl Iterator<Item = String> + us
     let prefixes =
         [String::new(), format!("{seq}-")].into_iter().chain((2..).map(move |copy| format!("{seq}-{copy}-")));
     // A name that is too long loses its start, since its end says what kind of file it is.
-    prefixes.map(move |prefix| {
+    let names = prefixes.map(move |prefix| {
         let excess = (prefix.len() + base.len()).saturating_sub(NAME_BYTES_MAX);
         prefix + &base[base.ceil_char_boundary(excess)..]
-    })
+    });
+    names.filter(|name| !name.starts_with('.'))
 }
 
 #[cfg(test)]
@@ -57,6 +59,7 @@ mod tests {
             (Some("C:\\x\\scan.dcm"), "scan.dcm"),
             (Some(".."), "7"),
             (Some("a/"), "7"),
+            (Some(".profile"), "7-.profile"),
             (Some("a\0\x1b\nb"), "a___b"),
         ] {
             assert_eq!(candidates(name, 7).next().unwrap(), first);
