@@ -58,6 +58,16 @@ def test_revocation_reaches_the_clients_and_a_new_grant_does_too(zone):
     assert device.subscribe("t/#") == 1 and device.until_mark() == []
 
 
+def test_wrong_passwords_are_limited_for_each_name(zone):
+    prepare(zone, "alice")
+    write_users(zone)
+    server = gateway(zone, "alice", "--users", "users.txt")
+    reasons = [str(Device(server, login=("lamp", "stale")).reason) for _ in range(101)]
+    assert reasons == ["Bad user name or password"] * 100 + ["Connection rate exceeded"]
+    assert Device(server, V3, login=LAMP).reason == "Server unavailable"
+    assert Device(server, login=PANEL).reason == "Success"
+
+
 def test_each_device_has_its_password_limits_and_sessions(zone):
     prepare(zone, "alice")
     write_users(zone)

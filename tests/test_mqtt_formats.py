@@ -13,7 +13,9 @@ def test_retained_values_and_a_backlog_of_format_2_are_served(zone):
     for home in "hq-srv", "bob":
         shutil.copytree(FIXTURE / home, zone.path / "old" / home)
     broker = zone.serve("old/hq-srv", "broker", "--listen", free_address())
-    gateway = zone.serve("old/bob", "mqtt", "--topic", "meter", "--listen", free_address(), "--broker", broker.address)
+    gateway = zone.serve(
+        "old/bob", "mqtt", "--topic", "meter", "--listen", free_address(), "--broker", broker.address
+    )
     host, port = gateway.address.split(":")
     for words in ["-t", "lamp"], ["-c", "-i", "logger", "-q", "1", "-t", "other"]:
         command = ["mosquitto_sub", "-h", host, "-p", port, "-v", "-C", "1", *words]

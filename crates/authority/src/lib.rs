@@ -16,7 +16,10 @@ mod secrets;
 mod sync;
 mod targets;
 
-use std::{fs::File, path::Path};
+use std::{
+    fs::{self, File},
+    path::Path,
+};
 
 pub use allow::{Allowance, parse_rights};
 pub use draft::{Draft, Grantee, unknown};
@@ -67,7 +70,12 @@ impl Authority {
         let mut database = home.database(schema::steps(Role::Authority))?;
         secrets::seal_bare(&mut database, &home)?;
         let ledger = database.read(|db| chains::load_all(db, home.identity.zone_key()))?;
-        Ok(Self { home, database, ledger, shown: Vec::new(), _lock: lock })
+        let mut authority = Self { home, database, ledger, shown: Vec::new(), _lock: lock };
+        // A crash may have come between a change to the zone and the writing of its file.
+        if !authority.ledger.zone().name().is_empty() {
+            authority.write_zone_file()?;
+        }
+        Ok(authority)
     }
 
     pub fn home(&self) -> &Home {
@@ -115,7 +123,11 @@ impl Authority {
 
     fn write_zone_file(&mut self) -> Result<()> {
         let text = self.zone_file()?.to_text(self.ledger.zone().name());
-        files::write_public(&self.home.path.join(ZONE), &text)
+        let path = self.home.path.join(ZONE);
+        if fs::read(&path).is_ok_and(|present| present == text.as_bytes()) {
+            return Ok(());
+        }
+        files::write_public(&path, &text)
     }
 
     pub fn zone_file(&mut self) -> Result<ZoneFile> {

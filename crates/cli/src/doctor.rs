@@ -140,11 +140,7 @@ async fn broker(home: &Home, ledger: &Ledger, address: &Address) -> Result<(i64,
     if home.identity.role() == Role::Authority && !connection.is_relay {
         let heads = connection.heads(ledger).await?;
         let agrees = |chain: &ChainId| heads.iter().any(|(known, other)| known == chain && other.is_none());
-        if let Some(chain) = ledger
-            .chains()
-            .chain(heads.iter().map(|(chain, _)| chain))
-            .find(|it| !it.is_foreign() && !agrees(it))
-        {
+        if let Some(chain) = ledger.chains().chain(heads.keys()).find(|it| !it.is_foreign() && !agrees(it)) {
             return Err(error!(Failed, "this home and the broker at {address} differ on `{chain}`")
                 .with_hint("run `veilbus sync`"));
         }

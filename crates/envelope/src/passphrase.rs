@@ -65,6 +65,8 @@ impl Passphrase {
     }
 
     pub fn unlock(&self, file: &[u8]) -> Result<Identity> {
+        // A newer version may have another checksum, and is to be named as what it is.
+        codec::decode_prefix::<Header>(file)?;
         let sound = file.split_last_chunk().filter(|(body, sum)| checksum(body).0 == **sum);
         let (body, _) =
             sound.ok_or_else(|| error!(Tampered, "the identity is damaged: its checksum is wrong"))?;

@@ -19,8 +19,8 @@ use veilbus_envelope::{Context, Name};
 use veilbus_home::lock;
 
 use crate::{
-    connection, feeds::Feeds, hub::Hub, limits::HANDSHAKES_MAX, message, names::Layout, outlets::Outlets,
-    store::Store, tls, users::Users,
+    connection, feeds::Feeds, guesses::Guesses, hub::Hub, limits::HANDSHAKES_MAX, message, names::Layout,
+    outlets::Outlets, store::Store, tls, users::Users,
 };
 
 /// How long [`Gateway::serve`] may wait for clients and the broker, once it is told to stop.
@@ -43,6 +43,7 @@ pub struct Gateway(Arc<Shared>);
 pub struct Shared {
     pub layout: Layout,
     pub users: Users,
+    pub guesses: Mutex<Guesses>,
     pub tls: Option<TlsAcceptor>,
     pub outlets: Outlets,
     pub feeds: Feeds,
@@ -66,6 +67,7 @@ impl Gateway {
             feeds: Feeds::new(client.clone(), store.cursor_name()?),
             outlets: Outlets::new(client),
             store: Arc::new((store, Instant::now()).into()),
+            guesses: Guesses::new(Instant::now()).into(),
             stopping: SetOnce::new(),
             failure: SetOnce::new(),
             layout,

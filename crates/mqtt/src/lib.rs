@@ -9,6 +9,7 @@
 mod connection;
 mod feeds;
 mod gateway;
+mod guesses;
 mod hub;
 mod index;
 mod limits;

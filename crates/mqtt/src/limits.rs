@@ -5,6 +5,8 @@ pub const PACKET_BYTES_MAX: u32 = 16 << 20;
 pub const CONNECT_BYTES_MAX: u32 = 256 << 10;
 /// Connections that have yet to be admitted. Further ones wait in the system's backlog.
 pub const HANDSHAKES_MAX: usize = 1024;
+/// In a minute, for one user name from one address.
+pub const WRONG_PASSWORDS_MAX: u8 = 100;
 /// Connected or not.
 pub const SESSIONS_MAX: usize = 10_000;
 pub const CLIENT_ID_BYTES_MAX: usize = 256;

@@ -66,7 +66,9 @@ pub fn downgrade(packet: Packet) -> Option<Old> {
                 Reason::ClientIdentifierNotValid => v3::ConnectAckReason::IdentifierRejected,
                 Reason::BadUserNameOrPassword => v3::ConnectAckReason::BadUserNameOrPassword,
                 Reason::NotAuthorized => v3::ConnectAckReason::NotAuthorized,
-                Reason::ServerBusy | Reason::QuotaExceeded => v3::ConnectAckReason::ServiceUnavailable,
+                Reason::ServerBusy | Reason::QuotaExceeded | Reason::ConnectionRateExceeded => {
+                    v3::ConnectAckReason::ServiceUnavailable
+                }
                 _ => return None,
             };
             Old::ConnectAck(v3::ConnectAck { return_code, session_present: ack.session_present })

@@ -28,7 +28,7 @@ use crate::{
 
 /// The calls whose requests carry a statement, a key, a capsule or a reading.
 const LARGE_CALLS: [&str; 5] = ["/Statements", "/Publish", "/Contribute", "/Push", "/Post"];
-/// The limit for the others. Their lists take up to twenty times as much once they are decoded.
+/// The limit for the others.
 const REQUEST_BYTES_MAX: usize = 4 << 20;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 

@@ -29,7 +29,7 @@ pub fn from_status(status: Status) -> Error {
         Code::PermissionDenied => ErrorKind::Denied,
         Code::DataLoss => ErrorKind::Tampered,
         Code::NotFound => ErrorKind::Gone,
-        // This is how tonic refuses a message for its length, and another attempt would fare no better.
+        // This is how a message is refused for its size, and another attempt would fare no better.
         Code::OutOfRange => {
             let cause = Error::new(ErrorKind::Invalid, plain(status.message()));
             return cause.during("a message between client and broker is over its limit");

@@ -133,7 +133,13 @@ impl PublicKey {
             .split_first_chunk()
             .filter(|(_, rest)| rest.len() == COLUMNS * POLY_BYTES)
             .ok_or(WRONG_LENGTH)?;
-        Ok(Self::expand(set, bits, *seed, std::array::from_fn(|i| set.unpack(&masked[i * POLY_BYTES..]))))
+        let key =
+            Self::expand(set, bits, *seed, std::array::from_fn(|i| set.unpack(&masked[i * POLY_BYTES..])));
+        if key.to_bytes() == bytes {
+            Ok(key)
+        } else {
+            Err(Error::Malformed("a residue is not below its prime"))
+        }
     }
 }
 

@@ -116,7 +116,7 @@ fn totals_of_2000_readings_from_50_publishers_equal_a_plain_computation() {
         let start_s =
             humantime::parse_rfc3339(&start).unwrap().duration_since(SystemTime::UNIX_EPOCH).unwrap();
         assert!(
-            start >= std::mem::replace(&mut last_end, end) && start_s.as_secs() % WINDOW_S == 0,
+            start >= std::mem::replace(&mut last_end, end) && start_s.as_secs().is_multiple_of(WINDOW_S),
             "{window}"
         );
     }

@@ -170,6 +170,18 @@ fn a_broker_cannot_fill_a_readers_memory_or_log_with_one_message() {
 }
 
 #[test]
+fn a_message_of_many_empty_entries_is_refused_before_it_fills_memory() {
+    let (zone, liar) = two_runs("");
+    // Decoded, these would take 320 MB.
+    liar.lie(|items: &mut Vec<Item>| {
+        let Item::Start(start) = &mut items[0] else { panic!("{items:?}") };
+        start.unfinished = vec![Default::default(); 8_000_000];
+    });
+    let reading = zone.spawn_capped(200, "bob", &format!("{READ} {}", liar.option));
+    reading.finish().exits(2, "more than 500000 fields");
+}
+
+#[test]
 fn an_endless_list_does_not_keep_the_authority_from_revoking() {
     let zone = Zone::with_topic("", "");
     let (liar, known) = (Liar::new(&zone), "x".repeat(4 << 20));

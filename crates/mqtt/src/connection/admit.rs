@@ -1,6 +1,10 @@
 //! CONNECT: the password, the will and the session.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use rmqtt_codec::{
     types::Publish,
@@ -9,12 +13,13 @@ use rmqtt_codec::{
 use tokio::time::timeout;
 use veilbus_client::ErrorKind;
 use veilbus_envelope::random;
+use veilbus_home::lock;
 
 use super::{Link, check};
 use crate::{
     gateway::Shared,
     hub::Attached,
-    limits::{CLIENT_ID_BYTES_MAX, IN_FLIGHT_MAX, PACKET_BYTES_MAX},
+    limits::{CLIENT_ID_BYTES_MAX, IN_FLIGHT_MAX, PACKET_BYTES_MAX, WRONG_PASSWORDS_MAX},
     message,
     session::{Owner, SessionId},
     users::Rights,
@@ -41,6 +46,7 @@ pub struct Admitted {
 /// Leaves the CONNACK in `output`.
 pub async fn admit(
     shared: &Shared,
+    address: IpAddr,
     connect: Box<v5::Connect>,
     output: &mut Output,
 ) -> Result<Admitted, Refusal> {
@@ -49,8 +55,17 @@ pub async fn admit(
         return Err(refusal(Reason::BadAuthenticationMethod, "the gateway takes only a name and a password"));
     }
     let (name, password) = (connect.username.unwrap_or_default(), connect.password.unwrap_or_default());
-    let wrong = || refusal(Reason::BadUserNameOrPassword, "the user name or the password is wrong");
-    let (user, rights) = shared.users.admit(&name, &password).ok_or_else(wrong)?;
+    let (user, rights) = {
+        let mut guesses = lock(&shared.guesses);
+        let wrong = guesses.count(address, &name, Instant::now()).ok_or_else(|| {
+            let text = format!("{WRONG_PASSWORDS_MAX} passwords for this name were wrong; wait a minute");
+            refusal(Reason::ConnectionRateExceeded, &text)
+        })?;
+        shared.users.admit(&name, &password).ok_or_else(|| {
+            *wrong += 1;
+            refusal(Reason::BadUserNameOrPassword, "the user name or the password is wrong")
+        })?
+    };
     if connect.client_id.len() > CLIENT_ID_BYTES_MAX {
         let text = format!("a client identifier may have {CLIENT_ID_BYTES_MAX} bytes");
         return Err(refusal(Reason::ClientIdentifierNotValid, &text));

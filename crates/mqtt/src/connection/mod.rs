@@ -76,7 +76,7 @@ pub async fn serve(shared: Arc<Shared>, socket: TcpStream, peer: SocketAddr, per
         _ = shared.stopping.wait() => return,
     };
     let Ok(Some((mut input, mut output, connect))) = greeted else { return };
-    let admitted = async { admit::admit(&shared, connect?, &mut output).await }.await;
+    let admitted = async { admit::admit(&shared, peer.ip(), connect?, &mut output).await }.await;
     drop(permit);
     match admitted {
         Ok(admitted) => converse(&shared, admitted, &mut input, &mut output).await,

@@ -1,0 +1,132 @@
+//! Protocol buffers, with the fields counted before any is decoded. An empty entry of a list has two bytes on the
+//! wire and dozens in memory, so the limit on bytes alone would let one message take gigabytes.
+
+use std::{any::TypeId, marker::PhantomData};
+
+use bytes::Buf;
+use prost::Message;
+use tonic::{
+    Status,
+    codec::{BufferSettings, Codec, DecodeBuf, Decoder},
+};
+use tonic_prost::ProstEncoder;
+
+use crate::wire::{Delivery, PublishReply, ShareRequest};
+
+const FIELDS_MAX: usize = 500_000;
+const LENGTH_DELIMITED: usize = 2;
+
+/// Sends a `T`, and receives a `U`.
+pub struct Counted<T, U>(PhantomData<(T, U)>);
+
+impl<T, U> Default for Counted<T, U> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T: Message + 'static, U: Message + Default + 'static> Codec for Counted<T, U> {
+    type Encode = T;
+    type Decode = U;
+    type Encoder = ProstEncoder<T>;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstEncoder::new(BufferSettings::default())
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self::default()
+    }
+}
+
+impl<T, U: Message + Default + 'static> Decoder for Counted<T, U> {
+    type Item = U;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
+        decode(buffer.copy_to_bytes(buffer.remaining())).map(Some)
+    }
+}
+
+fn decode<U: Message + Default + 'static>(bytes: bytes::Bytes) -> Result<U, Status> {
+    match count_fields(&bytes, way_to_lists::<U>()) {
+        None => Err(Status::internal("a message is not in protocol buffers' encoding")),
+        Some(..=FIELDS_MAX) => U::decode(bytes).map_err(|cause| Status::internal(cause.to_string())),
+        Some(_) => Err(Status::out_of_range(format!("it has more than {FIELDS_MAX} fields"))),
+    }
+}
+
+/// The numbers of the fields that lead to the lists inside a message's parts.
+fn way_to_lists<U: 'static>() -> &'static [usize] {
+    match TypeId::of::<U>() {
+        it if it == TypeId::of::<Delivery>() => &[1, 1],
+        it if it == TypeId::of::<PublishReply>() => &[1],
+        it if it == TypeId::of::<ShareRequest>() => &[1, 2],
+        _ => &[],
+    }
+}
+
+/// It stops counting past the limit.
+fn count_fields(mut message: &[u8], way: &[usize]) -> Option<usize> {
+    let varint = |bytes: &mut &[u8]| prost::decode_length_delimiter(bytes).ok();
+    let mut count = 0;
+    while !message.is_empty() && count <= FIELDS_MAX {
+        let key = varint(&mut message)?;
+        let length = match key & 7 {
+            0 => varint(&mut message).map(|_| 0)?,
+            1 => 8,
+            LENGTH_DELIMITED => varint(&mut message)?,
+            5 => 4,
+            _ => return None,
+        };
+        let value = message.split_off(..length)?;
+        count += match way {
+            [number, rest @ ..] if key == number << 3 | LENGTH_DELIMITED => 1 + count_fields(value, rest)?,
+            _ => 1,
+        };
+    }
+    Some(count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::{self, item::Item, publish_reply::Reply, share_request::Request};
+
+    /// `message` puts so many entries in a list, which `around` other fields go with.
+    fn is_limited<U: Message + Default + PartialEq + 'static>(around: usize, message: fn(usize) -> U) {
+        let fullest = message(FIELDS_MAX - around);
+        assert!(decode::<U>(fullest.encode_to_vec().into()).unwrap() == fullest);
+        let refusal = decode::<U>(message(FIELDS_MAX - around + 1).encode_to_vec().into()).err().unwrap();
+        assert_eq!(refusal.message(), "it has more than 500000 fields");
+    }
+
+    #[test]
+    fn lists_are_limited_at_every_depth() {
+        is_limited(0, |count| Delivery { items: vec![wire::Item::default(); count] });
+        is_limited(2, |count| {
+            let start = wire::Start { unfinished: vec![Default::default(); count], ..Default::default() };
+            Delivery { items: vec![wire::Item { item: Some(Item::Start(start)) }] }
+        });
+        is_limited(2, |count| {
+            let placements = vec![Default::default(); count];
+            let opened = wire::Opened { placements, next: u64::MAX, ..Default::default() };
+            PublishReply { reply: Some(Reply::Opened(opened)) }
+        });
+        is_limited(2, |count| {
+            let foreign = (0..count).map(|number| (number.to_string(), 0)).collect();
+            let subscribe = Some(wire::SubscribeRequest { foreign, ..Default::default() });
+            ShareRequest { request: Some(Request::Join(wire::Join { subscribe, group: String::new() })) }
+        });
+    }
+
+    #[test]
+    fn a_publishers_bytes_are_not_counted_and_a_cut_message_is_refused() {
+        let batch = wire::Batch { batch: [8, 0].repeat(2 * FIELDS_MAX).into(), ..Default::default() };
+        let delivery = Delivery { items: vec![wire::Item { item: Some(Item::Batch(batch)) }] };
+        let bytes = bytes::Bytes::from(delivery.encode_to_vec());
+        assert!(decode::<Delivery>(bytes.clone()).unwrap() == delivery);
+        assert!((1..20).all(|length| decode::<Delivery>(bytes.slice(..length)).is_err()));
+    }
+}
