@@ -57,13 +57,17 @@ impl Database {
         Ok(database)
     }
 
+    /// Refuses a file that is newer than `steps`, and migrates none that is older.
+    pub fn check_not_newer(&mut self, steps: &[&str]) -> Result<()> {
+        let found = self.read(|db| Ok(version(db)?))?;
+        check_version(&self.path, found, steps.len())
+    }
+
     fn prepare(&mut self, steps: &[&str]) -> Sql<()> {
         let db = &mut self.connection;
         db.busy_timeout(BUSY_TIME_MAX)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
-        let version =
-            |db: &Connection| db.pragma_query_value(None, "user_version", |row| row.get::<_, usize>(0));
         let current = steps.len();
         match version(db)? {
             found @ 1.. if found == current => return Ok(()),
@@ -74,14 +78,7 @@ impl Database {
             }
             _ if steps.is_empty() => return Ok(()),
             0 => db.execute_batch("PRAGMA journal_mode = WAL")?,
-            newer if newer > current => {
-                let cause = error!(
-                    Failed,
-                    "it has format version {newer}, and this Veilbus reads up to version {current}"
-                );
-                return Err(damaged(&self.path, cause.with_hint("upgrade Veilbus")).into());
-            }
-            _ => {}
+            found => check_version(&self.path, found, current)?,
         }
         // Another process may have taken the steps since.
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -191,6 +188,19 @@ impl Database {
         };
         attempt().map_err(|fault| explain(&self.path, fault))
     }
+}
+
+fn version(db: &Connection) -> rusqlite::Result<usize> {
+    db.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+fn check_version(path: &Path, found: usize, current: usize) -> Result<()> {
+    if found <= current {
+        return Ok(());
+    }
+    let cause =
+        error!(Failed, "it has format version {found}, and this Veilbus reads up to version {current}");
+    Err(damaged(path, cause.with_hint("upgrade Veilbus")))
 }
 
 fn explain(path: &Path, fault: Fault) -> Error {

@@ -145,10 +145,11 @@ async fn extract(home: &Home, from: &Location, file: &Path) -> Result<u64> {
     Ok(lost)
 }
 
-/// Any version of a broker's database of this zone. The file is left as it is.
+/// A broker's database of this zone, of this version or an older one. The file is left as it is.
 fn open_backup(home: &Home, file: &Path) -> Result<Database> {
     let foreign = || error!(Invalid, "{} is no copy of a broker's store of this zone", file.display());
     let mut database = Database::open(file, &[])?;
+    database.check_not_newer(SCHEMA)?;
     let is_ours = database.read(|db| {
         if !db.table_exists(None, "batches")? {
             return Ok(false);

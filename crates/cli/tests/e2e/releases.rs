@@ -100,7 +100,7 @@ fn a_file_of_a_newer_format_is_refused_by_name() {
     for (file, newer, home, words) in [
         ("bob/identity.key", binary, "bob", "whoami"),
         ("alice/identity.key", binary, "alice", "whoami --passphrase-file hq/zone.pub"),
-        ("bob/state.db", database, "bob", "whoami"),
+        ("bob/state.db", database, "bob", "topic list"),
         ("hq/state.db", database, "hq", "member list"),
         ("far.backup", database, "far-srv", "store copy far.backup copy.backup"),
         ("hq.backup", binary, "restored", "authority restore hq.backup"),
@@ -111,7 +111,9 @@ fn a_file_of_a_newer_format_is_refused_by_name() {
     ] {
         let (old, new) = (zone.read(file), newer(zone.read(file)));
         zone.write(file, &new);
-        let refusal = zone.run(home, words).says("format version 99").says("upgrade").says(file);
+        let refusal = zone.run(home, words).says("format version 99").says("upgrade");
+        // A sealed stream may come through a pipe, so it is the record that is named.
+        let refusal = refusal.says(if file == "day.sealed" { "the record at byte 0" } else { file });
         assert!(refusal.status != Some(0) && zone.read(file) == new, "{file}");
         zone.write(file, old);
     }
