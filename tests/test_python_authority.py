@@ -41,7 +41,7 @@ def test_arguments_stay_text_and_mistakes_are_named(sandbox):
         sandbox.authority.create_topic("t", retian="30d")
     with pytest.raises(veilbus.InvalidError, match="nobody"):
         sandbox.authority.grant("--help", "nobody", publish=True)
-    with pytest.raises(veilbus.Error, match=r"cannot read error: a\.pub"):
+    with pytest.raises(veilbus.InvalidError, match=r"cannot read error: a\.pub"):
         sandbox.authority.add_members("error: a.pub")
 
 

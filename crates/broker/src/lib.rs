@@ -39,7 +39,7 @@ use veilbus_envelope::{
 use veilbus_home::{Home, chains, files};
 use veilbus_protocol::wire::Update;
 use veilbus_store::Store;
-pub use veilbus_store::{Durability, Location, Nats, Summary};
+pub use veilbus_store::{Durability, Location, Nats, SCHEMA, Summary};
 
 use crate::{copy::Uplink, service::Service, shared::Shared};
 

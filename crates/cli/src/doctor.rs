@@ -8,7 +8,7 @@ use veilbus_envelope::{
     Context, Error, ErrorKind, Result, error, identity::Role, ledger::Ledger, statement::ChainId,
     zone::Address,
 };
-use veilbus_home::{CARD, Home, ZONE, chains, now};
+use veilbus_home::{CARD, DATABASE, Home, ZONE, chains, db::Database, now, schema};
 use veilbus_protocol::{Connection, Wanted, from_status, wire::ReadyRequest};
 
 use crate::{
@@ -113,8 +113,18 @@ fn permissions(home: &Path) -> Result<((), String)> {
     }
 }
 
+/// Refuses the database of a newer Veilbus, for commands that work on any role's home and migrate none.
+pub fn check_format(home: &Home) -> Result<()> {
+    let steps = match home.identity.role() {
+        Role::Broker => veilbus_broker::SCHEMA,
+        role => schema::steps(role),
+    };
+    Database::open(&home.path.join(DATABASE), &[])?.check_not_newer(steps)
+}
+
 /// Loading a chain checks its hashes and its signature.
 fn database(home: &Home) -> Result<(Ledger, String)> {
+    check_format(home)?;
     let ledger = home.database(&[])?.read(|db| {
         match db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
             verdict if verdict == "ok" => chains::load_all(db, home.identity.zone_key()),

@@ -10,6 +10,7 @@ use veilbus_home::{CARD, Home};
 
 use crate::{
     Reach,
+    doctor::check_format,
     exchange::{fingerprint, read_text, read_zone},
     listing::{Style, names},
     passphrase::Locking,
@@ -94,6 +95,7 @@ pub struct Whoami {
 impl Whoami {
     pub fn run(self, home: &Path) -> Result<()> {
         let home = Home::open(home)?;
+        check_format(&home)?;
         let (identity, ledger) = (&home.identity, home.zone_ledger()?);
         let lines = [
             ("name", identity.name().to_string()),

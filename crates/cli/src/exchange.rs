@@ -6,10 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use veilbus_envelope::{
-    Context, Digest, Error, Result, error, identity::Card, ledger::Ledger, zone::ZoneFile,
-};
-use veilbus_home::{CARD, ZONE};
+use veilbus_envelope::{Digest, Error, Result, error, identity::Card, ledger::Ledger, zone::ZoneFile};
+use veilbus_home::{CARD, ZONE, files::unreadable};
 use zeroize::Zeroizing;
 
 use crate::report::say;
@@ -82,7 +80,7 @@ pub fn read_file(path: &Path, usual_name: &str, bytes_max: u64) -> Result<Vec<u8
             file.take(bytes_max + 1).read_to_end(&mut bytes).map(|read| read as u64)
         }
     });
-    if read.context(format_args!("cannot read {}", path.display()))? > bytes_max {
+    if read.map_err(|cause| unreadable(path, cause))? > bytes_max {
         return Err(error!(
             Invalid,
             "{} is over {} MiB, so it is no {usual_name}",

@@ -10,6 +10,7 @@ use std::{
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, ReadBuf};
 use veilbus_client::{Labels, Publisher};
 use veilbus_envelope::{Context, Result, chunk::CHUNK_BYTES, error};
+use veilbus_home::files::unreadable;
 
 pub enum Source {
     Stdin,
@@ -23,17 +24,15 @@ impl Source {
         if path.as_os_str() == "-" {
             return Ok(Self::Stdin);
         }
-        let failed = format!("cannot read {}", path.display());
-        let metadata = path
-            .metadata()
-            .map_err(|cause| error!(Invalid, "{failed}: {cause}").with_hint("check the file's name"))?;
+        let failed = |cause| unreadable(path, cause);
+        let metadata = path.metadata().map_err(failed)?;
         if metadata.is_dir() {
             return Err(error!(Invalid, "{} is a folder", path.display())
                 .with_hint("give `--file` for each file in it, or publish an archive of it"));
         }
         // Opening a pipe twice would lose what is in it.
         if metadata.is_file() {
-            std::fs::File::open(path).context(&failed)?;
+            std::fs::File::open(path).map_err(failed)?;
         }
         Ok(Self::File(path.to_owned()))
     }

@@ -111,7 +111,7 @@ async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> 
     let unusable =
         |cause: veilbus_envelope::Error| cause.during(format_args!("cannot use {}", file.display()));
     // Read through once first, so that a file that is cut short changes nothing.
-    updates(&home, file).and_then(|mut all| all.try_for_each(|update| update.map(drop))).map_err(unusable)?;
+    updates(&home, file)?.try_for_each(|update| update.map(drop)).map_err(unusable)?;
     match updates(&home, file)? {
         own if own.addressee == home.identity.id() && home.identity.role() == Role::Member => {
             return learn(&home, own).map_err(unusable);
@@ -149,8 +149,9 @@ async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> 
 
 /// The updates in a file that `sync --out` wrote.
 fn updates(home: &Home, file: &Path) -> Result<bundle::Reader<BufReader<File>>> {
-    let input = File::open(file).map_err(|cause| error!(Failed, "{cause}"))?;
+    let input = File::open(file).map_err(|cause| files::unreadable(file, cause))?;
     bundle::Reader::new(BufReader::new(input), &home.identity.zone_key().id())
+        .map_err(|cause| cause.during(format_args!("cannot use {}", file.display())))
 }
 
 /// Takes in a file that was written for this member. Keys that the home has moved past are left out.

@@ -8,11 +8,22 @@ use std::{
 };
 
 use tempfile::NamedTempFile;
-use veilbus_envelope::{Context, Result};
+use veilbus_envelope::{Context, Error, Result, error};
 
 pub const SECRET_MODE: u32 = 0o600;
 /// Narrowed by the user's umask.
 pub const PUBLIC_MODE: u32 = 0o666;
+
+/// The error for an input file that the user named. One that is not there is a wrong value.
+pub fn unreadable(path: &Path, cause: io::Error) -> Error {
+    let failed = format!("cannot read {}: {cause}", path.display());
+    match cause.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
+            error!(Invalid, "{failed}").with_hint("check the file's name")
+        }
+        _ => error!(Failed, "{failed}"),
+    }
+}
 
 /// A file under a temporary name, beside the place where it will appear. Dropping it removes it.
 pub struct Draft {

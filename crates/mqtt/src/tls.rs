@@ -8,13 +8,12 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio_rustls::TlsAcceptor;
-use veilbus_envelope::{Context, Result, error};
+use veilbus_envelope::{Result, error};
+use veilbus_home::files::unreadable;
 use zeroize::Zeroizing;
 
 pub fn acceptor(chain_file: &Path, key_file: &Path) -> Result<TlsAcceptor> {
-    let read = |path: &Path| {
-        std::fs::read(path).map(Zeroizing::new).context(format_args!("cannot read {}", path.display()))
-    };
+    let read = |path: &Path| std::fs::read(path).map(Zeroizing::new).map_err(|cause| unreadable(path, cause));
     let chain = CertificateDer::pem_slice_iter(&read(chain_file)?).collect::<Result<Vec<_>, _>>();
     let chain = chain.ok().filter(|chain| !chain.is_empty());
     let chain = chain.ok_or_else(|| error!(Invalid, "{} holds no PEM certificate", chain_file.display()))?;

@@ -3,7 +3,8 @@
 use std::{collections::HashMap, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
 use aws_lc_rs::{constant_time::verify_slices_are_equal, hmac};
-use veilbus_envelope::{Context, Result, error, random};
+use veilbus_envelope::{Result, error, random};
+use veilbus_home::files::unreadable;
 use zeroize::Zeroizing;
 
 use crate::names::{is_filter, overlap};
@@ -43,7 +44,7 @@ fn reaches(limits: &Option<Vec<String>>, name: &str) -> bool {
 impl Users {
     pub fn read(path: &Path) -> Result<Self> {
         let file = path.display();
-        let bytes = Zeroizing::new(std::fs::read(path).context(format_args!("cannot read {file}"))?);
+        let bytes = Zeroizing::new(std::fs::read(path).map_err(|cause| unreadable(path, cause))?);
         if path.metadata().is_ok_and(|it| it.permissions().mode() & 0o007 != 0) {
             tracing::warn!("other accounts can use {file}, which holds passwords; run `chmod 600` on it");
         }

@@ -47,7 +47,8 @@ pub use windows::{Contribution, Vacancy};
 
 use crate::{cluster::Cluster, engine::Engine};
 
-const SCHEMA: &[&str] = &[
+/// The tables of a broker's home, one step for each format version.
+pub const SCHEMA: &[&str] = &[
     include_str!("schema/1.sql"),
     include_str!("schema/2.sql"),
     include_str!("schema/3.sql"),

@@ -103,6 +103,28 @@ fn a_broker_is_trusted_for_its_appointment_and_not_its_address() {
 }
 
 #[test]
+fn an_input_file_that_is_not_there_is_status_two() {
+    let zone = Zone::with_topic("", "");
+    let cluster = format!("store copy nats://{} copy.backup", zone.address);
+    for (home, words) in [
+        ("new", "join absent --name new"),
+        ("new", "authority restore absent"),
+        ("hq", "member add absent"),
+        ("hq", "link import absent"),
+        ("alice", "pub t --file absent"),
+        ("bob", "open absent --offline"),
+        ("bob", "sync --in absent"),
+        ("bob", "whoami --passphrase-file absent"),
+        ("bob", "mqtt --listen 127.0.0.1:0 --users absent"),
+        ("bob", "mqtt --listen 127.0.0.1:0 --tls-cert absent --tls-key absent"),
+        ("srv", &format!("{cluster} --nats-creds absent")),
+        ("srv", &format!("{cluster} --nats-ca absent")),
+    ] {
+        zone.run(home, words).exits(2, "cannot read absent");
+    }
+}
+
+#[test]
 fn wrong_names_and_values_are_status_two() {
     let zone = Zone::new("");
     let long = format!("topic create {}", "x".repeat(65));

@@ -44,7 +44,7 @@ fn an_nkey_is_read_from_its_file() {
     let users = format!("authorization {{ users: [{{ nkey: {} }}] }}", key.public_key());
     let (mut zone, servers) = (stopped(), nats::start(1, ["", &users]));
     let options = format!("--store {} --nats-creds key", servers.url());
-    zone.run("srv", &format!("broker {options}")).exits(1, "cannot use key");
+    zone.run("srv", &format!("broker {options}")).exits(2, "cannot read key");
     zone.write("key", key.seed().unwrap() + "\r\n");
     works(&mut zone, &options);
 }

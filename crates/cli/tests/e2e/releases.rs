@@ -101,7 +101,9 @@ fn a_file_of_a_newer_format_is_refused_by_name() {
         ("bob/identity.key", binary, "bob", "whoami"),
         ("alice/identity.key", binary, "alice", "whoami --passphrase-file hq/zone.pub"),
         ("bob/state.db", database, "bob", "topic list"),
+        ("bob/state.db", database, "bob", "whoami"),
         ("hq/state.db", database, "hq", "member list"),
+        ("far-srv/state.db", database, "far-srv", "whoami"),
         ("far.backup", database, "far-srv", "store copy far.backup copy.backup"),
         ("hq.backup", binary, "restored", "authority restore hq.backup"),
         ("offer.bin", binary, "hq", "link accept offer.bin --out link.bin"),
@@ -117,6 +119,15 @@ fn a_file_of_a_newer_format_is_refused_by_name() {
         assert!(refusal.status != Some(0) && zone.read(file) == new, "{file}");
         zone.write(file, old);
     }
+}
+
+#[test]
+fn the_doctor_does_not_call_a_newer_database_sound() {
+    let zone = format_2("bob");
+    let old = zone.read("bob/state.db");
+    zone.write("bob/state.db", [&old[..63], &[99], &old[64..]].concat());
+    let report = zone.run("bob", "doctor").exits(1, "upgrade").lines().join("\n");
+    assert!(report.contains("state.db: it has format version 99"), "{report}");
 }
 
 #[test]

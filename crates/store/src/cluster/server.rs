@@ -24,6 +24,7 @@ use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use tokio::time::{Instant, sleep};
 use veilbus_envelope::{Context, Error, ErrorKind, Result, error, identity::Identity, zone::Address};
+use veilbus_home::files::unreadable;
 
 use super::blobs::FreshKeys;
 
@@ -87,13 +88,16 @@ impl Nats {
             None => options,
         };
         if let Some(file) = &self.credentials {
-            let unusable = format!("cannot use {}", file.display());
             let read = File::open(file).and_then(|file| io::read_to_string(file.take(CREDENTIALS_BYTES_MAX)));
-            let text = read.context(&unusable)?;
+            let text = read.map_err(|cause| unreadable(file, cause))?;
             options = match text.trim() {
                 seed if seed.starts_with("SU") => options.nkey(seed.into()),
-                _ => options.credentials(&text).context(unusable)?,
+                _ => options.credentials(&text).context(format_args!("cannot use {}", file.display()))?,
             };
+        }
+        // The client reads these only as it connects, and its error would not say which is missing.
+        for file in self.ca.iter().chain(self.certificate.iter().flat_map(|(chain, key)| [chain, key])) {
+            File::open(file).map_err(|cause| unreadable(file, cause))?;
         }
         if let Some(ca) = &self.ca {
             options = options.add_root_certificates(ca.clone());
