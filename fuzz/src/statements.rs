@@ -1,6 +1,6 @@
 //! Statements with every kind of step, and the files that carry them between zones.
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 use veilbus_envelope::{
     Digest,
@@ -69,7 +69,12 @@ fn assert_usable(ledger: &Ledger, chain: &ChainId) {
     let _ = (lock.parameters(), lock.capsule_bytes(), lock.budget().map(|tau| tau.map(|tau| tau.due_at())));
     let _ = (lock.upgraded(), topic.lock_of(topic.first_epoch), topic.upgraded_in());
     topic.links.values().for_each(|link| _ = (topic.first_unkeyed_epoch(link), topic.lock_of_next_key(link)));
-    let _ = (topic.hops_left(), topic.expires_s(), topic.reading_publisher(), LinkFile::path(ledger, topic));
+    let _ = (
+        topic.hops_left(),
+        topic.expires_s(Duration::ZERO),
+        topic.reading_publisher(),
+        LinkFile::path(ledger, topic),
+    );
 }
 
 fn zone_change() -> Change {

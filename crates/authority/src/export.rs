@@ -23,7 +23,8 @@ use crate::{
 impl Authority {
     /// Writes all that a broker could lack, since one across an air gap cannot be asked.
     pub fn export<W: Write>(&mut self, out: W) -> Result<W> {
-        let statements = self.statements_after(&BTreeMap::new())?;
+        let mut statements = self.statements_after(&BTreeMap::new())?;
+        statements.extend(self.ledger.topics().filter_map(|topic| Update::confirmation(topic)));
         let orders = self.orders(self.ledger.topics().cloned().collect(), |_, _, _| true)?;
         self.write_bundle(out, &self.ledger.id(), statements, orders)
     }
@@ -38,7 +39,8 @@ impl Authority {
                 **chain != ChainId::Zone && topics.iter().all(|topic| topic.chain() != **chain)
             });
         let lengths = hidden.map(|chain| (chain.clone(), self.ledger.length(chain))).collect();
-        let statements = self.statements_after(&lengths)?;
+        let mut statements = self.statements_after(&lengths)?;
+        statements.extend(topics.iter().filter_map(|topic| Update::confirmation(topic)));
         let orders = self.orders(topics, |topic, epoch, holder| match holder.reader {
             None => {
                 epoch == topic.epoch()

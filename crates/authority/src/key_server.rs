@@ -17,7 +17,7 @@ use veilbus_protocol::{
     wire::{TopicLog, TopicsRequest, WatchRequest},
 };
 
-use crate::{Allowance, Authority, Draft};
+use crate::{Allowance, Authority, Draft, clock::JumpDetector};
 
 /// A broker that stalls must not keep the home from other commands. The next round goes on from there.
 const ROUND_TIME_MAX: Duration = Duration::from_secs(120);
@@ -101,6 +101,7 @@ impl KeyServer {
             reply.map(|reply| reply.into_inner().version).map_err(from_status)
         };
         let (mut version, mut is_ready) = (watch(0).await?, false);
+        let mut clock = JumpDetector::new();
         loop {
             let mut authority = self.open().await?;
             let round = timeout(ROUND_TIME_MAX, self.round(&mut authority, connection, announced, say)).await;
@@ -114,7 +115,8 @@ impl KeyServer {
             }
             let (due, seen) = (Instant::now() + Duration::from_secs(idle_s), version);
             sleep(ROUND_PAUSE).await;
-            while version == seen
+            while !clock.has_jumped()
+                && version == seen
                 && let Ok(newest) = timeout_at(due, watch(seen)).await
             {
                 version = newest?;
@@ -180,10 +182,12 @@ impl KeyServer {
             None => u64::MAX,
         };
         // After a third of the time, so that publishers, who warn from half time, have no cause to.
-        let renewal = topic.expires_s().zip(topic.settings.expiry_s);
-        let confirm_in_s = renewal.map_or(u64::MAX, |(at_s, expiry_s)| {
-            (at_s - expiry_s + expiry_s.div_ceil(3)).saturating_sub(now_s)
-        });
+        let confirm_in_s = match (topic.settings.expiry_s, now_s.checked_sub(topic.signed_s())) {
+            (None, _) => u64::MAX,
+            (Some(expiry_s), Some(since_s)) => expiry_s.div_ceil(3).saturating_sub(since_s),
+            // The clock has gone back since.
+            (Some(_), None) => 0,
+        };
         if rotate_in_s == 0 {
             draft.rotate(name, &[])?;
             let why = if is_spent { "before its deliveries are spent" } else { "on schedule" };

@@ -5,6 +5,8 @@
 
 mod allow;
 mod backup;
+mod clock;
+mod confirmations;
 mod draft;
 mod export;
 mod issue;

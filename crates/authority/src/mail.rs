@@ -16,7 +16,7 @@ use veilbus_protocol::{
     wire::{AnswerRequest, LettersRequest, Verdict},
 };
 
-use crate::{Allowance, Authority, Draft, Grantee, allow};
+use crate::{Allowance, Authority, Draft, Grantee, allow, clock};
 
 /// A request that an operator has to decide.
 pub struct Waiting {
@@ -76,7 +76,8 @@ impl Authority {
     /// Acts on every letter that needs no operator, puts that in force, and says what was done.
     pub async fn settle(&mut self, connection: &Connection, allowed: &[Allowance]) -> Result<Vec<String>> {
         let letters = letters(&self.ledger, connection).await?;
-        let (outcome, has_signed) = self.commit(|draft| draft.settle(letters, allowed))?;
+        let broker_s = clock::of_broker(connection).await?.as_secs();
+        let (outcome, has_signed) = self.commit(|draft| draft.settle(letters, allowed, broker_s))?;
         if has_signed || !outcome.answers.is_empty() {
             self.push(connection).await?;
         }
@@ -95,7 +96,12 @@ fn unmet(ledger: &Ledger, member: &KeyId, request: Request) -> Option<Request> {
 }
 
 impl Draft {
-    fn settle(&mut self, letters: Vec<(Bytes, Result<Mail>)>, allowed: &[Allowance]) -> Result<Outcome> {
+    fn settle(
+        &mut self,
+        letters: Vec<(Bytes, Result<Mail>)>,
+        allowed: &[Allowance],
+        broker_s: u64,
+    ) -> Result<Outcome> {
         let (mut outcome, mut applicants) = (Outcome::default(), BTreeMap::<_, Vec<_>>::new());
         for (id, mail) in letters {
             let Mail { sender, matter, .. } = match mail {
@@ -127,7 +133,15 @@ impl Draft {
             };
             outcome.note(id, verdict);
         }
+        outcome.news.extend(self.withdraw_postdated(broker_s)?);
         for (invitation, applicants) in applicants {
+            if self.is_disputed(&invitation, broker_s) {
+                outcome.news.push(format!(
+                    "warning: invitation {invitation} is closed by this machine's clock and open by the broker's, \
+                     so its invitees wait until the clocks agree"
+                ));
+                continue;
+            }
             let cards: Vec<&Card> = applicants.iter().map(|(_, card)| card).collect();
             let verdicts = self.attempt(|draft| draft.enrol(invitation, &cards));
             let verdicts = verdicts.unwrap_or_else(|cause| vec![Err(cause); cards.len()]);

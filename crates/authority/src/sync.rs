@@ -24,7 +24,7 @@ use veilbus_protocol::{
     wire::{Update, WantsRequest},
 };
 
-use crate::{Authority, issue::issue, secrets};
+use crate::{Authority, clock, issue::issue, secrets};
 
 /// A broker that stalls must not keep the authority from signing.
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(60);
@@ -48,7 +48,9 @@ impl Authority {
         let addresses = self.ledger.zone().addresses_or(broker);
         let connection =
             Connection::dial(addresses, &self.home.identity, None, &self.ledger, Wanted::Root).await?;
-        self.catch_up(&connection).await.map(|()| connection)
+        self.catch_up(&connection).await?;
+        clock::compare_with_broker(&connection).await;
+        Ok(connection)
     }
 
     pub(crate) async fn catch_up(&mut self, connection: &Connection) -> Result<()> {
@@ -104,7 +106,8 @@ impl Authority {
         let send = move |update| keys.blocking_send(update).context("the broker stopped taking keys");
         let issuing = tokio::task::spawn_blocking(move || issue(&identity, &ledger, orders, send));
         connection.push(ReceiverStream::new(issued)).await?;
-        issuing.await.context("cannot issue keys")?
+        issuing.await.context("cannot issue keys")??;
+        self.exchange_confirmations(connection).await
     }
 
     /// Sends the statements that the broker lacks, and no keys.

@@ -4,6 +4,7 @@
 
 mod callers;
 mod capsules;
+mod confirmations;
 mod copy;
 mod groups;
 mod leases;

@@ -18,7 +18,7 @@ use veilbus_store::StoredChunk;
 
 use crate::{
     callers::{Caller, Kind},
-    groups, mail, publish,
+    confirmations, groups, mail, publish,
     shared::{Shared, Stop},
     subscribe::Feed,
     updates,
@@ -107,6 +107,7 @@ impl Broker for Service {
     type ShareStream = Items<wire::Delivery>;
     type FetchStream = Items<wire::Chunk>;
     type HeadsStream = Items<wire::Head>;
+    type ConfirmationsStream = Items<wire::ConfirmationDifference>;
     type WantsStream = Items<wire::Want>;
     type CopyKeysStream = Items<wire::Update>;
     type LaggingRelaysStream = Items<wire::LaggingRelay>;
@@ -121,6 +122,9 @@ impl Broker for Service {
         let (caller, ledger, request) = self.split(request, KNOWN)?;
         let chain = request.chain.parse::<ChainId>().map_err(to_status)?.within(ledger.id());
         let unknown = self.0.unknown_to(&caller, &ledger, &chain, &request.newest).map_err(to_status)?;
+        let last_page = request
+            .confirmation_s
+            .and_then(|held_s| confirmations::last_page(&ledger, &chain, &unknown, held_s));
         let pages =
             stream::try_unfold((self.0.clone(), chain, unknown), |(shared, chain, unknown)| async move {
                 if unknown.is_empty() {
@@ -128,9 +132,9 @@ impl Broker for Service {
                 }
                 let statements = shared.store.statement_page(chain.clone(), unknown.clone()).await?;
                 let rest = unknown.start + statements.len() as u64..unknown.end;
-                Ok(Some((wire::StatementPage { statements }, (shared, chain, rest))))
+                Ok(Some((wire::StatementPage { statements, ..Default::default() }, (shared, chain, rest))))
             });
-        Ok(Response::new(pages.map_err(to_status).boxed()))
+        Ok(Response::new(pages.map_err(to_status).chain(stream::iter(last_page.map(Ok))).boxed()))
     }
 
     async fn topics(&self, request: Request<wire::TopicsRequest>) -> Answer<Self::TopicsStream> {
@@ -230,6 +234,14 @@ impl Broker for Service {
                 Ok(wire::Head { newest: newest.unwrap_or_default(), foreign, known: String::new() })
             }
         })
+    }
+
+    async fn confirmations(
+        &self,
+        request: Request<wire::ConfirmationsRequest>,
+    ) -> Answer<Self::ConfirmationsStream> {
+        let (_, ledger, request) = self.split_overseer(request)?;
+        listed(confirmations::differences(&ledger, request.held_s))
     }
 
     async fn wants(&self, request: Request<wire::WantsRequest>) -> Answer<Self::WantsStream> {

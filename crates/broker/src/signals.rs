@@ -18,7 +18,7 @@ use crate::news::News;
 pub struct Signals {
     /// Tells of statements, letters, and budgets that are nearly spent.
     pub for_authority: News,
-    /// Tells of statements and keys.
+    /// Tells of statements, confirmations and keys.
     pub for_relays: News,
     /// Fires when the authority has answered letters.
     pub answered: watch::Sender<()>,
@@ -65,6 +65,7 @@ impl Signals {
                 self.for_authority.tell();
                 tracing::info!("statement {index} of `{chain}` is in force");
             }
+            Event::Confirmation => self.for_relays.tell(),
             Event::Key(holder) => {
                 self.keys_stored.fetch_add(1, Ordering::Relaxed);
                 self.key_arrived(&holder).send_replace(());

@@ -76,6 +76,7 @@ async fn take(
     let unknown = || error!(Invalid, "the update is of a kind that this broker does not know");
     match update.update.ok_or_else(unknown)? {
         update::Update::Statement(bytes) => shared.store.accept(None, bytes).await.map(|()| None),
+        update::Update::Confirmation(bytes) => shared.store.confirm(bytes).await.map(|()| None),
         update::Update::Foreign(foreign) => {
             // Another zone's trouble must not hold up this one's changes.
             if let Err(cause) = shared.store.accept(Some(&foreign.chain.parse()?), foreign.statement).await {

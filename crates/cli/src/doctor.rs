@@ -166,23 +166,27 @@ async fn broker(home: &Home, ledger: &Ledger, address: &Address) -> Result<(i64,
 fn clock(ledger: &Ledger, brokers_ahead_ms: &[i64]) -> Result<((), String)> {
     let wrong =
         |cause: String| Err(error!(Failed, "{cause}").with_hint("have both machines follow a time server"));
-    let signed_s = ledger.topics().map(|topic| topic.epoch_started_s()).max().unwrap_or(0);
+    let furthest_ms = brokers_ahead_ms.iter().max_by_key(|ms| ms.unsigned_abs());
+    if let Some(ms) = furthest_ms.filter(|ms| Duration::from_millis(ms.unsigned_abs()) > CLOCK_SKEW_MAX) {
+        let way = if *ms > 0 { "behind" } else { "ahead of" };
+        return wrong(format!("this machine is {} {way} the broker", show_seconds(ms.unsigned_abs() / 1000)));
+    }
+    // Once a broker bears this clock out, a wrong date matters only where an expiry counts from it.
+    let dated = ledger.topics().filter(|topic| furthest_ms.is_none() || topic.settings.expiry_s.is_some());
+    let signed_s = dated.map(|topic| topic.signed_s()).max().unwrap_or(0);
     if signed_s > (now() + CLOCK_SKEW_MAX).as_secs() {
-        return wrong(format!(
-            "the authority has signed a statement at {}, which is in the future",
+        return Err(error!(
+            Failed,
+            "the authority has signed at {}, which is in the future",
             show_date(signed_s)
-        ));
+        )
+        .with_hint("have both machines follow a time server; then run `veilbus sync` there, and here"));
     }
-    match brokers_ahead_ms.iter().max_by_key(|ms| ms.unsigned_abs()) {
-        None => Ok(((), "not behind the authority's statements; there is no broker to compare with".into())),
-        Some(ms) if Duration::from_millis(ms.unsigned_abs()) <= CLOCK_SKEW_MAX => {
-            Ok(((), format!("within {} ms of the broker's", ms.unsigned_abs() + 1)))
-        }
-        Some(ms) => {
-            let way = if *ms > 0 { "behind" } else { "ahead of" };
-            wrong(format!("this machine is {} {way} the broker", show_seconds(ms.unsigned_abs() / 1000)))
-        }
-    }
+    let detail = match furthest_ms {
+        None => "not behind the authority's statements; there is no broker to compare with".into(),
+        Some(ms) => format!("within {} ms of the broker's", ms.unsigned_abs() + 1),
+    };
+    Ok(((), detail))
 }
 
 #[test]

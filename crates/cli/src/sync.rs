@@ -24,7 +24,7 @@ use veilbus_protocol::{
 
 use crate::{
     Reach,
-    admin::{Route, note_pending},
+    admin::{Admin, Route, note_pending},
     exchange,
     report::say,
 };
@@ -62,7 +62,7 @@ impl Sync {
             }
             _ => {
                 let mut admin = self.route.open(&home.path).await?;
-                refresh(&mut admin.authority)?;
+                renew(&mut admin).await?;
                 admin.put_in_force().await?;
                 admin.authority.settle(&admin.connection()?, &[]).await?.iter().for_each(say);
                 let pushed = admin.close()?;
@@ -73,6 +73,15 @@ impl Sync {
             }
         }
     }
+}
+
+/// [`refresh`], after learning of any confirmation that only the broker has.
+async fn renew(admin: &mut Admin) -> Result<()> {
+    if let Ok(connection) = admin.connection() {
+        // A failure must not hold up the push that follows, which meets it again.
+        drop(admin.authority.exchange_confirmations(&connection).await);
+    }
+    refresh(&mut admin.authority)
 }
 
 fn refresh(authority: &mut Authority) -> Result<()> {
@@ -86,7 +95,7 @@ async fn export(home: Home, file: &Path, member: Option<Name>, route: Route) -> 
     let out = if let Some(member) = &member {
         // A member who is ahead of the broker takes it for rolled back, so the broker hears first.
         let mut admin = route.open(&home.path).await?;
-        refresh(&mut admin.authority)?;
+        renew(&mut admin).await?;
         if let Err(cause) = admin.push().await {
             say(format_args!(
                 "warning: {cause}; the broker needs `veilbus sync` before {member} connects to it"
@@ -163,6 +172,9 @@ fn learn(home: &Home, updates: impl Iterator<Item = Result<Update>>) -> Result<(
     for update in updates {
         match update?.update {
             Some(update::Update::Statement(bytes)) => memory.save(ledger.accept(bytes)?.as_slice())?,
+            Some(update::Update::Confirmation(bytes)) => {
+                memory.save(ledger.accept_confirmation(bytes)?.as_slice())?
+            }
             Some(update::Update::EpochKey(key)) => {
                 let label = Label::verified(&key.signed, ledger.key())?;
                 if let Some(topic) = ledger.topic(&label.topic).filter(|topic| topic.epoch() == label.epoch)

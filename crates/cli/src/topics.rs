@@ -64,6 +64,8 @@ pub struct Summary {
     #[serde(skip)]
     has_expired: bool,
     #[serde(skip)]
+    is_misdated: bool,
+    #[serde(skip)]
     retention: String,
 }
 
@@ -183,7 +185,7 @@ impl Summary {
             retain_s: settings.retain_s,
             retain_bytes: settings.retain_bytes,
             expiry_s: settings.expiry_s,
-            expires: topic.expires_s().map(show_date),
+            expires: topic.expires_s(now()).map(show_date),
             publishers,
             subscribers: grants
                 .iter()
@@ -209,6 +211,7 @@ impl Summary {
             rotation_due: budget.zip(deliveries).is_some_and(|(budget, made)| made >= budget.due_at())
                 || has_expired,
             has_expired,
+            is_misdated: topic.is_misdated(now()),
             retention: show_retention(settings),
         })
     }
@@ -267,6 +270,15 @@ impl Summary {
                 "warning: {name} has yet to be upgraded, so nothing new can be published to it"
             ));
             say("hint: the authority runs `veilbus sync`");
+        } else if self.is_misdated {
+            let effect = if self.has_expired { "have stopped" } else { "go by an earlier one" };
+            say(format_args!(
+                "warning: by this machine's clock the last confirmation of {name} has a wrong date, so its \
+                 publishers {effect}"
+            ));
+            say(
+                "hint: check this clock and the authority's; once that is right, the authority runs `veilbus sync`",
+            );
         } else if self.has_expired {
             say(format_args!("warning: the epoch of {name} has expired, so its publishers have stopped"));
             say(format_args!("hint: the authority runs `veilbus sync`, or `veilbus topic rotate {name}`"));

@@ -237,8 +237,9 @@ impl Target {
                 "the broker asks for readings in epoch {} of {}, which ended more than a window ago", reply.epoch, topic.name
             )
             .with_hint(
-                "check this machine's clock. If the new epoch reached the broker late, this passes with the open \
-                 window; otherwise tell the authority, since revoked readers could open such readings",
+                "check this machine's clock. If the new epoch reached the broker late, or the authority's clock was \
+                 wrong, this passes with the open window; otherwise tell the authority, since revoked readers could \
+                 open such readings",
             ));
         }
         let wrapper = Wrapper::of_epoch(&client.identity, &topic, reply.epoch, &reply.epoch_key)?.into();
@@ -268,9 +269,7 @@ fn grace_s(layout: &Layout) -> u64 {
 }
 
 fn is_long_over(topic: &Topic, layout: &Layout, epoch: u64) -> bool {
-    topic
-        .epoch_ended_s(epoch)
-        .is_some_and(|ended_s| now().as_secs() > ended_s.saturating_add(grace_s(layout)))
+    topic.is_long_over(epoch, grace_s(layout), now())
 }
 
 fn layout_of(topic: &Topic) -> Result<Arc<Layout>> {

@@ -41,6 +41,7 @@ pub enum Kind {
     TwoLayerKeyRecord = 27,
     TwoLayerLinkKey = 28,
     Passage = 29,
+    Confirmation = 30,
 }
 
 impl Kind {

@@ -13,7 +13,7 @@ use crate::{
     roster::Roster,
     signature::{KeyId, SigningKey, Unverified, VerifyingKey},
     statement::{ChainId, Change, Statement, TopicStep, ZoneStep},
-    topic::Topic,
+    topic::{Confirmation, Topic},
     zone::Zone,
 };
 
@@ -43,10 +43,11 @@ pub struct Ledger {
     revocations: u64,
 }
 
-/// A statement that the ledger has just taken in, ready to be stored.
+/// A statement or a [`Confirmation`] that the ledger has just taken in, ready to be stored.
 #[derive(Clone, Debug)]
 pub struct Accepted {
     pub chain: ChainId,
+    /// The statement's place in the chain, or that of the statement which is confirmed.
     pub index: u64,
     pub bytes: Bytes,
 }
@@ -133,6 +134,32 @@ impl Ledger {
         Ok(self.accept(signed)?.expect("the statement is past the end of its chain"))
     }
 
+    /// Takes in a confirmation from anywhere. It gives `None` unless it is of its topic's last statement, and newer
+    /// than the one that is known.
+    pub fn accept_confirmation(&mut self, bytes: Bytes) -> Result<Option<Accepted>> {
+        let confirmation = Unverified::<Confirmation>::parse(&bytes)?.verify(&self.key)?;
+        let chain = ChainId::Topic(confirmation.topic.clone());
+        let index = confirmation.index;
+        let is_of_head =
+            self.last_hash(&chain) == Some(confirmation.head) && index == self.length(&chain) - 1;
+        match self.topics.get_mut(&confirmation.topic) {
+            Some(topic) if is_of_head && topic.is_renewed_by(&confirmation) => {
+                Arc::make_mut(topic).note_confirmation(&confirmation, bytes.clone());
+                Ok(Some(Accepted { chain, index, bytes }))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Signs that the topic's chain has no further statement at that time, and takes that in. It gives `None` if
+    /// a confirmation as late is known.
+    pub fn confirm(&mut self, key: &SigningKey, time_s: u64, name: &Name) -> Result<Option<Accepted>> {
+        let topic = self.topic(name).ok_or_else(|| error!(Invalid, "the zone has no topic {name}"))?;
+        let chain = topic.chain();
+        let confirmation = topic.confirmation_at(self.length(&chain) - 1, self.head(&chain), time_s);
+        self.accept_confirmation(key.sign(&confirmation))
+    }
+
     fn extend(&mut self, statement: Unverified<Statement>) -> Result<()> {
         let Unverified { claim: Statement { index, previous, time_s, change }, digest, .. } = statement;
         let chain = change.chain();
@@ -149,7 +176,7 @@ impl Ledger {
         self.revocations += u64::from(change.revokes());
         let applied = match change {
             Change::Zone(steps) => Arc::make_mut(&mut self.zone).apply(steps),
-            Change::Roster(steps) => Arc::make_mut(&mut self.roster).apply(steps),
+            Change::Roster(steps) => Arc::make_mut(&mut self.roster).apply(time_s, steps),
             Change::Topic(name, steps) => {
                 steps.iter().for_each(|step| self.note_zones(&chain, step));
                 let topic =

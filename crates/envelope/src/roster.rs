@@ -30,6 +30,8 @@ pub struct Roster {
 #[derive(Clone, Debug)]
 pub struct Invited {
     pub terms: Arc<Invitation>,
+    /// The time of the statement that made it.
+    pub issued_s: u64,
     pub used: u64,
     pub is_withdrawn: bool,
 }
@@ -44,6 +46,16 @@ impl Invited {
         } else {
             (now_s > self.terms.expires_s).then_some("expired")
         }
+    }
+
+    /// [`Self::closure`], with an invitation that is postdated closed too.
+    pub fn strict_closure(&self, now_s: u64) -> Option<&'static str> {
+        self.closure(now_s).or(self.is_postdated(now_s).then_some("postdated"))
+    }
+
+    /// Whether it was made further in the future than it is meant to hold, which takes a wrong clock.
+    pub fn is_postdated(&self, now_s: u64) -> bool {
+        self.issued_s.saturating_sub(now_s) > self.terms.expires_s.saturating_sub(self.issued_s)
     }
 }
 
@@ -73,7 +85,7 @@ impl Roster {
         self.teams.keys().filter(move |team| self.is_in(team, member))
     }
 
-    pub(crate) fn apply(&mut self, steps: Vec<RosterStep>) -> Result<(), Broken> {
+    pub(crate) fn apply(&mut self, time_s: u64, steps: Vec<RosterStep>) -> Result<(), Broken> {
         for step in steps {
             match step {
                 RosterStep::Add(card) => self.add(card)?,
@@ -104,7 +116,8 @@ impl Roster {
                     }
                 }
                 RosterStep::Invite(terms) => {
-                    let (id, invited) = (terms.key.id(), Invited { terms, used: 0, is_withdrawn: false });
+                    let id = terms.key.id();
+                    let invited = Invited { terms, issued_s: time_s, used: 0, is_withdrawn: false };
                     require(self.invitations.insert(id, invited).is_none(), "the invitation exists")?;
                 }
                 RosterStep::Redeem(id, card) => {

@@ -39,7 +39,7 @@ impl Object for Statement {
 pub enum Change {
     Zone(Vec<ZoneStep>),
     Roster(Vec<RosterStep>),
-    /// With no steps, it only confirms that the topic's epoch is still the current one.
+    /// With no steps, it only sets the time from which the topic's expiry counts.
     Topic(Name, Vec<TopicStep>),
 }
 

@@ -1,13 +1,18 @@
 //! The statements that a home has accepted. Keeping them is what makes a rollback visible.
+//!
+//! A topic's newest confirmation is kept with its chain, so that it goes wherever the statements do.
 
 use std::ops::Range;
 
 use bytes::Bytes;
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, OptionalExtension, params};
 use veilbus_envelope::{
+    Error,
+    codec::Kind,
     ledger::{Accepted, Ledger, fork},
     signature::{Unverified, VerifyingKey},
     statement::{ChainId, Statement},
+    topic::Confirmation,
 };
 
 use crate::db::Sql;
@@ -19,8 +24,39 @@ pub(crate) const SCHEMA: &str = "
 /// Every statement of a chain, for [`read`].
 pub const ALL: Range<u64> = 0..i64::MAX as u64;
 
-/// Stores a statement. Another process may have stored the same one, but not a different one.
+/// The number of the row that holds a chain's confirmation. It lies outside [`ALL`].
+const CONFIRMATION_ROW: i64 = -1;
+
 pub fn save(db: &Connection, entry: &Accepted) -> Sql<()> {
+    if Kind::Confirmation.marks(&entry.bytes) {
+        save_confirmation(db, entry)
+    } else {
+        save_statement(db, entry)
+    }
+}
+
+/// Another process may have stored a newer confirmation, which stays.
+fn save_confirmation(db: &Connection, entry: &Accepted) -> Sql<()> {
+    let order = |bytes: &[u8]| Unverified::<Confirmation>::parse(bytes).map(|parsed| parsed.claim.order());
+    if let Some(stored) = confirmation(db, &entry.chain)?
+        && order(&stored)? >= order(&entry.bytes)?
+    {
+        return Ok(());
+    }
+    let row = params![entry.chain.to_string(), CONFIRMATION_ROW, &*entry.bytes];
+    db.prepare_cached("REPLACE INTO statements VALUES (?1, ?2, ?3)")?.execute(row)?;
+    Ok(())
+}
+
+/// Later statements may have outdated it.
+fn confirmation(db: &Connection, chain: &ChainId) -> Sql<Option<Bytes>> {
+    let mut select = db.prepare_cached("SELECT body FROM statements WHERE chain = ?1 AND number = ?2")?;
+    let body = select.query_row(params![chain.to_string(), CONFIRMATION_ROW], |row| row.get::<_, Vec<u8>>(0));
+    Ok(body.optional()?.map(Bytes::from))
+}
+
+/// Another process may have stored the same statement, but not a different one.
+fn save_statement(db: &Connection, entry: &Accepted) -> Sql<()> {
     let mut insert = db.prepare_cached("INSERT OR IGNORE INTO statements VALUES (?1, ?2, ?3)")?;
     if insert.execute(params![entry.chain.to_string(), entry.index, &*entry.bytes])? == 1 {
         return Ok(());
@@ -50,9 +86,14 @@ pub fn load(db: &Connection, zone_key: &VerifyingKey, chains: &[ChainId]) -> Sql
 }
 
 fn restore(db: &Connection, ledger: &mut Ledger, chain: &ChainId) -> Sql<()> {
-    Ok(ledger.restore(chain, &read(db, chain, ALL)?).map_err(|cause| {
+    let damaged = |cause: Error| {
         cause.during("this home's stored statements are damaged").with_hint("restore the home from a backup")
-    })?)
+    };
+    ledger.restore(chain, &read(db, chain, ALL)?).map_err(damaged)?;
+    if let Some(bytes) = confirmation(db, chain)? {
+        ledger.accept_confirmation(bytes).map_err(damaged)?;
+    }
+    Ok(())
 }
 
 /// The ledger of the zone's chain and `chain`, and the latter's newest statement.

@@ -142,7 +142,15 @@ impl Connection {
         newest: Option<Bytes>,
         entries: &mut Vec<Accepted>,
     ) -> Result<()> {
-        let request = StatementsRequest { chain: chain.to_string(), newest: newest.unwrap_or_default() };
+        let confirmation_s = match chain {
+            ChainId::Topic(name) => Some(ledger.topic(name).map_or(0, |topic| topic.confirmation_s())),
+            _ => None,
+        };
+        let request = StatementsRequest {
+            chain: chain.to_string(),
+            newest: newest.unwrap_or_default(),
+            confirmation_s,
+        };
         let mut pages = self.rpc().statements(request).await.map_err(from_status)?.into_inner();
         while let Some(page) = pages.message().await.map_err(from_status)? {
             for statement in page.statements {
@@ -155,6 +163,9 @@ impl Connection {
                         ));
                     }
                 }
+            }
+            if !page.confirmation.is_empty() {
+                entries.extend(ledger.accept_confirmation(page.confirmation)?);
             }
         }
         Ok(())

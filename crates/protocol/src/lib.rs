@@ -4,6 +4,7 @@
 
 pub mod bundle;
 mod codec;
+mod confirmations;
 mod dial;
 mod listen;
 mod lobby;

@@ -11,7 +11,8 @@ use veilbus_envelope::{Name, ledger::Ledger, lock::Holder};
 use veilbus_home::db::Sql;
 
 use crate::{
-    append, cluster, copy, deliveries, groups, keys, leases, mail, receipts, retention, topics, windows,
+    append, cluster, confirmations, copy, deliveries, groups, keys, leases, mail, receipts, retention,
+    topics, windows,
 };
 
 /// What a change has done that others may be waiting for.
@@ -19,6 +20,8 @@ use crate::{
 pub enum Event {
     /// The statement of this chain and number is in force.
     Statement(String, u64),
+    /// A topic's epoch has been confirmed.
+    Confirmation,
     Key(Holder),
     /// The topic has messages that a reader or a group could not have before.
     Readable(Name),
@@ -119,4 +122,5 @@ changes! {
     leases::HoldLease,
     leases::EndLease,
     leases::BeginLeases,
+    confirmations::Confirm,
 }

@@ -10,6 +10,7 @@
 mod append;
 mod change;
 mod cluster;
+mod confirmations;
 mod copy;
 mod deliveries;
 mod engine;

@@ -55,7 +55,7 @@ impl Store {
         home.database(SCHEMA)?.erase(|db| Ok(db.execute_batch(mark)?)).map(|()| store)
     }
 
-    /// Takes in the statements and keys that `other` has and this store lacks.
+    /// Takes in the statements, confirmations and keys that `other` has and this store lacks.
     pub(crate) async fn absorb(&self, other: &Self) -> Result<()> {
         let theirs = other.ledger();
         for chain in theirs.chains().chain(theirs.foreign_chains()) {
@@ -66,6 +66,9 @@ impl Store {
             {
                 self.accept(Some(chain), statement).await?;
             }
+        }
+        for confirmation in theirs.topics().filter_map(|topic| topic.confirmation()) {
+            self.confirm(confirmation.clone()).await?;
         }
         for topic in self.ledger().topics().filter(|topic| theirs.topic(&topic.name).is_some()) {
             for (epoch, holders) in self.missing_keys(topic.clone()).await? {

@@ -64,6 +64,27 @@ impl Draft {
         }
     }
 
+    /// Withdraws the invitations that a wrong clock has made, which would open when their date came, and says which.
+    /// The broker's clock must agree, since this one may be the wrong one.
+    pub(crate) fn withdraw_postdated(&mut self, broker_s: u64) -> Result<Vec<String>> {
+        let latest_s = now().as_secs().max(broker_s);
+        let invitations = self.ledger.roster().invitations.iter();
+        let postdated =
+            invitations.filter(|(_, it)| it.closure(latest_s).is_none() && it.is_postdated(latest_s));
+        let ids: Vec<_> = postdated.map(|(id, _)| *id).collect();
+        self.sign_roster(ids.iter().copied().map(RosterStep::Withdraw).collect())?;
+        let news = |id| format!("withdrew invitation {id}, which a wrong clock has dated in the future");
+        Ok(ids.iter().map(news).collect())
+    }
+
+    /// Whether the invitation is closed by this machine's clock, and open by the broker's. Its invitees then wait,
+    /// since this clock may be the wrong one.
+    pub(crate) fn is_disputed(&self, id: &KeyId, broker_s: u64) -> bool {
+        self.ledger.roster().invitations.get(id).is_some_and(|invited| {
+            invited.strict_closure(now().as_secs()).is_some() && invited.strict_closure(broker_s).is_none()
+        })
+    }
+
     /// Adds the cards that the invitation lets in, all in one statement, and says for each whether it is
     /// new or why it is refused.
     pub(crate) fn enrol(&mut self, id: KeyId, cards: &[&Card]) -> Result<Vec<Result<bool>>> {
@@ -78,7 +99,7 @@ impl Draft {
             if roster.card(&card.id()) == Some(card) {
                 return Ok(false);
             }
-            if let Some(closure) = invited.closure(now().as_secs()) {
+            if let Some(closure) = invited.strict_closure(now().as_secs()) {
                 return Err(error!(Denied, "the invitation is {closure}"));
             }
             self.check_new(card)?;

@@ -27,7 +27,10 @@ use veilbus_envelope::{
 use veilbus_home::now;
 
 use self::plan::Plan;
-use crate::secrets::{EpochSecret, Held};
+use crate::{
+    clock,
+    secrets::{EpochSecret, Held},
+};
 
 /// Changes that will be committed together.
 pub struct Draft {
@@ -102,7 +105,23 @@ impl Draft {
     }
 
     fn sign(&mut self, change: Change) -> Result<()> {
-        self.entries.push(self.ledger.sign(self.identity.signing_key(), now().as_secs(), change)?);
+        let now_s = now().as_secs();
+        let before = match &change {
+            Change::Topic(name, _) => self.ledger.topic(name).cloned(),
+            _ => None,
+        };
+        self.entries.push(self.ledger.sign(self.identity.signing_key(), now_s, change)?);
+        let Some(before) = before else { return Ok(()) };
+        clock::compare_with_topic(&before, now_s);
+        // The statement has outdated the last confirmation, whose time counts on if this clock is wrong.
+        if self.ledger.topic(&before.name).is_some_and(|topic| topic.has_jumped()) {
+            self.sign_confirmation(&before.name, now_s)?;
+        }
+        Ok(())
+    }
+
+    fn sign_confirmation(&mut self, topic: &Name, time_s: u64) -> Result<()> {
+        self.entries.extend(self.ledger.confirm(self.identity.signing_key(), time_s, topic)?);
         Ok(())
     }
 

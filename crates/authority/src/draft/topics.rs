@@ -1,5 +1,7 @@
 //! Making, changing, rotating and deleting topics.
 
+use std::cmp::Ordering;
+
 use veilbus_envelope::{
     Name, Result, error,
     grant::Rights,
@@ -10,6 +12,7 @@ use veilbus_envelope::{
     statement::{Change, TopicStep},
     topic::{Settings, Topic},
 };
+use veilbus_home::now;
 
 use super::{Draft, Plan};
 
@@ -73,7 +76,13 @@ impl Draft {
     }
 
     pub(crate) fn confirm_epoch(&mut self, topic: &Topic) -> Result<()> {
-        self.sign(Change::Topic(topic.name.clone(), Vec::new()))
+        let now_s = now().as_secs();
+        match now_s.cmp(&topic.signed_s()) {
+            Ordering::Greater => self.sign_confirmation(&topic.name, now_s),
+            Ordering::Equal => Ok(()),
+            // The clock has gone back, and only a statement takes the place of a later time.
+            Ordering::Less => self.sign(Change::Topic(topic.name.clone(), Vec::new())),
+        }
     }
 
     /// Puts a reader's strike on record, once, and ends its epoch if that is the current one. It issues no

@@ -1,4 +1,4 @@
-//! A relay's copy of its parent's statements and keys.
+//! A relay's copy of its parent's statements, confirmations and keys.
 
 use std::{
     collections::HashMap,
@@ -46,6 +46,7 @@ async fn mirror(shared: &Arc<Shared>) -> Result<Infallible> {
         let is_news = std::mem::replace(&mut version, newest) != newest;
         if is_news {
             statements(shared, &parent).await?;
+            confirmations(shared, &parent).await?;
         }
         if is_news || shared.sources.keys_wanted.swap(false, Ordering::Relaxed) {
             keys(shared, &parent).await?;
@@ -81,6 +82,14 @@ async fn statements(shared: &Arc<Shared>, parent: &Connection) -> Result<()> {
                 outcome => outcome?,
             }
         }
+    }
+    Ok(())
+}
+
+async fn confirmations(shared: &Shared, parent: &Connection) -> Result<()> {
+    let differences = parent.confirmation_differences(&shared.ledger()).await?;
+    for confirmation in differences.into_iter().filter_map(|difference| difference.newer) {
+        shared.store.confirm(confirmation).await?;
     }
     Ok(())
 }

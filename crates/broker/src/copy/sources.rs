@@ -133,7 +133,11 @@ impl Shared {
     pub(super) async fn catch_up(&self, source: &Connection, chain: &ChainId) -> Result<()> {
         let length = self.ledger().length(chain);
         let newest = self.store.statements(chain.clone(), length.saturating_sub(1)..length).await?.pop();
-        let request = StatementsRequest { chain: chain.to_string(), newest: newest.unwrap_or_default() };
+        let request = StatementsRequest {
+            chain: chain.to_string(),
+            newest: newest.unwrap_or_default(),
+            confirmation_s: None,
+        };
         let mut pages = source.rpc().statements(request).await.map_err(from_status)?.into_inner();
         while let Some(page) = pages.message().await.map_err(from_status)? {
             for statement in page.statements {

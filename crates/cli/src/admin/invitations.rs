@@ -134,7 +134,7 @@ struct Row {
 fn list(ledger: &Ledger, style: Style) -> Result<()> {
     let rows = ledger.roster().invitations.iter().map(|(id, invited)| Row {
         id: short(id),
-        state: invited.closure(now().as_secs()).unwrap_or("open"),
+        state: invited.strict_closure(now().as_secs()).unwrap_or("open"),
         uses: invited.terms.uses,
         used: invited.used,
         expires: show_date(invited.terms.expires_s),

@@ -147,6 +147,7 @@ service! {
         keys(KeysRequest) -> KeysStream of MemberKey,
         fetch(FetchRequest) -> FetchStream of Chunk,
         heads(HeadsRequest) -> HeadsStream of Head,
+        confirmations(ConfirmationsRequest) -> ConfirmationsStream of ConfirmationDifference,
         wants(WantsRequest) -> WantsStream of Want,
         copy_keys(Want) -> CopyKeysStream of Update,
         letters(LettersRequest) -> LettersStream of Letter,
@@ -171,9 +172,11 @@ service! {
         let (mut real, request) = self.split(request).await;
         let is_topic = request.chain.starts_with("topic/");
         let pages = real.statements(if is_topic { self.edited(request) } else { request }).await?.into_inner();
-        let statements: Vec<_> = pages.map_ok(|page| page.statements).try_concat().await?;
+        let pages: Vec<_> = pages.try_collect().await?;
+        let confirmation = pages.last().map(|page| page.confirmation.clone()).unwrap_or_default();
+        let statements: Vec<_> = pages.into_iter().flat_map(|page| page.statements).collect();
         let statements = if is_topic { self.edited(statements) } else { statements };
-        Ok(Response::new(stream::iter([Ok(wire::StatementPage { statements })]).boxed()))
+        Ok(Response::new(stream::iter([Ok(wire::StatementPage { statements, confirmation })]).boxed()))
     }
 
     async fn publish(&self, request: Request<Streaming<wire::PublishRequest>>) -> Answer<Self::PublishStream> {

@@ -10,6 +10,7 @@ mod broker;
 mod clocks;
 mod collusion;
 mod damage;
+mod expiry;
 #[allow(dead_code, unused_imports, reason = "the rest serves the other suites")]
 #[path = "../e2e/harness.rs"]
 mod harness;

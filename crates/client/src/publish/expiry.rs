@@ -1,8 +1,9 @@
-//! Warning a publisher that its epoch will expire, and deciding when to look for the authority's confirmation.
+//! Stopping a publisher whose epoch has expired, warning it before, and deciding when to look for a confirmation.
 
 use std::time::Duration;
 
-use veilbus_envelope::topic::Topic;
+use humantime::format_duration;
+use veilbus_envelope::{Result, error, topic::Topic};
 use veilbus_home::now;
 
 /// Past half time, a running publisher looks for a confirmation this often, and warns if there is none.
@@ -24,18 +25,23 @@ impl Look {
     /// [`Self::at`], without repeating a recent warning.
     pub fn again(self, topic: &Topic) -> Self {
         let now = now();
-        let Some(expires_s) = topic.expires_s().filter(|_| topic.is_expiring(now)) else {
+        let Some(expires_s) = topic.expires_s(now).filter(|_| topic.is_expiring(now)) else {
             return Self { warned: None };
         };
         if !self.is_due(topic) {
             return self;
         }
         let left = Duration::from_secs(expires_s.saturating_sub(now.as_secs()));
+        let doubt = if topic.is_misdated(now) || topic.signed_s() > now.as_secs() {
+            "one of the two clocks is wrong"
+        } else {
+            "its key server may be down, or the broker may be hiding its confirmations"
+        };
         tracing::warn!(
-            "publishing to {} stops in {} unless the authority confirms its epoch; its key server may be down, or the \
-             broker may be hiding its statements",
+            "publishing to {} stops in {} unless the authority confirms its epoch; {}, so {doubt}",
             topic.name,
-            humantime::format_duration(left)
+            format_duration(left),
+            last_confirmation(topic, now)
         );
         Self { warned: Some(now) }
     }
@@ -46,4 +52,29 @@ impl Look {
         let is_reminder_due = self.warned.is_none_or(|warned| now.abs_diff(warned) > REMINDER_PAUSE);
         topic.has_expired(now) || topic.is_expiring(now) && is_reminder_due
     }
+}
+
+/// Refuses a topic whose epoch the authority has not confirmed within the expiry of this machine's time.
+pub fn check(topic: &Topic) -> Result<()> {
+    let now = now();
+    if !topic.has_expired(now) {
+        return Ok(());
+    }
+    let name = &topic.name;
+    let last = last_confirmation(topic, now);
+    Err(if topic.is_misdated(now) {
+        error!(Denied, "the epoch of {name} counts as expired: {last}, so one of the two clocks is wrong")
+            .with_hint("check this machine's clock; if it is right, the authority corrects its own and runs `veilbus sync`")
+    } else {
+        error!(Denied, "the epoch of {name} has expired: {last}").with_hint(format!(
+            "check this machine's clock; if it is right, ask the authority to check its own, and to run `veilbus \
+             sync` or `veilbus topic rotate {name}`"
+        ))
+    })
+}
+
+fn last_confirmation(topic: &Topic, now: Duration) -> String {
+    let distance = format_duration(Duration::from_secs(now.as_secs().abs_diff(topic.signed_s())));
+    let way = if topic.signed_s() > now.as_secs() { "in the future" } else { "ago" };
+    format!("by this machine's clock the authority's last confirmation is dated {distance} {way}")
 }

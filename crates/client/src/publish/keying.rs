@@ -6,7 +6,6 @@ use bytes::Bytes;
 use veilbus_envelope::{
     Name, Result, Token,
     batch::Sealer,
-    error,
     frame::SealedKey,
     identity::Identity,
     key_record::DataKey,
@@ -16,7 +15,10 @@ use veilbus_envelope::{
 };
 use veilbus_home::now;
 
-use super::{expiry::Look, queue::Batch};
+use super::{
+    expiry::{self, Look},
+    queue::Batch,
+};
 
 pub const KEY_AGE_MAX: Duration = Duration::from_secs(3600);
 /// In a sealed stream, a batch names one of the last so many key records, which an upload holds in memory.
@@ -83,12 +85,6 @@ impl Keying {
 pub fn publishable(ledger: &Ledger, name: &Name, member: &Identity) -> Result<Arc<Topic>> {
     let topic = ledger.topic(name).filter(|topic| topic.may_publish(&member.id()));
     let topic = topic.ok_or_else(|| denied(name, "publish to"))?;
-    if topic.has_expired(now()) {
-        return Err(error!(
-            Denied,
-            "the epoch of {name} has expired: the authority has not confirmed it in time"
-        )
-        .with_hint(format!("ask the authority to run `veilbus sync` or `veilbus topic rotate {name}`")));
-    }
+    expiry::check(topic)?;
     Ok(topic.clone())
 }

@@ -35,7 +35,7 @@ impl Topic {
     ) -> Result<(), Broken> {
         let mut context = Context { index, hash, time_s, epoch_due: false, lending: false };
         steps.into_iter().try_for_each(|step| self.step(&mut context, step))?;
-        self.confirmed_s = time_s;
+        self.note_statement(time_s);
         require(
             !context.epoch_due,
             "making a topic, changing its lock and revoking a member each start an epoch",
@@ -63,7 +63,8 @@ impl Topic {
             }
             TopicStep::NewEpoch { .. } => {
                 require(!self.is_epoch_from(context), "a statement starts one epoch at most")?;
-                self.epochs.push(Epoch { id: context.hash, started_s: context.time_s });
+                let preceded_s = self.signed.map(|signed| signed.time_s);
+                self.epochs.push(Epoch { id: context.hash, started_s: context.time_s, preceded_s });
                 context.epoch_due = false;
             }
             TopicStep::AllowPublish { name, member, short_key } => {

@@ -1,6 +1,7 @@
 //! A topic as its chain describes it: lock, settings, epochs, and who may do what in which epoch.
 
 mod apply;
+mod expiry;
 mod locks;
 mod reader;
 
@@ -8,12 +9,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
     sync::Arc,
-    time::Duration,
 };
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use self::reader::Reader;
+use self::expiry::SignedTime;
+pub use self::{expiry::Confirmation, reader::Reader};
 use crate::{
     Digest, Error, Name, Result,
     aggregate::Layout,
@@ -69,7 +71,10 @@ pub struct Topic {
     epochs: Vec<Epoch>,
     /// Past publishers stay, because their records do.
     publishers: BTreeMap<KeyId, Vec<Tenure>>,
-    confirmed_s: u64,
+    /// When the authority last signed a statement or a confirmation. `None` until the topic is made.
+    signed: Option<SignedTime>,
+    /// The newest [`Confirmation`] of the chain's last statement, as it was signed.
+    confirmation: Option<Bytes>,
 }
 
 /// The hash and the time of the statement that started an epoch.
@@ -77,6 +82,8 @@ pub struct Topic {
 struct Epoch {
     id: Digest,
     started_s: u64,
+    /// When the authority had last signed for the topic before that.
+    preceded_s: Option<u64>,
 }
 
 /// What one member holds.
@@ -113,7 +120,8 @@ impl Topic {
             locks: Vec::new(),
             epochs: Vec::new(),
             publishers: BTreeMap::new(),
-            confirmed_s: 0,
+            signed: None,
+            confirmation: None,
         }
     }
 
@@ -161,27 +169,6 @@ impl Topic {
     /// When the current epoch started, by the authority's clock.
     pub fn epoch_started_s(&self) -> u64 {
         self.epochs.last().map_or(0, |epoch| epoch.started_s)
-    }
-
-    /// When the epoch after this one started, if one has.
-    pub fn epoch_ended_s(&self, epoch: u64) -> Option<u64> {
-        self.epochs.get(usize::try_from(epoch).ok()?).map(|next| next.started_s)
-    }
-
-    /// When publishers stop, unless the authority confirms the epoch or starts a new one.
-    pub fn expires_s(&self) -> Option<u64> {
-        self.settings.expiry_s.map(|expiry| self.confirmed_s.saturating_add(expiry))
-    }
-
-    /// `now` counts from the start of Unix time.
-    pub fn has_expired(&self, now: Duration) -> bool {
-        self.expires_s().is_some_and(|expires_s| now.as_secs() > expires_s)
-    }
-
-    /// Whether more than half of the time to the expiry has passed. A key server confirms the epoch before then.
-    pub fn is_expiring(&self, now: Duration) -> bool {
-        let half_time_s = self.settings.expiry_s.map(|expiry| self.confirmed_s.saturating_add(expiry / 2));
-        half_time_s.is_some_and(|half_time_s| now.as_secs() > half_time_s)
     }
 
     /// `None` unless the member was allowed to publish in that epoch.
