@@ -14,6 +14,7 @@ mod records;
 mod schemes;
 mod statements;
 mod streams;
+mod wal;
 mod zone;
 
 // These parsers are private to their crates, and need nothing else from them.
@@ -22,6 +23,8 @@ mod filter;
 #[allow(dead_code)]
 #[path = "../../crates/client/src/sealed/frames.rs"]
 mod frames;
+#[path = "../../crates/home/src/wal/scan.rs"]
+mod scan;
 #[path = "../../crates/cli/src/table/mod.rs"]
 mod table;
 
@@ -45,6 +48,7 @@ pub const TARGETS: &[(&str, fn() -> Vec<Parser>)] = &[
     ("policies", languages::policies),
     ("tables", languages::tables),
     ("words", languages::words),
+    ("wal", wal::parsers),
 ];
 
 /// A parser with its properties, and inputs that it accepts.

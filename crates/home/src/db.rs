@@ -1,6 +1,7 @@
 //! A home's SQLite database: durable settings, a format version, and errors that name the file.
 
 use std::{
+    fmt::Display,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -8,7 +9,7 @@ use std::{
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, backup::Backup};
 use veilbus_envelope::{Context, Error, Result, error};
 
-use crate::{chains, damaged};
+use crate::{chains, damaged, wal::InUse};
 
 const BUSY_TIME_MAX: Duration = Duration::from_secs(30);
 /// A backup reads for longer than writers should wait.
@@ -41,18 +42,31 @@ pub struct Database {
     path: PathBuf,
     /// The write-ahead log may hold erased secrets, because a reader has kept it from being emptied.
     owes_checkpoint: bool,
+    /// Declared after `connection`, which it must outlive.
+    _in_use: InUse,
 }
 
 impl Database {
     /// Opens an existing file: a missing one must not pass for a home with no history. With no steps, it
     /// takes any version, of which the caller reads only the statements.
     pub fn open(path: &Path, steps: &[&str]) -> Result<Self> {
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        Self::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE, steps)
+    }
+
+    /// Opens a file that another process may own. Nothing is migrated, checkpointed or otherwise written to it.
+    pub fn open_read_only(path: &Path) -> Result<Self> {
+        Self::connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY, &[])
+    }
+
+    fn connect(path: &Path, access: OpenFlags, steps: &[&str]) -> Result<Self> {
+        let in_use = InUse::mark(path).map_err(|cause| unusable(path, cause))?;
+        let flags = access | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         // An absolute path, because SQLite gives names such as `file:…` a meaning of their own.
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let connection =
             Connection::open_with_flags(absolute, flags).map_err(|cause| explain(path, cause.into()))?;
-        let mut database = Self { connection, path: path.to_owned(), owes_checkpoint: false };
+        let mut database =
+            Self { connection, path: path.to_owned(), owes_checkpoint: false, _in_use: in_use };
         database.prepare(steps).map_err(|fault| explain(path, fault))?;
         Ok(database)
     }
@@ -213,7 +227,11 @@ fn explain(path: &Path, fault: Fault) -> Error {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) | None => {
             damaged(path, error!(Tampered, "{cause}"))
         }
-        Some(_) => error!(Failed, "cannot use {}: {cause}", path.display())
-            .with_hint("check that the file is there, its permissions, and the free space on its disk"),
+        Some(_) => unusable(path, cause),
     }
+}
+
+fn unusable(path: &Path, cause: impl Display) -> Error {
+    error!(Failed, "cannot use {}: {cause}", path.display())
+        .with_hint("check that the file is there, its permissions, and the free space on its disk")
 }

@@ -9,7 +9,7 @@ mod keyring;
 pub mod memory;
 pub mod schema;
 pub mod unlock;
-mod wal;
+pub mod wal;
 
 use std::{
     fs, io,
@@ -117,7 +117,7 @@ impl Home {
             read => Zeroizing::new(read.context(format_args!("cannot read {}", file.display()))?),
         };
         let identity = unlock::identity(&bytes, passphrase).map_err(|cause| damaged(&file, cause))?;
-        wal::check(&path.join(format!("{DATABASE}-wal")))?;
+        wal::check(&path.join(DATABASE))?;
         Ok(Self { path: path.to_owned(), identity })
     }
 

@@ -15,6 +15,7 @@ use veilbus_envelope::{Context, Digest, Result, error};
 use veilbus_home::{
     db::{Database, Sql},
     files::SECRET_MODE,
+    wal,
 };
 
 use crate::{
@@ -83,6 +84,7 @@ impl Store {
             locked => locked.context("cannot lock the gateway's state")?,
         }
         touch(&file)?;
+        wal::check(&file)?;
         Ok(Self { database: Database::open(&file, SCHEMA)?, places: BTreeMap::new(), _lock: lock })
     }
 

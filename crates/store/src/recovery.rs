@@ -13,6 +13,9 @@ use crate::{
     read::{BATCH_COLUMNS, batch},
 };
 
+/// The small tables, in which a damaged index would hide a row with no error.
+pub const CHECKED_TABLES: &[&str] = &["statements", "topics", "epochs", "runs", "groups", "turns"];
+
 /// The epochs of topic `?1` that do not begin where its batches pass into them.
 const MISPLACED_EPOCHS: &str = "
     SELECT epoch, first_seq FROM epochs this WHERE topic = ?1 AND (first_seq > ?2
@@ -23,7 +26,7 @@ const MISPLACED_EPOCHS: &str = "
 
 impl Machine {
     pub fn recover(&mut self) -> Result<()> {
-        self.database.check_tables(&["statements", "topics", "epochs", "runs", "groups", "turns"])?;
+        self.database.check_tables(CHECKED_TABLES)?;
         // A crash may have come between deleting a revoked key and overwriting it.
         if let Err(cause) = self.database.finish_erasing() {
             tracing::warn!("cannot overwrite deleted keys: {cause}");

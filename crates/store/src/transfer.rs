@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, params};
-use veilbus_envelope::{Result, Token, error, ledger::Ledger, lock::Issued, statement::ChainId};
+use veilbus_envelope::{Error, Result, Token, error, ledger::Ledger, lock::Issued, statement::ChainId};
 use veilbus_home::{
     DATABASE, Home, chains,
     db::{Database, Sql},
     files::{Draft, SECRET_MODE},
+    wal,
 };
 
 use crate::{
@@ -16,6 +17,7 @@ use crate::{
     engine::Engine,
     keys::key_checksum,
     machine::Machine,
+    recovery::CHECKED_TABLES,
     scratch::Scratch,
 };
 
@@ -111,10 +113,19 @@ async fn extract(home: &Home, from: &Location, file: &Path) -> Result<u64> {
     let mut blobs = None;
     match from {
         Location::Home(own) => {
-            Store::open(own)?.check_not_moved(own).await?;
-            own.database(SCHEMA)?.copy_into(file)?
+            let hint = format!(
+                "name that store, as in `veilbus store copy nats://HOST:PORT TO --home {}`",
+                own.path.display()
+            );
+            let moved = error!(Invalid, "the broker in {} keeps its zone in NATS", own.path.display());
+            open_source(own, &own.path.join(DATABASE), moved.with_hint(hint))?.copy_into(file)?
         }
-        Location::File(source) => open_backup(home, source)?.copy_into(file)?,
+        Location::File(source) => {
+            wal::check(source)?;
+            let moved =
+                error!(Invalid, "{} is out of date: its broker has gone over to NATS", source.display());
+            open_source(home, source, moved)?.copy_into(file)?
+        }
         Location::Nats(nats) => {
             let server = Server::connect(nats, &home.identity).await?;
             if !server.has_zone().await? {
@@ -147,11 +158,13 @@ async fn extract(home: &Home, from: &Location, file: &Path) -> Result<u64> {
     Ok(lost)
 }
 
-/// A broker's database of this zone, of this version or an older one. The file is left as it is.
-fn open_backup(home: &Home, file: &Path) -> Result<Database> {
+/// Opens a broker's database of this zone, of this version or an older one, for reading: a broker may be serving
+/// it. `moved` is the error if that broker keeps its zone in NATS.
+fn open_source(home: &Home, file: &Path, moved: Error) -> Result<Database> {
     let foreign = || error!(Invalid, "{} is no copy of a broker's store of this zone", file.display());
-    let mut database = Database::open(file, &[])?;
+    let mut database = Database::open_read_only(file)?;
     database.check_not_newer(SCHEMA)?;
+    database.check_tables(CHECKED_TABLES)?;
     let is_ours = database.read(|db| {
         if !db.table_exists(None, "batches")? {
             return Ok(false);
@@ -159,12 +172,7 @@ fn open_backup(home: &Home, file: &Path) -> Result<Database> {
         if db.table_exists(None, "journal")?
             && db.query_row("SELECT has_moved FROM journal", [], |row| row.get(0))?
         {
-            return Err(error!(
-                Invalid,
-                "{} is out of date: its broker has gone over to NATS",
-                file.display()
-            )
-            .into());
+            return Err(moved.into());
         }
         let first = chains::read(db, &ChainId::Zone, 0..1)?.pop().unwrap_or_default();
         Ok(Ledger::new(home.identity.zone_key()).accept(first).is_ok())

@@ -9,6 +9,7 @@ mod cluster;
 mod compact;
 mod confined;
 mod crashes;
+mod databases;
 mod enrolment;
 mod false_keys;
 mod false_logs;
