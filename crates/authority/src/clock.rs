@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use humantime::{FormattedDuration, format_duration};
 use veilbus_envelope::{Result, topic::Topic};
 use veilbus_home::now;
 use veilbus_protocol::{Connection, from_status, wire::ReadyRequest};
@@ -68,6 +69,6 @@ impl JumpDetector {
     }
 }
 
-fn show(time: Duration) -> String {
-    format!("{} seconds", time.as_secs())
+fn show(time: Duration) -> FormattedDuration {
+    format_duration(Duration::from_secs(time.as_secs()))
 }
