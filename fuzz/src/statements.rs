@@ -13,7 +13,7 @@ use veilbus_envelope::{
     lock::{EpochKey, Lock, Transformer, linked_key},
     signature::Unverified,
     statement::{ChainId, Change, RosterStep, Statement, TopicStep, ZoneStep},
-    topic::Settings,
+    topic::{Confirmation, Settings},
 };
 use veilbus_pre::{Params, checked};
 
@@ -56,7 +56,30 @@ pub fn chains() -> Vec<Parser> {
         };
         Parser::new(noun, samples, read).taking(TABLES_BYTES_MAX)
     };
-    changes.map(parser).into()
+    changes.map(parser).into_iter().chain([confirmation()]).collect()
+}
+
+fn confirmation() -> Parser {
+    let mut zone = Zone::new(1);
+    let topic = name("delegated");
+    zone.create(linkable());
+    let settings = Settings { expiry_s: Some(60), ..Settings::default() };
+    zone.sign(Change::Topic(topic.clone(), vec![TopicStep::Configure(settings)]));
+    let signed_at = |time_s| zone.ledger.clone().confirm(zone.authority.signing_key(), time_s, &topic);
+    let samples = [30, 1 << 40].map(|time_s| fields(&signed_at(time_s).unwrap().unwrap().bytes));
+    Parser::new("confirmation", samples, move |bytes| {
+        let mut ledger = zone.ledger.clone();
+        assert!(ledger.accept_confirmation(sign(&zone.member, Kind::Confirmation, bytes)).is_err());
+        let signed = sign(&zone.authority, Kind::Confirmation, bytes);
+        let Ok(Some(accepted)) = ledger.accept_confirmation(signed.clone()) else { return false };
+        let claim = Unverified::<Confirmation>::parse(&signed).unwrap().claim;
+        assert_stable(&claim);
+        assert_eq!(Some(claim.head), zone.ledger.last_hash(&accepted.chain), "it confirms another statement");
+        assert!(ledger.accept_confirmation(signed).unwrap().is_none(), "a repeat is taken for news");
+        assert_usable(&ledger, &accepted.chain);
+        true
+    })
+    .taking(TABLES_BYTES_MAX)
 }
 
 /// Asks what brokers and members ask of a topic whose chain they have accepted.

@@ -138,7 +138,7 @@ pub fn sign(signer: &Identity, kind: Kind, fields: &[u8]) -> Bytes {
             }
         };
     }
-    sign_as!(Card, Statement, EpochKey, ReaderKey, TwoLayerKeyRecord, Offer, LinkFile, Letter)
+    sign_as!(Card, Statement, EpochKey, ReaderKey, TwoLayerKeyRecord, Offer, LinkFile, Letter, Confirmation)
 }
 
 /// Bytes with no length before them.

@@ -330,3 +330,17 @@ fn two_brokers_that_both_follow_a_link_store_each_message_once() {
     zone.run("writer", "pub far last").ok();
     assert_eq!(zone.run("bob", "sub far --from 20002 --count 1").ok().lines(), ["last"]);
 }
+
+#[test]
+fn a_confirmation_goes_with_a_broker_into_a_cluster() {
+    let mut zone = Zone::with_topic("--expiry 1h", "");
+    let first = zone.info()["expires"].clone();
+    eventually(|| {
+        zone.hq("sync");
+        zone.info()["expires"] != first
+    });
+    zone.kill_broker();
+    zone.nats = Some(nats::start(1, ALWAYS));
+    zone.start_broker();
+    assert_eq!(zone.run("bob", "topic info t --json").ok().json()["expires"], zone.info()["expires"]);
+}

@@ -1,9 +1,13 @@
 //! What shows, or bounds, a revocation that a broker hides from publishers.
 
+use bytes::Bytes;
 use serde_json::json;
 use veilbus_protocol::wire::Receipt;
 
-use crate::{harness::Zone, liar::Liar};
+use crate::{
+    harness::{Zone, eventually},
+    liar::Liar,
+};
 
 #[test]
 fn publishers_are_named_until_they_have_signed_in_the_new_epoch() {
@@ -91,4 +95,23 @@ fn new_topics_expire_while_a_key_server_runs_to_renew_them() {
     zone.hq("topic create u").says("an expiry of 7d");
     zone.kill("hq");
     assert_eq!(expiry_s(&zone, ""), None);
+}
+
+#[test]
+fn a_broker_that_hides_a_revocation_gains_nothing_from_the_confirmations_after_it() {
+    let zone = Zone::with_topic("--expiry 1h", "");
+    let before = zone.run("alice", "topic info t --json").ok().json();
+    zone.hq("revoke t bob");
+    let revoked = zone.info()["expires"].clone();
+    eventually(|| {
+        zone.hq("sync");
+        zone.info()["expires"] != revoked
+    });
+    let liar = Liar::new(&zone);
+    let told = liar.lie(Vec::<Bytes>::clear).run(&zone, "alice", "topic info t --json").ok().json();
+    assert_eq!([&told["epoch"], &told["expires"]], [&before["epoch"], &before["expires"]]);
+    assert_eq!(
+        liar.run(&zone, "alice", "topic info t --json").ok().json()["expires"],
+        zone.info()["expires"]
+    );
 }

@@ -101,3 +101,32 @@ fn a_broker_that_is_told_to_stop_drains_and_logs_it_as_json() {
     alice.finish().ok();
     assert!(bob.finish().ok().lines() == lines);
 }
+
+#[test]
+fn a_confirmation_reaches_a_relay_and_outlasts_a_restart_and_a_backup() {
+    let mut zone = Zone::with_topic("--expiry 1h", "");
+    let relay = zone.add_relay("hq", "relay", "");
+    zone.copy("bob", "unused");
+    zone.run("bob", &format!("sub t --no-follow {relay}")).ok();
+    let expires_at = |zone: &Zone, broker: &str| {
+        zone.copy("unused", "device");
+        zone.run("device", &format!("topic info t --json {broker}")).ok().json()["expires"].clone()
+    };
+    let first = expires_at(&zone, &relay);
+    eventually(|| {
+        zone.hq("sync");
+        zone.info()["expires"] != first
+    });
+    let confirmed = zone.info()["expires"].clone();
+    eventually(|| expires_at(&zone, &relay) == confirmed);
+    zone.kill_broker();
+    zone.start_broker();
+    assert_eq!(expires_at(&zone, ""), confirmed);
+
+    zone.run("srv", &format!("store copy {} zone.backup", zone.store_name())).ok();
+    zone.kill_broker();
+    zone.hq("authority new-broker heir");
+    zone.run("heir", "store copy zone.backup heir").ok();
+    zone.serve("heir", "broker");
+    assert_eq!(expires_at(&zone, ""), confirmed);
+}
