@@ -92,6 +92,6 @@ pub fn read_file(path: &Path, usual_name: &str, bytes_max: u64) -> Result<Vec<u8
 }
 
 pub fn unusable(path: &Path, cause: Error) -> Error {
-    let hint = cause.hint().unwrap_or("check that it is the right file, or ask for it again").to_owned();
-    cause.during(format_args!("cannot use {}", path.display())).with_hint(hint)
+    let cause = cause.during(format_args!("cannot use {}", path.display()));
+    cause.or_hint("check that it is the right file, or ask for it again")
 }

@@ -26,7 +26,7 @@ pub fn say(line: impl Display) {
 
 pub fn failure(error: &Error) {
     say(format_args!("error: {error}"));
-    if let Some(hint) = error.hint() {
+    if let Some(hint) = error.command_hint() {
         say(format_args!("hint: {hint}"));
     }
 }

@@ -13,6 +13,7 @@ pub struct Error {
     kind: ErrorKind,
     cause: String,
     hint: Option<String>,
+    command_hint: Option<&'static str>,
 }
 
 /// The classes of failure that a caller may want to treat differently.
@@ -36,7 +37,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error of the given kind, with no hint.
     pub fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), hint: None }
+        Self { kind, cause: cause.into(), hint: None, command_hint: None }
     }
 
     /// The class of the failure.
@@ -49,10 +50,33 @@ impl Error {
         self.hint.as_deref()
     }
 
-    /// Sets the next step.
+    /// Sets the next step, in words that hold for the command, the SDKs and the console alike.
     #[must_use]
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
+        self.command_hint = None;
+        self
+    }
+
+    /// Sets the next step, unless one is known.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn or_hint(mut self, hint: &str) -> Self {
+        self.hint.get_or_insert_with(|| hint.into());
+        self
+    }
+
+    /// The next step for a user of the `veilbus` command. Only this may name the command's options.
+    #[doc(hidden)]
+    pub fn command_hint(&self) -> Option<&str> {
+        self.command_hint.or(self.hint())
+    }
+
+    /// Gives the command its own wording of the hint that has been set.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_command_hint(mut self, hint: &'static str) -> Self {
+        self.command_hint = Some(hint);
         self
     }
 
