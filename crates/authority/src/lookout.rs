@@ -5,13 +5,13 @@ use std::{
     time::Duration,
 };
 
-use veilbus_envelope::{Result, error, identity::Identity, ledger::Ledger, zone::Address};
+use veilbus_envelope::{Result, identity::Identity, ledger::Ledger, zone::Address};
 use veilbus_home::lock;
 use veilbus_protocol::{Connection, Wanted};
 
 use crate::{Waiting, mail};
 
-const LOOK_TIME_MAX: Duration = Duration::from_secs(10);
+const STALL_TIME_MAX: Duration = Duration::from_secs(10);
 
 /// For a program that looks often, and must not keep other commands waiting. It signs and stores nothing.
 pub struct Lookout {
@@ -42,19 +42,15 @@ impl Lookout {
         ledger: &Ledger,
         ask: impl FnOnce(Connection) -> F,
     ) -> Result<T> {
-        let look = async {
-            let addresses = ledger.zone().addresses_or(self.broker.as_ref());
-            let known = lock(&self.connection).take();
-            let connection = match known {
-                Some(known) => known,
-                None => Connection::dial(addresses, &self.identity, None, ledger, Wanted::Root).await?,
-            };
-            ledger.zone().check_not_removed(&connection.broker)?;
-            let answer = ask(connection.clone()).await?;
-            *lock(&self.connection) = Some(connection);
-            Ok(answer)
+        let addresses = ledger.zone().addresses_or(self.broker.as_ref());
+        let known = lock(&self.connection).take();
+        let connection = match known {
+            Some(known) => known,
+            None => Connection::dial(addresses, &self.identity, None, ledger, Wanted::Root).await?,
         };
-        let look = tokio::time::timeout(LOOK_TIME_MAX, look).await;
-        look.unwrap_or_else(|_| Err(error!(Unavailable, "the broker does not answer")))
+        ledger.zone().check_not_removed(&connection.broker)?;
+        let answer = connection.traffic().unless_stalled(STALL_TIME_MAX, ask(connection.clone())).await?;
+        *lock(&self.connection) = Some(connection);
+        Ok(answer)
     }
 }

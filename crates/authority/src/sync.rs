@@ -7,7 +7,7 @@ use std::{
 
 use tokio::{
     sync::mpsc,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 use tokio_stream::wrappers::ReceiverStream;
 use veilbus_envelope::{
@@ -20,23 +20,31 @@ use veilbus_envelope::{
 };
 use veilbus_home::chains;
 use veilbus_protocol::{
-    Connection, Wanted, from_status,
+    Connection, Wanted, from_status, unanswered,
     wire::{Update, WantsRequest},
 };
 
 use crate::{Authority, clock, issue::issue, secrets};
 
-/// A broker that stalls must not keep the authority from signing.
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(60);
+/// A broker that stalls, or that dribbles its answer, must not keep the authority from signing.
+const STALL_TIME_MAX: Duration = Duration::from_secs(60);
+/// What each chain adds to the time for comparing heads: its hash and its name at about 8 kbit/s.
+const HEAD_TIME_MAX: Duration = Duration::from_millis(100);
 
-/// Nor must another zone. What is left of its chains by then is taken in the next time.
+/// Nor must another zone keep it from signing. What is left of its chains by then is taken in the next time.
 const FOREIGN_TIME_MAX: Duration = Duration::from_secs(3);
+/// On a slow link that time grows by this many times the handshake's.
+const FOREIGN_HANDSHAKES: u32 = 10;
 
 impl Authority {
     /// Connects, and takes in the statements that this home lacks, as one restored from a backup does.
     pub async fn connect(&mut self, broker: Option<&Address>) -> Result<Connection> {
-        let attempt = tokio::time::timeout(CONNECT_TIME_MAX, self.dial(broker)).await;
-        attempt.unwrap_or_else(|_| Err(error!(Unavailable, "the broker does not answer")))
+        let addresses = self.ledger.zone().addresses_or(broker);
+        let connection =
+            Connection::dial(addresses, &self.home.identity, None, &self.ledger, Wanted::Root).await?;
+        connection.traffic().unless_stalled(STALL_TIME_MAX, self.catch_up(&connection)).await?;
+        drop(timeout(STALL_TIME_MAX, clock::compare_with_broker(&connection)).await);
+        Ok(connection)
     }
 
     /// Whether a broker has shown a statement that this zone's key signed and this home does not have.
@@ -44,16 +52,8 @@ impl Authority {
         self.shown.iter().any(|(chain, index, digest)| self.ledger.hash_at(chain, *index) != Some(*digest))
     }
 
-    async fn dial(&mut self, broker: Option<&Address>) -> Result<Connection> {
-        let addresses = self.ledger.zone().addresses_or(broker);
-        let connection =
-            Connection::dial(addresses, &self.home.identity, None, &self.ledger, Wanted::Root).await?;
-        self.catch_up(&connection).await?;
-        clock::compare_with_broker(&connection).await;
-        Ok(connection)
-    }
-
     pub(crate) async fn catch_up(&mut self, connection: &Connection) -> Result<()> {
+        let foreign_time = FOREIGN_TIME_MAX + FOREIGN_HANDSHAKES * connection.traffic().lag();
         let mut foreign_deadline = None;
         for (chain, length) in self.broker_lengths(connection).await? {
             if length <= self.ledger.length(&chain) {
@@ -66,7 +66,7 @@ impl Authority {
                 taking.await?;
                 tracing::warn!("this home was behind on `{chain}`, and has caught up from the broker");
             } else if let Ok(Err(cause)) =
-                timeout_at(*foreign_deadline.get_or_insert(Instant::now() + FOREIGN_TIME_MAX), taking).await
+                timeout_at(*foreign_deadline.get_or_insert(Instant::now() + foreign_time), taking).await
             {
                 tracing::warn!("cannot follow `{chain}`: {cause}");
                 continue;
@@ -119,7 +119,9 @@ impl Authority {
     /// The length of each of the broker's chains, none of which contradicts this home's.
     async fn broker_lengths(&mut self, connection: &Connection) -> Result<BTreeMap<ChainId, u64>> {
         let mut lengths = BTreeMap::new();
-        for (chain, newest) in connection.heads(&self.ledger).await? {
+        let time_max = STALL_TIME_MAX + HEAD_TIME_MAX * self.ledger.chains().count() as u32;
+        let heads = timeout(time_max, connection.heads(&self.ledger)).await.map_err(|_| unanswered())?;
+        for (chain, newest) in heads? {
             let Some(newest) = newest else {
                 lengths.insert(chain.clone(), self.ledger.length(&chain));
                 continue;

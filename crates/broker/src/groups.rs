@@ -10,7 +10,7 @@ use tokio::{
 use tonic::Streaming;
 use veilbus_envelope::{Digest, Result, aggregate::ALL_FIELDS, error, random, topic::Reader};
 use veilbus_protocol::{
-    from_status,
+    Liveness, from_status,
     wire::{Ask, Join, ShareRequest, Turn, share_request::Request},
 };
 use veilbus_store::{LEASE, Seat};
@@ -34,6 +34,7 @@ pub enum Offer {
 pub async fn join(
     shared: Arc<Shared>,
     caller: Caller,
+    liveness: Liveness,
     mut requests: Streaming<ShareRequest>,
 ) -> Result<Feed, Stop> {
     let Some(ShareRequest { request: Some(Request::Join(Join { group, subscribe: Some(subscribe) })) }) =
@@ -49,7 +50,7 @@ pub async fn join(
     let seat = Seat { topic: topic.name.clone(), group, token: random::bytes(), granted_seq, terms };
     shared.store.join_group(seat.clone(), caller.id, feed.take_turns(offered)).await?;
     tokio::spawn(async move {
-        let attended = attend(&shared, &caller, &seat, &mut requests, &offers).await;
+        let attended = attend(&shared, &caller, &seat, &liveness, &mut requests, &offers).await;
         let given_back = shared.store.hold_turns(seat, false).await;
         if let Err(cause) = attended.and(given_back) {
             // A reader that has gone away needs no answer.
@@ -79,11 +80,14 @@ async fn attend(
     shared: &Shared,
     caller: &Caller,
     seat: &Seat,
+    liveness: &Liveness,
     requests: &mut Streaming<ShareRequest>,
     offers: &mpsc::Sender<Result<Offer>>,
 ) -> Result<()> {
     let (store, mut appended) = (&shared.store, shared.signals.appended(&seat.topic).subscribe());
-    let (mut ticks, mut heard, mut finishing) = (interval(TICK), Instant::now(), FuturesUnordered::new());
+    let mut ticks = interval(TICK);
+    let mut finishing = FuturesUnordered::new();
+    let mut heard = Instant::now();
     let (mut asked, mut has_turns) = (None, false);
     let mut statements = store.ledgers().subscribe();
     statements.mark_changed();
@@ -112,7 +116,11 @@ async fn attend(
             }
             () = offers.closed() => break,
             () = tokio::time::sleep_until(heard + LEASE), if finishing.is_empty() => {
-                return Err(error!(Unavailable, "the reader was silent for too long, and its turns went to others"));
+                // The reader's heartbeats may be queued behind an upload on the same connection.
+                heard = liveness.heard();
+                if heard.elapsed() >= LEASE {
+                    return Err(error!(Unavailable, "the reader was silent for too long, and its turns went to others"));
+                }
             }
             _ = appended.changed(), if asked.is_some() => {
                 let Some((ask, was_told)) = asked.take() else { continue };

@@ -11,7 +11,7 @@ use tonic::{Request, Response, Status, Streaming};
 use veilbus_envelope::{Result, ledger::Ledger, lock::Holder, signature::KeyId, statement::ChainId};
 use veilbus_home::now;
 use veilbus_protocol::{
-    to_status,
+    Liveness, to_status,
     wire::{self, broker_server::Broker, member_key, update},
 };
 use veilbus_store::StoredChunk;
@@ -76,6 +76,10 @@ impl Service {
         }
         Ok(keys)
     }
+}
+
+fn liveness<T>(request: &Request<T>) -> Result<Liveness, Status> {
+    request.extensions().get().cloned().ok_or_else(|| Status::internal("the call has no connection"))
 }
 
 /// Answers with the results of `each`, computed as the caller reads them.
@@ -191,8 +195,9 @@ impl Broker for Service {
     }
 
     async fn share(&self, request: Request<Streaming<wire::ShareRequest>>) -> Answer<Self::ShareStream> {
+        let liveness = liveness(&request)?;
         let (caller, _, requests) = self.split(request, &[Kind::Authority, Kind::Member])?;
-        fed(groups::join(self.0.clone(), caller, requests).await?)
+        fed(groups::join(self.0.clone(), caller, liveness, requests).await?)
     }
 
     async fn fetch(&self, request: Request<wire::FetchRequest>) -> Answer<Self::FetchStream> {

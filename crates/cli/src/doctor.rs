@@ -20,7 +20,7 @@ use crate::{
 
 /// Expiry, windows and the times of messages are all wrong by the difference.
 const CLOCK_SKEW_MAX: Duration = Duration::from_secs(30);
-const ANSWER_TIME_MAX: Duration = Duration::from_secs(10);
+const STALL_TIME_MAX: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Doctor {
@@ -50,7 +50,7 @@ impl Findings {
             check,
             ok: cause.is_none(),
             detail: outcome.as_ref().map_or_else(Error::to_string, |(_, detail)| detail.clone()),
-            hint: cause.and_then(Error::hint).map(str::to_owned),
+            hint: cause.and_then(Error::command_hint).map(str::to_owned),
             kind: cause.map(Error::kind),
         });
         outcome.ok().map(|(value, _)| value)
@@ -82,10 +82,7 @@ impl Doctor {
         let ledger = findings.note("database", database(&home))?;
         let mut clocks = Vec::new();
         for address in ledger.zone().addresses_or(self.route.broker.as_ref()) {
-            let answer = tokio::time::timeout(ANSWER_TIME_MAX, broker(&home, &ledger, address)).await;
-            let answer =
-                answer.unwrap_or_else(|_| Err(error!(Unavailable, "the broker at {address} stalls")));
-            clocks.extend(findings.note("broker", answer));
+            clocks.extend(findings.note("broker", broker(&home, &ledger, address).await));
         }
         findings.note("clock", clock(&ledger, &clocks))
     }
@@ -142,13 +139,14 @@ fn database(home: &Home) -> Result<(Ledger, String)> {
 async fn broker(home: &Home, ledger: &Ledger, address: &Address) -> Result<(i64, String)> {
     let connection =
         Connection::dial(std::slice::from_ref(address), &home.identity, None, ledger, Wanted::Any).await?;
+    let traffic = connection.traffic();
     let asked = now();
-    let reply = connection.rpc().ready(ReadyRequest {}).await;
-    let reply =
-        reply.map_err(|status| from_status(status).during(format_args!("{address} answers, and refuses")))?;
+    let ready = async { connection.rpc().ready(ReadyRequest {}).await.map_err(from_status) };
+    let reply = traffic.unless_stalled(STALL_TIME_MAX, ready).await;
+    let reply = reply.map_err(|cause| cause.during(format_args!("{address} answers, and does not serve")))?;
     let took = now().saturating_sub(asked);
     if home.identity.role() == Role::Authority && !connection.is_relay {
-        let heads = connection.heads(ledger).await?;
+        let heads = traffic.unless_stalled(STALL_TIME_MAX, connection.heads(ledger)).await?;
         let agrees = |chain: &ChainId| heads.iter().any(|(known, other)| known == chain && other.is_none());
         if let Some(chain) = ledger.chains().chain(heads.keys()).find(|it| !it.is_foreign() && !agrees(it)) {
             return Err(error!(Failed, "this home and the broker at {address} differ on `{chain}`")

@@ -16,7 +16,7 @@ use veilbus_envelope::{
     zone::{Address, ZoneFile},
 };
 use veilbus_home::{CARD, Home, files, lock, memory::Memory, unlock};
-use veilbus_protocol::{Connection, Wanted};
+use veilbus_protocol::{Connection, Dialer, Traffic, Wanted};
 
 use crate::{Contributor, PublishOptions, Publisher, SubscribeOptions, Subscription, patience::Patience};
 
@@ -26,6 +26,7 @@ pub struct Client {
     pub(crate) identity: Arc<Identity>,
     memory: Arc<Mutex<Memory>>,
     connection: Arc<Mutex<Option<Connection>>>,
+    traffic: Traffic,
     pub(crate) broker: Option<Address>,
     is_offline: bool,
     pub(crate) timeout: Duration,
@@ -78,6 +79,7 @@ impl Client {
             memory: Arc::new(Mutex::new(Memory::open(&home)?)),
             identity: home.identity,
             connection: Arc::default(),
+            traffic: Traffic::default(),
             broker: None,
             is_offline: false,
             timeout: Duration::from_secs(30),
@@ -86,11 +88,16 @@ impl Client {
 
     /// Uses the broker at `HOST:PORT` in place of the zone's addresses. It must still be one of the zone's.
     pub fn with_broker(self, address: &str) -> Result<Self> {
-        Ok(Self { broker: Some(address.parse()?), connection: Arc::default(), ..self })
+        Ok(Self {
+            broker: Some(address.parse()?),
+            connection: Arc::default(),
+            traffic: Traffic::default(),
+            ..self
+        })
     }
 
-    /// Sets how long to go on trying without progress; 30 seconds unless set. A subscription that
-    /// follows its topic tries for ever.
+    /// Sets how long to go on trying without progress; 30 seconds unless set. A transfer that is moving makes
+    /// progress, however slowly. A subscription that follows its topic tries for ever.
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
@@ -128,7 +135,19 @@ impl Client {
     }
 
     pub(crate) fn patience(&self, for_ever: bool) -> Patience {
-        Patience::new((!for_ever).then_some(self.timeout), self.connection.clone())
+        Patience::new((!for_ever).then_some(self.timeout), self.connection.clone(), self.traffic.clone())
+    }
+
+    /// For work that is not worth waiting for a broker that is silent.
+    pub(crate) fn impatience(&self) -> Patience {
+        Patience::new(Some(Duration::ZERO), self.connection.clone(), self.traffic.clone())
+    }
+
+    /// A new connection in the name of `identity`.
+    pub(crate) async fn dial(&self, identity: &Arc<Identity>, wanted: Wanted) -> Result<Connection> {
+        let ledger = self.memory().ledger(&[ChainId::Zone])?;
+        let addresses = ledger.zone().addresses_or(self.broker.as_ref());
+        Dialer::new(identity, None, &ledger, self.traffic.clone()).dial(addresses, wanted).await
     }
 
     pub(crate) async fn connection(&self) -> Result<Connection> {
@@ -143,9 +162,7 @@ impl Client {
         {
             return Ok(known);
         }
-        let ledger = self.memory().ledger(&[ChainId::Zone])?;
-        let addresses = ledger.zone().addresses_or(self.broker.as_ref());
-        let connection = Connection::dial(addresses, &self.identity, None, &ledger, wanted).await?;
+        let connection = self.dial(&self.identity, wanted).await?;
         self.catch_up(&connection, ChainId::Zone).await?;
         Ok(lock(&self.connection).insert(connection).clone())
     }

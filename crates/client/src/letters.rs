@@ -11,7 +11,6 @@ use veilbus_envelope::{
     grant::Rights,
     invitation::InviteToken,
     letter::{Ask, Mail, Matter, Request, Strike, TEXT_BYTES_MAX},
-    statement::ChainId,
     topic::Topic,
 };
 use veilbus_home::now;
@@ -172,11 +171,9 @@ impl Client {
         let token: InviteToken = token.parse()?;
         let invitee = Arc::new(token.identity(self.identity.name().clone(), self.identity.zone_key())?);
         let letter = Ask::Enrol(self.identity.signed_card()).sign(&invitee, now().as_micros() as u64);
-        let ledger = self.memory().ledger(&[ChainId::Zone])?;
-        let addresses = ledger.zone().addresses_or(self.broker.as_ref());
         let mut patience = self.patience(false);
         let attempt = || async {
-            let connection = Connection::dial(addresses, &invitee, None, &ledger, Wanted::Any).await?;
+            let connection = self.dial(&invitee, Wanted::Any).await?;
             post(&connection, &letter, false).await.map(|reply| (connection, reply))
         };
         let (mut connection, mut reply) = patience.retry(attempt).await?;

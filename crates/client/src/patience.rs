@@ -5,17 +5,21 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep, timeout};
-use veilbus_envelope::{Error, ErrorKind, Result, error, random};
+use tokio::time::{Instant, sleep};
+use veilbus_envelope::{Error, ErrorKind, Result, random};
 use veilbus_home::lock;
-use veilbus_protocol::Connection;
+use veilbus_protocol::{Connection, Traffic, unanswered, until};
 
 const PAUSE_MAX: Duration = Duration::from_secs(1);
-/// However short the limit, an attempt gets this long.
+/// However short the limit, an attempt may be silent for this long, beside the link's lag.
 const ATTEMPT_MIN: Duration = Duration::from_secs(2);
+/// A century, which can still be added to a moment.
+const LIMIT_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// An epoch change costs one attempt and a restart a few, and neither is worth a warning.
 const FAILURES_BEFORE_WARNING: u32 = 6;
 
+/// One wait for progress. Bytes that move count as progress until an attempt fails. After that they only keep an
+/// attempt going, or a broker that shakes hands and then refuses would be tried for ever.
 pub struct Patience {
     limit: Option<Duration>,
     /// When the wait for progress began.
@@ -23,27 +27,45 @@ pub struct Patience {
     failures: u32,
     last: Option<Error>,
     connection: Arc<Mutex<Option<Connection>>>,
+    traffic: Traffic,
 }
 
 impl Patience {
-    pub fn new(limit: Option<Duration>, connection: Arc<Mutex<Option<Connection>>>) -> Self {
-        Self { limit, since: None, failures: 0, last: None, connection }
+    pub fn new(
+        limit: Option<Duration>,
+        connection: Arc<Mutex<Option<Connection>>>,
+        traffic: Traffic,
+    ) -> Self {
+        Self { limit, since: None, failures: 0, last: None, connection, traffic }
     }
 
     pub fn progressed(&mut self) {
-        (self.since, self.failures, self.last) = (None, 0, None);
+        self.since = None;
+        self.failures = 0;
+        self.last = None;
     }
 
-    fn left(&mut self) -> Option<Duration> {
-        self.limit.map(|limit| limit.saturating_sub(self.since.get_or_insert_with(Instant::now).elapsed()))
+    /// The moment from which the limit counts.
+    fn counted_from(&mut self) -> Instant {
+        let since = *self.since.get_or_insert_with(Instant::now);
+        if self.failures == 0 { self.traffic.moved(since) } else { since }
     }
 
     /// Awaits `attempt`, and fails if the broker stays silent past the limit.
     pub async fn bound<T>(&mut self, attempt: impl Future<Output = Result<T>>) -> Result<T> {
-        let Some(left) = self.left() else { return attempt.await };
-        timeout(left.max(ATTEMPT_MIN), attempt).await.unwrap_or_else(|_| {
-            let silent = error!(Unavailable, "the broker does not answer")
-                .with_hint("check the broker, or allow longer with `--timeout`");
+        let Some(limit) = self.limit.map(|limit| limit.min(LIMIT_MAX)) else { return attempt.await };
+        let _awaiting = self.traffic.awaiting();
+        let began = Instant::now();
+        let deadline = || {
+            let moved = self.traffic.moved(began);
+            // An attempt that has long been moving has earned as long a pause.
+            let pause = (moved - began).min(limit).max(ATTEMPT_MIN + self.traffic.lag());
+            (self.counted_from() + limit).max(moved + pause)
+        };
+        until(deadline, attempt).await.unwrap_or_else(|| {
+            let silent = unanswered()
+                .with_hint("check the broker, and the network on the way to it")
+                .with_command_hint("check the broker, or allow longer with `--timeout`");
             Err(self.last.clone().unwrap_or(silent))
         })
     }
@@ -65,7 +87,9 @@ impl Patience {
             return Err(failure);
         }
         *lock(&self.connection) = None;
-        let left = self.left();
+        let since = self.counted_from();
+        self.since = Some(since);
+        let left = self.limit.map(|limit| limit.saturating_sub(since.elapsed()));
         // An epoch change is no outage, so even a limit of zero allows a second attempt.
         if left == Some(Duration::ZERO) && self.failures > 0 {
             return Err(match self.limit.filter(|limit| !limit.is_zero()) {
@@ -77,7 +101,8 @@ impl Patience {
             tracing::warn!("{failure}; trying again");
         }
         let pause = (Duration::from_millis(10) * ((1 << self.failures.min(8)) - 1)).min(PAUSE_MAX);
-        (self.failures, self.last) = (self.failures.saturating_add(1), Some(failure));
+        self.failures = self.failures.saturating_add(1);
+        self.last = Some(failure);
         // Spread out, so that a restarted broker is not met by all its clients at once.
         let spread = 0.5 + f64::from(random::bytes::<1>()[0]) / 512.0;
         sleep(pause.mul_f64(spread).min(left.unwrap_or(PAUSE_MAX))).await;

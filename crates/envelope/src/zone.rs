@@ -69,7 +69,9 @@ impl Zone {
         match self.removed.get(broker) {
             Some(name) => Err(error!(Denied, "the authority has shut out the broker {name}")
                 .with_hint("use the zone's new broker, and name its address if that has changed")
-                .with_command_hint("use the zone's new broker; `--broker ADDR` names it if its address has changed")),
+                .with_command_hint(
+                    "use the zone's new broker; `--broker ADDR` names it if its address has changed",
+                )),
             None => Ok(()),
         }
     }

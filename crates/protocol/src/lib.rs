@@ -2,19 +2,35 @@
 //!
 //! This crate is shared by the Veilbus programs and is not a stable interface; the `.proto` file is.
 
+mod absence;
 pub mod bundle;
+mod channel;
 mod codec;
 mod confirmations;
 mod dial;
+mod dialer;
+mod keepalive;
 mod listen;
 mod lobby;
 mod seats;
+mod socket;
 mod status;
 mod tls;
+mod traffic;
+mod watched;
 
-pub use dial::{Connection, Wanted, all};
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+pub use channel::Channel;
+pub use dial::{Connection, all};
+pub use dialer::{Dialer, Wanted};
 pub use listen::{Peer, serve};
+pub use socket::Liveness;
 pub use status::{from_status, plain, to_status};
+pub use traffic::{Traffic, unanswered, until};
 use veilbus_envelope::{lock::Issued, statement::ChainId};
 
 /// The generated messages, client and server.
@@ -31,6 +47,12 @@ const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 /// So large that stalled streams never hold up the others on their connection.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 const FRAME_BYTES_MAX: u32 = 256 << 10;
+/// A handshake has about 25 KB, which pass in this time at 4 kbit/s.
+const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(60);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl wire::Update {
     pub fn statement(chain: &ChainId, statement: bytes::Bytes) -> Self {

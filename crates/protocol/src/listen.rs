@@ -1,6 +1,6 @@
 //! The listening end: tells each call whose key is behind it, and holds it to its limits.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -30,7 +30,6 @@ use crate::{
 const LARGE_CALLS: [&str; 5] = ["/Statements", "/Publish", "/Contribute", "/Push", "/Post"];
 /// The limit for the others.
 const REQUEST_BYTES_MAX: usize = 4 << 20;
-const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The key that a caller proved, and what it showed with it.
 #[derive(Clone)]
@@ -56,9 +55,7 @@ pub async fn serve<Caller: Clone + Send + Sync + 'static, F: Future<Output = Res
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES_MAX)
         // The seats run out first. Past HTTP/2's limit a call would wait in silence, and not be refused.
-        .max_concurrent_streams(SEATS_PER_KEY_MAX as u32)
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(4 * PING_INTERVAL));
+        .max_concurrent_streams(SEATS_PER_KEY_MAX as u32);
     let (service, seats) = (BrokerServer::new(broker), Seats::default());
     let service = tower::service_fn(move |mut request: http::Request<Body>| {
         let is_large = LARGE_CALLS.iter().any(|call| request.uri().path().ends_with(call));
@@ -71,6 +68,7 @@ pub async fn serve<Caller: Clone + Send + Sync + 'static, F: Future<Output = Res
             let admitted = admit(line.peer.clone(), request.uri().path());
             let seated = admitted.await.and_then(|caller| {
                 request.extensions_mut().insert(caller);
+                request.extensions_mut().insert(line.liveness.clone());
                 line.keep(&seats).and_then(|()| seats.take(line.peer.id))
             });
             let seat = match seated {

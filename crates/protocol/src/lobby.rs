@@ -23,25 +23,32 @@ use tonic::transport::server::Connected;
 use veilbus_envelope::Result;
 
 use crate::{
-    Peer,
+    HANDSHAKE_TIME_MAX, Liveness, Peer, Traffic,
+    keepalive::Pace,
     seats::{Seat, Seats},
+    socket::Socket,
     tls,
+    watched::Watched,
 };
 
-/// For the handshake, and again from there to the first admitted call.
+/// For the caller's first byte, and again from the end of the handshake to the first admitted call.
 const STEP_TIME_MAX: Duration = Duration::from_secs(10);
 const GUESTS_MAX: usize = 1024;
-/// In a full lobby the oldest makes room after this, so that idle sockets cannot keep members out. It is
-/// well under the time for which a client waits for its handshake.
-const CROWDED_TIME_MAX: Duration = Duration::from_secs(2);
+/// In a full lobby a guest that has sent nothing makes room after this, so that idle sockets cannot keep members out.
+const CROWDED_IDLE_TIME_MAX: Duration = Duration::from_secs(2);
+/// Any other makes room after this. It is enough for a handshake at 32 kbit/s, so that a crowd of slow members does
+/// not push itself out for ever, and less than a client waits for the broker's first byte.
+const CROWDED_TIME_MAX: Duration = Duration::from_secs(8);
 /// By itself, rustls reads 4 KiB at a time.
 const READ_BYTES: usize = 32 << 10;
 
 type Accepted = mpsc::Sender<io::Result<Authenticated>>;
+type Stream = Watched<TlsStream<BufReader<Socket>>>;
 
 /// What the calls of one connection share.
 pub struct Line {
     pub peer: Peer,
+    pub liveness: Liveness,
     seat: OnceLock<Seat>,
     seated: Notify,
 }
@@ -56,23 +63,39 @@ impl Line {
     }
 }
 
+/// A connection on which no call has been admitted.
+struct Guest {
+    came: Instant,
+    liveness: Liveness,
+    task: JoinHandle<Option<()>>,
+}
+
+impl Guest {
+    fn must_make_room(&self) -> bool {
+        let has_spoken = self.liveness.heard() > self.came;
+        self.came.elapsed() >= if has_spoken { CROWDED_TIME_MAX } else { CROWDED_IDLE_TIME_MAX }
+    }
+}
+
 pub async fn accept(listener: TcpListener, acceptor: TlsAcceptor, accepted: Accepted) {
-    let mut guests = VecDeque::<(Instant, JoinHandle<_>)>::new();
+    let mut guests = VecDeque::<Guest>::new();
     loop {
         if guests.len() == GUESTS_MAX {
-            guests.retain(|(_, guest)| !guest.is_finished());
+            guests.retain(|guest| !guest.task.is_finished());
         }
         if guests.len() == GUESTS_MAX {
-            match guests.pop_front_if(|(came, _)| came.elapsed() >= CROWDED_TIME_MAX) {
-                Some((_, oldest)) => oldest.abort(),
+            match guests.iter().position(Guest::must_make_room).and_then(|index| guests.remove(index)) {
+                Some(guest) => guest.task.abort(),
                 None => sleep(Duration::from_millis(10)).await,
             }
             continue;
         }
         match listener.accept().await {
             Ok((socket, _)) => {
-                let guest = tokio::spawn(attend(socket, acceptor.clone(), accepted.clone()));
-                guests.push_back((Instant::now(), guest));
+                let liveness = Liveness::new(Pace::BROKER, Traffic::default());
+                let came = liveness.heard();
+                let task = tokio::spawn(attend(socket, liveness.clone(), acceptor.clone(), accepted.clone()));
+                guests.push_back(Guest { came, liveness, task });
             }
             Err(cause) => {
                 tracing::warn!("cannot accept a connection: {cause}");
@@ -83,23 +106,31 @@ pub async fn accept(listener: TcpListener, acceptor: TlsAcceptor, accepted: Acce
 }
 
 /// If this ends or is aborted before a call has been admitted, the connection closes.
-async fn attend(socket: TcpStream, acceptor: TlsAcceptor, accepted: Accepted) -> Option<()> {
-    socket.set_nodelay(true).ok()?;
-    let socket = BufReader::with_capacity(READ_BYTES, socket);
-    let stream = timeout(STEP_TIME_MAX, acceptor.accept(socket)).await.ok()?.ok()?;
+async fn attend(
+    socket: TcpStream,
+    liveness: Liveness,
+    acceptor: TlsAcceptor,
+    accepted: Accepted,
+) -> Option<()> {
+    timeout(STEP_TIME_MAX, socket.readable()).await.ok()?.ok()?;
+    let socket = BufReader::with_capacity(READ_BYTES, Socket::new(socket, liveness.clone()).ok()?);
+    // Silence says nothing here: the broker's part of the handshake may be on its way for most of this time.
+    let stream = timeout(HANDSHAKE_TIME_MAX, acceptor.accept(socket)).await.ok()?.ok()?;
     let credential = Arc::new(tls::peer(stream.get_ref().1)?);
     let peer = Peer { id: credential.key.id(), credential };
-    let line = Arc::new(Line { peer, seat: OnceLock::new(), seated: Notify::new() });
+    let stream = Watched::new(stream, liveness.clone());
+    let call_time_max = STEP_TIME_MAX + liveness.keepalive().lag();
+    let line = Arc::new(Line { peer, liveness, seat: OnceLock::new(), seated: Notify::new() });
     let (mut stay, end_of_stay) = oneshot::channel();
     accepted.send(Ok(Authenticated { stream, line: line.clone(), lobby: Some(end_of_stay) })).await.ok()?;
     tokio::select! {
-        seated = timeout(STEP_TIME_MAX, line.seated.notified()) => seated.ok(),
+        seated = timeout(call_time_max, line.seated.notified()) => seated.ok(),
         () = stay.closed() => None,
     }
 }
 
 pub struct Authenticated {
-    stream: TlsStream<BufReader<TcpStream>>,
+    stream: Stream,
     line: Arc<Line>,
     /// Resolves when the connection leaves the lobby, seated or not.
     lobby: Option<oneshot::Receiver<Infallible>>,
@@ -107,7 +138,7 @@ pub struct Authenticated {
 
 impl Authenticated {
     /// The stream, unless the connection has been turned out with no admitted call.
-    fn stream(&mut self, task: &mut Task) -> io::Result<Pin<&mut TlsStream<BufReader<TcpStream>>>> {
+    fn stream(&mut self, task: &mut Task) -> io::Result<Pin<&mut Stream>> {
         self.lobby.take_if(|end_of_stay| Pin::new(end_of_stay).poll(task).is_ready());
         if self.lobby.is_none() && self.line.seat.get().is_none() {
             return Err(io::ErrorKind::ConnectionAborted.into());

@@ -155,7 +155,9 @@ impl ServerCertVerifier for BrokerCheck {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        self.0.admit_broker(&parse(certificate)?).map(|_| ServerCertVerified::assertion()).map_err(refuse)
+        // An X.509 certificate shows a server of another kind, and no tampering.
+        let credential = parse(certificate).map_err(|_| CertificateError::BadEncoding)?;
+        self.0.admit_broker(&credential).map(|_| ServerCertVerified::assertion()).map_err(refuse)
     }
 
     handshake_signature_checks!();

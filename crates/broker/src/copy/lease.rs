@@ -24,7 +24,6 @@ use crate::shared::Shared;
 const RENEWALS_PER_LEASE: u32 = 6;
 const RENEWAL_PAUSE_MAX: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const CALL_TIME_MAX: Duration = Duration::from_secs(10);
 /// How long a relay that is stopping tries to give its lease back.
 const ENDING_TIME_MAX: Duration = Duration::from_secs(1);
 const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
@@ -105,9 +104,10 @@ impl Shared {
         let _changing = self.sources.lease.changing.lock().await;
         let revocations = request.revocations;
         let asked = Moment { monotonic: Instant::now(), wall: now() };
+        // The connection notices a parent that hangs. A slow one is waited for while its answer would be of use.
         let is_granted = self.check_available().is_ok()
             && matches!(
-                timeout(CALL_TIME_MAX, self.lease(request)).await,
+                timeout(self.lease_length(), self.lease(request)).await,
                 Ok(Ok(LeaseReply { granted: true }))
             );
         if is_granted {

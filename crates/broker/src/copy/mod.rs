@@ -50,9 +50,9 @@ pub async fn keep_copies(shared: &Arc<Shared>) {
                 let (has_origins_epochs, (topic, first_epoch)) = (topic.upstream.is_none(), life.clone());
                 let copy = CopyId { topic, first_epoch, is_relay: shared.is_relay, has_origins_epochs };
                 started += 1;
-                tasks.spawn(
-                    Follower { shared: shared.clone(), copy, lane: started / TOPICS_PER_CONNECTION }.run(),
-                )
+                // On a relay, lane 0 is kept for revocations and leases, which must not queue behind a backlog.
+                let lane = usize::from(shared.is_relay) + started / TOPICS_PER_CONNECTION;
+                tasks.spawn(Follower { shared: shared.clone(), copy, lane }.run())
             });
             running.insert(life, task);
         }

@@ -12,11 +12,11 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use tokio::{net::TcpListener, runtime::Runtime};
-use tonic::{Request, Response, Status, Streaming, transport::Channel};
+use tonic::{Request, Response, Status, Streaming};
 use veilbus_envelope::{identity::Identity, statement::ChainId};
 use veilbus_home::{Home, chains};
 use veilbus_protocol::{
-    Peer,
+    Channel, Peer,
     wire::{self, broker_client::BrokerClient, broker_server::Broker, item::Item},
 };
 

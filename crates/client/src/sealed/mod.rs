@@ -4,8 +4,6 @@ mod frames;
 mod open;
 mod upload;
 
-use std::time::Duration;
-
 use tokio::io::{AsyncRead, AsyncWrite};
 use veilbus_envelope::{
     ErrorKind, Name, Result,
@@ -25,8 +23,6 @@ pub use self::{
 };
 use crate::{Client, PublishOptions, Publisher};
 
-/// How long sealing and opening wait for a broker before they use what the home has.
-const REACH_TIME_MAX: Duration = Duration::from_secs(2);
 pub(crate) const NO_KEYS: &str = "run `veilbus sync` here while a broker is in reach, or take in the \
                                   authority's `veilbus sync --out FILE --for MEMBER` with `veilbus sync \
                                   --in FILE`";
@@ -62,14 +58,17 @@ impl Client {
         Ok(())
     }
 
-    /// Whether a broker answered.
+    /// Whether a broker answered. One that is silent for two seconds is not waited for.
     pub(crate) async fn refresh_if_in_reach(&self, topic: &Name) -> Result<bool> {
-        let impatient = self.clone().with_timeout(Duration::ZERO);
-        match tokio::time::timeout(REACH_TIME_MAX, impatient.patience(false).retry(|| self.refresh(topic)))
-            .await
-        {
-            Ok(Err(failure)) if failure.kind() != ErrorKind::Unavailable => Err(failure),
-            outcome => Ok(matches!(outcome, Ok(Ok(())))),
+        let attempts = async {
+            let Err(failure) = self.refresh(topic).await else { return Ok(()) };
+            // The connection may have been an old one, or the epoch may have just ended.
+            self.impatience().after(failure).await?;
+            self.refresh(topic).await
+        };
+        match self.impatience().bound(attempts).await {
+            Err(failure) if failure.kind() != ErrorKind::Unavailable => Err(failure),
+            outcome => Ok(outcome.is_ok()),
         }
     }
 

@@ -5,9 +5,8 @@ mod filter;
 mod options;
 mod seat;
 
-use std::{collections::VecDeque, fmt, ops::Range, time::Duration};
+use std::{collections::VecDeque, fmt, ops::Range};
 
-use tokio::time::timeout;
 use tonic::Streaming;
 use veilbus_envelope::{Error, Name, Result, error, lock::Lock, statement::ChainId, topic::denied};
 use veilbus_home::memory::Cursor;
@@ -23,8 +22,6 @@ use self::{
     seat::Seat,
 };
 use crate::{Client, Message, Window, keys::Keys, patience::Patience};
-
-const REPORT_TIME_MAX: Duration = Duration::from_secs(2);
 
 /// What a subscription has found, in the order of the log.
 #[derive(Clone, Debug)]
@@ -212,7 +209,7 @@ impl Subscription {
     async fn report_strikes(&mut self) {
         if let Some((_, view)) = self.stream.as_mut().filter(|(_, view)| view.keys.owes_report) {
             let report = self.checker.client.report_strikes(&view.connection, &view.trail.topic);
-            if let Ok(Err(failure)) = Box::pin(timeout(REPORT_TIME_MAX, report)).await {
+            if let Err(failure) = Box::pin(self.checker.client.impatience().bound(report)).await {
                 tracing::warn!("cannot report a strike to the authority: {failure}");
             }
             view.keys.owes_report = false;
