@@ -6,17 +6,18 @@ use pyo3::prelude::*;
 use veilbus_client::{self as sdk, Decision, PublishOptions, RequestOptions, Start, SubscribeOptions};
 
 use crate::{
+    engine::{Engine, Owned},
     errors::{invalid, raise},
-    job::{Engine, Job},
+    fork::detached,
+    job::Job,
+    outbox::Outbox,
     publish::{Contributor, Publisher},
+    signals,
     subscribe::Subscription,
 };
 
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Client {
-    engine: &'static Engine,
-    client: sdk::Client,
-}
+pub struct Client(Owned<sdk::Client>);
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -58,7 +59,8 @@ impl Client {
             };
             broker.into_iter().try_fold(client.with_timeout(timeout), sdk::Client::with_broker)
         };
-        Ok(Self { client: py.detach(open).map_err(raise)?, engine: Engine::current(py)? })
+        let client = detached(py, open).map_err(raise)?;
+        Ok(Self(Engine::current(py)?.own(client)))
     }
 
     #[staticmethod]
@@ -67,36 +69,47 @@ impl Client {
             Some(passphrase) => sdk::Client::join_locked(home, zone, name, passphrase),
             None => sdk::Client::join(home, zone, name),
         };
-        py.detach(join).map(drop).map_err(raise)
+        detached(py, join).map(drop).map_err(raise)
     }
 
     #[getter]
     fn name(&self) -> &str {
-        self.client.name()
+        self.0.name()
     }
 
-    fn publisher(&self, topic: String, id: Option<String>, key_per_message: bool) -> PyResult<Job> {
-        let (engine, client) = (self.engine, self.client.clone());
+    fn publisher(
+        &self,
+        py: Python,
+        topic: String,
+        id: Option<String>,
+        key_per_message: bool,
+    ) -> PyResult<Job> {
+        let (engine, client) = (self.0.engine, self.0.clone());
         let options = run(id).key_per_message(key_per_message);
-        engine.spawn(async move { Ok(Publisher::new(engine, client.publisher(&topic, options).await?)) })
+        engine.check()?;
+        signals::watch(py, engine)?;
+        engine.spawn(async move {
+            let publisher = client.publisher(&topic, options).await?;
+            Ok(Publisher(engine.own(Outbox::new(engine, topic, publisher).into())))
+        })
     }
 
     fn contributor(&self, topic: String, id: Option<String>) -> PyResult<Job> {
-        let (engine, client) = (self.engine, self.client.clone());
+        let (engine, client) = (self.0.engine, self.0.clone());
         engine.spawn(async move { Ok(Contributor::new(engine, client.contributor(&topic, run(id)).await?)) })
     }
 
     fn subscribe(&self, topic: String, reading: Reading) -> PyResult<Job> {
-        let (engine, client, options) = (self.engine, self.client.clone(), reading.options()?);
+        let (engine, client, options) = (self.0.engine, self.0.clone(), reading.options()?);
         engine.spawn(async move { Ok(Subscription::new(engine, client.subscribe(&topic, options).await?)) })
     }
 
     fn topics(&self) -> PyResult<Job> {
-        let client = self.client.clone();
+        let client = self.0.clone();
         let row = |it: sdk::TopicStatus| {
             (it.name, it.may_publish, it.may_subscribe, it.seqs.start, it.seqs.end, it.bytes)
         };
-        self.engine.spawn(async move { Ok(Vec::from_iter(client.topics().await?.into_iter().map(row))) })
+        self.0.engine.spawn(async move { Ok(Vec::from_iter(client.topics().await?.into_iter().map(row))) })
     }
 
     fn request(
@@ -108,14 +121,13 @@ impl Client {
         wait: bool,
     ) -> PyResult<Job> {
         let options = RequestOptions::new().publish(rights.0).subscribe(rights.1).note(note).wait(wait);
-        let (client, options) =
-            (self.client.clone(), policy.into_iter().fold(options, RequestOptions::policy));
-        self.engine.spawn(async move { is_approved(client.request(&topic, options).await?) })
+        let (client, options) = (self.0.clone(), policy.into_iter().fold(options, RequestOptions::policy));
+        self.0.engine.spawn(async move { is_approved(client.request(&topic, options).await?) })
     }
 
     fn redeem(&self, token: String) -> PyResult<Job> {
-        let client = self.client.clone();
-        self.engine.spawn(async move { is_approved(client.redeem(&token).await?) })
+        let client = self.0.clone();
+        self.0.engine.spawn(async move { is_approved(client.redeem(&token).await?) })
     }
 }
 

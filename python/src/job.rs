@@ -3,8 +3,6 @@
 use std::{
     io::{self, PipeReader},
     os::fd::{AsRawFd, RawFd},
-    process,
-    sync::Mutex,
     task::{Context, Poll, Waker},
 };
 
@@ -13,16 +11,14 @@ use pyo3::{
     prelude::*,
     types::{PyGenericAlias, PyType},
 };
-use tokio::{runtime::Runtime, sync::oneshot, task::AbortHandle};
+use tokio::{sync::oneshot, task::AbortHandle};
 use veilbus_client::Result;
 
-use crate::errors::{invalid, raise};
-
-/// The threads of one process. A fork inherits none of them, and must not go on with its parent's data keys.
-pub struct Engine {
-    runtime: Runtime,
-    pid: u32,
-}
+use crate::{
+    engine::{Engine, Owned},
+    errors::raise,
+    fork::{between_forks, detached},
+};
 
 pub trait Value: for<'py> IntoPyObject<'py> + Send + 'static {}
 
@@ -34,50 +30,33 @@ type Outcome = Box<dyn FnOnce(Python) -> PyResult<Py<PyAny>> + Send>;
 #[pyclass(module = "veilbus._native")]
 pub struct Job {
     outcome: oneshot::Receiver<Outcome>,
-    running: Option<(AbortHandle, PipeReader)>,
+    running: Option<(Owned<AbortHandle>, PipeReader)>,
 }
 
 impl Engine {
-    /// The GIL keeps a fork from happening while the lock is held.
-    pub fn current(_: Python) -> io::Result<&'static Self> {
-        static CURRENT: Mutex<Option<&Engine>> = Mutex::new(None);
-        let mut current = CURRENT.lock().expect("nothing panics under this lock");
-        Ok(match current.filter(|engine| engine.pid == process::id()) {
-            Some(engine) => engine,
-            None => {
-                *current.insert(Box::leak(Box::new(Self { runtime: Runtime::new()?, pid: process::id() })))
-            }
-        })
-    }
-
-    pub fn check(&self) -> PyResult<()> {
-        if self.pid == process::id() {
-            Ok(())
-        } else {
-            Err(invalid("this was opened before a fork; open a new client in this process"))
-        }
-    }
-
-    pub fn spawn<T: Value>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> PyResult<Job> {
+    pub fn spawn<T: Value>(
+        &'static self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> PyResult<Job> {
         self.check()?;
         let ((ended, mut end), (sender, outcome)) = (io::pipe()?, oneshot::channel());
         let task = self.runtime.spawn(async move {
-            drop(sender.send(convertible(work.await)));
+            drop(sender.send(convertible(between_forks(work).await)));
             // Closing would not do: a fork may hold a copy of this end.
             drop(io::Write::write(&mut end, &[0]));
         });
-        Ok(Job { outcome, running: Some((task.abort_handle(), ended)) })
+        Ok(Job { outcome, running: Some((self.own(task.abort_handle()), ended)) })
     }
 
     /// Like [`Self::spawn`], but saves the change of thread for work that seldom has to wait.
     pub fn attempt<T: Value>(
-        &self,
+        &'static self,
         py: Python,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> PyResult<Job> {
         self.check()?;
         let mut work = Box::pin(work);
-        let polled = py.detach(|| {
+        let polled = detached(py, || {
             let _entered = self.runtime.enter();
             work.as_mut().poll(&mut Context::from_waker(Waker::noop()))
         });
@@ -106,7 +85,7 @@ impl Job {
 
     /// Stops the work if it is still under way, and closes `fd`.
     fn close(&mut self) {
-        if let Some((task, _)) = self.running.take() {
+        if let Some((task, _)) = self.running.take().filter(|(task, _)| !task.engine.is_inherited()) {
             task.abort();
         }
     }

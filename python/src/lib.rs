@@ -1,11 +1,16 @@
 //! `veilbus._native`: the SDK's futures as jobs that Python can wait for, the schemes, and the command.
 
 mod client;
+mod engine;
 mod errors;
+mod exit;
+mod fork;
 mod job;
 mod message;
+mod outbox;
 mod publish;
 mod schemes;
+mod signals;
 mod subscribe;
 
 use std::{ffi::OsString, io::Write};
@@ -24,8 +29,11 @@ fn command(py: Python, program: Vec<OsString>, arguments: Vec<OsString>) -> PyRe
 
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    fork::watch()?;
+    exit::watch(module.py())?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_function(wrap_pyfunction!(exit::finish_process, module)?)?;
     module.add_class::<client::Client>()?;
     module.add_class::<job::Job>()?;
     module.add_class::<message::Download>()?;

@@ -6,77 +6,74 @@ use pyo3::{IntoPyObjectExt, prelude::*, types::PyDict};
 use tokio::sync::Mutex;
 use veilbus_client::{self as sdk, AttributeValue};
 
-use crate::job::{Engine, Job};
+use crate::{engine::Owned, job::Job};
 
 #[pyclass(frozen, subclass, module = "veilbus._native")]
-pub struct Message {
-    pub engine: &'static Engine,
-    pub message: sdk::Message,
-}
+pub struct Message(pub Owned<sdk::Message>);
 
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Download(&'static Engine, Arc<Mutex<sdk::Download>>);
+pub struct Download(Owned<Arc<Mutex<sdk::Download>>>);
 
 #[pymethods]
 impl Message {
     #[new]
     fn copy(other: &Self) -> Self {
-        Self { engine: other.engine, message: other.message.clone() }
+        Self(other.0.engine.own(other.0.clone()))
     }
 
     /// The topic that it was published on.
     #[getter]
     fn topic(&self) -> &str {
-        self.message.topic()
+        self.0.topic()
     }
 
     /// Its place in the topic's log, from 1.
     #[getter]
     fn seq(&self) -> u64 {
-        self.message.seq()
+        self.0.seq()
     }
 
     /// When it was published, by the publisher's clock.
     #[getter]
     fn time(&self) -> SystemTime {
-        self.message.time()
+        self.0.time()
     }
 
     /// The name under which the authority let its sender publish.
     #[getter]
     fn publisher(&self) -> &str {
-        self.message.publisher()
+        self.0.publisher()
     }
 
     /// The publisher's zone.
     #[getter]
     fn zone(&self) -> &str {
-        self.message.zone()
+        self.0.zone()
     }
 
     /// Its subject, if it has one.
     #[getter]
     fn subject(&self) -> Option<&str> {
-        self.message.subject()
+        self.0.subject()
     }
 
     /// Its file name, if it is a file. The publisher chose it, so never use it as a path unchecked.
     #[getter]
     fn name(&self) -> Option<&str> {
-        self.message.file_name()
+        self.0.file_name()
     }
 
     /// Its headers as pairs, in order. A key may repeat.
     #[getter]
     fn headers(&self) -> Vec<(&str, &str)> {
-        self.message.headers().collect()
+        self.0.headers().collect()
     }
 
     /// The attributes that its publisher signed, on an attribute topic.
     #[getter]
     fn attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let attributes = PyDict::new(py);
-        for (name, value) in self.message.attributes() {
+        for (name, value) in self.0.attributes() {
             let value = match value {
                 AttributeValue::Flag(flag) => flag.into_py_any(py),
                 AttributeValue::Integer(number) => number.into_py_any(py),
@@ -90,32 +87,32 @@ impl Message {
     /// The size of the payload in bytes.
     #[getter]
     fn size(&self) -> u64 {
-        self.message.size()
+        self.0.size()
     }
 
     /// Whether it arrived after the epoch in which it was sealed, so that revoked readers may have opened it.
     #[getter]
     fn is_late(&self) -> bool {
-        self.message.is_late()
+        self.0.is_late()
     }
 
     fn _inline(&self) -> Option<&[u8]> {
-        self.message.inline()
+        self.0.inline()
     }
 
     fn _download(&self) -> Download {
-        Download(self.engine, Arc::new(Mutex::new(self.message.download())))
+        Download(self.0.engine.own(Arc::new(Mutex::new(self.0.download()))))
     }
 
     fn __repr__(&self) -> String {
-        format!("{:?}", self.message)
+        format!("{:?}", *self.0)
     }
 }
 
 #[pymethods]
 impl Download {
     fn next(&self) -> PyResult<Job> {
-        let download = self.1.clone();
-        self.0.spawn(async move { Ok(download.lock().await.next().await?.map(Vec::from)) })
+        let download = self.0.clone();
+        self.0.engine.spawn(async move { Ok(download.lock().await.next().await?.map(Vec::from)) })
     }
 }

@@ -9,60 +9,59 @@ use tokio::{
 };
 use veilbus_client as sdk;
 
-use crate::job::{Engine, Job};
+use crate::{
+    engine::{Engine, Owned},
+    job::Job,
+    outbox::{self, Outbox},
+};
 
 const PIPE_BYTES: usize = 1 << 20;
 
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Publisher {
-    engine: &'static Engine,
-    publisher: Arc<sdk::Publisher>,
-}
+pub struct Publisher(pub Owned<Arc<Outbox>>);
 
 /// The subject, the file name, the headers and the attributes.
 #[derive(FromPyObject)]
 struct Labels(Option<String>, Option<String>, Vec<(String, String)>, Vec<(String, String)>);
 
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Receipt(&'static Engine, sdk::Receipt);
+pub struct Receipt(Owned<outbox::Receipt>);
 
 /// Carries the payload of one message.
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Pipe(&'static Engine, Arc<Mutex<DuplexStream>>);
+pub struct Pipe(Owned<Arc<Mutex<DuplexStream>>>);
 
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Contributor(&'static Engine, Arc<Mutex<sdk::Contributor>>);
-
-impl Publisher {
-    pub fn new(engine: &'static Engine, publisher: sdk::Publisher) -> Self {
-        Self { engine, publisher: publisher.into() }
-    }
-}
+pub struct Contributor(Owned<Arc<Mutex<sdk::Contributor>>>);
 
 #[pymethods]
 impl Publisher {
     fn send(&self, py: Python, payload: PyBackedBytes, labels: Labels) -> PyResult<Job> {
-        let (engine, publisher) = (self.engine, self.publisher.clone());
-        engine
-            .attempt(py, async move { Ok(Receipt(engine, publisher.send(&payload, &labels.into()).await?)) })
+        let engine = self.0.engine;
+        let publisher = self.0.clone();
+        engine.attempt(
+            py,
+            async move { Ok(Receipt(engine.own(publisher.send(&payload, &labels.into()).await?))) },
+        )
     }
 
     fn upload(&self, labels: Labels) -> PyResult<(Pipe, Job)> {
-        let (engine, publisher) = (self.engine, self.publisher.clone());
+        let engine = self.0.engine;
+        let publisher = self.0.clone();
         let (writer, reader) = tokio::io::duplex(PIPE_BYTES);
         let writer = Arc::new(Mutex::new(writer));
-        let pipe = Pipe(engine, writer.clone());
+        let pipe = Pipe(engine.own(writer.clone()));
         let upload = async move {
             // A dropped writer would look like the payload's end, and a part would be published as the whole.
             let _kept = writer;
-            Ok(Receipt(engine, publisher.send_stream(reader, &labels.into()).await?))
+            Ok(Receipt(engine.own(publisher.send_stream(reader, &labels.into()).await?)))
         };
         Ok((pipe, engine.spawn(upload)?))
     }
 
     fn flush(&self, py: Python) -> PyResult<Job> {
-        let publisher = self.publisher.clone();
-        self.engine.attempt(py, async move { publisher.flush().await })
+        let publisher = self.0.clone();
+        self.0.engine.attempt(py, async move { publisher.flush().await })
     }
 }
 
@@ -78,8 +77,8 @@ impl From<Labels> for sdk::Labels {
 #[pymethods]
 impl Receipt {
     fn stored(&self, py: Python) -> PyResult<Job> {
-        let receipt = self.1.clone();
-        self.0.attempt(py, async move { receipt.stored().await })
+        let receipt = self.0.clone();
+        self.0.engine.attempt(py, async move { receipt.stored().await })
     }
 }
 
@@ -87,8 +86,8 @@ impl Receipt {
 impl Pipe {
     /// An empty piece ends the payload. The result says whether the upload wants more.
     fn write(&self, py: Python, piece: PyBackedBytes) -> PyResult<Job> {
-        let writer = self.1.clone();
-        self.0.attempt(py, async move {
+        let writer = self.0.clone();
+        self.0.engine.attempt(py, async move {
             let mut writer = writer.lock().await;
             let written =
                 if piece.is_empty() { writer.shutdown().await } else { writer.write_all(&piece).await };
@@ -99,7 +98,7 @@ impl Pipe {
 
 impl Contributor {
     pub fn new(engine: &'static Engine, contributor: sdk::Contributor) -> Self {
-        Self(engine, Arc::new(Mutex::new(contributor)))
+        Self(engine.own(Arc::new(Mutex::new(contributor))))
     }
 }
 
@@ -111,7 +110,7 @@ impl Contributor {
                 .into_iter()
                 .fold(sdk::Reading::new(), |reading, (field, value)| reading.value(field, value))
         };
-        let (contributor, readings) = (self.1.clone(), Vec::from_iter(readings.into_iter().map(reading)));
-        self.0.spawn(async move { contributor.lock().await.send_all(&readings).await })
+        let (contributor, readings) = (self.0.clone(), Vec::from_iter(readings.into_iter().map(reading)));
+        self.0.engine.spawn(async move { contributor.lock().await.send_all(&readings).await })
     }
 }

@@ -10,13 +10,14 @@ use tokio::{
 use veilbus_client::{self as sdk, Event, Totals};
 
 use crate::{
+    engine::{Engine, Owned},
     errors::raise,
-    job::{Engine, Job},
+    job::Job,
     message::Message,
 };
 
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Subscription(&'static Engine, Arc<Shared>);
+pub struct Subscription(Owned<Arc<Shared>>);
 
 struct Shared {
     state: Mutex<State>,
@@ -65,15 +66,15 @@ struct Product((String, String), i128);
 impl Subscription {
     pub fn new(engine: &'static Engine, subscription: sdk::Subscription) -> Self {
         let state = Mutex::new(State { open: Some(subscription), found: None, taken: None });
-        Self(engine, Arc::new(Shared { state, waiter: Mutex::new(()), wanted: Notify::new() }))
+        Self(engine.own(Arc::new(Shared { state, waiter: Mutex::new(()), wanted: Notify::new() })))
     }
 }
 
 #[pymethods]
 impl Subscription {
     fn take(&self) -> PyResult<Item> {
-        self.0.check()?;
-        let Ok(mut state) = self.1.state.try_lock() else { return Ok(Item::Nothing(false)) };
+        self.0.engine.check()?;
+        let Ok(mut state) = self.0.state.try_lock() else { return Ok(Item::Nothing(false)) };
         let State { open: Some(open), found, taken } = &mut *state else { return Ok(Item::Nothing(true)) };
         let Some(next) = found.take().or_else(|| open.next_ready().map(|event| Ok(Some(event)))) else {
             return Ok(Item::Nothing(false));
@@ -83,7 +84,7 @@ impl Subscription {
             None => Item::Nothing(true),
             Some(Event::Message(message)) => {
                 *taken = Some(message.seq());
-                Item::Message(Message { engine: self.0, message })
+                Item::Message(Message(self.0.engine.own(message)))
             }
             Some(Event::Window(window)) => {
                 *taken = Some(window.seq);
@@ -101,8 +102,8 @@ impl Subscription {
 
     /// Ends when there is something to take.
     fn wait(&self) -> PyResult<Job> {
-        let shared = self.1.clone();
-        self.0.spawn(async move {
+        let shared = self.0.clone();
+        self.0.engine.spawn(async move {
             let _waiter = shared.waiter.lock().await;
             loop {
                 let mut state = shared.state.lock().await;
@@ -116,8 +117,8 @@ impl Subscription {
     }
 
     fn acknowledge(&self, through: Option<u64>) -> PyResult<Job> {
-        let shared = self.1.clone();
-        self.0.spawn(async move {
+        let shared = self.0.clone();
+        self.0.engine.spawn(async move {
             let mut state = shared.interrupt().await;
             let State { open: Some(open), found, taken } = &mut *state else {
                 return Err(sdk::Error::new(sdk::ErrorKind::Invalid, "the subscription is closed"));
@@ -132,8 +133,8 @@ impl Subscription {
     }
 
     fn close(&self) -> PyResult<Job> {
-        let shared = self.1.clone();
-        self.0.spawn(async move {
+        let shared = self.0.clone();
+        self.0.engine.spawn(async move {
             let Some(open) = shared.interrupt().await.open.take() else { return Ok(()) };
             open.close().await
         })

@@ -9,6 +9,7 @@ from ._aio_publish import Contributor, Publisher
 from ._aio_subscribe import Message, Subscription
 from ._data import Topic, Window
 from ._errors import Error
+from ._exit import watch_exit
 from ._options import Labels, PathLike, Payload, Reading, native_reading
 from ._resource import Resource
 from ._wait import finish
@@ -68,6 +69,7 @@ class Client(Resource[_native.Client]):
         """Starts a run of messages."""
 
         async def start() -> Publisher:
+            watch_exit()
             return self._keep(Publisher(await finish(self._open.publisher(topic, id, key_per_message))))
 
         return Opening(start())

@@ -17,6 +17,7 @@ __all__ = [
     "Publisher",
     "Receipt",
     "Subscription",
+    "finish_process",
     "main",
 ]
 
@@ -26,6 +27,7 @@ _Gap: TypeAlias = tuple[Literal["rejected", "expired", "not granted"], int, int,
 
 VERSION: str
 
+def finish_process() -> bool: ...
 def main(program: Sequence[str], arguments: Sequence[str]) -> int: ...
 
 @final

@@ -1,8 +1,9 @@
 """What must be closed."""
 
-from typing import Generic, Self, TypeVar
+import os
+from typing import Generic, NoReturn, Self, TypeVar
 
-from ._errors import InvalidError
+from ._errors import Error, InvalidError
 
 N = TypeVar("N")
 
@@ -12,6 +13,8 @@ class Resource(Generic[N]):
 
     def __init__(self, native: N) -> None:
         self._native: N | None = native
+        self._closing: N | None = None
+        self._pid = os.getpid()
 
     @property
     def _open(self) -> N:
@@ -21,9 +24,19 @@ class Resource(Generic[N]):
 
     async def close(self) -> None:
         """Finishes what is under way, and lets go. A second call does nothing."""
-        native, self._native = self._native, None
-        if native is not None:
-            await self._release(native)
+        if self._native is not None:
+            self._closing = self._native
+            self._native = None
+        # What a fork has inherited is its parent's to finish.
+        if self._closing is None or self._pid != os.getpid():
+            return
+        # A call that is interrupted leaves `_closing` set, so that the next one does not succeed without waiting.
+        try:
+            await self._release(self._closing)
+        except Error:
+            self._closing = None
+            raise
+        self._closing = None
 
     async def _release(self, native: N) -> None:
         """What closing has to wait for."""
@@ -31,11 +44,17 @@ class Resource(Generic[N]):
     def _abandon(self) -> None:
         self._native = None
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"a {type(self).__name__.lower()} cannot be copied, or passed to another process: "
+            "pass the path of its home, and open a new client there"
+        )
+
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # Ctrl-C and cancellation must not wait for a broker that is away.
-        if kind is None or issubclass(kind, Exception):
+        # Ctrl-C and cancellation must not wait for a broker that is away. What is queued goes out behind them.
+        if kind is None or issubclass(kind, Exception | SystemExit):
             await self.close()
         self._abandon()

@@ -1,5 +1,7 @@
 """A whole zone in a temporary folder."""
 
+import os
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -69,5 +71,13 @@ class Sandbox:
 @contextmanager
 def sandbox() -> Iterator[Sandbox]:
     """Runs a zone for a test or a notebook. At the end of the `with`, its broker stops and all of it is deleted."""
+    owner = os.getpid()
     with ExitStack() as cleanup:
-        yield Sandbox(Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="veilbus-"))), cleanup)
+        path = Path(tempfile.mkdtemp(prefix="veilbus-"))
+        cleanup.callback(shutil.rmtree, path)
+        try:
+            yield Sandbox(path, cleanup)
+        finally:
+            # A fork leaves the zone to its parent.
+            if os.getpid() != owner:
+                cleanup.pop_all()

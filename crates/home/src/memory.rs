@@ -2,6 +2,8 @@
 //!
 //! All of it guards against the broker, which is why none of it is kept there.
 
+pub mod fork;
+
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, params};
 use veilbus_envelope::{
@@ -13,18 +15,15 @@ use veilbus_envelope::{
     statement::ChainId,
 };
 
-use crate::{
-    Home, chains,
-    db::{Database, Sql},
-    schema,
-};
+use self::fork::Reopening;
+use crate::{Home, chains, db::Sql, schema};
 
 /// The strike that retires a receiving key.
 pub const STRIKES_MAX: usize = 4;
 
 #[derive(Debug)]
 pub struct Memory {
-    pub(crate) database: Database,
+    pub(crate) database: Reopening,
     zone_key: VerifyingKey,
 }
 
@@ -70,7 +69,7 @@ pub struct Mark {
 
 impl Memory {
     pub fn open(home: &Home) -> Result<Self> {
-        let database = home.database(schema::steps(home.identity.role()))?;
+        let database = Reopening::open(home, schema::steps(home.identity.role()))?;
         Ok(Self { database, zone_key: home.identity.zone_key().clone() })
     }
 

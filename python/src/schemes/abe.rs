@@ -1,12 +1,13 @@
 //! `veilbus.abe`.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, io};
 
 use pyo3::{prelude::*, types::PyBytes};
+use rayon::ThreadPoolBuilder;
 use veilbus_abe::{self as lib, policy};
 
-use super::{rng, secret, seed_or_random, work};
-use crate::errors::InvalidError;
+use super::{detached, rng, secret, seed_or_random, work};
+use crate::errors::{InvalidError, invalid};
 
 /// Key-policy attribute-based encryption of 32-byte keys. It is experimental, and has no proof in this form.
 ///
@@ -14,7 +15,9 @@ use crate::errors::InvalidError;
 #[pymodule(submodule)]
 pub mod abe {
     #[pymodule_export]
-    use super::{Capsule, Delivered, EvaluationKey, Evaluator, MasterKey, PolicyKey, PublicKey, Schema};
+    use super::{
+        Capsule, Delivered, EvaluationKey, Evaluator, MasterKey, PolicyKey, PublicKey, Schema, detached,
+    };
 }
 
 /// Named attributes, each written as `urgent`, `dept=a,b,c` or `level=0..7`.
@@ -59,8 +62,12 @@ impl MasterKey {
     /// A reader's secret key for a policy such as `dept=a or urgent`, and its public counterpart.
     fn issue(&self, py: Python, policy: &str) -> PyResult<(PolicyKey, EvaluationKey)> {
         let compile = || policy::Policy::parse(&self.1.get().0, policy)?.program();
-        let program = py.detach(compile).map_err(mistaken)?;
-        let (secret, public) = work(py, || self.0.issue(&program, &mut rng()))?;
+        let program = detached(py, compile).map_err(mistaken)?;
+        // A fork would inherit rayon's global pool without its threads, so each call has a pool of its own.
+        let issue = || {
+            ThreadPoolBuilder::new().build().map(|pool| pool.install(|| self.0.issue(&program, &mut rng())))
+        };
+        let (secret, public) = detached(py, issue).map_err(io::Error::other)?.map_err(invalid)?;
         Ok((PolicyKey(secret), EvaluationKey(public)))
     }
 }

@@ -3,7 +3,7 @@
 use pyo3::{prelude::*, types::PyBytes};
 use veilbus_pre::bgv as lib;
 
-use super::{rng, seed_or_random, work};
+use super::{detached, rng, seed_or_random, work};
 
 /// Arithmetic on encrypted vectors, slot by slot, which can be re-encrypted at any point.
 ///
@@ -11,7 +11,7 @@ use super::{rng, seed_or_random, work};
 #[pymodule(submodule)]
 pub mod bgv {
     #[pymodule_export]
-    use super::{Ciphertext, Params, Prepared, PublicKey, ReKey, RelinKey, RotationKey, SecretKey};
+    use super::{Ciphertext, Params, Prepared, PublicKey, ReKey, RelinKey, RotationKey, SecretKey, detached};
 }
 
 /// A parameter set for `depth` multiplications and `hops` re-encryptions, with `additions` between any two.
@@ -62,23 +62,23 @@ stored! {
     #[pyo3(signature = (params, *, seed = None))]
     fn new(py: Python, params: &Params, seed: Option<&[u8]>) -> PyResult<Self> {
         let seed = seed_or_random(seed)?;
-        Ok(Self(py.detach(|| lib::SecretKey::from_seed(&params.0, &seed))))
+        Ok(Self(detached(py, || lib::SecretKey::from_seed(&params.0, &seed))))
     }
 
     /// The key that encrypts for this one.
     fn public_key(&self, py: Python) -> PublicKey {
-        PublicKey(py.detach(|| self.0.public_key()))
+        PublicKey(detached(py, || self.0.public_key()))
     }
 
     /// The key that `multiply` needs.
     fn relinearisation_key(&self, py: Python) -> RelinKey {
-        RelinKey(py.detach(|| self.0.relinearisation_key(&mut rng())))
+        RelinKey(detached(py, || self.0.relinearisation_key(&mut rng())))
     }
 
     /// The key that turns each row `steps` to the left, or with `None` exchanges the rows.
     fn rotation_key(&self, py: Python, steps: Option<usize>) -> RotationKey {
         let rotation = steps.map_or(lib::Rotation::SwapRows, lib::Rotation::Left);
-        RotationKey(py.detach(|| self.0.rotation_key(rotation, &mut rng())))
+        RotationKey(detached(py, || self.0.rotation_key(rotation, &mut rng())))
     }
 
     /// The key with which a proxy re-encrypts from this key to `target`.

@@ -3,7 +3,7 @@
 use pyo3::{prelude::*, types::PyBytes};
 use veilbus_pre::checked as lib;
 
-use super::{rng, secret, seed_or_random, work};
+use super::{detached, rng, secret, seed_or_random, work};
 use crate::errors::tampered;
 
 /// Checked delivery: carries a random 32-byte key through proxies that may tamper with it.
@@ -14,7 +14,7 @@ use crate::errors::tampered;
 pub mod checked {
     #[pymodule_export]
     use super::{
-        LinkHalf, LinkKey, Opener, Params, Prepared, PublicKey, ReaderKey, SecretKey, Sizes, digest,
+        LinkHalf, LinkKey, Opener, Params, Prepared, PublicKey, ReaderKey, SecretKey, Sizes, detached, digest,
     };
 
     #[pymodule_export]
@@ -26,7 +26,7 @@ pub mod checked {
 /// The hash by which a reader knows a fresh capsule. Its publisher must sign it.
 #[pyfunction]
 fn digest(py: Python, capsule: &[u8]) -> [u8; 32] {
-    py.detach(|| lib::digest(capsule))
+    detached(py, || lib::digest(capsule))
 }
 
 /// A parameter set for up to `HOPS_MAX` hops, and for `delivery_budget` deliveries from one source: 2**28 by default.
@@ -147,12 +147,12 @@ stored! {
     #[pyo3(signature = (params, *, seed = None))]
     fn new(py: Python, params: &Params, seed: Option<&[u8]>) -> PyResult<Self> {
         let seed = seed_or_random(seed)?;
-        Ok(Self(py.detach(|| lib::SecretKey::from_seed(&params.0, &seed))))
+        Ok(Self(detached(py, || lib::SecretKey::from_seed(&params.0, &seed))))
     }
 
     /// The key to which publishers encapsulate.
     fn public_key(&self, py: Python) -> PublicKey {
-        PublicKey(py.detach(|| self.0.public_key()))
+        PublicKey(detached(py, || self.0.public_key()))
     }
 
     /// The key with which a proxy delivers from this key to `reader`. It is the same every time.
@@ -172,7 +172,7 @@ stored! {
 
     /// Draws a 32-byte key, and returns it with its capsule. The capsule opens only with the same `context`.
     fn encapsulate<'py>(&self, py: Python<'py>, context: &[u8]) -> (Bound<'py, PyBytes>, Vec<u8>) {
-        let (key, capsule) = py.detach(|| self.0.encapsulate(context, &mut rng()));
+        let (key, capsule) = detached(py, || self.0.encapsulate(context, &mut rng()));
         (PyBytes::new(py, &*key), capsule)
     }
 
@@ -198,7 +198,7 @@ stored! {
 
     /// What readers beyond the link need of this key. It is no secret.
     fn public_half(&self, py: Python) -> LinkHalf {
-        LinkHalf(py.detach(|| self.0.public_half()))
+        LinkHalf(detached(py, || self.0.public_half()))
     }
 }
 
@@ -255,7 +255,7 @@ impl Opener {
         signed_digest: &[u8],
     ) -> PyResult<Bound<'py, PyBytes>> {
         let signed_digest = secret("digest", signed_digest)?;
-        let key = py.detach(|| self.0.open(delivery, context, signed_digest)).map_err(tampered)?;
+        let key = detached(py, || self.0.open(delivery, context, signed_digest)).map_err(tampered)?;
         Ok(PyBytes::new(py, &*key))
     }
 }

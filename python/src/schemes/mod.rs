@@ -15,7 +15,7 @@ macro_rules! stored {
         impl $name {
             /// Its stored form, which starts with a version and names its parameter set.
             fn to_bytes<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
-                PyBytes::new(py, &py.detach(|| self.0.to_bytes()))
+                PyBytes::new(py, &detached(py, || self.0.to_bytes()))
             }
 
             /// Reads what `to_bytes` wrote.
@@ -42,7 +42,7 @@ use rand::RngExt;
 use veilbus_pre::Security;
 use zeroize::Zeroizing;
 
-use crate::errors::invalid;
+use crate::{errors::invalid, fork::detached};
 
 pub fn register(py: Python) -> PyResult<()> {
     let known = py.import("sys")?.getattr("modules")?;
@@ -60,7 +60,7 @@ pub fn register(py: Python) -> PyResult<()> {
 }
 
 fn work<T: Send, E: Display + Send>(py: Python, work: impl FnOnce() -> Result<T, E> + Send) -> PyResult<T> {
-    py.detach(work).map_err(invalid)
+    detached(py, work).map_err(invalid)
 }
 
 fn secret<'a>(what: &str, bytes: &'a [u8]) -> PyResult<&'a [u8; 32]> {

@@ -3,7 +3,7 @@
 use pyo3::{prelude::*, types::PyBytes};
 use veilbus_nev::{self as lib, Nev512, Nev1024, NevPrime512, NevPrime1024, ParameterSet, SharedKey};
 
-use super::{rng, seed_or_random, work};
+use super::{detached, rng, seed_or_random, work};
 use crate::errors::invalid;
 
 /// The NEV key encapsulation mechanism. It is not a standard.
@@ -12,7 +12,7 @@ use crate::errors::invalid;
 #[pymodule(submodule)]
 pub mod nev {
     #[pymodule_export]
-    use super::{PublicKey, SecretKey};
+    use super::{PublicKey, SecretKey, detached};
 }
 
 trait Secret: Send + Sync {
@@ -77,7 +77,7 @@ impl SecretKey {
     #[pyo3(signature = (set, *, seed = None))]
     fn new(py: Python, set: &str, seed: Option<&[u8]>) -> PyResult<Self> {
         let seed = seed_or_random(seed)?;
-        in_set!(set, P => py.detach(|| lib::DecapsulationKey::<P>::from_seed(&seed)))
+        in_set!(set, P => detached(py, || lib::DecapsulationKey::<P>::from_seed(&seed)))
     }
 
     /// The secret from which the key can be made again.
@@ -116,7 +116,7 @@ impl PublicKey {
 
     /// A ciphertext, and the new 32-byte shared key that it carries.
     fn encapsulate<'py>(&self, py: Python<'py>) -> (Vec<u8>, Bound<'py, PyBytes>) {
-        let (ciphertext, key) = py.detach(|| self.0.encapsulate());
+        let (ciphertext, key) = detached(py, || self.0.encapsulate());
         (ciphertext, PyBytes::new(py, key.as_bytes()))
     }
 }

@@ -3,7 +3,7 @@
 use pyo3::{prelude::*, types::PyBytes};
 use veilbus_pre as lib;
 
-use super::{rng, secret, seed_or_random, work};
+use super::{detached, rng, secret, seed_or_random, work};
 
 /// HRA-secure proxy re-encryption of 32-byte keys.
 ///
@@ -11,7 +11,7 @@ use super::{rng, secret, seed_or_random, work};
 #[pymodule(submodule)]
 pub mod pre {
     #[pymodule_export]
-    use super::{Ciphertext, Params, Prepared, PublicKey, ReKey, SecretKey};
+    use super::{Ciphertext, Params, Prepared, PublicKey, ReKey, SecretKey, detached};
 }
 
 /// A parameter set for `hops` re-encryptions in a row.
@@ -55,12 +55,12 @@ stored! {
     #[pyo3(signature = (params, *, seed = None))]
     fn new(py: Python, params: &Params, seed: Option<&[u8]>) -> PyResult<Self> {
         let seed = seed_or_random(seed)?;
-        Ok(Self(py.detach(|| lib::SecretKey::from_seed(&params.0, &seed))))
+        Ok(Self(detached(py, || lib::SecretKey::from_seed(&params.0, &seed))))
     }
 
     /// The key that encrypts for this one.
     fn public_key(&self, py: Python) -> PublicKey {
-        PublicKey(py.detach(|| self.0.public_key()))
+        PublicKey(detached(py, || self.0.public_key()))
     }
 
     /// The key with which a proxy re-encrypts from this key to `target`.

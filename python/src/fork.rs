@@ -1,0 +1,57 @@
+//! Forking. A child has only the thread that forked, so it would wait for ever for a lock that another thread held,
+//! or for a table that another was building. A fork therefore waits until no thread is at work in this library.
+
+use std::{
+    cell::Cell,
+    future::poll_fn,
+    io,
+    pin::pin,
+    sync::{PoisonError, RwLock, RwLockWriteGuard},
+};
+
+use pyo3::prelude::*;
+use veilbus_home::memory::fork::{AllClosed, close_all};
+
+/// Work holds this for reading, and never waits for the GIL meanwhile, which the forking thread has.
+static AT_WORK: RwLock<()> = RwLock::new(());
+
+thread_local! {
+    /// What the forking thread holds from before the fork until after it.
+    static HELD: Cell<Option<(AllClosed, RwLockWriteGuard<'static, ()>)>> = const { Cell::new(None) };
+}
+
+/// Python's own `register_at_fork` would miss the forks of servers that are written in C. It also runs Python code
+/// between the hook and the fork, which may wait for what the hook holds.
+#[expect(unsafe_code)]
+pub fn watch() -> io::Result<()> {
+    // SAFETY: the handlers are functions of this library, which Python never unloads.
+    match unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) } {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
+extern "C" fn before() {
+    let exclusive = AT_WORK.write().unwrap_or_else(PoisonError::into_inner);
+    HELD.set(Some((close_all(), exclusive)));
+}
+
+extern "C" fn after() {
+    HELD.set(None);
+}
+
+/// Runs `work` with the GIL released, and with no fork meanwhile.
+pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> T + Send) -> T {
+    py.detach(|| without_fork(work))
+}
+
+/// Awaits `work`, and lets the process fork only while that is waiting.
+pub async fn between_forks<T>(work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    poll_fn(|context| without_fork(|| work.as_mut().poll(context))).await
+}
+
+fn without_fork<T>(work: impl FnOnce() -> T) -> T {
+    let _shared = AT_WORK.read().unwrap_or_else(PoisonError::into_inner);
+    work()
+}
