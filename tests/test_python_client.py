@@ -218,5 +218,5 @@ def test_totals_arrive_as_windows(sandbox, alice, bob):
     assert window.totals.fields["a"] == veilbus.Field(4, 2.0, 26, 9.0, buckets)
     assert (window.totals.count, window.totals.products) == (2, {("a", "b"): 90})
     assert window.end - window.start == timedelta(seconds=1)
-    with pytest.raises(veilbus.InvalidError, match="another lock"):
+    with pytest.raises(veilbus.InvalidError, match="is an aggregate topic"):
         next(bob.subscribe("load", follow=False))

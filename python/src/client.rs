@@ -115,12 +115,13 @@ impl Client {
     fn request(
         &self,
         topic: String,
-        rights: (bool, bool),
+        publish: bool,
+        subscribe: bool,
         policy: Option<String>,
         note: String,
         wait: bool,
     ) -> PyResult<Job> {
-        let options = RequestOptions::new().publish(rights.0).subscribe(rights.1).note(note).wait(wait);
+        let options = RequestOptions::new().publish(publish).subscribe(subscribe).note(note).wait(wait);
         let (client, options) = (self.0.clone(), policy.into_iter().fold(options, RequestOptions::policy));
         self.0.engine.spawn(async move { is_approved(client.request(&topic, options).await?) })
     }

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, Unpack
 from . import _native
 from ._aio_publish import Contributor, Publisher
 from ._aio_subscribe import Message, Subscription
+from ._arguments import text
 from ._data import Topic, Window
 from ._errors import Error
 from ._exit import watch_exit
@@ -52,7 +53,7 @@ class Client(Resource[_native.Client]):
 
     async def publish(self, topic: str, payload: Payload, **labels: Unpack[Labels]) -> int | None:
         """Sends one message, waits until it is stored, and gives its sequence number."""
-        publisher = self._publishers.get(topic) or self._publishers.setdefault(
+        publisher = self._publishers.get(text("topic", topic)) or self._publishers.setdefault(
             topic, await self.publisher(topic)
         )
         try:
@@ -109,15 +110,15 @@ class Client(Resource[_native.Client]):
         wait: bool = False,
     ) -> bool:
         """Asks the authority for a grant, and says whether it is approved yet."""
-        return await finish(self._open.request(topic, (publish, subscribe), policy, note, wait))
+        return await finish(self._open.request(topic, publish, subscribe, policy, note, wait))
 
     async def redeem(self, token: str) -> bool:
         """Asks to become a member by an invitation, and says whether that has happened yet."""
         return await finish(self._open.redeem(token))
 
     async def _attach(self, topic: str, kind: type[T], reading: Reading) -> Subscription[T]:
-        native = await finish(self._open.subscribe(topic, native_reading(**reading)))
-        return self._keep(Subscription(native, kind, reading.get("on_gap")))
+        native = await finish(self._open.subscribe(topic, native_reading(reading)))
+        return self._keep(Subscription(native, topic, kind, reading.get("on_gap")))
 
     def _keep(self, part: R) -> R:
         self._parts = {part, *(other for other in self._parts if other._native is not None)}

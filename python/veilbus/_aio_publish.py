@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import BinaryIO, Unpack
 
 from . import _native
-from ._options import Labels, PathLike, Payload, native_labels
+from ._arguments import wrong_type
+from ._options import Labels, PathLike, Payload, native_labels, native_payload, native_values
 from ._resource import Resource
 from ._wait import aside, finish
 
@@ -33,8 +34,7 @@ class Publisher(Resource[_native.Publisher]):
 
     async def send(self, payload: Payload, **labels: Unpack[Labels]) -> Receipt:
         """Queues one message, and waits only while the queue is full."""
-        data = payload.encode() if isinstance(payload, str) else memoryview(payload).tobytes()
-        return Receipt(await finish(self._open.send(data, native_labels(**labels))))
+        return Receipt(await finish(self._open.send(native_payload(payload), native_labels(labels))))
 
     async def publish_file(self, file: PathLike | BinaryIO, **labels: Unpack[Labels]) -> int | None:
         """Publishes a file, or the rest of a binary stream, as one message in constant memory."""
@@ -42,9 +42,11 @@ class Publisher(Resource[_native.Publisher]):
             labels.setdefault("name", Path(file).name)
             with await aside(_open_file, file) as opened:
                 return await self.publish_file(opened, **labels)
-        pipe, upload = self._open.upload(native_labels(**labels))
+        if not hasattr(file, "read"):
+            raise wrong_type("the file", "a path or a binary stream", file)
+        pipe, upload = self._open.upload(native_labels(labels))
         try:
-            while await finish(pipe.write(await aside(file.read, PIECE_BYTES))):
+            while await finish(pipe.write(await aside(_read_piece, file))):
                 pass
             return await Receipt(await finish(upload)).stored()
         finally:
@@ -62,6 +64,15 @@ def _open_file(path: PathLike) -> BinaryIO:
     return open(path, "rb")
 
 
+def _read_piece(file: BinaryIO) -> bytes:
+    piece = file.read(PIECE_BYTES)
+    if not isinstance(piece, bytes | bytearray):
+        raise TypeError(
+            f"reading the file gave {type(piece).__name__}: it must be in binary mode, and blocking"
+        )
+    return piece
+
+
 class Contributor(Resource[_native.Contributor]):
     """Sends readings to one aggregate topic. Each counts once."""
 
@@ -71,4 +82,4 @@ class Contributor(Resource[_native.Contributor]):
 
     async def send_all(self, readings: Iterable[Mapping[str, int]]) -> None:
         """Sends readings that all count in one window, or not at all."""
-        await finish(self._open.send_all([list(reading.items()) for reading in readings]))
+        await finish(self._open.send_all(native_values(readings)))

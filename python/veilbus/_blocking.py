@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Generic, Self, TypeVar, Unpack
 
 from . import _native, aio
 from ._data import Topic, Window
+from ._errors import Error
 from ._options import Labels, PathLike, Payload, Reading
 from ._resource import Resource
 from ._wait import block, finish
@@ -57,16 +58,23 @@ class Message(_native.Message):
 
 class _Stream(io.RawIOBase):
     def __init__(self, download: _native.Download) -> None:
-        self._download, self._piece = download, io.BytesIO()
+        self._download = download
+        self._piece = io.BytesIO()
+        self._is_broken = False
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
+        if self._is_broken:
+            raise Error("an earlier read of this stream was cut short", "open the message again")
+        # An exception, such as Ctrl-C's, may take a piece with it, and the stream must not go on after the hole.
+        self._is_broken = True
         while not (count := self._piece.readinto(buffer)):
             if (piece := block(finish(self._download.next()))) is None:
                 break
             self._piece = io.BytesIO(piece)
+        self._is_broken = False
         return count
 
 

@@ -1,11 +1,13 @@
 """Running the `veilbus` command that this package carries."""
 
+import numbers
 import os
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
+from ._arguments import wrong_type
 from ._errors import DeniedError, Error, InvalidError, TamperedError
 from ._options import PathLike
 
@@ -15,15 +17,20 @@ _ERRORS = {2: InvalidError, 3: DeniedError, 4: TamperedError}
 
 
 def words(
-    command: str, home: PathLike, arguments: Iterable[PathLike], options: Mapping[str, object]
+    command: str, home: PathLike, arguments: Sequence[PathLike], options: Mapping[str, object]
 ) -> list[str]:
     """Values are joined to their options and arguments follow `--`, so that neither can pass for an option."""
     flags = []
     for name, given in {"home": os.fspath(home), **options}.items():
         flag = "--" + name.replace("_", "-")
         for value in given if isinstance(given, list | tuple) else [given]:
+            if not isinstance(value, str | os.PathLike | bool | numbers.Real | None):
+                raise wrong_type(name, "a str, a number, a bool, a path or a list of those", value)
             if value is not None and value is not False:
                 flags.append(flag if value is True else f"{flag}={value}")
+    for argument in arguments:
+        if not isinstance(argument, str | os.PathLike):
+            raise wrong_type(f"each argument of `{command}`", "a str or a path", argument)
     return [*PROGRAM, *command.split(), *flags, "--", *(os.fspath(argument) for argument in arguments)]
 
 
@@ -59,5 +66,7 @@ def run(command: list[str], passphrase: str | None) -> str:
 
 
 def failure(status: int, said: str) -> Error:
+    if status < 0:
+        return Error(f"the command was killed by signal {-status}, so its outcome is unknown")
     message, _, hint = f"\n{said}".rpartition("\nerror: ")[2].lstrip().partition("\nhint: ")
     return _ERRORS.get(status, Error)(message.split("\n\n")[0].strip(), hint.strip() or None)

@@ -14,11 +14,11 @@ def watch_exit() -> None:
 
     @functools.wraps(exit_at_once)
     def _exit(status: int) -> NoReturn:
-        failed = status or 1
+        is_stored = False
         try:
-            status = status if _native.finish_process() else failed
-        except BaseException:
-            exit_at_once(failed)
-        exit_at_once(status)
+            is_stored = _native.finish_process()
+        finally:
+            # Not even Ctrl-C may keep `os._exit` from ending the process.
+            exit_at_once(status if is_stored else status or 1)
 
     os._exit = _exit

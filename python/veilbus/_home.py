@@ -1,8 +1,10 @@
 """Making a member's home."""
 
+import os
 from pathlib import Path
 
 from . import _native
+from ._errors import InvalidError
 from ._options import PathLike
 
 
@@ -11,5 +13,7 @@ def join(zone_file: PathLike, *, name: str, home: PathLike, passphrase: str | No
 
     Returns the path of the card. The member can act once the authority has added that, or after `Client.redeem`.
     """
+    if "-----BEGIN " in os.fspath(zone_file):
+        raise InvalidError("zone_file must be the path of a zone.pub, not its text")
     _native.Client.join(home, Path(zone_file).read_text("utf-8"), name, passphrase)
     return Path(home, "card.pub")

@@ -1,13 +1,16 @@
 """The keyword arguments that the blocking and the asyncio clients share."""
 
+import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Literal, TypeAlias, TypedDict
+from typing import Literal, SupportsIndex, TypeAlias, TypedDict
 
+from ._arguments import expect, integer, items, optional_text, several, text, wrong_type
 from ._data import Gap
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Payload: TypeAlias = bytes | bytearray | memoryview | str
+Pairs: TypeAlias = list[tuple[str, str]]
 
 
 class Labels(TypedDict, total=False):
@@ -30,26 +33,88 @@ class Reading(TypedDict, total=False):
     on_gap: Callable[[Gap], object] | None
 
 
-def native_labels(
-    *,
-    subject: str | None = None,
-    name: str | None = None,
-    headers: Mapping[str, str] | Iterable[tuple[str, str]] = (),
-    attributes: Mapping[str, str | int | bool] = {},
-) -> tuple[str | None, str | None, list[tuple[str, str]], list[tuple[str, str]]]:
-    pairs = list(headers.items() if isinstance(headers, Mapping) else headers)
-    spelt = [(key, str(it).lower() if isinstance(it, bool) else str(it)) for key, it in attributes.items()]
-    return subject, name, pairs, spelt
+def native_payload(payload: Payload) -> bytes:
+    if isinstance(payload, str):
+        return payload.encode()
+    try:
+        return memoryview(payload).tobytes()
+    except TypeError:
+        raise wrong_type("the payload", "bytes or a str", payload) from None
 
 
-def native_reading(
-    *,
-    start: str | int | None = None,
-    filter: str | Iterable[str] = (),
-    durable: str | None = None,
-    group: str | None = None,
-    follow: bool = True,
-    on_gap: object = None,
-) -> dict[str, object]:
-    filters = [filter] if isinstance(filter, str) else list(filter)
-    return {"start": start, "filters": filters, "durable": durable, "group": group, "follow": follow}
+def native_labels(labels: Labels) -> tuple[str | None, str | None, Pairs, Pairs]:
+    _refuse_unknown(labels, Labels, "labels")
+    return (
+        optional_text("subject", labels.get("subject")),
+        optional_text("name", labels.get("name")),
+        _headers(labels["headers"]) if "headers" in labels else [],
+        native_attributes(labels["attributes"]) if "attributes" in labels else [],
+    )
+
+
+def native_attributes(attributes: object) -> Pairs:
+    def spell(name: object, value: object) -> str:
+        what = f"the attribute {name!r}"
+        if isinstance(value, bool):
+            return str(value).lower()
+        if isinstance(value, SupportsIndex):
+            return str(operator.index(value))
+        if isinstance(value, str):
+            return text(what, value)
+        raise wrong_type(what, "a str, an int or a bool", value)
+
+    return [
+        (text("an attribute's name", name), spell(name, it)) for name, it in items("attributes", attributes)
+    ]
+
+
+def native_values(readings: object) -> list[list[tuple[str, int]]]:
+    def field(name: object, value: object) -> tuple[str, int]:
+        return text("a field's name", name), integer(f"the field {name!r}", value, range(-(2**63), 2**63))
+
+    return [
+        [field(name, value) for name, value in items("a reading", reading)]
+        for reading in several("readings", "a list of mappings", readings)
+    ]
+
+
+def native_reading(reading: Reading) -> dict[str, object]:
+    _refuse_unknown(reading, Reading, "options")
+    if (on_gap := reading.get("on_gap")) is not None and not callable(on_gap):
+        raise wrong_type("on_gap", "a function", on_gap)
+    given = reading.get("filter", ())
+    filters = [given] if isinstance(given, str) else several("filter", "a str or a list of them", given)
+    return {
+        "start": _start(reading.get("start")),
+        "filters": [text("a filter", it) for it in filters],
+        "durable": optional_text("durable", reading.get("durable")),
+        "group": optional_text("group", reading.get("group")),
+        "follow": expect("follow", reading.get("follow", True), bool),
+    }
+
+
+def _headers(headers: object) -> Pairs:
+    def header(pair: object) -> tuple[str, str]:
+        match pair:
+            case name, value:
+                return text("a header's name", name), text(f"the header {name!r}", value)
+        raise wrong_type("a header", "a (name, value) pair", pair)
+
+    if isinstance(headers, Mapping):
+        headers = headers.items()
+    return [header(pair) for pair in several("headers", "a mapping or a list of pairs", headers)]
+
+
+def _start(start: object) -> str | int | None:
+    if start is None or isinstance(start, str):
+        return optional_text("start", start)
+    if isinstance(start, bool) or not isinstance(start, SupportsIndex):
+        raise wrong_type("start", "'start', 'new' or a sequence number", start)
+    return integer("start", start, range(2**64))
+
+
+def _refuse_unknown(given: Iterable[str], known: type, what: str) -> None:
+    for name in given:
+        if name not in known.__annotations__:
+            names = ", ".join(known.__annotations__)
+            raise TypeError(f"unexpected keyword argument {name!r}; the {what} are {names}")

@@ -1,7 +1,9 @@
 """Waiting for native work, so that one coroutine serves both asyncio and blocking callers."""
 
 import asyncio
+import math
 import select
+import time
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -9,6 +11,9 @@ from typing import Any, TypeVar
 from ._native import Job
 
 T = TypeVar("T")
+
+# `poll` takes no limit above 24 days.
+WAIT_SECONDS_MAX = 86_400
 
 _blocking = ContextVar("blocking", default=False)
 
@@ -26,12 +31,23 @@ def block(work: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("the coroutine waited for an event loop")
 
 
-async def finish(job: Job[T], timeout: float | None = None) -> T:
-    """The job's result. Cancellation, Ctrl-C and `TimeoutError` stop the job."""
+async def finish(job: Job[T]) -> T:
+    """The job's result. Cancellation and Ctrl-C stop the job."""
     try:
         if (fd := job.fd) is not None:
-            await _readable(fd, timeout)
+            await _is_readable_by(fd, math.inf)
         return job.result()
+    finally:
+        job.close()
+
+
+async def ends_by(job: Job[object], deadline: float) -> bool:
+    """Whether the job ends by this `time.monotonic()`. If it does not, it is stopped."""
+    try:
+        if job.fd is not None and not await _is_readable_by(job.fd, deadline):
+            return False
+        job.result()
+        return True
     finally:
         job.close()
 
@@ -41,17 +57,25 @@ async def aside(work: Callable[..., T], *arguments: object) -> T:
     return work(*arguments) if _blocking.get() else await asyncio.to_thread(work, *arguments)
 
 
-async def _readable(fd: int, timeout: float | None) -> None:
+async def _is_readable_by(fd: int, deadline: float) -> bool:
+    while not await _is_readable_within(fd, min(max(deadline - time.monotonic(), 0), WAIT_SECONDS_MAX)):
+        if time.monotonic() >= deadline:
+            return False
+    return True
+
+
+async def _is_readable_within(fd: int, seconds: float) -> bool:
     if _blocking.get():
         poll = select.poll()
         poll.register(fd, select.POLLIN)
-        if not poll.poll(None if timeout is None else max(timeout, 0) * 1000):
-            raise TimeoutError
-        return
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        return bool(poll.poll(seconds * 1000))
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
     loop.add_reader(fd, ready.set)
     try:
-        async with asyncio.timeout(timeout):
-            await ready.wait()
+        async with asyncio.timeout(seconds):
+            return await ready.wait()
+    except TimeoutError:
+        return False
     finally:
         loop.remove_reader(fd)

@@ -1,8 +1,8 @@
 //! `veilbus.abe`.
 
-use std::{collections::HashMap, io};
+use std::io;
 
-use pyo3::{prelude::*, types::PyBytes};
+use pyo3::{exceptions::PyTypeError, prelude::*, types::PyBytes};
 use rayon::ThreadPoolBuilder;
 use veilbus_abe::{self as lib, policy};
 
@@ -15,9 +15,7 @@ use crate::errors::{InvalidError, invalid};
 #[pymodule(submodule)]
 pub mod abe {
     #[pymodule_export]
-    use super::{
-        Capsule, Delivered, EvaluationKey, Evaluator, MasterKey, PolicyKey, PublicKey, Schema, detached,
-    };
+    use super::{Capsule, Delivered, EvaluationKey, Evaluator, MasterKey, PolicyKey, PublicKey, Schema};
 }
 
 /// Named attributes, each written as `urgent`, `dept=a,b,c` or `level=0..7`.
@@ -27,16 +25,17 @@ pub struct Schema(policy::Schema);
 #[pymethods]
 impl Schema {
     #[new]
-    fn new(definitions: Vec<String>) -> PyResult<Self> {
+    fn new(definitions: &Bound<PyAny>) -> PyResult<Self> {
+        let definitions: Vec<String> =
+            definitions.extract().map_err(|_| PyTypeError::new_err("definitions must be a list of str"))?;
         policy::Schema::parse(definitions).map(Self).map_err(mistaken)
     }
 
     /// The bits that stand for these values. An omitted flag is false.
-    fn encode(&self, values: HashMap<String, Bound<PyAny>>) -> PyResult<u64> {
-        let spell = |(name, value): (String, Bound<PyAny>)| {
-            Ok((name, value.extract::<bool>().map_or_else(|_| value.to_string(), |flag| flag.to_string())))
-        };
-        let values: Vec<(String, String)> = values.into_iter().map(spell).collect::<PyResult<_>>()?;
+    fn encode(&self, values: &Bound<PyAny>) -> PyResult<u64> {
+        let options = values.py().import("veilbus._options")?;
+        let values: Vec<(String, String)> =
+            options.call_method1("native_attributes", (values,))?.extract()?;
         self.0.encode(values.iter().map(|(name, value)| (&**name, &**value))).map_err(mistaken)
     }
 }

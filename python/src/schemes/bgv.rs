@@ -11,7 +11,7 @@ use super::{detached, rng, seed_or_random, work};
 #[pymodule(submodule)]
 pub mod bgv {
     #[pymodule_export]
-    use super::{Ciphertext, Params, Prepared, PublicKey, ReKey, RelinKey, RotationKey, SecretKey, detached};
+    use super::{Ciphertext, Params, Prepared, PublicKey, ReKey, RelinKey, RotationKey, SecretKey};
 }
 
 /// A parameter set for `depth` multiplications and `hops` re-encryptions, with `additions` between any two.

@@ -14,7 +14,7 @@ use crate::errors::tampered;
 pub mod checked {
     #[pymodule_export]
     use super::{
-        LinkHalf, LinkKey, Opener, Params, Prepared, PublicKey, ReaderKey, SecretKey, Sizes, detached, digest,
+        LinkHalf, LinkKey, Opener, Params, Prepared, PublicKey, ReaderKey, SecretKey, Sizes, digest,
     };
 
     #[pymodule_export]

@@ -12,7 +12,7 @@ use crate::errors::invalid;
 #[pymodule(submodule)]
 pub mod nev {
     #[pymodule_export]
-    use super::{PublicKey, SecretKey, detached};
+    use super::{PublicKey, SecretKey};
 }
 
 trait Secret: Send + Sync {

@@ -11,7 +11,7 @@ use super::{detached, rng, secret, seed_or_random, work};
 #[pymodule(submodule)]
 pub mod pre {
     #[pymodule_export]
-    use super::{Ciphertext, Params, Prepared, PublicKey, ReKey, SecretKey, detached};
+    use super::{Ciphertext, Params, Prepared, PublicKey, ReKey, SecretKey};
 }
 
 /// A parameter set for `hops` re-encryptions in a row.
