@@ -1,10 +1,18 @@
 //! The command's help with its examples, and the same as shell completions and man pages.
 
-use std::{io::Write, path::PathBuf};
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read, Write},
+    path::{Path, PathBuf},
+};
 
 use clap::{Args, Command, CommandFactory};
 use clap_complete::Shell;
 use veilbus_envelope::{Context, Result};
+use veilbus_home::{
+    files::{self, PUBLIC_MODE},
+    outfile::Outfile,
+};
 
 use crate::{
     Cli,
@@ -66,12 +74,31 @@ impl Man {
         let Some(folder) = self.folder else {
             return clap_mangen::Man::new(command()).render(&mut std::io::stdout()).map_err(output_failed);
         };
-        let written =
-            std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(command(), &folder));
-        written.context(format_args!("cannot write in {}", folder.display()))?;
+        files::create_public_folder(&folder)?;
+        let mut command = command().disable_help_subcommand(true);
+        command.build();
+        write_pages(&command, &folder)?;
         say(format_args!("wrote the pages into {}", folder.display()));
         Ok(())
     }
+}
+
+/// Writes the page of `command`, and those of its subcommands.
+fn write_pages(command: &Command, folder: &Path) -> Result<()> {
+    let page = clap_mangen::Man::new(command.clone());
+    let path = folder.join(page.get_filename());
+    let mut outfile = Outfile::replacing(&path, PUBLIC_MODE, is_our_page)?;
+    page.render(&mut outfile).context(format_args!("cannot write {}", path.display()))?;
+    outfile.finish()?;
+    command
+        .get_subcommands()
+        .filter(|child| !child.is_hide_set())
+        .try_for_each(|child| write_pages(child, folder))
+}
+
+/// Looks for the title line, which follows a short preamble.
+fn is_our_page(file: File) -> bool {
+    BufReader::new(file.take(1024)).lines().map_while(Result::ok).any(|line| line.starts_with(".TH veilbus"))
 }
 
 #[cfg(test)]

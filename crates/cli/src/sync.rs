@@ -16,6 +16,7 @@ use veilbus_home::{
     Home,
     files::{self, SECRET_MODE},
     memory::Memory,
+    outfile::Outfile,
 };
 use veilbus_protocol::{
     Connection, Wanted, bundle,
@@ -91,7 +92,7 @@ fn refresh(authority: &mut Authority) -> Result<()> {
 }
 
 async fn export(home: Home, file: &Path, member: Option<Name>, route: Route) -> Result<()> {
-    let out = BufWriter::new(files::Draft::beside(file, SECRET_MODE)?);
+    let out = BufWriter::new(Outfile::replacing(file, SECRET_MODE, bundle::is_bundle)?);
     let out = if let Some(member) = &member {
         // A member who is ahead of the broker takes it for rolled back, so the broker hears first.
         let mut admin = route.open(&home.path).await?;
@@ -108,7 +109,7 @@ async fn export(home: Home, file: &Path, member: Option<Name>, route: Route) -> 
         authority.export(out)?
     };
     let written = out.into_inner().map_err(|cause| cause.into_error());
-    written.context(format_args!("cannot write {}", file.display()))?.replace(file)?;
+    written.context(format_args!("cannot write {}", file.display()))?.finish()?;
     say(format_args!("wrote {}", file.display()));
     match member {
         Some(member) => say(format_args!("next: run `veilbus sync --in FILE` in {member}'s home")),

@@ -10,6 +10,8 @@ use std::{
 use tempfile::NamedTempFile;
 use veilbus_envelope::{Context, Error, Result, error};
 
+use crate::{CARD, DATABASE, IDENTITY, ZONE};
+
 pub const SECRET_MODE: u32 = 0o600;
 /// Narrowed by the user's umask.
 pub const PUBLIC_MODE: u32 = 0o666;
@@ -55,7 +57,7 @@ impl Draft {
     }
 
     /// Puts a file of `bytes` in the place of `path`.
-    pub fn write_over(mut self, path: &Path, bytes: &[u8]) -> Result<()> {
+    fn write_over(mut self, path: &Path, bytes: &[u8]) -> Result<()> {
         self.write_all(bytes).context(format_args!("cannot write {}", path.display()))?;
         self.replace(path)
     }
@@ -64,7 +66,8 @@ impl Draft {
     pub fn claim(self, names: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<PathBuf> {
         let Self { mut file, folder } = self;
         let claimed = file.as_file().sync_all().and_then(|()| {
-            for path in names.into_iter().map(|name| folder.join(name)) {
+            for path in names.into_iter().map(|name| folder.join(name)).filter(|path| !belongs_to_home(path))
+            {
                 match file.persist_noclobber(&path) {
                     Ok(_) => return sync_folder(&folder).map(|()| path),
                     Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => file = taken.file,
@@ -101,9 +104,43 @@ pub fn create_secret(path: &Path) -> Result<()> {
     file.map(drop).context(format_args!("cannot make {}", path.display()))
 }
 
+/// Makes a folder for the owner alone, unless it exists.
 pub fn create_folder(path: &Path) -> Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.and_then(|()| sync_folder(folder_of(path))).context(format_args!("cannot make {}", path.display()))
+    create_folders(path, 0o700)
+}
+
+/// Makes a folder that the user's umask narrows, unless it exists.
+pub fn create_public_folder(path: &Path) -> Result<()> {
+    create_folders(path, 0o777)
+}
+
+/// Makes the folder and its missing parents durable, since a power cut would otherwise take their files too.
+fn create_folders(path: &Path, mode: u32) -> Result<()> {
+    let is_missing = |folder: &&Path| !folder.as_os_str().is_empty() && !folder.exists();
+    let missing: Vec<_> = path.ancestors().take_while(is_missing).collect();
+    let made = DirBuilder::new().recursive(true).mode(mode).create(path);
+    made.and_then(|()| missing.into_iter().map(folder_of).try_for_each(sync_folder))
+        .context(format_args!("cannot make {}", path.display()))
+}
+
+/// Whether a home has, or may come to have, a file of its own at `path`. SQLite would take a stranger there for
+/// a database's log or journal. No name that starts with a digit is a home's.
+pub fn belongs_to_home(path: &Path) -> bool {
+    // Some file systems ignore the case of letters.
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let stem =
+        ["-wal", "-shm", "-journal"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(&name);
+    let home = match stem {
+        IDENTITY | DATABASE | CARD | ZONE | "lock" | "key-server.lock" | "cluster" => {
+            folder_of(path).to_owned()
+        }
+        "working.db" => folder_of(path).join(".."),
+        _ if stem.starts_with("mqtt") && (stem.ends_with(".db") || stem.ends_with(".lock")) => {
+            folder_of(path).to_owned()
+        }
+        _ => return false,
+    };
+    home.join(IDENTITY).exists()
 }
 
 /// Opens the file whose lock keeps two authorities, or two brokers, out of one home.

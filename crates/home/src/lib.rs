@@ -7,6 +7,7 @@ pub mod db;
 pub mod files;
 mod keyring;
 pub mod memory;
+pub mod outfile;
 pub mod schema;
 pub mod unlock;
 pub mod wal;

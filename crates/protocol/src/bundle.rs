@@ -13,6 +13,12 @@ use crate::{MESSAGE_BYTES_MAX, wire::Update};
 const MAGIC: &[u8; 13] = b"veilbus sync ";
 const VERSION: &[u8; 2] = b"1\n";
 
+/// Whether `input` starts as a sync file of any version and zone does.
+pub fn is_bundle(mut input: impl Read) -> bool {
+    let mut start = [0; MAGIC.len()];
+    input.read_exact(&mut start).is_ok() && start == *MAGIC
+}
+
 pub struct Writer<W>(W);
 
 impl<W: Write> Writer<W> {

@@ -7,7 +7,8 @@ use veilbus_envelope::{Error, Result, Token, error, ledger::Ledger, lock::Issued
 use veilbus_home::{
     DATABASE, Home, chains,
     db::{Database, Sql},
-    files::{Draft, SECRET_MODE},
+    files::SECRET_MODE,
+    outfile::Outfile,
     wal,
 };
 
@@ -66,10 +67,9 @@ pub async fn transfer(home: &Home, from: &Location, to: &Location) -> Result<Sum
             drop(store);
             Machine::open(&own.path.join(DATABASE), &own.identity)?.load(&scratch.file)?
         }
-        Target::File(file) => {
-            let draft = Draft::beside(file, SECRET_MODE)?;
-            Database::open(&scratch.file, SCHEMA)?.copy_into(draft.path())?;
-            draft.replace(file)?;
+        Target::File(outfile) => {
+            Database::open(&scratch.file, SCHEMA)?.copy_into(outfile.draft_path())?;
+            outfile.finish()?;
         }
     }
     Ok(Summary { topics, messages, keys_lost })
@@ -78,18 +78,14 @@ pub async fn transfer(home: &Home, from: &Location, to: &Location) -> Result<Sum
 /// A place with nothing in it that would be lost.
 enum Target<'a> {
     Home(&'a Home, Store),
-    File(&'a Path),
+    File(Outfile),
     Nats(Server),
 }
 
 impl<'a> Target<'a> {
     async fn check(home: &Home, to: &'a Location) -> Result<Self> {
         match to {
-            Location::File(file) if file.exists() => {
-                Err(error!(Failed, "{} exists, and is not overwritten", file.display())
-                    .with_hint("choose another name"))
-            }
-            Location::File(file) => Ok(Self::File(file)),
+            Location::File(file) => Outfile::new(file, SECRET_MODE).map(Self::File),
             Location::Home(own) => {
                 let store = Store::open(own)?;
                 store.check_replaceable(own).await.map(|()| Self::Home(own, store))

@@ -1,14 +1,10 @@
 //! `veilbus authority backup` and `restore`.
 
-use std::{io::Write, path::Path};
+use std::path::Path;
 
 use veilbus_authority::Authority;
-use veilbus_envelope::{Context, Result, error};
-use veilbus_home::{
-    Home,
-    files::{Draft, SECRET_MODE},
-    unlock,
-};
+use veilbus_envelope::Result;
+use veilbus_home::{Home, files::SECRET_MODE, outfile::Outfile, unlock};
 use zeroize::Zeroizing;
 
 use super::Route;
@@ -21,17 +17,11 @@ use crate::{
 const BACKUP_BYTES_MAX: u64 = 4 << 30;
 
 pub fn backup(home: &Path, file: &Path, locking: &Locking) -> Result<()> {
-    let Some(name) = file.file_name().filter(|_| file.symlink_metadata().is_err()) else {
-        return Err(error!(Failed, "{} exists, and is not overwritten", file.display())
-            .with_hint("choose another name"));
-    };
     let home = Home::open(home)?;
     locking.ask()?;
-    let (passphrase, mut draft) = (unlock::known(), Draft::beside(file, SECRET_MODE)?);
-    draft
-        .write_all(&Authority::open(home)?.backup(passphrase.as_ref())?)
-        .context("cannot write the backup")?;
-    draft.claim([name])?;
+    let outfile = Outfile::new(file, SECRET_MODE)?;
+    let passphrase = unlock::known();
+    outfile.finish_with(&Authority::open(home)?.backup(passphrase.as_ref())?)?;
     say(format_args!("wrote {}; make another after each command that starts an epoch", file.display()));
     if passphrase.is_none() {
         say("warning: it has no passphrase, and whoever reads it owns the zone; `--passphrase` locks it");

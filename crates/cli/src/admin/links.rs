@@ -1,6 +1,10 @@
 //! `veilbus link`: carrying a topic from one zone to another.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
 
 use clap::Subcommand;
 use veilbus_envelope::{
@@ -8,7 +12,7 @@ use veilbus_envelope::{
     ledger::Ledger,
     link::{LinkFile, Offer},
 };
-use veilbus_home::files::{self, PUBLIC_MODE};
+use veilbus_home::{files::PUBLIC_MODE, outfile::Outfile};
 
 use super::{Route, grants::History, has_new_epoch, note_pending};
 use crate::{
@@ -91,8 +95,9 @@ impl Command {
         match self {
             Self::Offer { topic, from, out, fingerprint, route } => {
                 let (.., upstream) = read_zone(&from, fingerprint.as_ref())?;
+                let file = Outfile::replacing(&out, PUBLIC_MODE, is_offer)?;
                 let authority = &mut route.open(home).await?.authority;
-                write(files::Draft::beside(&out, PUBLIC_MODE)?, &out, &authority.offer(&topic, &upstream)?)?;
+                write(file, &out, &authority.offer(&topic, &upstream)?)?;
                 let (zone, id) = (upstream.zone().name(), authority.ledger().id());
                 say(format_args!("next: send it to the authority of {zone}, who runs `veilbus link accept`"));
                 say(format_args!("tell them this zone's fingerprint by another way: {id}"));
@@ -108,7 +113,8 @@ impl Command {
                     fingerprint.as_ref().map(std::slice::from_ref),
                 )?;
                 check_topic("offer", name, topic)?;
-                let (mut admin, file) = (route.open(home).await?, files::Draft::beside(&out, PUBLIC_MODE)?);
+                let file = Outfile::replacing(&out, PUBLIC_MODE, is_link_file)?;
+                let mut admin = route.open(home).await?;
                 admin.authority.commit(|draft| draft.accept_offer(&offer, &other, history.into()))?;
                 write(file, &out, &admin.authority.link_file(name, &other)?)?;
                 admin.put_in_force().await?;
@@ -171,8 +177,21 @@ impl Command {
     }
 }
 
-fn write(file: files::Draft, path: &Path, bytes: &[u8]) -> Result<()> {
-    file.write_over(path, bytes).map(|()| say(format_args!("wrote {}", path.display())))
+fn is_offer(file: File) -> bool {
+    contents(file).is_ok_and(|bytes| Offer::read(&bytes).is_ok())
+}
+
+fn is_link_file(file: File) -> bool {
+    contents(file).is_ok_and(|bytes| LinkFile::read(&bytes).is_ok())
+}
+
+fn contents(file: File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(FILE_BYTES_MAX).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn write(file: Outfile, path: &Path, bytes: &[u8]) -> Result<()> {
+    file.finish_with(bytes).map(|()| say(format_args!("wrote {}", path.display())))
 }
 
 fn check_topic(noun: &str, found: &Name, expected: Option<Name>) -> Result<()> {

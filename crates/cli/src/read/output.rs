@@ -1,6 +1,7 @@
 //! Writing messages to standard output, in constant memory.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{self, BufWriter, IsTerminal, Write},
     os::fd::AsFd,
@@ -9,9 +10,10 @@ use std::{
 
 use base64::{prelude::BASE64_STANDARD, write::EncoderWriter};
 use clap::ValueEnum;
-use serde::{Serialize, Serializer};
+use serde::{Serialize, Serializer, ser::SerializeMap};
 use veilbus_client::{AttributeValue, Message, Window};
-use veilbus_envelope::{Context, Result};
+use veilbus_envelope::Result;
+use veilbus_home::files;
 
 use super::{folder, totals};
 use crate::{
@@ -50,7 +52,7 @@ pub struct Output {
 impl Output {
     pub fn messages(format: Format, folder: Option<PathBuf>) -> Result<Self> {
         let Some(folder) = folder else { return Self::new(Shape::Payloads(format)) };
-        std::fs::create_dir_all(&folder).context(format_args!("cannot make {}", folder.display()))?;
+        files::create_public_folder(&folder)?;
         Self::new(Shape::Files(folder, format))
     }
 
@@ -232,8 +234,21 @@ impl<'a> Labels<'a> {
     }
 }
 
+/// A name that repeats has an array of its values, since a JSON parser keeps one member of each name.
 fn headers<S: Serializer>(message: &&Message, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(message.headers())
+    let mut values = BTreeMap::<_, Vec<_>>::new();
+    for (name, value) in message.headers() {
+        values.entry(name).or_default().push(value);
+    }
+    let mut object = serializer.serialize_map(Some(values.len()))?;
+    for (name, _) in message.headers() {
+        match values.remove(name).as_deref() {
+            Some([value]) => object.serialize_entry(name, value)?,
+            Some(several) => object.serialize_entry(name, several)?,
+            None => {}
+        }
+    }
+    object.end()
 }
 
 fn has_no_attributes(message: &&Message) -> bool {

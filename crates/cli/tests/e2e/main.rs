@@ -30,6 +30,7 @@ mod links;
 mod messages;
 mod nats;
 mod nats_access;
+mod outfiles;
 mod policies;
 mod process;
 mod raw;
