@@ -5,26 +5,17 @@ use std::time::{Duration, Instant};
 use humantime::{FormattedDuration, format_duration};
 use veilbus_envelope::{Result, topic::Topic};
 use veilbus_home::now;
-use veilbus_protocol::{Connection, from_status, wire::ReadyRequest};
+use veilbus_protocol::Connection;
 
-/// Two readings of the time that differ by no more than this agree.
-const SKEW_MAX: Duration = Duration::from_secs(30);
+const SKEW_MAX: Duration = Connection::CLOCK_SKEW_MAX;
 
-/// The time by the broker's clock, which is only its word.
 pub async fn of_broker(connection: &Connection) -> Result<Duration> {
-    let reply = connection.rpc().ready(ReadyRequest {}).await.map_err(from_status)?;
-    Ok(Duration::from_millis(reply.get_ref().time_ms))
+    connection.time().await
 }
 
 /// Warns if this machine's clock and the broker's disagree.
 pub async fn compare_with_broker(connection: &Connection) {
-    let asked = now();
-    // The calls that follow report a broker that does not answer.
-    let Ok(theirs) = of_broker(connection).await else { return };
-    let nearest = theirs.max(asked).min(now());
-    let skew = nearest.abs_diff(theirs);
-    if skew > SKEW_MAX {
-        let way = if nearest > theirs { "ahead of" } else { "behind" };
+    if let Some((skew, way)) = connection.clock_skew(now).await {
         tracing::warn!(
             "this machine's clock is {} {way} the broker's; if it is the wrong one, put it right and run \
              `veilbus sync`",

@@ -15,7 +15,7 @@ use veilbus_envelope::{
     statement::ChainId,
     zone::{Address, ZoneFile},
 };
-use veilbus_home::{CARD, Home, files, lock, memory::Memory, unlock};
+use veilbus_home::{CARD, Home, files, lock, memory::Memory, now, unlock};
 use veilbus_protocol::{Connection, Dialer, Traffic, Wanted};
 
 use crate::{Contributor, PublishOptions, Publisher, SubscribeOptions, Subscription, patience::Patience};
@@ -163,7 +163,15 @@ impl Client {
             return Ok(known);
         }
         let connection = self.dial(&self.identity, wanted).await?;
-        self.catch_up(&connection, ChainId::Zone).await?;
+        let (caught_up, skew) =
+            tokio::join!(self.catch_up(&connection, ChainId::Zone), connection.clock_skew(now));
+        caught_up?;
+        if let Some((skew, way)) = skew {
+            tracing::warn!(
+                "this machine's clock is {} {way} the broker's; messages are dated, and epochs expire, by this one",
+                humantime::format_duration(skew)
+            );
+        }
         Ok(lock(&self.connection).insert(connection).clone())
     }
 

@@ -1,6 +1,6 @@
 //! The calling end of a connection.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
@@ -17,7 +17,7 @@ use veilbus_envelope::{
 
 use crate::{
     Channel, Dialer, MESSAGE_BYTES_MAX, Traffic, Wanted, from_status,
-    wire::{Head, HeadsRequest, StatementsRequest, Update, broker_client::BrokerClient},
+    wire::{Head, HeadsRequest, ReadyRequest, StatementsRequest, Update, broker_client::BrokerClient},
 };
 
 /// The limit on a list that is held whole. A full mailbox of the longest letters takes half of it.
@@ -36,6 +36,9 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// Two clocks that differ by no more than this agree.
+    pub const CLOCK_SKEW_MAX: Duration = Duration::from_secs(30);
+
     /// [`Dialer::dial`], for a caller whose connection has its [`Traffic`] to itself.
     pub async fn dial(
         addresses: &[Address],
@@ -53,6 +56,22 @@ impl Connection {
 
     pub fn traffic(&self) -> &Traffic {
         &self.channel.traffic
+    }
+
+    /// The time since 1970 by the broker's clock, which is only its word.
+    pub async fn time(&self) -> Result<Duration> {
+        let reply = self.rpc().ready(ReadyRequest {}).await.map_err(from_status)?;
+        Ok(Duration::from_millis(reply.get_ref().time_ms))
+    }
+
+    /// How far the clock `now` is from the broker's at least, in whole seconds, and whether it is "ahead of" that or
+    /// "behind" it. It is `None` if they agree, and also if the broker does not answer, which other calls report.
+    pub async fn clock_skew(&self, now: fn() -> Duration) -> Option<(Duration, &'static str)> {
+        let asked = now();
+        let theirs = self.time().await.ok()?;
+        let nearest = theirs.max(asked).min(now());
+        let skew = Duration::from_secs(nearest.abs_diff(theirs).as_secs());
+        (skew > Self::CLOCK_SKEW_MAX).then_some((skew, if nearest > theirs { "ahead of" } else { "behind" }))
     }
 
     /// Brings one chain of `ledger` up to the broker's, and adds what was new to `entries` as it comes.

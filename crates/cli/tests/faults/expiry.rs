@@ -83,7 +83,7 @@ fn a_confirmation_crosses_an_air_gap_and_an_older_file_does_not_undo_it() {
     go_to_day(&site, 16);
     assert_exit(seal(&site), 0, "stops in");
     go_to_day(&site, 18);
-    assert_exit(seal(&site), 3, "this machine's clock");
+    assert_exit(seal(&site), 3, "by this machine's clock");
 
     go_to_day(&site, 16);
     site.start_broker();
@@ -174,7 +174,8 @@ fn a_publisher_with_a_wrong_clock_names_it_and_goes_on_once_it_is_right() {
     let site = site_with_expiry();
     for offset_s in [YEAR_S, -YEAR_S] {
         site.machine("alice").set_clock(offset_s);
-        assert_exit(run(&site, "alice", "pub u x"), 3, "this machine's clock");
+        assert_exit(run(&site, "alice", "pub u x"), 3, "by this machine's clock");
+        assert_exit(run(&site, "alice", "pub t no-expiry"), 0, "the broker's; messages are dated");
         site.machine("alice").set_clock(0);
         site.ok("alice", "pub u x");
     }
@@ -193,7 +194,7 @@ fn an_aggregate_epoch_that_ended_by_a_wrong_clock_serves_for_one_window() {
 
         // The broker's clock stands still, so it goes on naming the old epoch.
         site.machine("alice").set_clock(101 * DAY_S);
-        assert_exit(run(&site, "alice", "pub u --values kw=3"), 4, "clock");
+        assert_exit(run(&site, "alice", "pub u --values kw=3"), 4, "ended more than a window ago");
     }
 }
 
