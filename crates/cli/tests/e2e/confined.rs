@@ -6,9 +6,12 @@ use crate::harness::{Ended, Running, Zone};
 
 const MEASURE: &str = "
 import os, sys
-_, status, used = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+_, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
 print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, file=sys.stderr)
 sys.exit(status != 0)";
+
+/// Reads the clock that `clock_getcpuclockid` gives for a process. The figures in /proc go in steps of 10 ms.
+const CPU_CLOCK: &str = "import sys, time; print(time.clock_gettime(~int(sys.argv[1]) << 3 | 2))";
 
 /// `pty.spawn` would do, but some versions of it never return.
 const TERMINAL: &str = "
@@ -36,10 +39,7 @@ impl Zone {
     /// Runs a command, which must end well.
     #[track_caller]
     pub fn measure(&self, home: &str, words: &str) -> (Ended, Cost) {
-        let ended = self.spawn_under("python3", &[MEASURE], home, words).finish().ok();
-        let (cpu_s, peak_mib) = ended.stderr.lines().last().unwrap().split_once(' ').unwrap();
-        let cost = Cost { cpu_s: cpu_s.parse().unwrap(), peak_mib: peak_mib.parse().unwrap() };
-        (ended, cost)
+        cost_of(self.spawn_under("python3", &[MEASURE], home, words))
     }
 
     /// All that reaches the terminal comes back as standard output.
@@ -55,15 +55,27 @@ impl Zone {
     }
 }
 
+/// Runs a Python program, which must end well, and measures it as [`Zone::measure`] does a command.
+pub fn measure_python(program: &str) -> Cost {
+    cost_of(Running::start(Command::new("python3").args(["-c", MEASURE, "python3", "-c", program]))).1
+}
+
+#[track_caller]
+fn cost_of(measured: Running) -> (Ended, Cost) {
+    let ended = measured.finish().ok();
+    let (cpu_s, peak_mib) = ended.stderr.lines().last().unwrap().split_once(' ').unwrap();
+    let cost = Cost { cpu_s: cpu_s.parse().unwrap(), peak_mib: peak_mib.parse().unwrap() };
+    (ended, cost)
+}
+
 impl Running {
     /// What a live process has used so far.
     pub fn cost(&self) -> Cost {
-        let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", self.id())).unwrap();
-        let (stat, status) = (read("stat"), read("status"));
-        let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        let clock = Running::start(Command::new("python3").args(["-c", CPU_CLOCK, &self.id().to_string()]));
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let peak_kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
         Cost {
-            cpu_s: ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0,
+            cpu_s: clock.finish().ok().lines()[0].parse().unwrap(),
             peak_mib: peak_kib.parse::<f64>().unwrap() / 1024.0,
         }
     }

@@ -1,8 +1,6 @@
 //! Brokers that die or are away.
 
-use std::{thread, time::Duration};
-
-use crate::harness::{Zone, noise};
+use crate::harness::{Zone, eventually, noise};
 
 #[test]
 fn killing_the_broker_during_publishing_loses_and_repeats_nothing() {
@@ -33,8 +31,8 @@ fn a_large_file_resumes_across_a_kill_and_a_rotation() {
     let mut zone = Zone::with_topic("", "");
     let file = noise(24 << 20);
     let mut alice = zone.spawn("alice", "pub t --file - --timeout 2m");
-    // More than a publisher holds unacknowledged, so that some of it is stored by now.
     alice.feed(&file[..10 << 20]);
+    eventually(|| zone.run("bob", "sub t --no-follow").stderr.contains("incomplete"));
     zone.kill_broker();
     zone.start_broker();
     assert_eq!(zone.run("bob", "sub t --no-follow").exits(0, "incomplete").stdout, b"");
@@ -52,11 +50,11 @@ fn clients_wait_for_an_absent_broker_only_as_long_as_told() {
     zone.kill_broker();
     zone.run("alice", "pub t lost --timeout 300ms").exits(1, &zone.address);
     zone.run("bob", "sub t --no-follow --timeout 300ms").exits(1, &zone.address);
-    let (alice, bob) = (
-        zone.spawn("alice", "pub t kept --timeout 2m"),
-        zone.spawn("bob", "sub t --from start --count 1 --timeout 1ms"),
-    );
-    thread::sleep(Duration::from_millis(300));
+    let mut alice = zone.spawn("alice", "pub t kept --timeout 2m");
+    let mut bob = zone.spawn("bob", "sub t --from start --count 1 --timeout 1ms");
+    // Each warns once it has missed the broker several times.
+    alice.await_stderr("warning: ");
+    bob.await_stderr("warning: ");
     zone.start_broker();
     alice.finish().ok();
     assert_eq!(bob.finish().ok().lines(), ["kept"]);

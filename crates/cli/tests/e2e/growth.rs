@@ -7,7 +7,7 @@ use veilbus_envelope::identity::Identity;
 use veilbus_home::Home;
 
 use crate::{
-    confined::Cost,
+    confined::{Cost, measure_python},
     harness::{Zone, noise, numbered},
 };
 
@@ -19,23 +19,79 @@ enum Memory {
     Linear,
 }
 
-/// Runs `job` at `size` and at ten times that, and compares the costs of each of its steps. The margin is a
-/// factor of two, where quadratic growth would need ten.
+/// How much more a job of ten times the size may take. Linear growth needs 10, and quadratic growth 100.
+const GROWTH_MAX: f64 = 20.0;
+/// How much the time that a process takes to start varies, as a share of that time.
+const NOISE_SHARE: f64 = 0.2;
+const NOISE_MIB: f64 = 2.0;
+/// What [`Memory::Constant`] allows for buffers.
+const BUFFERS_MIB: f64 = 48.0;
+const ROUNDS_MAX: usize = 3;
+
+/// Runs `job` at `size` and at ten times that, and returns a complaint about each step that grows too fast.
+///
+/// What a step costs at size 1, which is mostly the start of a process, is taken off first, since it would hide the
+/// growth. A busy machine only adds to a cost, so after a complaint the job runs again, and the least costs count.
+fn complaints<const N: usize>(size: usize, memory: Memory, job: impl Fn(usize) -> [Cost; N]) -> Vec<String> {
+    let mut least = [[Cost { cpu_s: f64::INFINITY, peak_mib: f64::INFINITY }; 3]; N];
+    let mut complaints = Vec::new();
+    for _ in 0..ROUNDS_MAX {
+        for (place, size) in [1, size, 10 * size].into_iter().enumerate() {
+            for (step, cost) in job(size).into_iter().enumerate() {
+                let least = &mut least[step][place];
+                least.cpu_s = least.cpu_s.min(cost.cpu_s);
+                least.peak_mib = least.peak_mib.min(cost.peak_mib);
+            }
+        }
+        complaints.clear();
+        for (step, costs @ [fixed, small, large]) in least.into_iter().enumerate() {
+            eprintln!("step {step}: {costs:.3?}");
+            let peak_mib_max = match memory {
+                Memory::Constant => small.peak_mib + BUFFERS_MIB,
+                Memory::Linear => limit(fixed.peak_mib, small.peak_mib, NOISE_MIB),
+            };
+            if large.cpu_s > limit(fixed.cpu_s, small.cpu_s, NOISE_SHARE * fixed.cpu_s) {
+                complaints.push(format!("the time of step {step}"));
+            }
+            if large.peak_mib > peak_mib_max {
+                complaints.push(format!("the memory of step {step}"));
+            }
+        }
+        if complaints.is_empty() {
+            break;
+        }
+    }
+    complaints
+}
+
+/// The most that the large job may cost. A small one that is within `noise` of the `fixed` cost counts as that far.
+fn limit(fixed: f64, small: f64, noise: f64) -> f64 {
+    fixed + GROWTH_MAX * (small - fixed).max(noise)
+}
+
 #[track_caller]
 fn compare<const N: usize>(size: usize, memory: Memory, job: impl Fn(usize) -> [Cost; N]) {
-    for (step, (small, large)) in job(size).into_iter().zip(job(10 * size)).enumerate() {
-        let peak_mib_max = match memory {
-            Memory::Constant => small.peak_mib + 48.0,
-            Memory::Linear => 10.0 * small.peak_mib,
-        };
-        eprintln!("step {step}: {small:?}, then {large:?}");
-        assert!(large.cpu_s < 20.0 * small.cpu_s.max(0.05) && large.peak_mib < peak_mib_max, "step {step}");
-    }
+    assert_eq!(complaints(size, memory, job), [""; 0]);
+}
+
+/// Every planted step takes less than a second.
+#[test]
+fn planted_growth_is_found() {
+    let spend = |cpu_ms: usize, mib: usize| {
+        measure_python(&format!(
+            "import time\nheld = b'x' * ({mib} << 20)\nend = time.process_time() + {cpu_ms} / 1000\n\
+             while time.process_time() < end: pass"
+        ))
+    };
+    let job = |size: usize| [spend(size / 2, 0), spend(size * size / 16, 0), spend(0, size * size / 100)];
+    assert_eq!(complaints(10, Memory::Linear, job), ["the time of step 1", "the memory of step 2"]);
+    let complaints = complaints(10, Memory::Constant, |size| [spend(0, size)]);
+    assert!(complaints.contains(&"the memory of step 0".into()));
 }
 
 #[test]
 fn messages() {
-    compare(10_000, Memory::Constant, |count| {
+    compare(20_000, Memory::Constant, |count| {
         let mut zone = Zone::with_topic("", "");
         zone.write("feed", numbered(0..count).join("\n"));
         let (_, publishing) = zone.measure("alice", "pub t --lines --file feed");
@@ -49,7 +105,7 @@ fn messages() {
 fn the_bytes_of_a_file_or_of_one_line() {
     compare(10 << 20, Memory::Constant, |bytes| {
         let mut zone = Zone::with_topic("", "");
-        zone.write("scan", noise(1 << 10).repeat(bytes >> 10));
+        zone.write("scan", noise(1 << 10).repeat(bytes.div_ceil(1 << 10)));
         zone.write("line", vec![b'x'; bytes]);
         let (_, file) = zone.measure("alice", "pub t --file scan");
         let (_, reading) = zone.measure("bob", "sub t --no-follow --out-dir out");
@@ -82,7 +138,7 @@ fn members_in_one_command() {
 
 #[test]
 fn the_statements_of_a_topic() {
-    compare(50, Memory::Linear, |count| {
+    compare(150, Memory::Linear, |count| {
         let mut zone = Zone::with_topic("--lock compact", "");
         let mut authority = Authority::open(Home::open(&zone.path("hq")).unwrap()).unwrap();
         let topic = "t".parse().unwrap();
