@@ -83,6 +83,7 @@ fn readers_choose_where_to_start_and_what_to_see() {
     assert_eq!(read("--filter +/+/pulse"), "12");
     assert_eq!(read("--filter icu/# --count 2"), "13");
     zone.run("bob", "sub t --filter icu/#/x").exits(2, "#");
+    zone.run("bob", "sub t --no-follow --filter icu.>").exits(2, "no wildcards here");
 
     let follower = zone.follow("bob", "sub t --count 1");
     zone.run("alice", "pub t 5").ok();

@@ -21,6 +21,13 @@ impl Filter {
             )
             .with_hint("write it as in `icu/+/pulse` or `icu/#`"));
         }
+        if has_foreign_wildcard(text) {
+            return Err(error!(
+                Invalid,
+                "{text:?} is not a filter: `*` and `>` are no wildcards here, and only `/` divides a subject"
+            )
+            .with_hint("use `+` for one level and `#` for the rest, as in `orders/+/paid` or `orders/#`"));
+        }
         Ok(Self(levels))
     }
 
@@ -37,6 +44,14 @@ impl Filter {
         }
         levels.next().is_none()
     }
+}
+
+/// Whether `text` has `*` or `>` where NATS or a shell would take it for a wildcard. As plain text it would match
+/// nothing that its author meant.
+fn has_foreign_wildcard(text: &str) -> bool {
+    text.split(['/', '.'])
+        .map(str::trim)
+        .any(|part| part == ">" || part.starts_with('*') || part.ends_with('*'))
 }
 
 #[cfg(test)]
@@ -59,6 +74,28 @@ mod tests {
             ("icu", Some("#"), false),
         ] {
             assert_eq!(Filter::parse(filter).unwrap().matches(subject), expected, "{filter} on {subject:?}");
+        }
+    }
+
+    #[test]
+    fn the_wildcards_of_nats_and_shells_are_refused() {
+        for filter in [
+            ">",
+            "*",
+            "orders.>",
+            "orders.*",
+            "orders.*.paid",
+            "orders/>",
+            "icu/*",
+            "icu/bed*",
+            "*.dcm",
+            "a/**",
+        ] {
+            let refusal = Filter::parse(filter).unwrap_err();
+            assert!(refusal.hint().unwrap().contains("orders/#"), "{filter}");
+        }
+        for subject in ["orders.paid", "2*3", "a->b", "<none>"] {
+            assert!(Filter::parse(subject).unwrap().matches(Some(subject)));
         }
     }
 
