@@ -144,8 +144,10 @@ impl Store {
 
 /// Returns the working copy's file. Unless the home `has_moved`, one that is there is from an earlier time.
 fn prepare(folder: &Path, has_moved: bool) -> Result<PathBuf> {
-    if !has_moved && folder.exists() {
-        fs::remove_dir_all(folder).context(format_args!("cannot remove {}", folder.display()))?;
+    // The folder itself stays, since it may hold the operator's files too.
+    let stale = ["-shm", "-wal", ""].map(|suffix| folder.join(format!("{WORKING_COPY}{suffix}")));
+    for file in stale.iter().filter(|file| !has_moved && file.exists()) {
+        fs::remove_file(file).context(format_args!("cannot remove {}", file.display()))?;
     }
     files::create_folder(folder)?;
     Scratch::clear(folder)?;
