@@ -13,9 +13,10 @@ mod schemes;
 mod signals;
 mod subscribe;
 
-use std::{ffi::OsString, io::Write};
+use std::{ffi::OsString, io::Write, path::PathBuf};
 
 use pyo3::prelude::*;
+use veilbus_home::files;
 
 /// Runs the `veilbus` command, which `program` starts again, and returns its exit status.
 #[pyfunction]
@@ -27,11 +28,25 @@ fn command(py: Python, program: Vec<OsString>, arguments: Vec<OsString>) -> PyRe
     Ok(status)
 }
 
+/// Whether a home keeps a file of its own at `path`.
+#[pyfunction]
+fn belongs_to_home(path: PathBuf) -> bool {
+    files::belongs_to_home(&path)
+}
+
+/// The text of a file that a user saved, in any encoding that the command reads.
+#[pyfunction]
+fn decode_text(data: &[u8]) -> String {
+    files::decode_text(data)
+}
+
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     fork::watch()?;
     exit::watch(module.py())?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(belongs_to_home, module)?)?;
+    module.add_function(wrap_pyfunction!(decode_text, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(exit::finish_process, module)?)?;
     module.add_class::<client::Client>()?;

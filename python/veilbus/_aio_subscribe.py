@@ -38,6 +38,10 @@ class Message(_native.Message):
 
     async def save(self, path: PathLike) -> None:
         """Writes the payload to a file, which appears, or is replaced, only once it is whole."""
+        if _native.belongs_to_home(path):
+            raise InvalidError(f"{path} is one of a home's own files, and is not overwritten")
+        if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+            raise InvalidError(f"{path} is a device or a pipe, and is not overwritten")
         partial = Path(path).with_name(f".veilbus-{secrets.token_hex(8)}")
         download = self._download()
         try:

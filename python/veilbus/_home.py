@@ -15,5 +15,5 @@ def join(zone_file: PathLike, *, name: str, home: PathLike, passphrase: str | No
     """
     if "-----BEGIN " in os.fspath(zone_file):
         raise InvalidError("zone_file must be the path of a zone.pub, not its text")
-    _native.Client.join(home, Path(zone_file).read_text("utf-8"), name, passphrase)
+    _native.Client.join(home, _native.decode_text(Path(zone_file).read_bytes()), name, passphrase)
     return Path(home, "card.pub")

@@ -7,7 +7,10 @@ use std::{
 };
 
 use veilbus_envelope::{Digest, Error, Result, error, identity::Card, ledger::Ledger, zone::ZoneFile};
-use veilbus_home::{CARD, ZONE, files::unreadable};
+use veilbus_home::{
+    CARD, ZONE,
+    files::{decode_text, unreadable},
+};
 use zeroize::Zeroizing;
 
 use crate::report::say;
@@ -63,7 +66,7 @@ pub fn confirm(what: &str, found: &Digest, expected: Option<&[String]>) -> Resul
 pub fn read_text(path: &Path, usual_name: &str) -> Result<String> {
     // It may be a passphrase or a token.
     let bytes = Zeroizing::new(read_file(path, usual_name, TEXT_BYTES_MAX)?);
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(decode_text(&bytes))
 }
 
 pub fn read_file(path: &Path, usual_name: &str, bytes_max: u64) -> Result<Vec<u8>> {

@@ -19,7 +19,8 @@ const COST: Cost = Cost { memory_kib: 64 << 10, passes: 3, lanes: 4 };
 /// A file names its own cost, and must not be able to stall whoever opens it.
 const COST_MAX: Cost = Cost { memory_kib: 2 << 20, passes: 16, lanes: 16 };
 
-/// Text in Unicode's composed form, so that it is the same from every keyboard.
+/// Text in Unicode's composed form, so that it is the same from every keyboard. Blanks at its ends are no part of
+/// what it locks with, since shells and editors add them unseen.
 #[derive(Clone)]
 pub struct Passphrase(Zeroizing<String>);
 
@@ -55,11 +56,19 @@ impl Passphrase {
 
     /// It ends with a checksum, which tells damage from a wrong passphrase.
     pub fn lock(&self, identity: &Identity) -> Result<Vec<u8>> {
+        let words = self.words();
+        if words.is_empty() {
+            return Err(error!(Invalid, "the passphrase is empty but for blanks"));
+        }
+        if words.contains('\0') {
+            return Err(error!(Invalid, "the passphrase has a zero byte, which nobody can type")
+                .with_hint("if its file is UTF-16, save it as UTF-8"));
+        }
         let (header, plaintext) = (Header { cost: COST, salt: random::bytes() }, identity.to_bytes());
         // Sealing works in place, so the buffer must not move before it is done.
         let mut file = Vec::with_capacity(plaintext.len() + 128);
         codec::encode_into(&header, &mut file);
-        self.key(&header)?.seal(&plaintext, &mut file);
+        header.key(words)?.seal(&plaintext, &mut file);
         file.extend(checksum(&file).0);
         Ok(file)
     }
@@ -71,17 +80,30 @@ impl Passphrase {
         let (body, _) =
             sound.ok_or_else(|| error!(Tampered, "the identity is damaged: its checksum is wrong"))?;
         let (header, sealed): (Header, _) = codec::decode_prefix(body)?;
-        let opened = self.key(&header)?.open(&body[..body.len() - sealed.len()], sealed).map(Zeroizing::new);
+        let open = |text| {
+            header
+                .key(text)
+                .map(|key| key.open(&body[..body.len() - sealed.len()], sealed).map(Zeroizing::new))
+        };
+        let mut opened = open(self.words())?;
+        // An identity that an earlier release locked has the blanks in its key.
+        if opened.is_none() && self.words().len() < self.0.len() {
+            opened = open(&self.0)?;
+        }
         let wrong = || {
             error!(Denied, "the passphrase is wrong").with_hint("try again; a lost one cannot be recovered")
         };
         Identity::from_bytes(&opened.ok_or_else(wrong)?)
     }
 
-    fn key(
-        &self,
-        &Header { cost: Cost { memory_kib, passes, lanes }, ref salt }: &Header,
-    ) -> Result<OneTimeKey> {
+    fn words(&self) -> &str {
+        self.0.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+    }
+}
+
+impl Header {
+    fn key(&self, passphrase: &str) -> Result<OneTimeKey> {
+        let Cost { memory_kib, passes, lanes } = self.cost;
         let is_bounded =
             memory_kib <= COST_MAX.memory_kib && passes <= COST_MAX.passes && lanes <= COST_MAX.lanes;
         let params = is_bounded.then(|| Params::new(memory_kib, passes, lanes, None).ok()).flatten();
@@ -92,7 +114,7 @@ impl Passphrase {
         reserved.context(format_args!("the passphrase needs {} MiB of memory", memory_kib >> 10))?;
         memory.resize(params.block_count(), Block::new());
         Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
-            .hash_password_into_with_memory(self.0.as_bytes(), salt, &mut *key, &mut *memory)
+            .hash_password_into_with_memory(passphrase.as_bytes(), &self.salt, &mut *key, &mut *memory)
             .map_err(|cause| error!(Invalid, "the passphrase cannot be used: {cause}"))?;
         Ok(OneTimeKey::derive("veilbus 1 passphrase key", &[&*key]))
     }

@@ -27,6 +27,12 @@ pub fn unreadable(path: &Path, cause: io::Error) -> Error {
     }
 }
 
+/// The text of a file that a user saved: UTF-8, or the UTF-16 that Windows PowerShell writes, which starts with a byte
+/// order mark. The mark is dropped, and bytes that are not text become U+FFFD.
+pub fn decode_text(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
 /// A file under a temporary name, beside the place where it will appear. Dropping it removes it.
 pub struct Draft {
     file: NamedTempFile,

@@ -4,7 +4,7 @@ use std::{collections::HashMap, os::unix::fs::PermissionsExt, path::Path, sync::
 
 use aws_lc_rs::{constant_time::verify_slices_are_equal, hmac};
 use veilbus_envelope::{Result, error, random};
-use veilbus_home::files::unreadable;
+use veilbus_home::files::{decode_text, unreadable};
 use zeroize::Zeroizing;
 
 use crate::names::{is_filter, overlap};
@@ -55,9 +55,12 @@ impl Users {
 
     /// No error quotes the file, in which any word could be part of a password.
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let text = str::from_utf8(bytes).map_err(|_| error!(Invalid, "it is not UTF-8 text"))?;
+        let text = Zeroizing::new(decode_text(bytes));
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(error!(Invalid, "it is not UTF-8 text"));
+        }
         let (key, mut users) = (hmac::Key::new(hmac::HMAC_SHA256, &*random::secret()), HashMap::new());
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        for (number, line) in (1..).zip(text.lines()) {
             let wrong = |what: &str| error!(Invalid, "line {number} {what}");
             let words = Zeroizing::new(shlex::split(line.trim()).ok_or_else(|| wrong("has an open quote"))?);
             let [name, rest @ ..] = &words[..] else { continue };
@@ -118,6 +121,8 @@ mod tests {
     #[test]
     fn a_file_from_any_editor_is_read() {
         let text = "\u{feff}# Bob's devices\r\n\r\n lamp\t'two words' publish=a/# subscribe=# # hall\r\n";
+        let utf_16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert!(Users::parse(&utf_16).unwrap().admit("lamp", b"two words").is_some());
         let users = Users::parse(text.as_bytes()).unwrap();
         let (_, rights) = users.admit("lamp", b"two words").unwrap();
         assert!(rights.may_publish("a/b") && !rights.may_publish("b") && rights.may_receive("b"));

@@ -72,6 +72,36 @@ fn a_locked_home_holds_no_secret_and_opens_only_with_its_passphrase() {
 }
 
 #[test]
+fn the_typed_words_open_a_home_that_was_locked_from_any_shells_file() {
+    let zone = Zone::new("bob");
+    let utf_16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let typed =
+        |words| Running::start(zone.command("bob", words).env("VEILBUS_PASSPHRASE", "two words")).finish();
+    for file in [b"two words \r\n".to_vec(), b"\ttwo words\r".to_vec(), utf_16("\u{feff}two words \r\n")] {
+        zone.write("word", file);
+        zone.run("bob", "passphrase set --new-passphrase-file word").ok();
+        zone.run("bob", "whoami --passphrase-file word").ok();
+        typed("passphrase remove").ok();
+    }
+    zone.write("word", utf_16("two words"));
+    zone.run("bob", "passphrase set --new-passphrase-file word").exits(2, "UTF-16");
+    zone.write("word", " \r\n");
+    zone.run("bob", "passphrase set --new-passphrase-file word").exits(2, "empty");
+}
+
+/// The last release locked this identity, with a file whose line ends in a space.
+#[test]
+fn a_home_that_was_locked_with_the_blanks_still_opens_with_them() {
+    let zone = Zone::empty();
+    zone.copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-2-spaced-passphrase"), "old");
+    zone.write("word", "two words \r\n");
+    zone.run("old", "passphrase set --passphrase-file word --new-passphrase-file word").ok();
+    Running::start(zone.command("old", "passphrase remove").env("VEILBUS_PASSPHRASE", "two words"))
+        .finish()
+        .ok();
+}
+
+#[test]
 fn a_home_can_be_locked_from_the_start() {
     let zone = Zone::with_topic("", "");
     zone.write("word", "sesame");

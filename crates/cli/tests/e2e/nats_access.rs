@@ -93,7 +93,8 @@ fn a_creds_file_is_read_as_windows_saves_it() {
     let options = format!("--store {} --nats-creds bus.creds", servers.url());
     zone.write("bus.creds", creds(&stranger));
     zone.run("srv", &format!("broker {options}")).exits(1, "authorization");
-    zone.write("bus.creds", creds(&account));
+    let utf_16 = format!("\u{feff}{}", creds(&account));
+    zone.write("bus.creds", utf_16.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     works(&mut zone, &options);
 }
 

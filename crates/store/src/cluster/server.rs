@@ -2,15 +2,7 @@
 //!
 //! Subjects hold only the zone's fingerprint and random names, so no user's text ever reaches one.
 
-use std::{
-    fmt,
-    fs::File,
-    io::{self, Read},
-    net::IpAddr,
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{fmt, fs::File, io::Read, net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use async_nats::{
     ConnectOptions, ServerAddr, Subscriber,
@@ -25,7 +17,7 @@ use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use tokio::time::{Instant, sleep};
 use veilbus_envelope::{Context, Error, ErrorKind, Result, error, identity::Identity, zone::Address};
-use veilbus_home::files::unreadable;
+use veilbus_home::files::{decode_text, unreadable};
 
 use super::blobs::FreshKeys;
 
@@ -106,8 +98,11 @@ impl Nats {
             None => options,
         };
         if let Some(file) = &self.credentials {
-            let read = File::open(file).and_then(|file| io::read_to_string(file.take(CREDENTIALS_BYTES_MAX)));
-            let text = read.map_err(|cause| unreadable(file, cause))?;
+            let mut bytes = Vec::new();
+            let read =
+                File::open(file).and_then(|file| file.take(CREDENTIALS_BYTES_MAX).read_to_end(&mut bytes));
+            read.map_err(|cause| unreadable(file, cause))?;
+            let text = decode_text(&bytes);
             options = match text.trim() {
                 seed if seed.starts_with("SU") => options.nkey(seed.into()),
                 _ => options.credentials(&text).context(format_args!("cannot use {}", file.display()))?,
