@@ -110,10 +110,12 @@ impl Home {
         let file = path.join(IDENTITY);
         let bytes = match fs::read(&file) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                return Err(error!(Failed, "{} is not a Veilbus home", path.display()).with_hint(
-                    "name yours with `--home DIR`, or make one with `veilbus join` or `veilbus authority \
+                return Err(error!(Failed, "{} is not a Veilbus home", path.display())
+                    .with_hint("check the path; a member's home is made by joining a zone")
+                    .with_command_hint(
+                        "name yours with `--home DIR`, or make one with `veilbus join` or `veilbus authority \
                      init`",
-                ));
+                    ));
             }
             read => Zeroizing::new(read.context(format_args!("cannot read {}", file.display()))?),
         };
@@ -133,7 +135,8 @@ impl Home {
             "this needs the {role}'s home, and {} is the home of the {found} {name}",
             self.path.display()
         )
-        .with_hint("name the right one with `--home DIR`"))
+        .with_hint("open the right one")
+        .with_command_hint("name the right one with `--home DIR`"))
     }
 
     /// Opens the home's database. Each of `steps` takes this role's tables to the next format version, from
@@ -150,8 +153,7 @@ impl Home {
 }
 
 fn damaged(file: &Path, cause: Error) -> Error {
-    let hint = cause.hint().unwrap_or("restore this home from a backup").to_owned();
-    cause.during(format_args!("cannot use {}", file.display())).with_hint(hint)
+    cause.during(format_args!("cannot use {}", file.display())).or_hint("restore this home from a backup")
 }
 
 /// The time since 1970.

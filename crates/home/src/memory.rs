@@ -194,7 +194,8 @@ impl Cursor {
             let cause =
                 error!(Tampered, "this home's cursor {name} of {topic} is damaged: its checksum is wrong");
             return Err(cause
-                .with_hint("subscribe under a new durable name, with `--from` if you know where")
+                .with_hint("subscribe under a new durable name, and say where to start if you know")
+                .with_command_hint("subscribe under a new durable name, with `--from` if you know where")
                 .into());
         }
         Ok(Some(cursor))
