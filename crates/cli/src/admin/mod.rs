@@ -11,7 +11,7 @@ pub mod teams;
 pub mod topics;
 pub mod zone;
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use clap::Args;
 use veilbus_authority::{Authority, Draft, Lookout};
@@ -23,6 +23,10 @@ use veilbus_protocol::Connection;
 
 use self::reach::Pushed;
 use crate::report::say;
+
+/// A broker that is alive and stores nothing must not keep the home locked for ever. Issuing one key, or deleting a
+/// large topic, takes far less.
+const PUSH_STALL_TIME_MAX: Duration = Duration::from_secs(120);
 
 /// Takes the lines that say what a command did, for standard error or for the console's page.
 pub type Tell<'a> = &'a (dyn Fn(String) + Sync);
@@ -134,8 +138,23 @@ impl Admin {
                 self.authority.connect(self.broker.as_ref()).await?
             }
         };
+        match self.push_over(connection).await {
+            // The broker may have hung or stopped since it was reached, and another may be well.
+            Err(broken) if broken.kind() == ErrorKind::Unavailable && self.has_other_brokers() => {
+                let connection = self.authority.connect(None).await?;
+                self.push_over(connection).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn push_over(&mut self, connection: Connection) -> Result<()> {
         self.connection = Ok(connection.clone());
-        self.authority.push(&connection).await
+        connection.traffic().unless_stalled(PUSH_STALL_TIME_MAX, self.authority.push(&connection)).await
+    }
+
+    fn has_other_brokers(&self) -> bool {
+        self.authority.ledger().zone().addresses_or(self.broker.as_ref()).len() > 1
     }
 }
 
