@@ -1,6 +1,9 @@
 //! One publisher's stream. It lasts for one epoch: when that ends, the publisher opens another.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -11,7 +14,9 @@ use veilbus_envelope::{
     batch::{Header, KeyTag, RECORD_BYTES_MAX, RUN_LENGTH_MAX},
     chunk::ChunkHeader,
     error,
+    input::CHECKPOINT_BYTES_MAX,
     key_record::VerifiedKeyRecord,
+    random,
     signature::KeyId,
     topic::Topic,
 };
@@ -19,7 +24,7 @@ use veilbus_protocol::{
     STREAM_KEYS_MAX, from_status,
     wire::{self, PublishReply, PublishRequest, publish_reply::Reply, publish_request::Request},
 };
-use veilbus_store::{Append, NewKey, Refusal, RunId};
+use veilbus_store::{Append, NewKey, Refusal, Resumed, RunId};
 
 use crate::shared::{Shared, Stop};
 
@@ -35,11 +40,32 @@ struct Session {
     shared: Arc<Shared>,
     topic: Arc<Topic>,
     run: RunId,
+    /// For a named run: the token under which this stream has claimed it.
+    claim: Option<Token>,
     acknowledged: u64,
     /// The epoch of the stream's keys: the current one, unless the records are late.
     sealed_in: u64,
-    /// The key records that this stream's batches may name, with their attributes, oldest first.
-    keys: VecDeque<(KeyTag, Option<u64>)>,
+    keys: CurrentKeys,
+}
+
+/// The key records that a stream's batches may name: the newest for each set of attributes.
+#[derive(Default)]
+struct CurrentKeys {
+    tags: HashMap<Option<u64>, KeyTag>,
+    attributes: HashMap<KeyTag, Option<u64>>,
+}
+
+impl CurrentKeys {
+    fn insert(&mut self, tag: KeyTag, attributes: Option<u64>) -> Result<()> {
+        if let Some(replaced) = self.tags.insert(attributes, tag) {
+            self.attributes.remove(&replaced);
+        }
+        self.attributes.insert(tag, attributes);
+        if self.tags.len() > STREAM_KEYS_MAX {
+            return Err(error!(Unavailable, "a stream may use {STREAM_KEYS_MAX} sets of attributes"));
+        }
+        Ok(())
+    }
 }
 
 /// Checks the opening request, then serves the stream in a task of its own.
@@ -64,24 +90,41 @@ pub async fn open(
         publisher,
         token: token.ok_or_else(|| error!(Invalid, "the run is malformed"))?,
     };
-    // Both may write, and share a commit if they do.
-    let (epoch_key, ()) = tokio::join!(
+    let claim = open.is_named.then(random::bytes);
+    let claiming = async {
+        match claim {
+            Some(stream) => shared.store.claim_run(run.clone(), stream).await,
+            None => Ok(()),
+        }
+    };
+    // Each may write, and they share a commit if they do.
+    let (epoch_key, (), claimed) = tokio::join!(
         shared.hand_out_key(&topic, &publisher),
-        shared.keep_receipt(&topic, publisher, open.receipt)
+        shared.keep_receipt(&topic, publisher, open.receipt),
+        claiming
     );
+    claimed?;
     let epoch_key = epoch_key?;
     let sealed_in = match open.late_from {
         0 => open.epoch,
         ended => admit_late(&shared, &topic, &publisher, ended).await.map(|()| ended)?,
     };
-    let (next, placements) = shared.store.resume(run.clone(), open.unacknowledged).await?;
+    let Resumed { next, placements, checkpoint } =
+        shared.store.resume(run.clone(), open.unacknowledged).await?;
     let placements =
         placements.iter().map(|at| wire::Placement { first: at.first, count: at.count, seq: at.seq });
-    let opened = wire::Opened { epoch_key, next, placements: placements.collect() };
+    let opened = wire::Opened { epoch_key, next, placements: placements.collect(), checkpoint };
 
     let (replies, receiver) = mpsc::channel(IN_FLIGHT_MAX);
-    let mut session =
-        Session { shared, topic, run, acknowledged: open.unacknowledged, sealed_in, keys: VecDeque::new() };
+    let mut session = Session {
+        shared,
+        topic,
+        run,
+        claim,
+        acknowledged: open.unacknowledged,
+        sealed_in,
+        keys: CurrentKeys::default(),
+    };
     tokio::spawn(async move {
         let _open = session.shared.metrics.publishers.enter();
         // A publisher that has gone away needs no answer.
@@ -151,18 +194,15 @@ impl Session {
     async fn queue(&mut self, request: PublishRequest) -> Result<Stored> {
         let (run, epoch) = (self.run.clone(), self.topic.epoch());
         match request.request {
-            Some(Request::Append(wire::Append { batch, key_record, capsule })) => {
+            Some(Request::Append(wire::Append { batch, key_record, capsule, checkpoint })) => {
                 let header = Header::peek(&batch)?;
+                check_checkpoint(&checkpoint)?;
                 let key = if key_record.is_empty() {
                     None
                 } else {
-                    Some(self.check_key(key_record, capsule).await?)
+                    Some(self.check_key(&header.key, key_record, capsule).await?)
                 };
-                // A key record comes with its own first batch.
-                let mut named = self.keys.iter().rev().take(if key.is_some() { 1 } else { STREAM_KEYS_MAX });
-                let Some(&(_, attributes)) = named.find(|(tag, _)| *tag == header.key) else {
-                    return Err(error!(Invalid, "the batch is not under a current key record of the stream"));
-                };
+                let attributes = *self.keys.attributes.get(&header.key).ok_or_else(under_no_key)?;
                 let append = Append {
                     epoch,
                     sealed_in: self.sealed_in,
@@ -174,11 +214,11 @@ impl Session {
                     body: batch,
                 };
                 let (count, bytes) = (append.contents.count.into(), append.body.len());
-                Ok(self
-                    .shared
-                    .metrics
-                    .count_stored(count, bytes, self.shared.store.append(run, append))
-                    .boxed())
+                let stored = match self.claim {
+                    Some(stream) => self.shared.store.append_named(run, append, stream, checkpoint).boxed(),
+                    None => self.shared.store.append(run, append).boxed(),
+                };
+                Ok(self.shared.metrics.count_stored(count, bytes, stored).boxed())
             }
             Some(Request::Chunk(chunk)) if chunk.len() <= RECORD_BYTES_MAX => {
                 let (header, bytes) = (ChunkHeader::peek(&chunk)?, chunk.len());
@@ -195,7 +235,7 @@ impl Session {
 
     /// Readers never see the original capsule, so this is where its signed hash is compared. Batch
     /// signatures are left to them: the connection already shows who sent each batch.
-    async fn check_key(&mut self, record: Bytes, capsule: Bytes) -> Result<NewKey> {
+    async fn check_key(&mut self, named: &KeyTag, record: Bytes, capsule: Bytes) -> Result<NewKey> {
         let (topic, run, epoch) = (self.topic.clone(), self.run.clone(), self.sealed_in);
         let check = move || {
             let verified = VerifiedKeyRecord::new(&topic, &record, &capsule)?;
@@ -210,12 +250,24 @@ impl Session {
             Ok((verified.tag, verified.attributes(), NewKey { record, capsule }))
         };
         let (tag, attributes, key) = self.shared.capsules.compute(check).await?;
-        if self.keys.len() == if attributes.is_some() { STREAM_KEYS_MAX } else { 1 } {
-            self.keys.pop_front();
+        // A key record comes with its own first batch.
+        if tag != *named {
+            return Err(under_no_key());
         }
-        self.keys.push_back((tag, attributes));
+        self.keys.insert(tag, attributes)?;
         Ok(key)
     }
+}
+
+fn under_no_key() -> Error {
+    error!(Invalid, "the batch is not under a current key record of the stream")
+}
+
+pub fn check_checkpoint(checkpoint: &[u8]) -> Result<()> {
+    if checkpoint.len() > CHECKPOINT_BYTES_MAX {
+        return Err(error!(Invalid, "a run's checkpoint may have {CHECKPOINT_BYTES_MAX} bytes"));
+    }
+    Ok(())
 }
 
 /// What fails a check here is the publisher's mistake, not damage at the broker.

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
@@ -23,7 +24,7 @@ use veilbus_protocol::{
 use veilbus_store::{Contribution, Refusal, RunId, Vacancy};
 
 use crate::{
-    publish::{EPOCH_ENDED, refuse},
+    publish::{EPOCH_ENDED, check_checkpoint, refuse},
     shared::{Shared, Stop},
 };
 
@@ -39,6 +40,7 @@ pub struct Backlog(Mutex<HashMap<Name, Vec<Waiting>>>);
 struct Waiting {
     epoch: u64,
     contribution: Contribution,
+    checkpoint: Bytes,
     sum: Arc<Sum>,
     reply: oneshot::Sender<Stored>,
 }
@@ -65,9 +67,9 @@ impl Shared {
         if request.epoch == topic.epoch() {
             self.keep_receipt(&topic, publisher, request.receipt).await;
         }
-        let Vacancy { epoch, count, next } = self.store.vacancy(run).await?;
+        let Vacancy { epoch, count, next, checkpoint } = self.store.vacancy(run).await?;
         let key = self.key(&topic, epoch, Holder { publisher: None, reader: None }).await?;
-        Ok(wire::WindowReply { epoch, epoch_key: key.ok_or(EPOCH_ENDED)?.signed, count, next })
+        Ok(wire::WindowReply { epoch, epoch_key: key.ok_or(EPOCH_ENDED)?.signed, count, next, checkpoint })
     }
 
     /// Sums a call's readings as they come, so that any number of them takes the memory of one.
@@ -82,7 +84,7 @@ impl Shared {
             Ok::<_, Stop>(request.map_err(from_status)?.and_then(|it| it.request))
         };
         let malformed = || error!(Invalid, "the call must hold a contribution, and then its readings");
-        let Some(Request::Contribution(wire::Contribution { topic, epoch, run, first, count })) =
+        let Some(Request::Contribution(wire::Contribution { topic, epoch, run, first, count, checkpoint })) =
             next().await?
         else {
             return Err(malformed().into());
@@ -92,6 +94,7 @@ impl Shared {
         if count == 0 || first >= RUN_LENGTH_MAX {
             return Err(malformed().into());
         }
+        check_checkpoint(&checkpoint)?;
         let (mut sum, _open, mut bytes) = (Sum::new(topic.lock()?)?, self.metrics.publishers.enter(), 0);
         while sum.count() < count {
             let Some(Request::Reading(reading)) = next().await? else { return Err(malformed().into()) };
@@ -100,8 +103,13 @@ impl Shared {
             sum = self.capsules.compute(move || sum.add_reading(&reading).map(|()| sum)).await?;
         }
         let (reply, stored) = oneshot::channel();
-        let waiting =
-            Waiting { epoch, contribution: Contribution { run, first, count }, sum: sum.into(), reply };
+        let waiting = Waiting {
+            epoch,
+            contribution: Contribution { run, first, count },
+            checkpoint,
+            sum: sum.into(),
+            reply,
+        };
         let start = || {
             tokio::spawn(self.clone().store_backlog(topic.name.clone()));
             Vec::new()
@@ -146,7 +154,11 @@ impl Shared {
         };
         let Some(sum) = self.capsules.compute(add).await? else { return Ok(Err(Refusal::WindowFull)) };
         let contributions = calls.iter().map(|call| call.contribution.clone()).collect();
-        let stored = self.store.add_readings(topic.clone(), epoch, contributions, sum.into()).await;
+        let named = calls.iter().filter(|call| !call.checkpoint.is_empty());
+        let checkpoints =
+            named.map(|call| (call.contribution.run.clone(), call.checkpoint.clone())).collect();
+        let stored =
+            self.store.add_readings(topic.clone(), epoch, contributions, checkpoints, sum.into()).await;
         stored.inspect_err(|cause| tracing::error!("cannot store readings: {cause}"))
     }
 

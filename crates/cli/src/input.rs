@@ -80,11 +80,8 @@ impl<R: AsyncRead + Unpin> Lines<R> {
                 None if length == 0 => return Ok(()),
                 None if length < CHUNK_BYTES => return publisher.send(&line, labels).await.map(drop),
                 None => {
-                    let mut rest = RestOfLine { input: &mut self.0, ended: false };
-                    let receipt = publisher.send_stream(line.as_slice().chain(&mut rest), labels).await?;
-                    // A line that an earlier run stored has not been read.
-                    tokio::io::copy(&mut rest, &mut tokio::io::sink()).await.context("cannot read a line")?;
-                    receipt
+                    let rest = RestOfLine { input: &mut self.0, ended: false };
+                    publisher.send_stream(line.as_slice().chain(rest), labels).await?
                 }
             };
         }

@@ -73,7 +73,7 @@ struct Content {
     header: Vec<(String, String)>,
     #[command(flatten)]
     attributes: Attributes,
-    /// Name this run, so that running it again stores nothing new; other input needs another name
+    /// Name this run, so that running it again stores nothing new; other input is refused
     #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     id: Option<String>,
     /// Draw a new data key for every message
@@ -91,14 +91,15 @@ impl Pub {
         }
         let (labels, sources) = (self.content.labels()?, self.content.sources()?);
         let publisher = self.reach.client(home)?.publisher(topic, self.content.options()).await?;
-        if let earlier @ 1.. = publisher.acknowledged() {
+        let earlier = publisher.acknowledged();
+        let sent = self.content.send_all(&publisher, sources, &labels).await;
+        sent.map_err(|cause| partly_stored(cause, earlier, publisher.acknowledged()))?;
+        if earlier > 0 {
             say(format_args!(
                 "skipping {} that an earlier run stored under this `--id`",
                 count(earlier, "message")
             ));
         }
-        let sent = self.content.send_all(&publisher, sources, &labels).await;
-        sent.map_err(|cause| partly_stored(cause, publisher.acknowledged()))?;
         if io::stderr().is_terminal() {
             say(format_args!("{} stored", count(publisher.acknowledged(), "message")));
         }
@@ -159,7 +160,7 @@ impl Content {
             failure = publisher.failed() => Err(failure),
         };
         // Whatever came before a file that cannot be read is still published.
-        queued.and(publisher.flush().await)
+        queued.and(publisher.finish().await)
     }
 
     fn labels(&self) -> Result<Labels> {
@@ -214,8 +215,9 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
     pair.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
 }
 
-fn partly_stored(cause: Error, acknowledged: u64) -> Error {
-    if acknowledged > 0 {
+/// What `earlier` runs stored is this input's start only if this run has gone on from it.
+fn partly_stored(cause: Error, earlier: u64, acknowledged: u64) -> Error {
+    if acknowledged > earlier {
         say(format_args!(
             "the first {} stored; a run with `--id KEY` can be repeated safely",
             match acknowledged {

@@ -47,12 +47,6 @@ impl Readings {
         let typed = self.values.iter().try_fold(Reading::new(), add_value)?;
         let mut contributor = client.contributor(topic, options).await?;
         let earlier = contributor.acknowledged();
-        if earlier > 0 {
-            say(format_args!(
-                "skipping {} that an earlier run stored under this `--id`",
-                count(earlier, "reading")
-            ));
-        }
         let sent = match source {
             None => contributor.send(&typed).await,
             Some(source) => {
@@ -60,6 +54,13 @@ impl Readings {
                 sent.map_err(|cause| cause.during(format_args!("cannot publish {source}")))
             }
         };
+        let sent = sent.and_then(|()| contributor.finish());
+        if sent.is_ok() && earlier > 0 {
+            say(format_args!(
+                "skipping {} that an earlier run stored under this `--id`",
+                count(earlier, "reading")
+            ));
+        }
         match &sent {
             Ok(()) if io::stderr().is_terminal() => {
                 say(format_args!("{} stored", count(contributor.acknowledged() - earlier, "reading")))
@@ -100,7 +101,9 @@ impl Readings {
         contributor.send_all(&readings).await.map_err(|cause| {
             let beyond = usize::try_from(contributor.acknowledged().saturating_add(contributor.room()));
             match beyond.ok().and_then(|place| rows.get(place)) {
-                Some(row) if cause.kind() == ErrorKind::Invalid => locate(row, &cause),
+                Some(row) if cause.kind() == ErrorKind::Invalid && names_a_field(&cause, &fields) => {
+                    locate(row, &cause)
+                }
                 _ => cause,
             }
         })
@@ -113,6 +116,10 @@ fn add_value(reading: Reading, text: &String) -> Result<Reading> {
             .with_hint("write `--values packets=1200,drops=3`, with no comma inside a number")
     })?;
     Ok(reading.value(field, table::integer(value).map_err(|cause| cause.during(field.trim()))?))
+}
+
+fn names_a_field(cause: &Error, fields: &[Arc<str>]) -> bool {
+    cause.to_string().split_once(':').is_some_and(|(name, _)| fields.iter().any(|field| **field == *name))
 }
 
 /// `cause` starts with the name of a field.

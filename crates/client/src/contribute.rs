@@ -8,7 +8,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use veilbus_envelope::{
     Context, Name, Result,
     aggregate::{CLOCK_SKEW_S_MAX, Layout},
+    entry::Labels,
     error,
+    input::InputDigest,
     lock::Wrapper,
     receipt,
     topic::Topic,
@@ -25,6 +27,7 @@ use crate::{
     publish::{
         expiry::Look,
         keying::{Run, publishable},
+        named::{NamedRun, Stored},
     },
 };
 
@@ -53,9 +56,11 @@ impl Reading {
 pub struct Contributor {
     client: Client,
     run: Run,
-    is_named: bool,
+    named: Option<NamedRun>,
+    /// In a named run: where a call began that has not succeeded.
+    unfinished: Option<InputDigest>,
     layout: Arc<Layout>,
-    /// The number of the next reading within the run.
+    /// The number of the next reading within a run that is not named.
     position: u64,
     target: Target,
 }
@@ -70,17 +75,29 @@ struct Target {
     epoch: u64,
     wrapper: Arc<Wrapper>,
     count: u64,
-    /// The broker has the run's readings below this number.
-    stored: u64,
+    /// What the broker has of the run.
+    stored: Stored,
 }
 
 type Values = Zeroizing<Vec<i64>>;
 
 impl Contributor {
     pub(crate) async fn open(client: Client, topic: Name, options: PublishOptions) -> Result<Self> {
-        let (is_named, run) = (options.id.is_some(), options.run(&client, &topic));
+        let mut named = options.input_key(&client, &topic).map(NamedRun::new);
+        let run = options.run(&client, &topic);
         let target = client.patience(false).retry(|| Target::find(&client, &run, None)).await?;
-        Ok(Self { layout: layout_of(&target.topic)?, client, run, is_named, position: 0, target })
+        if let Some(named) = &mut named {
+            named.observe(target.stored)?;
+        }
+        Ok(Self {
+            layout: layout_of(&target.topic)?,
+            client,
+            run,
+            named,
+            unfinished: None,
+            position: 0,
+            target,
+        })
     }
 
     /// The names of the topic's fields.
@@ -102,33 +119,58 @@ impl Contributor {
     /// Sends readings that all count in one window or not at all, and waits until they are stored.
     ///
     /// They are [`Invalid`](crate::ErrorKind::Invalid) if the window has no [room](Self::room) for them. After
-    /// an error of another kind they may have counted. Either ends a [named](PublishOptions::id) run, which a new
-    /// contributor can take up.
+    /// an error of another kind it is unknown whether they have counted. In a [named](PublishOptions::id) run it is
+    /// then safe to send the same readings again.
     pub async fn send_all(&mut self, readings: &[Reading]) -> Result<()> {
         let values: Arc<[Values]> =
             readings.iter().map(|reading| self.values(reading)).collect::<Result<_>>()?;
-        let first = self.position;
-        if self.is_named && first > self.target.stored {
-            return Err(error!(Failed, "earlier readings of this named run have failed")
-                .with_hint("start a new contributor"));
-        }
-        self.position += values.len() as u64;
+        let first = self.begin(&values).await?;
         let mut patience = self.client.patience(false);
         // One reading costs less to send in vain than to ask about.
         let mut must_look = values.len() > 1 || self.room() == 0 || self.target.is_stale(&self.layout);
-        loop {
-            match self.attempt(first, &values, must_look).await {
-                Ok(()) => return Ok(()),
-                Err(failure) => patience.after(failure).await?,
-            }
+        while let Err(failure) = self.attempt(first, &values, must_look).await {
+            patience.after(failure).await?;
             must_look = true;
         }
+        if let Some(named) = self.named.as_mut().filter(|named| !named.is_skipping()) {
+            named.confirm(named.given().clone());
+        }
+        self.unfinished = None;
+        Ok(())
+    }
+
+    /// Call this at the end of the input. A [named](PublishOptions::id) run that was given fewer readings than are
+    /// stored under its name is [`Invalid`](crate::ErrorKind::Invalid), since they could not be compared.
+    pub fn finish(&self) -> Result<()> {
+        self.named.as_ref().map_or(Ok(()), NamedRun::check_complete)
+    }
+
+    /// Numbers the readings of a call, and returns the number of the first.
+    async fn begin(&mut self, values: &[Values]) -> Result<u64> {
+        let Some(named) = &mut self.named else {
+            self.position += values.len() as u64;
+            return Ok(self.position - values.len() as u64);
+        };
+        if let Some(start) = self.unfinished.take() {
+            named.rewind_to(start);
+        }
+        if !named.is_placed {
+            let find = || Target::find(&self.client, &self.run, Some(&self.target));
+            self.target = self.client.patience(false).retry(find).await?;
+            named.observe(self.target.stored)?;
+        }
+        let first = self.unfinished.insert(named.given().clone()).count;
+        for reading in values {
+            let bytes = Zeroizing::new(Vec::from_iter(reading.iter().flat_map(|value| value.to_le_bytes())));
+            named.push(None, &Labels::default(), &named.hash(&bytes))?;
+        }
+        Ok(first)
     }
 
     /// How many readings had been given when the last were stored. In a [named](PublishOptions::id) run all
     /// those are stored; it starts at the number that earlier contributors stored, and as many are skipped.
     pub fn acknowledged(&self) -> u64 {
-        self.target.stored
+        self.target.stored.count
     }
 
     /// How many more readings the open window could take, when the broker was last asked.
@@ -147,13 +189,12 @@ impl Contributor {
                 .patience(false)
                 .bound(Target::find(&self.client, &self.run, Some(&self.target)))
                 .await?;
-            if target.topic.layout() != Some(&self.layout) {
-                return Err(error!(Denied, "{} was deleted, and made again otherwise", self.run.topic)
-                    .with_hint("start a new contributor"));
+            if let Some(named) = &mut self.named {
+                named.observe(target.stored)?;
             }
             self.target = target;
         }
-        let skipped = self.target.stored.saturating_sub(first).min(values.len() as u64);
+        let skipped = self.target.stored.count.saturating_sub(first).min(values.len() as u64);
         let (count, room) = (values.len() as u64 - skipped, self.room());
         if count > room {
             return Err(error!(
@@ -166,7 +207,7 @@ impl Contributor {
         }
         if count > 0 {
             self.transmit(first + skipped, values.clone(), skipped as usize).await?;
-            self.target.stored = first + values.len() as u64;
+            self.target.stored.count = first + values.len() as u64;
         }
         Ok(())
     }
@@ -180,6 +221,7 @@ impl Contributor {
             run,
             first,
             count,
+            checkpoint: self.named.as_ref().map(|named| named.checkpoint(named.given())).unwrap_or_default(),
         });
         let ((requests, outgoing), progress) = (mpsc::channel(AHEAD_MAX), Arc::new(Notify::new()));
         let (wrapper, layout, progressed) = (wrapper.clone(), self.layout.clone(), progress.clone());
@@ -220,6 +262,10 @@ impl Target {
         let (connection, ledger) = client.topic_at(&run.topic, Wanted::Root).await?;
         let topic = publishable(&ledger, &run.topic, &client.identity)?;
         let layout = layout_of(&topic)?;
+        if last.is_some_and(|last| last.topic.layout() != Some(&layout)) {
+            return Err(error!(Denied, "{} was deleted, and made again otherwise", run.topic)
+                .with_hint("start a new contributor"));
+        }
         let has_receipted = last.is_some_and(|last| last.topic.epoch() == topic.epoch());
         let request = WindowRequest {
             topic: run.topic.to_string(),
@@ -251,7 +297,7 @@ impl Target {
             epoch: reply.epoch,
             wrapper,
             count: reply.count,
-            stored: reply.next,
+            stored: Stored::from_wire(reply.next, &reply.checkpoint)?,
         })
     }
 

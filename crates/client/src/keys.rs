@@ -1,6 +1,6 @@
 //! The keys of one stream of records: the reader's receiving key, and the data keys that it has unwrapped.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use veilbus_envelope::{
@@ -15,7 +15,7 @@ use veilbus_envelope::{
     topic::Topic,
 };
 use veilbus_home::memory::{ReceivingKey, STRIKES_MAX, Unwrapped};
-use veilbus_protocol::STREAM_KEYS_MAX;
+use veilbus_protocol::{KeyTable, wire};
 use zeroize::Zeroizing;
 
 use crate::{
@@ -34,9 +34,9 @@ pub struct Keys {
     pub owes_report: bool,
     /// Why this reader can open nothing more of an epoch, once a key record has shown that.
     pub retirement: Option<Error>,
-    /// The last key records of the stream, as the broker counts them: each with its tag, if it has a
-    /// genuine one, and its key or the reason that there is none.
-    recent: VecDeque<(Option<KeyTag>, Result<DataKey>)>,
+    /// For each of the stream's key records: its key, or the reason that there is none. In a box, a key leaves no
+    /// copy when the table changes.
+    table: KeyTable<Result<Box<DataKey>>>,
     /// Strikes that no batch has been refused for yet.
     unreported: Vec<(KeyTag, Error)>,
 }
@@ -64,14 +64,14 @@ impl Keys {
             provenance: Provenance::default(),
             owes_report: true,
             retirement: None,
-            recent: VecDeque::new(),
+            table: KeyTable::default(),
             unreported: Vec::new(),
         }
     }
 
     /// Expects every key record again. A data key opens its batches only once, and in order.
     pub fn forget(&mut self) {
-        self.recent.clear();
+        self.table.clear();
     }
 
     pub fn take_reader_key(&mut self, client: &Client, topic: &Topic, signed: &[u8]) -> Result<()> {
@@ -81,9 +81,9 @@ impl Keys {
     }
 
     /// A bad key record is no error here: it is reported with each batch that needs it.
-    pub fn add(&mut self, client: &Client, trail: &Trail, record: &[u8], capsule: &[u8]) -> Result<()> {
-        match VerifiedKeyRecord::new(&trail.origin, record, capsule) {
-            Ok(record) => self.add_verified(client, &trail.topic, &record, capsule),
+    pub fn add(&mut self, client: &Client, trail: &Trail, key: &wire::Key) -> Result<()> {
+        match VerifiedKeyRecord::new(&trail.origin, &key.record, &key.capsule) {
+            Ok(record) => self.add_verified(client, &trail.topic, &record, &key.capsule).map(drop),
             Err(cause) => {
                 self.add_unusable(None, cause);
                 Ok(())
@@ -91,25 +91,25 @@ impl Keys {
         }
     }
 
+    /// Returns the key's number, for [`Self::remove`].
     pub fn add_verified(
         &mut self,
         client: &Client,
         topic: &Topic,
         record: &VerifiedKeyRecord,
         capsule: &[u8],
-    ) -> Result<()> {
-        self.unwrap(client, topic, record, capsule).map(|key| self.push(Some(record.tag), key))
+    ) -> Result<u64> {
+        let key = self.unwrap(client, topic, record, capsule)?;
+        Ok(self.table.push(Some(record.tag), key.map(Box::new)))
     }
 
-    pub fn add_unusable(&mut self, tag: Option<KeyTag>, cause: Error) {
-        self.push(tag, Err(cause));
+    /// Returns the key's number, for [`Self::remove`].
+    pub fn add_unusable(&mut self, tag: Option<KeyTag>, cause: Error) -> u64 {
+        self.table.push(tag, Err(cause))
     }
 
-    fn push(&mut self, tag: Option<KeyTag>, key: Result<DataKey>) {
-        if self.recent.len() == STREAM_KEYS_MAX {
-            self.recent.pop_front();
-        }
-        self.recent.push_back((tag, key));
+    pub fn remove(&mut self, number: u64) {
+        self.table.remove(number);
     }
 
     /// A broker could send altered capsules with no batch after them, and these must be heard of too.
@@ -119,9 +119,8 @@ impl Keys {
 
     fn get(&mut self, tag: KeyTag) -> Result<&mut DataKey> {
         self.unreported.retain(|(struck, _)| *struck != tag);
-        let newest = |wanted| self.recent.iter().rposition(|(known, _)| *known == wanted);
-        match newest(Some(tag)).or_else(|| newest(None)) {
-            Some(position) => self.recent[position].1.as_mut().map_err(|cause| cause.clone()),
+        match self.table.find(tag) {
+            Some((_, key)) => key.as_deref_mut().map_err(|cause| cause.clone()),
             None => {
                 Err(error!(Tampered, "the batch's key record is missing, or the batch was altered or forged"))
             }

@@ -44,7 +44,8 @@ impl Window {
         seqs: &Range<u64>,
     ) -> Result<Self> {
         let misplaced = || error!(Tampered, "the window is missing, or out of place in the log");
-        let (wire::Key { record, capsule }, layout) = key.zip(trail.topic.layout()).ok_or_else(misplaced)?;
+        let (wire::Key { record, capsule, .. }, layout) =
+            key.zip(trail.topic.layout()).ok_or_else(misplaced)?;
         let window = aggregate::Window::read(&trail.origin, &record)?;
         window.check_batch(batch, seqs.end - seqs.start)?;
         // A link brings a sum under a key of this zone, whose epochs are its own.

@@ -42,6 +42,7 @@ pub enum Kind {
     TwoLayerLinkKey = 28,
     Passage = 29,
     Confirmation = 30,
+    Checkpoint = 31,
 }
 
 impl Kind {

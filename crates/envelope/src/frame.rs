@@ -10,6 +10,7 @@ use crate::{
     chunk::ChunkHeader,
     codec::{self, Kind, Object},
     error,
+    input::Checkpoint,
 };
 
 /// The limit on one record. A capsule of the largest sets needs most of it.
@@ -33,6 +34,8 @@ pub enum Frame {
     Batch(Header),
     /// It comes before the batch that holds its key.
     Chunk(ChunkHeader),
+    /// In a named run, one comes right before each batch.
+    Checkpoint(Checkpoint),
 }
 
 impl Frame {
@@ -43,6 +46,8 @@ impl Frame {
             Header::peek(record).map(Self::Batch)
         } else if Kind::Chunk.marks(record) {
             ChunkHeader::peek(record).map(Self::Chunk)
+        } else if Kind::Checkpoint.marks(record) {
+            codec::decode(record).map(Self::Checkpoint)
         } else {
             Err(error!(Tampered, "it is no sealed record"))
         }

@@ -10,6 +10,7 @@ use crate::{
     Digest, Name, Result, Token, armor,
     codec::{self, Kind, Object},
     error,
+    input::InputKey,
     random::{self, Secret},
     seal::{OneTimeKey, OpeningKey, Sealed, SealingKey},
     signature::{KeyId, SigningKey, Unverified, VerifyingKey},
@@ -145,6 +146,11 @@ impl Identity {
     /// The run that an idempotency key stands for. It is keyed, so the broker cannot guess the text.
     pub fn named_run(&self, topic: &Name, id: &str) -> Token {
         Digest::of("veilbus 1 named run", &[&*self.stored.seed, topic.as_bytes(), id.as_bytes()]).prefix()
+    }
+
+    /// The key with which a named run's input is compared with what it stored before.
+    pub fn input_key(&self, run: &Token) -> InputKey {
+        InputKey::new(&self.stored.seed, run)
     }
 
     /// Seals a secret that the home keeps beside this identity, so that one passphrase guards both.

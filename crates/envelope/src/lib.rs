@@ -14,6 +14,7 @@ mod error;
 pub mod frame;
 pub mod grant;
 pub mod identity;
+pub mod input;
 pub mod invitation;
 pub mod key_record;
 pub mod ledger;

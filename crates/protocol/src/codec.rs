@@ -104,10 +104,10 @@ mod tests {
 
     #[test]
     fn lists_are_limited_at_every_depth() {
-        is_limited(0, |count| Delivery { items: vec![wire::Item::default(); count] });
+        is_limited(0, |count| Delivery { items: vec![wire::Item::default(); count], acknowledged: 0 });
         is_limited(2, |count| {
             let start = wire::Start { unfinished: vec![Default::default(); count], ..Default::default() };
-            Delivery { items: vec![wire::Item { item: Some(Item::Start(start)) }] }
+            Delivery { items: vec![wire::Item { item: Some(Item::Start(start)) }], acknowledged: 0 }
         });
         is_limited(2, |count| {
             let placements = vec![Default::default(); count];
@@ -124,7 +124,8 @@ mod tests {
     #[test]
     fn a_publishers_bytes_are_not_counted_and_a_cut_message_is_refused() {
         let batch = wire::Batch { batch: [8, 0].repeat(2 * FIELDS_MAX).into(), ..Default::default() };
-        let delivery = Delivery { items: vec![wire::Item { item: Some(Item::Batch(batch)) }] };
+        let delivery =
+            Delivery { items: vec![wire::Item { item: Some(Item::Batch(batch)) }], acknowledged: 0 };
         let bytes = bytes::Bytes::from(delivery.encode_to_vec());
         assert!(decode::<Delivery>(bytes.clone()).unwrap() == delivery);
         assert!((1..20).all(|length| decode::<Delivery>(bytes.slice(..length)).is_err()));

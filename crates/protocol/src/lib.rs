@@ -10,6 +10,7 @@ mod confirmations;
 mod dial;
 mod dialer;
 mod keepalive;
+mod key_table;
 mod listen;
 mod lobby;
 mod seats;
@@ -27,6 +28,7 @@ use std::{
 pub use channel::Channel;
 pub use dial::{Connection, all};
 pub use dialer::{Dialer, Wanted};
+pub use key_table::{KeyTable, STREAM_KEYS_MAX};
 pub use listen::{Peer, serve};
 pub use socket::Liveness;
 pub use status::{from_status, plain, to_status};
@@ -38,8 +40,6 @@ pub mod wire {
     tonic::include_proto!("veilbus.v1");
 }
 
-/// How many key records a reader keeps for one stream; the broker sends an older one again.
-pub const STREAM_KEYS_MAX: usize = 1024;
 /// The limit on one gRPC message. Re-encryption keys of the largest sets need most of it.
 const MESSAGE_BYTES_MAX: usize = 64 << 20;
 /// What one stream may have in flight. It bounds what a stalled reader or writer holds in memory.

@@ -15,7 +15,7 @@ use veilbus_home::db::Sql;
 use crate::{
     Extent, Store, batch_place,
     change::{Change, Event, Step},
-    checksum, keys,
+    checksum, keys, named_runs,
 };
 
 /// More than a publisher ever has in flight.
@@ -58,7 +58,7 @@ pub struct NewKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     EpochEnded,
-    /// It does not start at the run's next message, so it is a repeat or would leave a gap.
+    /// It does not start at the run's next message, or another stream has claimed the run.
     OutOfTurn,
     /// Its key record is not here: retention has removed it, or it came with a refused batch.
     KeyMissing,
@@ -76,6 +76,16 @@ pub struct Placement {
     pub seq: u64,
 }
 
+/// What a new stream needs to know of its run.
+#[derive(Default)]
+pub struct Resumed {
+    /// The number of the run's next message.
+    pub next: u64,
+    pub placements: Vec<Placement>,
+    /// Empty unless the run is named.
+    pub checkpoint: Bytes,
+}
+
 /// Where a batch is to go.
 pub(crate) struct Place {
     pub topic: i64,
@@ -87,7 +97,7 @@ pub(crate) struct Place {
 }
 
 pub(crate) struct Run {
-    id: i64,
+    pub id: i64,
     pub next: u64,
     key: Option<u64>,
     tag: KeyTag,
@@ -107,11 +117,11 @@ impl Run {
 }
 
 impl Store {
-    /// The number of the run's next message, and where its newest batches from `from` on went.
-    pub async fn resume(&self, run: RunId, from: u64) -> Result<(u64, Vec<Placement>)> {
+    /// Where the run stands, and where its newest batches from `from` on went.
+    pub async fn resume(&self, run: RunId, from: u64) -> Result<Resumed> {
         let work = move |db: &Connection| {
             let Some(run) = find_run(db, Extent::of(db, &run.topic)?.id, &run)? else {
-                return Ok((0, Vec::new()));
+                return Ok(Resumed::default());
             };
             run.check(db)?;
             let mut select = db.prepare_cached(
@@ -121,7 +131,11 @@ impl Store {
             let placements = select.query_map(params![run.id, from, PLACEMENTS_MAX], |row| {
                 row.try_into().map(|(first, count, seq)| Placement { first, count, seq })
             })?;
-            Ok((run.next, placements.collect::<Result<_, _>>()?))
+            Ok(Resumed {
+                next: run.next,
+                placements: placements.collect::<Result<_, _>>()?,
+                checkpoint: named_runs::checkpoint(db, &run)?,
+            })
         };
         self.engine.read(work).await
     }
@@ -156,8 +170,8 @@ impl Store {
 
 #[derive(Serialize, Deserialize)]
 pub struct PutBatch {
-    run: RunId,
-    batch: Append,
+    pub(crate) run: RunId,
+    pub(crate) batch: Append,
 }
 
 impl Change for PutBatch {

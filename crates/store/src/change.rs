@@ -11,8 +11,8 @@ use veilbus_envelope::{Name, ledger::Ledger, lock::Holder};
 use veilbus_home::db::Sql;
 
 use crate::{
-    append, cluster, confirmations, copy, deliveries, groups, keys, leases, mail, receipts, retention,
-    topics, windows,
+    append, cluster, confirmations, copy, deliveries, groups, keys, leases, mail, named_runs, receipts,
+    retention, topics, windows,
 };
 
 /// What a change has done that others may be waiting for.
@@ -123,4 +123,8 @@ changes! {
     leases::EndLease,
     leases::BeginLeases,
     confirmations::Confirm,
+    named_runs::ClaimRun,
+    named_runs::PutNamedBatch,
+    named_runs::AddNamedReadings,
+    groups::Refound,
 }

@@ -1,6 +1,9 @@
 //! Groups: readers that take a topic's messages in turns, each turn on a lease until it is acknowledged.
 
-use std::{ops::Range, time::Duration};
+use std::{
+    ops::{Range, RangeInclusive},
+    time::Duration,
+};
 
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
@@ -35,7 +38,17 @@ impl Store {
     /// Founds the group at `start`, or checks the seat's terms against it. Its founder may change those, and
     /// so may anyone once the founder reads the topic no more.
     pub async fn join_group(&self, seat: Seat, member: KeyId, start: u64) -> Result<()> {
-        self.engine.write(Join { seat, member, start }).await
+        self.engine.write(Join { seat: seat.clone(), member, start }).await?;
+        let refound = Refound { seat, start };
+        let look = refound.clone();
+        if self.engine.read(move |db| look.find(db)).await?.is_some() {
+            let Seat { group, topic, .. } = &refound.seat;
+            tracing::warn!(
+                "the group {group} began past the end of {topic}, and now begins at message {start}"
+            );
+            self.engine.write(refound).await?;
+        }
+        Ok(())
     }
 
     /// Up to `count` consecutive messages below `before` that no one has: those given back first.
@@ -46,6 +59,21 @@ impl Store {
             Some(_) => self.engine.write(take).await,
             None => Ok(None),
         }
+    }
+
+    /// When the leases of other seats end, the first and the last, on those turns below `before` that this seat
+    /// could take over.
+    pub async fn leases_of_others(&self, seat: Seat, before: u64) -> Result<Option<RangeInclusive<u64>>> {
+        let work = move |db: &Connection| {
+            let mut select = db.prepare_cached(
+                "SELECT min(until_ms), max(until_ms) FROM turns
+                 WHERE grp = ?1 AND end_seq > ?2 AND seq < ?3 AND seat IS NOT ?4",
+            )?;
+            let held = params![seat.group(db)?.0, seat.granted_seq, before, seat.token];
+            let (first, last): (Option<u64>, Option<u64>) = select.query_row(held, |row| row.try_into())?;
+            Ok(first.zip(last).map(|(first, last)| first..=last).filter(|_| seat.granted_seq < before))
+        };
+        self.engine.read(work).await
     }
 
     /// Queues the note that messages have been handled, whoever has them now.
@@ -129,6 +157,30 @@ impl Change for Join {
             let cause = error!(Invalid, "a member may found {GROUPS_PER_FOUNDER_MAX} groups on a topic");
             return Err(cause.with_hint("use one that exists").into());
         }
+        Ok(())
+    }
+}
+
+/// Brings back a group that a released broker let begin past the end of its log, where it would get nothing.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Refound {
+    seat: Seat,
+    start: u64,
+}
+
+impl Refound {
+    /// The group's row, if it is past the end.
+    fn find(&self, db: &Connection) -> Sql<Option<i64>> {
+        let (id, next) = self.seat.group(db)?;
+        Ok((next > Extent::of(db, &self.seat.topic)?.end_seq).then_some(id))
+    }
+}
+
+impl Change for Refound {
+    type Output = ();
+
+    fn apply(&self, &mut Step { db, .. }: &mut Step) -> Sql<()> {
+        db.execute("UPDATE groups SET next = ?2 WHERE id = ?1", params![self.find(db)?, self.start])?;
         Ok(())
     }
 }

@@ -20,6 +20,7 @@ mod leases;
 mod machine;
 mod mail;
 mod moving;
+mod named_runs;
 mod passages;
 mod read;
 mod receipts;
@@ -32,7 +33,7 @@ mod windows;
 
 use std::sync::Arc;
 
-pub use append::{Append, NewKey, Placement, Refusal, RunId};
+pub use append::{Append, NewKey, Placement, Refusal, Resumed, RunId};
 pub use change::Event;
 pub use cluster::{Durability, Nats};
 pub use copy::{Absence, Copied, CopyId, Gap};

@@ -30,6 +30,8 @@ pub struct StoredBatch {
     /// The epoch in which the publishers' zone stored it, if that is not its own; otherwise 0.
     pub late_in: u64,
     pub stored_ms: u64,
+    /// The store's id of its run. No checksum covers it.
+    pub run: i64,
     pub publisher: KeyId,
     pub attributes: Option<u64>,
     /// For [`Store::key_record`].
@@ -157,11 +159,11 @@ impl Store {
 
 /// What [`batch`] reads.
 pub(crate) const BATCH_COLUMNS: &str =
-    "seq, count, epoch, late_in, key, publisher, checksum, body, attributes, stored_ms";
+    "seq, count, epoch, late_in, key, publisher, checksum, body, attributes, stored_ms, run";
 
 pub(crate) fn batch(row: &Row) -> Result<StoredBatch> {
-    type Fields = (u64, u64, u64, u64, u64, [u8; 32], u32, Vec<u8>, Option<i64>, u64);
-    let (seq, count, epoch, late_in, key, publisher, sum, body, attributes, stored_ms): Fields =
+    type Fields = (u64, u64, u64, u64, u64, [u8; 32], u32, Vec<u8>, Option<i64>, u64, i64);
+    let (seq, count, epoch, late_in, key, publisher, sum, body, attributes, stored_ms, run): Fields =
         row.try_into().map_err(|_| error!(Tampered, "the broker's copy of the batch is damaged"))?;
     let attributes = attributes.map(i64::cast_unsigned);
     verify("batch", sum, &batch_place([seq, count, epoch, late_in, key], attributes), &[&publisher, &body])?;
@@ -171,6 +173,7 @@ pub(crate) fn batch(row: &Row) -> Result<StoredBatch> {
         epoch,
         late_in,
         stored_ms,
+        run,
         publisher: Digest(publisher),
         attributes,
         key,

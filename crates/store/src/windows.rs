@@ -22,6 +22,7 @@ use crate::{
     checksum,
     cluster::Position,
     keys,
+    named_runs::{self, AddNamedReadings},
 };
 
 /// Consecutive readings of one run.
@@ -38,6 +39,8 @@ pub struct Vacancy {
     pub count: u64,
     /// The run's readings below this number are stored.
     pub next: u64,
+    /// Empty unless the run is named.
+    pub checkpoint: Bytes,
 }
 
 /// A row of `windows`, without its sum.
@@ -56,20 +59,26 @@ impl Store {
             let extent = Extent::of(db, &run.topic)?;
             let open = Some(Newest::of(db, extent.id)?).filter(|it| it.takes_readings(now().as_secs()));
             let (epoch, count) = open.map_or((extent.epoch, 0), |open| (open.epoch, open.count));
-            Ok(Vacancy { epoch, count, next: find_run(db, extent.id, &run)?.map_or(0, |run| run.next) })
+            let Some(run) = find_run(db, extent.id, &run)? else {
+                return Ok(Vacancy { epoch, count, next: 0, checkpoint: Bytes::new() });
+            };
+            Ok(Vacancy { epoch, count, next: run.next, checkpoint: named_runs::checkpoint(db, &run)? })
         };
         self.engine.read(work).await
     }
 
     /// Adds `sum`, that of all the contributions' readings under `epoch`, to the open window, or refuses all.
+    /// `checkpoints` are those of the named runs among them.
     pub fn add_readings(
         &self,
         topic: Name,
         epoch: u64,
         contributions: Vec<Contribution>,
+        checkpoints: Vec<(RunId, Bytes)>,
         sum: Bytes,
     ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
-        self.engine.write(AddReadings { topic, epoch, contributions, sum })
+        let readings = AddReadings { topic, epoch, contributions, sum };
+        self.engine.write(AddNamedReadings { readings, checkpoints })
     }
 
     /// Closes the topic's window, if it has one whose time is up.

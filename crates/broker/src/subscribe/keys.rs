@@ -12,10 +12,7 @@ use veilbus_envelope::{
     signature::KeyId,
     topic::Topic,
 };
-use veilbus_protocol::{
-    STREAM_KEYS_MAX,
-    wire::{self, item::Item},
-};
+use veilbus_protocol::wire::{self, item::Item};
 use veilbus_store::{StoredBatch, StoredKey};
 
 use super::{Feed, GRANT_CHANGED};
@@ -40,7 +37,7 @@ pub struct KeyContext {
 impl Feed {
     /// Adds the keys that the batch needs and the caller lacks.
     pub(super) async fn add_key(&mut self, topic: &Arc<Topic>, batch: &StoredBatch) -> Result<(), Stop> {
-        if self.keys_sent.iter().rev().any(|sent| *sent == batch.key) {
+        if self.keys_sent.reuse(batch.key, batch.stored_ms) {
             return Ok(());
         }
         let access = self.access(topic, batch).await?;
@@ -53,11 +50,8 @@ impl Feed {
             self.add_context(access, passage).await?;
             self.context_sent = Some(context);
         }
+        self.keys_sent.send(batch.key, (batch.run, batch.attributes), batch.stored_ms);
         self.add(Item::Key(wire::Key { record, capsule }));
-        if self.keys_sent.len() == STREAM_KEYS_MAX {
-            self.keys_sent.pop_front();
-        }
-        self.keys_sent.push_back(batch.key);
         Ok(())
     }
 

@@ -5,8 +5,9 @@
 
 mod keys;
 mod page;
+mod sent;
 
-use std::{collections::VecDeque, num::NonZeroUsize, sync::Arc};
+use std::{num::NonZeroUsize, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use lru::LruCache;
@@ -23,7 +24,10 @@ use veilbus_envelope::{
 use veilbus_protocol::wire::{self, Delivery, SubscribeRequest, item::Item};
 use veilbus_store::StoredBatch;
 
-use self::keys::{Access, KeyContext};
+use self::{
+    keys::{Access, KeyContext},
+    sent::SentKeys,
+};
 use crate::{
     callers::{Caller, Kind},
     groups::Offer,
@@ -56,7 +60,7 @@ pub struct Feed {
     accesses: LruCache<(u64, Option<KeyId>), Access>,
     /// That of the key record that was sent last.
     context_sent: Option<KeyContext>,
-    keys_sent: VecDeque<u64>,
+    keys_sent: SentKeys,
     /// Where the batch that was sent last begins. A group's turns may split it.
     batch_sent: u64,
     items: Vec<wire::Item>,
@@ -66,6 +70,8 @@ pub struct Feed {
     pub granted_seq: u64,
     /// In a group: what the reader is to be sent next.
     offers: Option<mpsc::Receiver<Result<Offer, Error>>>,
+    /// In a group: how many of the reader's acknowledgements are stored.
+    acknowledged: Option<watch::Receiver<u64>>,
     /// Whether it has asked for a turn, and there was none.
     is_starved: bool,
     _open: Entered,
@@ -149,22 +155,30 @@ impl Feed {
             log_end: end_seq,
             accesses: LruCache::new(ROUTES_CACHED),
             context_sent: None,
-            keys_sent: VecDeque::new(),
+            keys_sent: SentKeys::new(),
             batch_sent: 0,
             items: vec![wire::Item { item: Some(Item::Start(start)) }],
             counts: Vec::new(),
             granted_seq,
             offers: None,
+            acknowledged: None,
             is_starved: false,
             _open: shared.metrics.subscribers.enter(),
             shared,
         })
     }
 
-    /// From now on it sends only the turns that are offered. Returns where it would have begun.
-    pub fn take_turns(&mut self, offers: mpsc::Receiver<Result<Offer, Error>>) -> u64 {
-        (self.offers, self.end_seq) = (Some(offers), 0);
-        self.next_seq
+    /// From now on it sends only the turns that are offered. Returns where it would have begun, unless that is past
+    /// the end of the log.
+    pub fn take_turns(
+        &mut self,
+        offers: mpsc::Receiver<Result<Offer, Error>>,
+        acknowledged: watch::Receiver<u64>,
+    ) -> Option<u64> {
+        self.offers = Some(offers);
+        self.acknowledged = Some(acknowledged);
+        self.end_seq = 0;
+        (self.next_seq <= self.log_end.max(self.granted_seq)).then_some(self.next_seq)
     }
 
     /// Waits until there is something to send. `None` when a reader has left its group in good order.
@@ -195,6 +209,7 @@ impl Feed {
                 tokio::select! {
                     _ = self.appended.changed() => {}
                     _ = self.statements.changed() => self.statements.mark_changed(),
+                    Some(()) = async { self.acknowledged.as_mut()?.changed().await.ok() } => return Ok(Some(self.delivery())),
                     Some(offer) = async { Some(self.offers.as_mut()?.recv().await) } => match offer.transpose()? {
                         Some(Offer::Turn(turn)) => self.begin_turn(turn),
                         Some(Offer::NoneYet) => self.is_starved = true,
@@ -206,7 +221,12 @@ impl Feed {
         self.settle_counts().await;
         self.shared.store.confirm_ledger().await?;
         self.authorise()?;
-        Ok(Some(Delivery { items: std::mem::take(&mut self.items) }))
+        Ok(Some(self.delivery()))
+    }
+
+    fn delivery(&mut self) -> Delivery {
+        let acknowledged = self.acknowledged.as_mut().map_or(0, |count| *count.borrow_and_update());
+        Delivery { items: std::mem::take(&mut self.items), acknowledged }
     }
 
     fn begin_turn(&mut self, turn: wire::Turn) {

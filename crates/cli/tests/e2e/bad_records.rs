@@ -62,7 +62,8 @@ impl Run {
 
     fn send(self, zone: &Zone, chunks: Vec<Bytes>, batch: Bytes) -> Result<()> {
         let open = Open { topic: "t".into(), epoch: 1, run: self.token.to_vec().into(), ..Open::default() };
-        let append = Append { batch, key_record: self.key.record, capsule: self.key.capsule };
+        let append =
+            Append { batch, key_record: self.key.record, capsule: self.key.capsule, ..Append::default() };
         let chunks = chunks.into_iter().map(Request::Chunk);
         let requests = [Request::Open(open)].into_iter().chain(chunks).chain([Request::Append(append)]);
         let requests = stream::iter(requests.map(|request| PublishRequest { request: Some(request) }));

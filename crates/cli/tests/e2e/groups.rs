@@ -1,8 +1,14 @@
 //! Readers that share a topic.
 
-use veilbus_client::{Client, Event, Message, SubscribeOptions, Subscription};
+use std::{
+    io::Read,
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
 
-use crate::harness::{Zone, noise, numbered};
+use veilbus_client::{Client, ErrorKind, Event, Message, SubscribeOptions, Subscription};
+
+use crate::harness::{ON_JETSTREAM, Zone, noise, numbered};
 
 fn with_workers(options: &str) -> Zone {
     let zone = Zone::with_topic(options, "carol");
@@ -84,17 +90,32 @@ async fn what_a_reader_has_not_acknowledged_goes_to_another_when_it_ends() {
     assert_eq!(zone.run("bob", "sub t --group g --no-follow").ok().stdout, b"");
 }
 
+/// A reader that has taken the topic's one message, and cannot finish writing it out.
+fn blocked_reader(zone: &Zone) -> Child {
+    zone.pipe("alice", "pub t --file -", noise(400_000)).ok();
+    let mut command = zone.command("bob", "sub t --group g --format raw");
+    let mut reader = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    reader.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    reader
+}
+
 #[test]
-fn the_turn_of_a_frozen_reader_goes_to_another() {
+fn a_reader_that_does_not_follow_waits_for_the_turn_of_a_frozen_one() {
     let zone = with_workers("");
-    let bob = zone.follow("bob", "sub t --group g");
-    // Its request for a turn follows `subscribed` at once.
-    std::thread::sleep(std::time::Duration::from_millis(500));
-    bob.signal("STOP");
-    zone.publish(&numbered(0..2));
-    let mut lines = zone.run("carol", "sub t --group g --count 2").ok().lines();
-    lines.sort();
-    assert_eq!(lines, numbered(0..2));
+    let mut bob = blocked_reader(&zone);
+    assert!(Command::new("sh").args(["-c", &format!("kill -STOP {}", bob.id())]).status().unwrap().success());
+    let carol = zone.run("carol", "sub t --group g --no-follow --format raw");
+    bob.kill().and_then(|()| bob.wait()).unwrap();
+    assert_eq!(carol.ok().stdout.len(), 400_000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_that_does_not_follow_leaves_a_live_one_its_turn() {
+    let zone = with_workers("");
+    zone.publish(&numbered(0..1));
+    let mut bob = join(&zone, "bob").await;
+    next(&mut bob).await;
+    assert_eq!(zone.run("carol", "sub t --group g --no-follow").ok().stdout, b"");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -105,7 +126,56 @@ async fn turns_that_a_killed_broker_handed_out_come_again() {
     next(&mut bob).await;
     zone.kill_broker();
     zone.start_broker();
-    assert_eq!(zone.run("carol", "sub t --group g --count 1").ok().lines(), numbered(0..1));
+    assert_eq!(zone.run("carol", "sub t --group g --no-follow").ok().lines(), numbered(0..1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_acknowledgement_counts_as_stored_only_once_the_broker_has_it() {
+    let mut zone = with_workers("");
+    zone.publish(&numbered(0..1));
+    let client = Client::open(zone.path("bob")).unwrap().with_timeout(Duration::from_secs(1));
+    let mut bob = client.subscribe("t", SubscribeOptions::new().group("g")).await.unwrap();
+    next(&mut bob).await;
+    zone.server("srv").signal("STOP");
+    bob.acknowledge().unwrap();
+    let unknown = bob.acknowledged().await.unwrap_err();
+    assert!(unknown.kind() == ErrorKind::Unavailable && unknown.to_string().contains("unknown"));
+    zone.kill_broker();
+    zone.start_broker();
+    bob.close().await.unwrap();
+    assert_eq!(zone.run("carol", "sub t --group g --no-follow").ok().stdout, b"");
+}
+
+#[test]
+fn a_start_past_the_end_is_refused_and_founds_nothing() {
+    let zone = with_workers("");
+    zone.publish(&numbered(0..2));
+    for options in ["--group g", "--durable d", "--no-follow", ""] {
+        for seq in ["4", "20270101", "18446744073709551615"] {
+            zone.run("bob", &format!("sub t --from {seq} {options}")).exits(2, "past the end of t");
+        }
+    }
+    zone.run("bob", "ls t --from 4").exits(2, "past the end of t");
+    assert_eq!(zone.run("bob", "sub t --from 3 --no-follow").ok().stdout, b"");
+    for options in ["--group g", "--durable d"] {
+        assert_eq!(zone.run("bob", &format!("sub t --no-follow {options}")).ok().lines(), numbered(0..2));
+    }
+}
+
+#[test]
+fn a_group_that_began_past_the_end_is_brought_back() {
+    if ON_JETSTREAM {
+        return;
+    }
+    let mut zone = with_workers("");
+    zone.run("bob", "sub t --group g --no-follow").ok();
+    zone.kill_broker();
+    let store = rusqlite::Connection::open(zone.path("srv/state.db")).unwrap();
+    assert_eq!(store.execute("UPDATE groups SET next = 1798761600", []), Ok(1));
+    drop(store);
+    zone.start_broker();
+    zone.publish(&numbered(0..2));
+    assert_eq!(zone.run("bob", "sub t --group g --no-follow").ok().lines(), numbered(0..2));
 }
 
 #[test]

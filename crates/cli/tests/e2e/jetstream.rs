@@ -8,6 +8,7 @@ mod groups;
 mod harness;
 mod invitations;
 mod messages;
+mod named_runs;
 #[allow(dead_code, reason = "as above")]
 mod nats;
 #[allow(dead_code, reason = "as above")]

@@ -200,7 +200,7 @@ service! {
             let delivery = deliveries.message().await?.unwrap();
             items.extend(delivery.items.into_iter().filter_map(|item| item.item));
         }
-        let alone = |item| Ok(wire::Delivery { items: vec![wire::Item { item: Some(item) }] });
+        let alone = |item| Ok(wire::Delivery { items: vec![wire::Item { item: Some(item) }], acknowledged: 0 });
         Ok(Response::new(stream::iter(self.edited::<Vec<Item>>(items)).map(alone).boxed()))
     }
 

@@ -28,6 +28,7 @@ mod limits;
 mod link_refusals;
 mod links;
 mod messages;
+mod named_runs;
 mod nats;
 mod nats_access;
 mod outfiles;

@@ -36,7 +36,7 @@ fn a_restored_authority_catches_up_before_it_signs() {
 }
 
 #[test]
-fn a_broker_that_lost_a_named_run_gets_no_empty_stand_in() {
+fn a_named_run_does_not_go_on_at_a_broker_that_has_lost_what_was_skipped() {
     let mut zone = Zone::with_topic("", "");
     zone.kill_broker();
     zone.copy("srv", "backup");
@@ -50,8 +50,9 @@ fn a_broker_that_lost_a_named_run_gets_no_empty_stand_in() {
         zone.kill_broker();
         zone.copy("backup", "srv");
         zone.start_broker();
-        let receipt = publisher.send_stream(&b"a scan"[..], &Labels::new()).await.unwrap();
-        assert_eq!(receipt.stored().await.unwrap_err().kind(), ErrorKind::Tampered);
+        publisher.send(b"a scan", &Labels::new().file_name("scan")).await.unwrap();
+        let failure = publisher.publish(b"the next", &Labels::new()).await.unwrap_err();
+        assert_eq!(failure.kind(), ErrorKind::Tampered);
     });
     assert!(zone.history("bob").is_empty());
 }

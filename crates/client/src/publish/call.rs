@@ -27,9 +27,10 @@ impl Call {
         Ok((call, opened))
     }
 
-    pub fn append(&mut self, key: Option<SealedKey>, batch: Bytes) {
+    /// `checkpoint` is empty unless the run is named.
+    pub fn append(&mut self, key: Option<SealedKey>, batch: Bytes, checkpoint: Bytes) {
         let SealedKey { record, capsule } = key.unwrap_or_default();
-        self.send(Request::Append(wire::Append { batch, key_record: record, capsule }));
+        self.send(Request::Append(wire::Append { batch, key_record: record, capsule, checkpoint }));
     }
 
     pub fn chunk(&mut self, chunk: Bytes) {

@@ -14,6 +14,7 @@ use veilbus_envelope::{
     topic::{Topic, denied},
 };
 use veilbus_home::now;
+use veilbus_protocol::STREAM_KEYS_MAX;
 
 use super::{
     expiry::{self, Look},
@@ -21,8 +22,6 @@ use super::{
 };
 
 pub const KEY_AGE_MAX: Duration = Duration::from_secs(3600);
-/// In a sealed stream, a batch names one of the last so many key records, which an upload holds in memory.
-pub const RECORDED_KEYS_MAX: usize = 32;
 
 /// One publisher process on one topic.
 #[derive(Clone)]
@@ -39,8 +38,6 @@ pub struct Keying {
     /// The data key in use for each set of attributes. In a box, a key leaves no copy when the map grows.
     keys: HashMap<Option<u64>, Box<Key>>,
     drawn: usize,
-    /// Whoever takes the batches remembers this many key records.
-    remembered: usize,
 }
 
 struct Key {
@@ -51,8 +48,8 @@ struct Key {
 }
 
 impl Keying {
-    pub fn new(topic: Arc<Topic>, wrapper: Wrapper, remembered: usize) -> Self {
-        Self { look: Look::at(&topic), topic, wrapper, keys: HashMap::new(), drawn: 0, remembered }
+    pub fn new(topic: Arc<Topic>, wrapper: Wrapper) -> Self {
+        Self { look: Look::at(&topic), topic, wrapper, keys: HashMap::new(), drawn: 0 }
     }
 
     /// The sealed batch, after its key record if that is new.
@@ -68,7 +65,8 @@ impl Keying {
         if !self.keys.get(&batch.attributes).is_some_and(|key| usable(key)) {
             let DataKey { record, capsule, sealer } =
                 DataKey::draw(identity, &self.topic, &self.wrapper, run.token, batch.attributes)?;
-            self.keys.retain(|_, key| usable(key) && self.drawn - key.number < self.remembered);
+            // Whoever takes the batches keeps only so many key records.
+            self.keys.retain(|_, key| usable(key) && self.drawn - key.number < STREAM_KEYS_MAX);
             self.keys.insert(batch.attributes, Box::new(Key { sealer, drawn_at: now, number: self.drawn }));
             (self.drawn, new) = (self.drawn + 1, Some(SealedKey { record, capsule }));
         }

@@ -4,7 +4,9 @@ pub(crate) mod call;
 mod driver;
 pub(crate) mod expiry;
 pub(crate) mod keying;
+pub(crate) mod named;
 mod queue;
+mod receipt;
 mod recorder;
 
 use std::{fmt, sync::Arc};
@@ -13,14 +15,16 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use veilbus_envelope::{
     Context, Error, Name, Result,
     chunk::{CHUNK_BYTES, ChunkSealer},
-    entry::Body,
-    error, random,
+    error,
+    input::InputKey,
+    random,
 };
 
+pub use self::receipt::Receipt;
 use self::{
     driver::Driver,
     keying::Run,
-    queue::{Outcome, Queue},
+    queue::{Entry, Queue},
     recorder::Recorder,
 };
 use crate::{Client, Labels};
@@ -38,8 +42,13 @@ impl PublishOptions {
         Self::default()
     }
 
-    /// Names the run, so that repeating it stores nothing twice: if an earlier publisher of this member
-    /// stored n messages under the name, this one's first n are skipped, whatever they hold.
+    /// Names the run, which makes it idempotent: if an earlier publisher of this member stored n messages under
+    /// the name, this one's first n are skipped. They must be the same, labels included. If they are not, sending
+    /// the nth is [`Invalid`](crate::ErrorKind::Invalid), and nothing is stored. End with [`Publisher::finish`],
+    /// which notices an input of fewer than n.
+    ///
+    /// Of two publishers that write under one name at a time, the second to write is fenced: it fails with
+    /// `Invalid` too.
     ///
     /// The broker remembers a name while it retains the run's messages, and for 30 days at least.
     #[must_use]
@@ -53,6 +62,12 @@ impl PublishOptions {
         Self { key_per_message, ..self }
     }
 
+    /// `None` unless the run is named.
+    pub(crate) fn input_key(&self, client: &Client, topic: &Name) -> Option<InputKey> {
+        let identity = &client.identity;
+        self.id.as_ref().map(|id| identity.input_key(&identity.named_run(topic, id)))
+    }
+
     pub(crate) fn run(self, client: &Client, topic: &Name) -> Run {
         let token = self.id.map_or_else(random::bytes, |id| client.identity.named_run(topic, &id));
         Run { topic: topic.clone(), token, key_per_message: self.key_per_message }
@@ -61,18 +76,30 @@ impl PublishOptions {
 
 /// Publishes to one topic, in order, each message once.
 ///
-/// After a failure every call returns that failure, and the receipts tell which messages were stored.
+/// When the broker is out of reach for the client's [timeout](Client::with_timeout), all queued messages fail, and
+/// it is unknown whether they are stored. Their receipts say so, or else the next `send` or `flush` does. The
+/// publisher then takes messages again. In a [named](PublishOptions::id) run, send the failed ones again first:
+/// any that did arrive are skipped. After a failure of another kind, every `send` returns that failure.
+///
 /// Dropping a publisher lets what it has queued go out in the background; [`Self::flush`] waits for that.
 pub struct Publisher {
     queue: Arc<Queue>,
     topic: Name,
+    /// `None` unless the run is named.
+    input_key: Option<InputKey>,
 }
 
 impl Publisher {
+    fn new(client: &Client, topic: Name, options: &PublishOptions) -> Self {
+        let input_key = options.input_key(client, &topic);
+        Self { queue: Arc::new(Queue::new(input_key.clone())), topic, input_key }
+    }
+
     pub(crate) async fn open(client: Client, topic: Name, options: PublishOptions) -> Result<Self> {
-        let (run, queue) = (options.run(&client, &topic), Arc::new(Queue::default()));
-        Driver::start(client, run, queue.clone()).await?;
-        Ok(Self { queue, topic })
+        let publisher = Self::new(&client, topic, &options);
+        let run = options.run(&client, &publisher.topic);
+        Driver::start(client, run, publisher.input_key.is_some(), publisher.queue.clone()).await?;
+        Ok(publisher)
     }
 
     pub(crate) async fn record(
@@ -81,9 +108,10 @@ impl Publisher {
         options: PublishOptions,
         out: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Result<Self> {
-        let (run, queue) = (options.run(&client, &topic), Arc::new(Queue::default()));
-        Recorder::start(client, run, queue.clone(), out).await?;
-        Ok(Self { queue, topic })
+        let publisher = Self::new(&client, topic, &options);
+        let run = options.run(&client, &publisher.topic);
+        Recorder::start(client, run, publisher.queue.clone(), out).await?;
+        Ok(publisher)
     }
 
     /// Sends one message and waits until it is stored. See [`Receipt::stored`].
@@ -96,9 +124,11 @@ impl Publisher {
         if payload.len() > CHUNK_BYTES {
             return Box::pin(self.send_stream(payload, labels)).await;
         }
-        let (attributes, labels) = (self.attributes(labels)?, &labels.sealed);
+        let attributes = self.attributes(labels)?;
+        let labels = &labels.sealed;
         let size = payload.len() + labels.checked_bytes()? + 8 * labels.headers.len();
-        self.queue.with_room(|state| state.add_inline(attributes, labels, &Body::Inline(payload), size)).await
+        let entry = Entry { attributes, labels, hash: self.input_key.as_ref().map(|key| key.hash(payload)) };
+        self.queue.with_room(None, |state| state.add_inline(&entry, payload, size)).await
     }
 
     /// Queues all that `source` yields as one message, in constant memory. Readers see the message once
@@ -106,46 +136,68 @@ impl Publisher {
     pub async fn send_stream(&self, mut source: impl AsyncRead + Unpin, labels: &Labels) -> Result<Receipt> {
         labels.sealed.checked_bytes()?;
         let attributes = self.attributes(labels)?;
-        if let Some(receipt) = self.queue.with_room(|state| state.skip_if_stored(attributes)).await? {
-            return Ok(receipt);
-        }
         // One byte more than a chunk tells a payload that fits a batch from one that does not.
         let mut buffer = Vec::with_capacity(CHUNK_BYTES + 1);
         fill(&mut source, &mut buffer).await?;
         if buffer.len() <= CHUNK_BYTES {
             return self.send(&buffer, labels).await;
         }
-        let mut sealer = ChunkSealer::generate();
+        let began = Some(self.queue.generation());
+        // A message that is stored already is only read, to be compared.
+        let is_skipped = self.queue.with_room(began, |state| Ok(state.is_skipping())).await?;
+        let mut sealer = (!is_skipped).then(ChunkSealer::generate);
+        let mut hasher = self.input_key.as_ref().map(InputKey::hasher);
         while !buffer.is_empty() {
-            let (length, ended) = (buffer.len().min(CHUNK_BYTES), buffer.len() <= CHUNK_BYTES);
-            let chunk = sealer.seal(&buffer[..length]);
-            self.queue.with_room(|state| state.add_chunk(chunk)).await?;
-            buffer.drain(..length);
-            if !ended {
+            let piece = &buffer[..buffer.len().min(CHUNK_BYTES)];
+            if let Some(hasher) = &mut hasher {
+                hasher.update(piece);
+            }
+            if let Some(sealer) = &mut sealer {
+                let chunk = sealer.seal(piece);
+                let add = |state: &mut queue::State| {
+                    state.add_chunk(chunk);
+                    Ok(())
+                };
+                self.queue.with_room(began, add).await?;
+            }
+            buffer.drain(..piece.len());
+            if !buffer.is_empty() {
                 fill(&mut source, &mut buffer).await?;
             }
         }
-        self.queue.with_room(|state| state.add_large(attributes, &labels.sealed, sealer.finish())).await
+        let entry = Entry { attributes, labels: &labels.sealed, hash: hasher.map(|hasher| hasher.finish()) };
+        self.queue.with_room(began, |state| state.add_large(&entry, sealer.map(ChunkSealer::finish))).await
     }
 
-    /// Waits until every message queued so far is stored.
+    /// Waits until every message queued so far is stored. It also fails if a time-out has taken earlier messages,
+    /// and no call has reported them.
     pub async fn flush(&self) -> Result<()> {
-        match self.queue.newest() {
-            Some(outcome) => outcome.wait().await.clone().map(drop),
-            None => Ok(()),
-        }
+        self.queue.flush().await
     }
 
-    /// How many of the run's messages are known to be stored. They are its first ones. In
+    /// [`Self::flush`], at the end of the input. A [named](PublishOptions::id) run that was given fewer messages
+    /// than are stored under its name is [`Invalid`](crate::ErrorKind::Invalid), since they could not be compared.
+    pub async fn finish(&self) -> Result<()> {
+        self.queue.flush().await?;
+        self.queue.check_complete()
+    }
+
+    /// How many messages are known to be stored. Up to a first failure, they are the first that were sent. In
     /// a [named](PublishOptions::id) run this starts at the number that earlier publishers stored.
     pub fn acknowledged(&self) -> u64 {
         self.queue.acknowledged()
     }
 
-    /// Waits for the failure that ends this publisher, such as its revocation, even while it is idle.
-    /// After an outage or an epoch change, an idle publisher has no stream, and hears nothing until it next sends.
+    /// How many messages are queued, or have failed without a call reporting it.
+    pub fn unconfirmed(&self) -> u64 {
+        self.queue.unconfirmed()
+    }
+
+    /// Waits for a time-out, or for the failure that ends this publisher, such as its revocation, even while it is
+    /// idle. After an outage or an epoch change, an idle publisher has no stream, and hears nothing until it next
+    /// sends.
     pub async fn failed(&self) -> Error {
-        self.queue.failure.wait().await.clone()
+        self.queue.failure().await
     }
 
     /// Refuses labels that [`Self::send`] would, such as attributes that the topic does not have.
@@ -183,24 +235,5 @@ impl Drop for Publisher {
 impl fmt::Debug for Publisher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Publisher({})", self.topic)
-    }
-}
-
-/// The fate of one queued message.
-#[derive(Clone, Debug)]
-pub struct Receipt {
-    outcome: Outcome,
-    number: u64,
-}
-
-impl Receipt {
-    /// Waits until the message is stored, and gives its sequence number.
-    ///
-    /// The number is `None` for a message that an earlier run of the same [`PublishOptions::id`] stored,
-    /// and for one that retention removed before its acknowledgement got through. After an error the
-    /// message may or may not be stored.
-    pub async fn stored(&self) -> Result<Option<u64>> {
-        let placed = self.outcome.wait().await.as_ref().map_err(Clone::clone)?;
-        Ok(placed.and_then(|placed| placed.seq.checked_add(self.number.checked_sub(placed.first)?)))
     }
 }

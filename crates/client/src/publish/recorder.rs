@@ -7,7 +7,8 @@ use veilbus_envelope::{Context, Result, codec, error, frame};
 use veilbus_home::now;
 
 use super::{
-    keying::{KEY_AGE_MAX, Keying, RECORDED_KEYS_MAX, Run, publishable},
+    keying::{KEY_AGE_MAX, Keying, Run, publishable},
+    named::Stored,
     queue::{BATCH_BYTES, Item, Queue},
 };
 use crate::{Client, sealed::NO_KEYS};
@@ -24,8 +25,6 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// The queue's batch size stays at zero, so each message is a record of its own, and a carrier that
-    /// loses one loses no other.
     pub async fn start(
         client: Client,
         run: Run,
@@ -33,10 +32,12 @@ impl Recorder {
         out: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Result<()> {
         let keying = keying(&client, &run, &queue).await?;
+        // With a batch size of zero each message is a record of its own, so a carrier that loses one loses no other.
+        queue.opened(Stored::default(), 0)?;
         let mut recorder = Self { client, run, queue, keying, checked: now(), taken: Vec::new() };
         tokio::spawn(async move {
             if let Err(failure) = recorder.run(out).await {
-                recorder.queue.fail(recorder.taken.drain(..), failure);
+                recorder.queue.end(recorder.taken.drain(..), failure);
             }
         });
         Ok(())
@@ -45,7 +46,7 @@ impl Recorder {
     async fn run(&mut self, mut out: impl AsyncWrite + Unpin) -> Result<()> {
         const FAILED: &str = "cannot write the sealed stream";
         while !self.queue.is_finished() {
-            if self.queue.is_empty() {
+            if self.queue.is_idle() {
                 self.queue.work.notified().await;
                 continue;
             }
@@ -54,7 +55,7 @@ impl Recorder {
             }
             out.write_all(&self.seal_waiting()?).await.context(FAILED)?;
             out.flush().await.context(FAILED)?;
-            self.taken.drain(..).for_each(|item| self.queue.settle(item, Ok(None)));
+            self.taken.drain(..).for_each(|item| self.queue.settle(item, None));
         }
         Ok(())
     }
@@ -69,6 +70,10 @@ impl Recorder {
                 Item::Batch(batch) => {
                     let (key, sealed) = self.keying.seal(&self.client.identity, &self.run, batch)?;
                     key.inspect(|key| frame::append(&codec::encode(key), &mut stream));
+                    let checkpoint = self.queue.checkpoint(batch);
+                    if !checkpoint.is_empty() {
+                        frame::append(&checkpoint, &mut stream);
+                    }
                     frame::append(&sealed, &mut stream);
                 }
             }
@@ -80,7 +85,7 @@ impl Recorder {
 impl Drop for Recorder {
     /// Nobody may be left waiting if the runtime drops the task.
     fn drop(&mut self) {
-        self.queue.fail(self.taken.drain(..), error!(Failed, "the sealer has stopped"));
+        self.queue.end(self.taken.drain(..), error!(Failed, "the sealer has stopped"));
     }
 }
 
@@ -95,5 +100,5 @@ async fn keying(client: &Client, run: &Run, queue: &Queue) -> Result<Keying> {
     let topic = publishable(&ledger, name, &client.identity)?;
     queue.bind(&topic)?;
     let wrapper = client.memory().wrapper(&client.identity, &topic)?.ok_or_else(lacking)?;
-    Ok(Keying::new(topic, wrapper, RECORDED_KEYS_MAX))
+    Ok(Keying::new(topic, wrapper))
 }

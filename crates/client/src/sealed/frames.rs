@@ -15,19 +15,29 @@ use veilbus_envelope::{
     batch::Header,
     error,
     frame::{FRAME_BYTES_MAX, Frame, SealedKey},
+    input::Checkpoint,
 };
 
 /// The large messages that may be under way at once.
 const UPLOADS_MAX: usize = 64;
-const SPOOL_FAILED: &str = "cannot keep a large message in the temporary folder";
+const SPOOL_FAILED: &str = "cannot keep a part of the stream in the temporary folder";
 
 pub enum Record {
     Key(SealedKey),
-    Batch(Header, Bytes, Arc<Spool>),
+    Batch(SealedBatch),
     Damaged(Error),
 }
 
-/// The chunks of one large message, in a file with no name. They come before the key that checks them.
+/// A batch, with the records before it that belong to it.
+pub struct SealedBatch {
+    pub header: Header,
+    pub bytes: Bytes,
+    pub chunks: Arc<Spool>,
+    /// In a named run.
+    pub checkpoint: Option<Checkpoint>,
+}
+
+/// Pieces of a stream, in a file with no name. The chunks of a large message come before the key that checks them.
 #[derive(Default)]
 pub struct Spool {
     file: Option<File>,
@@ -35,13 +45,15 @@ pub struct Spool {
 }
 
 impl Spool {
-    fn push(&mut self, chunk: &[u8]) -> io::Result<()> {
+    /// Returns the chunk's index.
+    pub fn push(&mut self, chunk: &[u8]) -> Result<u64> {
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(tempfile::tempfile()?),
+            none => none.insert(tempfile::tempfile().context(SPOOL_FAILED)?),
         };
+        file.write_all(chunk).context(SPOOL_FAILED)?;
         self.ends.push(self.ends.last().unwrap_or(&0) + chunk.len() as u64);
-        file.write_all(chunk)
+        Ok(self.ends.len() as u64 - 1)
     }
 
     pub fn chunk(&self, index: u64) -> Result<Bytes> {
@@ -79,6 +91,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
 
     /// An error means that the rest cannot be read.
     pub async fn next(&mut self) -> Result<Option<Record>> {
+        let mut checkpoint = None;
         loop {
             let start = self.offset;
             let at = |cause: Error| cause.during(format_args!("the record at byte {start}"));
@@ -94,11 +107,16 @@ impl<R: AsyncRead + Unpin> Frames<R> {
                 Ok(Frame::Key(key)) => Record::Key(key),
                 Ok(Frame::Batch(header)) => {
                     let spool = header.contents.upload.map(|upload| self.take_spool(upload.id));
-                    Record::Batch(header, bytes, Arc::new(spool.unwrap_or_default()))
+                    let chunks = Arc::new(spool.unwrap_or_default());
+                    Record::Batch(SealedBatch { header, bytes, chunks, checkpoint })
+                }
+                Ok(Frame::Checkpoint(found)) => {
+                    checkpoint = Some(found);
+                    continue;
                 }
                 Ok(Frame::Chunk(header)) => {
                     let mut spool = self.take_spool(header.upload);
-                    spool.push(&bytes).context(SPOOL_FAILED)?;
+                    spool.push(&bytes)?;
                     self.uploads.push_back((header.upload, spool));
                     if self.uploads.len() <= UPLOADS_MAX {
                         continue;

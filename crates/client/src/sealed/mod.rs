@@ -3,6 +3,7 @@
 mod frames;
 mod open;
 mod upload;
+mod upload_keys;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use veilbus_envelope::{

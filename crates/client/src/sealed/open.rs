@@ -9,7 +9,7 @@ use std::{
 
 use tokio::io::AsyncRead;
 use veilbus_envelope::{
-    Error, ErrorKind, Name, Result, Token,
+    Digest, Error, ErrorKind, Name, Result, Token,
     batch::Header,
     error,
     frame::SealedKey,
@@ -20,7 +20,7 @@ use veilbus_envelope::{
 
 use super::{
     NO_KEYS, Spool,
-    frames::{Frames, Record},
+    frames::{Frames, Record, SealedBatch},
 };
 use crate::{
     Client, Event, Message, faults,
@@ -44,6 +44,8 @@ pub struct Unsealer<R> {
     unanswered: Option<Instant>,
     /// The number of each run's next message.
     runs: HashMap<Token, u64>,
+    /// The number of each run's newest key, which is all that its next batches need.
+    newest_keys: HashMap<Token, u64>,
     next_seq: u64,
     events: VecDeque<Event>,
 }
@@ -59,6 +61,7 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
             looked_up: Instant::now(),
             unanswered: None,
             runs: HashMap::new(),
+            newest_keys: HashMap::new(),
             next_seq: 1,
             events: VecDeque::new(),
         })
@@ -76,8 +79,8 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
                 }
                 Some(Record::Damaged(cause)) => self.reject(0, cause),
                 Some(Record::Key(key)) => self.add_key(&key).await?,
-                Some(Record::Batch(header, batch, spool)) => {
-                    if let Err(cause) = self.open(&batch, spool) {
+                Some(Record::Batch(SealedBatch { header, bytes, chunks, .. })) => {
+                    if let Err(cause) = self.open(&bytes, chunks) {
                         self.reject(header.contents.count.into(), cause);
                     }
                     self.next_seq += u64::from(header.contents.count);
@@ -101,13 +104,18 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
             Ok((topic, record)) => {
                 let epoch = record.claim().epoch;
                 self.keys.unwrapper = self.client.memory().unwrapper(&self.client.identity, &topic, epoch)?;
-                if self.keys.unwrapper.is_some() {
-                    return self.keys.add_verified(&self.client, &topic, &record, capsule);
+                let number = match self.keys.unwrapper {
+                    Some(_) => self.keys.add_verified(&self.client, &topic, &record, capsule)?,
+                    None => self.keys.add_unusable(Some(record.tag), no_key(&topic.name, epoch)),
+                };
+                let claim = record.claim();
+                let run = Digest::of("veilbus 1 run in a stream", &[&claim.publisher.0, &claim.run]).prefix();
+                if let Some(replaced) = self.newest_keys.insert(run, number) {
+                    self.keys.remove(replaced);
                 }
-                self.keys.add_unusable(Some(record.tag), no_key(&topic.name, epoch));
             }
             Err(cause) if matches!(cause.kind(), ErrorKind::Tampered | ErrorKind::Denied) => {
-                self.keys.add_unusable(None, cause)
+                self.keys.add_unusable(None, cause);
             }
             Err(failure) => return Err(failure),
         }

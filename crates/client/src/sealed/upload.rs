@@ -10,25 +10,28 @@ use bytes::Bytes;
 use tokio::io::AsyncRead;
 use veilbus_envelope::{
     Error, ErrorKind, Name, Result, Token,
-    batch::{Contents, Header},
-    error,
+    batch::{Contents, KeyTag},
+    codec, error,
     frame::SealedKey,
+    input::Checkpoint,
     key_record::{Claim, VerifiedKeyRecord},
     receipt,
     topic::Topic,
 };
-use veilbus_protocol::{STREAM_KEYS_MAX, Wanted, wire};
+use veilbus_protocol::{Wanted, wire};
 
 use super::{
     Spool,
-    frames::{Frames, Record},
+    frames::{Frames, Record, SealedBatch},
+    upload_keys::{Key, UploadKeys},
 };
 use crate::{
     Client,
     patience::Patience,
     publish::{
         call::Call,
-        keying::{RECORDED_KEYS_MAX, publishable},
+        keying::publishable,
+        named::{Stored, other_input, shorter_input},
     },
 };
 
@@ -37,6 +40,8 @@ const WINDOW_BYTES: usize = 4 << 20;
 /// What a batch counts for beyond its own bytes.
 const BATCH_OVERHEAD_BYTES: usize = 1024;
 const IN_FLIGHT_MAX: usize = 32;
+/// What a key counts for at most, so that a window holds enough batches with large capsules to share a commit.
+const KEY_WEIGHT_MAX: usize = WINDOW_BYTES / (2 * IN_FLIGHT_MAX);
 
 /// What [`Client::upload`] accepts.
 #[derive(Clone, Debug, Default)]
@@ -83,16 +88,34 @@ pub struct Uploaded {
     pub repeated: u64,
 }
 
-struct Key {
-    sealed: SealedKey,
-    verified: VerifiedKeyRecord,
-}
-
 struct Pending {
     key: Arc<Key>,
     contents: Contents,
     batch: Bytes,
     spool: Arc<Spool>,
+    checkpoint: Option<Checkpoint>,
+}
+
+/// The topic, epoch and run of a batch.
+type Place = (Name, u64, Token);
+
+/// A call that serves one window after another, so that each key is sent once.
+struct Stream {
+    call: Call,
+    place: Place,
+    /// The topic's epoch when the call began.
+    epoch: u64,
+    /// Whether it takes records of an epoch that has ended.
+    is_late: bool,
+    stored: Stored,
+    /// The newest key that was sent for each set of attributes.
+    keys_sent: HashMap<Option<u64>, KeyTag>,
+}
+
+/// Batches of a named run that were skipped, and that no checkpoint has yet shown to be the stored ones.
+struct Uncompared {
+    end: u64,
+    stored: u64,
 }
 
 struct Uploader<F> {
@@ -100,7 +123,9 @@ struct Uploader<F> {
     options: UploadOptions,
     on_fault: F,
     topics: HashMap<Name, Arc<Topic>>,
-    keys: VecDeque<Arc<Key>>,
+    keys: UploadKeys,
+    stream: Option<Stream>,
+    uncompared: HashMap<Token, Uncompared>,
     /// Consecutive batches of one run and epoch.
     window: VecDeque<Pending>,
     window_bytes: usize,
@@ -110,7 +135,8 @@ struct Uploader<F> {
 }
 
 impl Client {
-    /// Stores what this member's [`Self::sealer`] wrote, for any lock. Repeating it stores nothing twice.
+    /// Stores what this member's [`Self::sealer`] wrote, for any lock. Repeating it stores nothing twice. A
+    /// stream whose [id](crate::PublishOptions::id) has been used for other input is [`Invalid`](ErrorKind::Invalid).
     ///
     /// A damaged record goes to `on_fault`, and the rest of its run waits for a better copy.
     pub async fn upload(
@@ -124,13 +150,16 @@ impl Client {
             options,
             on_fault,
             topics: HashMap::new(),
-            keys: VecDeque::new(),
+            keys: UploadKeys::default(),
+            stream: None,
+            uncompared: HashMap::new(),
             window: VecDeque::new(),
             window_bytes: 0,
             stopped: HashSet::new(),
             done: Uploaded::default(),
         };
-        uploader.read(Frames::new(input)).await.map(|()| uploader.done)
+        uploader.read(Frames::new(input)).await?;
+        uploader.uncompared.values().next().map_or(Ok(uploader.done), |skipped| Err(skipped.refusal()))
     }
 }
 
@@ -139,7 +168,7 @@ impl<F: FnMut(Error)> Uploader<F> {
         loop {
             let checked = match frames.next().await {
                 Ok(Some(Record::Key(key))) => self.add_key(key).await,
-                Ok(Some(Record::Batch(header, batch, spool))) => match self.check(header, batch, spool) {
+                Ok(Some(Record::Batch(batch))) => match self.check(batch) {
                     Ok(pending) => Ok(self.add_batch(pending).await?),
                     Err(cause) => Err(cause),
                 },
@@ -176,47 +205,33 @@ impl<F: FnMut(Error)> Uploader<F> {
         if !verified.covers(&sealed.capsule) {
             return Err(error!(Tampered, "a capsule is not the one that was signed"));
         }
-        let fitting = WINDOW_BYTES * 8 / (sealed.record.len() + sealed.capsule.len());
-        let in_use = if verified.attributes().is_some() { RECORDED_KEYS_MAX } else { 0 };
-        self.keys.truncate(fitting.clamp(in_use, STREAM_KEYS_MAX));
-        self.keys.push_front(Arc::new(Key { sealed, verified }));
-        Ok(())
+        let input_key = self.client.identity.input_key(&verified.claim().run);
+        self.keys.add(sealed, verified, input_key)
     }
 
-    fn check(
-        &self,
-        Header { key, contents, .. }: Header,
-        batch: Bytes,
-        spool: Arc<Spool>,
-    ) -> Result<Pending> {
-        let key = self.keys.iter().find(|known| known.verified.tag == key);
-        let key = key.ok_or_else(|| error!(Tampered, "a batch's key record is missing or damaged"))?.clone();
-        key.verified.check_batch(&batch)?;
-        if let Some(upload) = contents.upload {
-            (0..upload.chunks).try_for_each(|index| upload.check(index, &spool.chunk(index)?))?;
+    fn check(&mut self, SealedBatch { header, bytes, chunks, checkpoint }: SealedBatch) -> Result<Pending> {
+        let key = self.keys.find(header.key);
+        let key = key.ok_or_else(|| error!(Tampered, "a batch's key record is missing or damaged"))?;
+        key.verified.check_batch(&bytes)?;
+        if let Some(upload) = header.contents.upload {
+            (0..upload.chunks).try_for_each(|index| upload.check(index, &chunks.chunk(index)?))?;
         }
-        Ok(Pending { key, contents, batch, spool })
+        let pending = Pending { key, contents: header.contents, batch: bytes, spool: chunks, checkpoint };
+        if let Some(checkpoint) = &pending.checkpoint {
+            pending.key.input_key.open(checkpoint, pending.end())?;
+        }
+        Ok(pending)
     }
 
     async fn add_batch(&mut self, pending: Pending) -> Result<()> {
-        let place = |pending: &Pending| {
-            let Claim { topic, epoch, run, .. } = pending.key.verified.claim();
-            (topic.clone(), *epoch, *run)
-        };
-        if self
-            .window
-            .back()
-            .is_some_and(|last| place(last) != place(&pending) || last.end() != pending.contents.first)
-        {
+        let breaks_off =
+            |last: &Pending| last.place() != pending.place() || last.end() != pending.contents.first;
+        if self.window.back().is_some_and(breaks_off) {
             self.flush().await?;
         }
-        let has_new_key = !self.window.iter().rev().any(|other| Arc::ptr_eq(&other.key, &pending.key));
-        let key_bytes = match pending.key.verified.attributes() {
-            _ if !has_new_key => 0,
-            // Each window sends its keys anew, so it has room for all that a run uses at a time.
-            Some(_) => WINDOW_BYTES / (2 * RECORDED_KEYS_MAX),
-            None => pending.key.sealed.capsule.len(),
-        };
+        // A batch keeps its key in memory even after another has replaced it.
+        let is_same_key = self.window.back().is_some_and(|last| Arc::ptr_eq(&last.key, &pending.key));
+        let key_bytes = if is_same_key { 0 } else { pending.key.memory_bytes().min(KEY_WEIGHT_MAX) };
         // Each spool holds a file open, so it fills the window.
         let spool_bytes = if pending.contents.upload.is_some() { WINDOW_BYTES } else { 0 };
         self.window_bytes += pending.batch.len() + BATCH_OVERHEAD_BYTES + key_bytes + spool_bytes;
@@ -238,29 +253,21 @@ impl<F: FnMut(Error)> Uploader<F> {
     }
 
     async fn store_window(&mut self, patience: &mut Patience, is_retry: bool) -> Result<()> {
-        let (claim, first) = (self.window[0].key.verified.claim().clone(), self.window[0].contents.first);
-        let (connection, ledger) = patience.bound(self.client.topic_at(&claim.topic, Wanted::Root)).await?;
-        let topic = publishable(&ledger, &claim.topic, &self.client.identity)?;
-        let epoch = topic.epoch();
-        // Records of an ended epoch show that their sealer does not know of this one.
-        let receipt =
-            if claim.epoch == epoch { receipt::sign(&self.client.identity, &topic)? } else { Bytes::new() };
-        let open = wire::Open {
-            topic: claim.topic.to_string(),
-            epoch,
-            run: claim.run.to_vec().into(),
-            unacknowledged: first,
-            late_from: 0,
-            receipt,
+        let place = self.window[0].place();
+        let first = self.window[0].contents.first;
+        let mut stream = match self.stream.take() {
+            Some(stream) if stream.place == place && first <= stream.stored.count => stream,
+            _ => patience.bound(self.open(false)).await?,
         };
-        let (mut call, wire::Opened { next, .. }) =
-            patience.bound(Call::open(&connection, open.clone())).await?;
-        while let Some(stored) = self.window.pop_front_if(|pending| pending.contents.first < next) {
-            *if is_retry { &mut self.done.stored } else { &mut self.done.repeated } +=
-                u64::from(stored.contents.count);
+        let next = stream.stored.count;
+        while let Some(skipped) = self.window.pop_front_if(|pending| pending.contents.first < next) {
+            self.compare(&skipped, stream.stored)?;
+            let counter = if is_retry { &mut self.done.stored } else { &mut self.done.repeated };
+            *counter += u64::from(skipped.contents.count);
         }
+        let (topic, sealed_in, run) = place;
         if first > next && !self.options.allow_gaps {
-            if self.stopped.insert(claim.run) {
+            if self.stopped.insert(run) {
                 let gap = error!(
                     Tampered,
                     "a run lacks {} of its messages after the first {next}, so the rest of it is not stored",
@@ -272,35 +279,96 @@ impl<F: FnMut(Error)> Uploader<F> {
             }
             self.window.clear();
         }
-        if claim.epoch < epoch && !self.window.is_empty() {
+        if self.window.is_empty() {
+            self.stream = Some(stream);
+            return Ok(());
+        }
+        if let Some(skipped) = self.uncompared.get(&run) {
+            return Err(skipped.refusal());
+        }
+        if sealed_in < stream.epoch && !stream.is_late {
             if !self.options.allow_old_epoch {
                 return Err(error!(
                     Denied,
-                    "the stream was sealed in epoch {} of {}, which has ended", claim.epoch, claim.topic
+                    "the stream was sealed in epoch {sealed_in} of {topic}, which has ended"
                 )
                 .with_hint(
                     "`--allow-old-epoch` stores it, marked late; a reader revoked since could open it with \
-                     the broker's help",
+                         the broker's help",
                 ));
             }
-            call = patience
-                .bound(Call::open(&connection, wire::Open { late_from: claim.epoch, ..open }))
-                .await?
-                .0;
+            stream = patience.bound(self.open(true)).await?;
+            if stream.stored.count != next {
+                return Err(error!(Unavailable, "the run has moved on"));
+            }
         }
-        let mut keys_sent = HashSet::new();
-        for Pending { key, contents, batch, spool } in &self.window {
+        self.send_window(&mut stream, patience).await?;
+        self.stream = Some(stream);
+        Ok(())
+    }
+
+    /// Opens a call for the window's first batch.
+    async fn open(&mut self, is_late: bool) -> Result<Stream> {
+        let pending = &self.window[0];
+        let claim = pending.key.verified.claim();
+        let (connection, ledger) = self.client.topic_at(&claim.topic, Wanted::Root).await?;
+        let topic = publishable(&ledger, &claim.topic, &self.client.identity)?;
+        let epoch = topic.epoch();
+        // Records of an ended epoch show that their sealer does not know of this one.
+        let receipt =
+            if claim.epoch == epoch { receipt::sign(&self.client.identity, &topic)? } else { Bytes::new() };
+        let open = wire::Open {
+            topic: claim.topic.to_string(),
+            epoch,
+            run: claim.run.to_vec().into(),
+            unacknowledged: pending.contents.first,
+            late_from: if is_late { claim.epoch } else { 0 },
+            receipt,
+            is_named: pending.checkpoint.is_some(),
+        };
+        let (call, opened) = Call::open(&connection, open).await?;
+        let stored = Stored::from_wire(opened.next, &opened.checkpoint)?;
+        Ok(Stream { call, place: pending.place(), epoch, is_late, stored, keys_sent: HashMap::new() })
+    }
+
+    /// In a named run, the batch that ends where the stored ones do shows whether they are the same.
+    fn compare(&mut self, skipped: &Pending, stored: Stored) -> Result<()> {
+        let Some((own, theirs)) = skipped.checkpoint.zip(stored.checkpoint) else { return Ok(()) };
+        let run = skipped.key.verified.claim().run;
+        if let Some(earlier) = self.uncompared.remove(&run).filter(|it| skipped.contents.first < it.end) {
+            return Err(earlier.refusal());
+        }
+        let key = &skipped.key.input_key;
+        if skipped.end() < stored.count {
+            self.uncompared.insert(run, Uncompared { end: skipped.end(), stored: stored.count });
+        } else if key.open(&own, skipped.end())? != key.open(&theirs, stored.count)? {
+            return Err(other_input(stored.count));
+        }
+        Ok(())
+    }
+
+    async fn send_window(&mut self, stream: &mut Stream, patience: &mut Patience) -> Result<()> {
+        let call = &mut stream.call;
+        for Pending { key, contents, batch, spool, checkpoint } in &self.window {
             for index in 0..contents.upload.map_or(0, |upload| upload.chunks) {
                 call.chunk(spool.chunk(index)?);
-                drain(&mut call, IN_FLIGHT_MAX, patience).await?;
+                drain(call, IN_FLIGHT_MAX, patience).await?;
             }
-            let is_new = keys_sent.insert(key.verified.tag);
-            call.append(is_new.then(|| key.sealed.clone()), batch.clone());
-            drain(&mut call, IN_FLIGHT_MAX, patience).await?;
+            let tag = key.verified.tag;
+            let is_new = stream.keys_sent.insert(key.verified.attributes(), tag) != Some(tag);
+            let sealed = is_new.then(|| self.keys.sealed(key)).transpose()?;
+            call.append(
+                sealed,
+                batch.clone(),
+                checkpoint.as_ref().map(codec::encode).unwrap_or_default().into(),
+            );
+            drain(call, IN_FLIGHT_MAX, patience).await?;
         }
-        drain(&mut call, 0, patience).await?;
-        self.done.stored +=
-            self.window.drain(..).map(|pending| u64::from(pending.contents.count)).sum::<u64>();
+        drain(call, 0, patience).await?;
+        for pending in self.window.drain(..) {
+            self.done.stored += u64::from(pending.contents.count);
+            stream.stored = Stored { count: pending.end(), checkpoint: pending.checkpoint };
+        }
         Ok(())
     }
 }
@@ -308,6 +376,17 @@ impl<F: FnMut(Error)> Uploader<F> {
 impl Pending {
     fn end(&self) -> u64 {
         self.contents.first + u64::from(self.contents.count)
+    }
+
+    fn place(&self) -> Place {
+        let Claim { topic, epoch, run, .. } = self.key.verified.claim();
+        (topic.clone(), *epoch, *run)
+    }
+}
+
+impl Uncompared {
+    fn refusal(&self) -> Error {
+        shorter_input(self.stored, self.end)
     }
 }
 

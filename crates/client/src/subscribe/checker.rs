@@ -141,7 +141,7 @@ impl Checker {
             Item::EpochKey(signed) => view.keys.provenance.epoch_key = signed,
             Item::ReaderKey(signed) => view.keys.take_reader_key(&self.client, &view.trail.topic, &signed)?,
             Item::Key(key) if view.trail.topic.layout().is_some() => view.window = Some(key),
-            Item::Key(key) => view.keys.add(&self.client, &view.trail, &key.record, &key.capsule)?,
+            Item::Key(key) => view.keys.add(&self.client, &view.trail, &key)?,
             Item::WithheldBefore(SEQ_MAX..) | Item::ExpiredBefore(SEQ_MAX..) => {
                 return Err(error!(Tampered, "the broker named a message that no log reaches"));
             }

@@ -8,7 +8,9 @@ mod seat;
 use std::{collections::VecDeque, fmt, ops::Range};
 
 use tonic::Streaming;
-use veilbus_envelope::{Error, Name, Result, error, lock::Lock, statement::ChainId, topic::denied};
+use veilbus_envelope::{
+    Error, ErrorKind, Name, Result, error, lock::Lock, statement::ChainId, topic::denied,
+};
 use veilbus_home::memory::Cursor;
 use veilbus_protocol::{
     Wanted, from_status, plain,
@@ -68,6 +70,8 @@ pub struct Subscription {
     /// Where the saved cursor stands.
     acknowledged: u64,
     from_now: bool,
+    /// The sequence number at which it was asked to start, or 0.
+    start_seq: u64,
     /// Whether the first stream has begun.
     is_attached: bool,
     failure: Option<Error>,
@@ -97,8 +101,9 @@ impl Subscription {
         };
         let start = options.start.unwrap_or(default);
         let acknowledged = saved.as_ref().map_or(0, |saved| saved.next_seq);
+        let start_seq = if let Start::Seq(seq) = start { seq } else { 0 };
         let Cursor { next_seq, epoch, lost_before, read, marks } = saved.unwrap_or_else(|| {
-            let next_seq = if let Start::Seq(seq) = start { seq.min(SEQ_MAX) } else { 0 };
+            let next_seq = start_seq.min(SEQ_MAX - 1);
             Cursor { next_seq, lost_before: next_seq, ..Cursor::default() }
         });
         let mut subscription = Self {
@@ -124,6 +129,7 @@ impl Subscription {
             seat,
             acknowledged,
             from_now: start == Start::New,
+            start_seq,
             is_attached: false,
             failure: None,
         };
@@ -139,6 +145,17 @@ impl Subscription {
 
     /// What only the first stream settles: the end, and a new cursor's place.
     fn attached(&mut self, start: wire::Start) -> Result<()> {
+        if self.start_seq > start.end_seq {
+            let Self { start_seq, checker: Checker { topic, .. }, .. } = self;
+            let cause = error!(
+                Invalid,
+                "{start_seq} is past the end of {topic}, whose next message will be {}", start.end_seq
+            );
+            return Err(match &*start.trouble {
+                "" => cause.with_hint("give a message's number, which is not a date or a time"),
+                trouble => cause.with_hint(format!("this broker's copy has stopped: {}", plain(trouble))),
+            });
+        }
         self.patience.progressed();
         self.is_attached = true;
         if !self.checker.follow {
@@ -188,20 +205,35 @@ impl Subscription {
             {
                 return Ok(self.checker.next_seq);
             }
-            let before = self.checker.next_seq;
-            let received = self.receive().await;
-            if self.checker.next_seq != before {
-                self.patience.progressed();
+            if let Some(seat) = self.seat.as_mut().filter(|_| self.stream.is_some())
+                && !seat.has_asked
+                && self.checker.next_seq >= self.checker.stop_seq
+            {
+                seat.ask(self.checker.next_seq);
             }
-            if let Err(failure) = received {
-                self.stream = None;
-                if let Some(seat) = &mut self.seat {
-                    // The rest of the turn goes back to the group.
-                    self.checker.stop_seq = self.checker.next_seq;
-                    seat.leave();
-                }
-                self.failure = self.patience.after(failure).await.err();
-            }
+            self.advance().await;
+        }
+    }
+
+    /// Takes in one delivery, or makes one attempt at a new stream.
+    async fn advance(&mut self) {
+        let before = self.checker.next_seq;
+        let received = self.receive().await;
+        if self.checker.next_seq != before {
+            self.patience.progressed();
+        }
+        if let Err(failure) = received {
+            self.drop_stream();
+            self.failure = self.patience.after(failure).await.err();
+        }
+    }
+
+    fn drop_stream(&mut self) {
+        self.stream = None;
+        if let Some(seat) = &mut self.seat {
+            // The rest of the turn goes back to the group.
+            self.checker.stop_seq = self.checker.next_seq;
+            seat.leave();
         }
     }
 
@@ -229,8 +261,8 @@ impl Subscription {
     }
 
     /// Records on disk that every event returned so far has been handled, so that a later subscription
-    /// of the same durable name starts after them. In a group it sends that to the broker,
-    /// and [`Self::close`] waits until it is stored. Otherwise it does nothing.
+    /// of the same durable name starts after them. In a group it sends that to the broker, and
+    /// [`Self::acknowledged`] or [`Self::close`] waits until it is stored. Otherwise it does nothing.
     pub fn acknowledge(&mut self) -> Result<()> {
         self.settle(None)
     }
@@ -240,17 +272,43 @@ impl Subscription {
         self.settle(Some(seq))
     }
 
+    /// In a group, waits until the broker has stored every acknowledgement, for the client's
+    /// [timeout](Client::with_timeout) at most. After a time-out the subscription goes on, and sends them again.
+    ///
+    /// Dropping the future loses nothing.
+    pub async fn acknowledged(&mut self) -> Result<()> {
+        let unknown =
+            "it is unknown whether the acknowledgement is stored, so the group may get the messages again";
+        let mut patience = self.checker.client.patience(false);
+        while self.seat.as_ref().is_some_and(Seat::has_unconfirmed) {
+            if let Some(failure) = &self.failure {
+                return Err(failure.clone().during(unknown));
+            }
+            // This wait has a limit of its own.
+            self.patience.progressed();
+            if let Err(failure) = patience.bound(self.receive()).await {
+                self.drop_stream();
+                self.failure =
+                    Some(failure.clone()).filter(|failure| failure.kind() != ErrorKind::Unavailable);
+                patience.after(failure).await.map_err(|failure| failure.during(unknown))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Ends the subscription. In a group it returns once the acknowledgements are stored, and the other
     /// readers can have the rest.
     pub async fn close(mut self) -> Result<()> {
+        self.acknowledged().await?;
         let (Some(seat), Some((deliveries, _))) = (&mut self.seat, &mut self.stream) else { return Ok(()) };
         seat.leave();
         let end = async {
             while deliveries.message().await.map_err(from_status)?.is_some() {}
             Ok(())
         };
-        let ended = self.checker.client.patience(false).bound(end).await;
-        ended.map_err(|cause| cause.during("the group may get the last messages again"))
+        // If the broker does not hear of it, the turns go to others when their leases end.
+        drop(self.checker.client.impatience().bound(end).await);
+        Ok(())
     }
 
     fn settle(&mut self, through: Option<u64>) -> Result<()> {
@@ -298,12 +356,11 @@ impl Subscription {
             return Ok(());
         };
         let (checker, seat) = (&mut self.checker, &mut self.seat);
-        if let Some(seat) =
-            seat.as_mut().filter(|seat| !seat.has_asked && checker.next_seq >= checker.stop_seq)
-        {
-            seat.ask(checker.next_seq);
+        let delivery = self.patience.bound(next_delivery(deliveries)).await?;
+        if let Some(seat) = seat {
+            seat.confirm(delivery.acknowledged);
         }
-        let items = self.patience.bound(next_items(deliveries)).await?;
+        let items = items_of(delivery)?;
         let taken = items.into_iter().try_for_each(|item| match (item, seat.as_mut()) {
             (Item::Turn(wire::Turn { seq, end_seq }), Some(seat)) if seat.has_asked => {
                 let turn = seq.max(1)..end_seq.min(seat.before);
@@ -347,14 +404,14 @@ impl Subscription {
                 read_key: read.1.to_vec().into(),
                 foreign: upstream.map(|chain| (chain.to_string(), ledger.length(&chain))).collect(),
                 // What is new, and where the log ends, are settled by the first stream.
-                fresh: from_seq.is_none() || !follow && !self.is_attached,
+                fresh: from_seq.is_none() || !self.is_attached && (!follow || self.start_seq > 1),
             };
             let deliveries = match &mut self.seat {
                 Some(seat) => connection.rpc().share(seat.join(request)).await,
                 None => connection.rpc().subscribe(request).await,
             };
             let mut deliveries = deliveries.map_err(from_status)?.into_inner();
-            Ok((next_items(&mut deliveries).await?, deliveries, connection, ledger))
+            Ok((items_of(next_delivery(&mut deliveries).await?)?, deliveries, connection, ledger))
         };
         let (items, deliveries, connection, ledger) = self.patience.bound(attempt).await?;
         let Ok([Item::Start(start)]) = <[Item; 1]>::try_from(items) else {
@@ -383,14 +440,16 @@ impl Subscription {
     }
 }
 
-/// An item of a kind that this version does not know could matter, so it is an error.
-async fn next_items(deliveries: &mut Streaming<Delivery>) -> Result<Vec<Item>> {
+async fn next_delivery(deliveries: &mut Streaming<Delivery>) -> Result<Delivery> {
     let delivery = deliveries.message().await.map_err(from_status)?;
-    let items =
-        delivery.ok_or_else(|| error!(Unavailable, "the broker closed the stream"))?.items.into_iter();
+    delivery.ok_or_else(|| error!(Unavailable, "the broker closed the stream"))
+}
+
+/// An item of a kind that this version does not know could matter, so it is an error.
+fn items_of(delivery: Delivery) -> Result<Vec<Item>> {
     let unknown =
         || error!(Failed, "the broker sent an item of an unknown kind").with_hint("upgrade Veilbus");
-    items.map(|item| item.item.ok_or_else(unknown)).collect()
+    delivery.items.into_iter().map(|item| item.item.ok_or_else(unknown)).collect()
 }
 
 impl fmt::Debug for Subscription {

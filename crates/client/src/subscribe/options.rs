@@ -11,7 +11,8 @@ pub enum Start {
     Beginning,
     /// The next message to be published.
     New,
-    /// The message with this sequence number.
+    /// The message with this sequence number. It is [`Invalid`](crate::ErrorKind::Invalid) if that is later than the
+    /// next message to be published.
     Seq(u64),
 }
 
@@ -67,7 +68,8 @@ impl SubscribeOptions {
         Self { group: Some(name.into()), ..self }
     }
 
-    /// With `false`, the subscription ends where the log ended when it began.
+    /// With `false`, the subscription ends where the log ended when it began. In a group it ends once every message
+    /// before that is acknowledged, or is with a reader that is alive.
     #[must_use]
     pub fn follow(self, follow: bool) -> Self {
         Self { no_follow: !follow, ..self }

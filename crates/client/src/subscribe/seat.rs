@@ -32,6 +32,10 @@ pub struct Seat {
     pub had_events: bool,
     /// What is not acknowledged of earlier turns, in the order in which they came.
     held: VecDeque<Range<u64>>,
+    /// Acknowledgements that the broker has not said that it has stored. A new stream sends them again.
+    unconfirmed: VecDeque<Range<u64>>,
+    /// How many acknowledgements the broker has confirmed on this stream.
+    confirmed: u64,
 }
 
 impl Seat {
@@ -47,6 +51,8 @@ impl Seat {
             unacknowledged: 0,
             had_events: false,
             held: VecDeque::new(),
+            unconfirmed: VecDeque::new(),
+            confirmed: 0,
         }
     }
 
@@ -56,6 +62,10 @@ impl Seat {
         let (requests, outgoing) = mpsc::unbounded_channel();
         (self.requests, self.has_asked) = (Some(requests), false);
         self.send(Request::Join(Join { group: self.group.to_string(), subscribe: Some(subscribe) }));
+        self.confirmed = 0;
+        for seqs in std::mem::take(&mut self.unconfirmed) {
+            self.done(seqs);
+        }
         UnboundedReceiverStream::new(outgoing)
             .timeout_repeating(interval(HEARTBEAT))
             .map(Result::unwrap_or_default)
@@ -108,8 +118,20 @@ impl Seat {
         }
     }
 
-    fn done(&self, seqs: Range<u64>) {
+    /// Takes the broker's count of the acknowledgements that it has stored from this stream.
+    pub fn confirm(&mut self, count: u64) {
+        while self.confirmed < count && self.unconfirmed.pop_front().is_some() {
+            self.confirmed += 1;
+        }
+    }
+
+    pub fn has_unconfirmed(&self) -> bool {
+        !self.unconfirmed.is_empty()
+    }
+
+    fn done(&mut self, seqs: Range<u64>) {
         self.send(Request::Done(Turn { seq: seqs.start, end_seq: seqs.end }));
+        self.unconfirmed.push_back(seqs);
     }
 
     fn send(&self, request: Request) {

@@ -14,3 +14,7 @@ CREATE TABLE receipts (
 -- When each relay's lease was last renewed, or null if it has ended, and how many of the zone's revocations
 -- the relay had then. Under the zone's id: the last renewal that the table may lack. A relay keeps its own.
 CREATE TABLE leases (relay BLOB PRIMARY KEY, revocations INTEGER NOT NULL, renewed_ms INTEGER) WITHOUT ROWID;
+
+-- A run with an id: the one stream that may append to it, and its publisher's checkpoint of the first `count` messages.
+CREATE TABLE named_runs (run INTEGER PRIMARY KEY, stream BLOB, count INTEGER NOT NULL, checkpoint BLOB NOT NULL);
+CREATE TRIGGER forget_named_run AFTER DELETE ON runs BEGIN DELETE FROM named_runs WHERE run = old.id; END;

@@ -1,0 +1,284 @@
+//! A named run's place in its input: what to skip as stored already, and when to refuse.
+
+use bytes::Bytes;
+use veilbus_envelope::{
+    Error, Result, codec,
+    entry::Labels,
+    error,
+    input::{Checkpoint, InputDigest, InputKey, PayloadHash},
+};
+
+/// What a broker holds of a named run.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Stored {
+    pub count: u64,
+    /// `None` if nothing is stored, or if the last of it came from a publisher that kept no digest.
+    pub checkpoint: Option<Checkpoint>,
+}
+
+impl Stored {
+    pub fn from_wire(count: u64, checkpoint: &[u8]) -> Result<Self> {
+        let checkpoint = (!checkpoint.is_empty()).then(|| codec::decode(checkpoint)).transpose()?;
+        Ok(Self { count, checkpoint })
+    }
+}
+
+pub struct NamedRun {
+    key: InputKey,
+    /// The key under which this process wrote before its last time-out.
+    former_key: Option<InputKey>,
+    /// The digest of all that the caller has given.
+    given: InputDigest,
+    /// The digest of those messages that the broker is known to have.
+    confirmed: InputDigest,
+    /// What was stored before this process wrote, or before its last time-out.
+    earlier: Stored,
+    /// Whether `earlier` has been asked for.
+    has_begun: bool,
+    /// Whether `earlier` is up to date, so that the next message's fate is known.
+    pub is_placed: bool,
+}
+
+impl NamedRun {
+    pub fn new(key: InputKey) -> Self {
+        Self {
+            given: key.start(),
+            confirmed: key.start(),
+            key,
+            former_key: None,
+            earlier: Stored::default(),
+            has_begun: false,
+            is_placed: false,
+        }
+    }
+
+    pub fn given(&self) -> &InputDigest {
+        &self.given
+    }
+
+    /// How many of the run's messages are known to be stored.
+    pub fn acknowledged(&self) -> u64 {
+        self.confirmed.count.max(self.earlier.count)
+    }
+
+    /// Whether the next message is one that is stored already.
+    pub fn is_skipping(&self) -> bool {
+        self.given.count < self.earlier.count
+    }
+
+    /// Whether messages are stored that have not been found equal to the input.
+    fn is_unverified(&self) -> bool {
+        self.confirmed.count < self.earlier.count
+    }
+
+    /// Takes what the broker holds now. It fails if that is not what this process found or wrote.
+    pub fn observe(&mut self, stored: Stored) -> Result<()> {
+        if self.has_begun {
+            self.check_undisturbed(stored)?;
+        } else if stored.count > 0 && stored.checkpoint.is_none() {
+            warn_of_no_digest(stored.count);
+        }
+        if !self.is_placed {
+            self.earlier = stored;
+        }
+        self.has_begun = true;
+        self.is_placed = true;
+        Ok(())
+    }
+
+    fn check_undisturbed(&self, stored: Stored) -> Result<()> {
+        let mut keys = [&self.key].into_iter().chain(&self.former_key);
+        let is_own = stored.checkpoint.is_some_and(|checkpoint| keys.any(|key| key.wrote(&checkpoint)));
+        if stored == self.earlier || is_own {
+            return Ok(());
+        }
+        if stored.count >= self.acknowledged() {
+            return Err(fenced());
+        }
+        // A broker may forget a run that has long been idle, and then takes the publisher's word for its length.
+        if self.confirmed.count > self.earlier.count {
+            return Ok(());
+        }
+        Err(error!(Tampered, "the broker has lost messages of this run that it said it had")
+            .with_hint("publish them again"))
+    }
+
+    /// Takes in the next message, and returns whether it must be sent. The last of those that are stored settles
+    /// whether they all were the same.
+    pub fn push(&mut self, attributes: Option<u64>, labels: &Labels, payload: &PayloadHash) -> Result<bool> {
+        let is_new = !self.is_skipping();
+        if is_new {
+            self.check_complete()?;
+        }
+        self.given.push(attributes, labels, payload);
+        if !is_new && !self.is_skipping() {
+            if let Some(checkpoint) = &self.earlier.checkpoint
+                && self.key.open(checkpoint, self.earlier.count)? != self.given.value()
+            {
+                return Err(other_input(self.earlier.count));
+            }
+            self.confirmed = self.given.clone();
+        }
+        Ok(is_new)
+    }
+
+    pub fn hash(&self, payload: &[u8]) -> PayloadHash {
+        self.key.hash(payload)
+    }
+
+    /// What to store with the batch that ends at `digest`.
+    pub fn checkpoint(&self, digest: &InputDigest) -> Bytes {
+        codec::encode(&self.key.seal(digest)).into()
+    }
+
+    pub fn confirm(&mut self, digest: InputDigest) {
+        self.confirmed = digest;
+    }
+
+    /// Goes back to the last message that is known to be stored. The caller is to give those after it again, and
+    /// any of them that did reach the broker are then skipped.
+    pub fn rewind(&mut self) {
+        self.rewind_to(self.confirmed.clone());
+    }
+
+    /// [`Self::rewind`], to an earlier digest of what was given.
+    pub fn rewind_to(&mut self, digest: InputDigest) {
+        // The checkpoints that were sealed must not be sealed again for other messages.
+        if self.given.count > self.acknowledged() {
+            let renewed = self.key.renewed();
+            self.former_key = Some(std::mem::replace(&mut self.key, renewed));
+        }
+        if digest.count < self.confirmed.count {
+            self.confirmed = digest.clone();
+        }
+        self.given = digest;
+        self.is_placed = false;
+    }
+
+    /// Fails if the input has differed from what is stored, or has ended before it could be compared.
+    pub fn check_complete(&self) -> Result<()> {
+        if !self.is_unverified() || self.earlier.checkpoint.is_none() {
+            Ok(())
+        } else if self.is_skipping() {
+            Err(shorter_input(self.earlier.count, self.given.count))
+        } else {
+            Err(other_input(self.earlier.count))
+        }
+    }
+}
+
+const USE_ANOTHER_ID: &str = "give the same input, or use a new id; if another process is publishing under this \
+                              id, each needs its own";
+
+pub fn other_input(stored: u64) -> Error {
+    error!(Invalid, "this id has been used for other input: {stored} stored under it, and this input differs")
+        .with_hint(USE_ANOTHER_ID)
+}
+
+pub fn shorter_input(stored: u64, given: u64) -> Error {
+    error!(
+        Invalid,
+        "this id has been used for other input: {stored} stored under it, and this input has {given}"
+    )
+    .with_hint(USE_ANOTHER_ID)
+}
+
+pub fn fenced() -> Error {
+    error!(Invalid, "another process is publishing under the same id, so this one is stopped (fenced)")
+        .with_hint("give each process an id of its own")
+}
+
+pub fn warn_of_no_digest(stored: u64) {
+    tracing::warn!(
+        "an older Veilbus stored the first {stored} under this id, so they are skipped without being compared"
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use veilbus_envelope::{ErrorKind, identity::Identity};
+
+    use super::*;
+
+    struct Process(NamedRun);
+
+    impl Process {
+        fn start(member: &Identity, stored: Stored) -> Self {
+            let mut run = NamedRun::new(member.input_key(&[0; 16]));
+            run.observe(stored).unwrap();
+            Self(run)
+        }
+
+        /// The letters that would be sent.
+        fn give(&mut self, letters: &str) -> Result<String> {
+            let mut sent = String::new();
+            for letter in letters.chars() {
+                let payload = self.0.key.hash(&[letter as u8]);
+                sent.extend(self.0.push(None, &Labels::default(), &payload)?.then_some(letter));
+            }
+            Ok(sent)
+        }
+
+        /// What a broker holds once all that was given has reached it.
+        fn arrived(&self) -> Stored {
+            Stored::from_wire(self.0.given.count, &self.0.checkpoint(&self.0.given)).unwrap()
+        }
+    }
+
+    fn member_with(letters: &str) -> (Identity, Stored) {
+        let member = Identity::authority("zone".parse().unwrap());
+        let mut first = Process::start(&member, Stored::default());
+        first.give(letters).unwrap();
+        let stored = first.arrived();
+        (member, stored)
+    }
+
+    #[test]
+    fn a_repeat_sends_only_what_follows_and_other_input_nothing() {
+        let (member, stored) = member_with("abc");
+        assert_eq!(Process::start(&member, stored).give("abc").unwrap(), "");
+        assert_eq!(Process::start(&member, stored).give("abcde").unwrap(), "de");
+        for other in ["defg", "xbcd", "acb"] {
+            let mut process = Process::start(&member, stored);
+            assert_eq!(process.give(other), Err(other_input(3)));
+            assert_eq!(process.give("z"), Err(other_input(3)));
+        }
+        let mut shorter = Process::start(&member, stored);
+        shorter.give("ab").unwrap();
+        assert_eq!(shorter.0.check_complete(), Err(shorter_input(3, 2)));
+    }
+
+    #[test]
+    fn the_process_that_writes_second_is_fenced() {
+        let (member, stored) = member_with("a");
+        let [mut winner, mut loser] = [(); 2].map(|()| Process::start(&member, stored));
+        winner.give("ab").unwrap();
+        loser.give("ab").unwrap();
+        assert_eq!(loser.0.observe(stored), Ok(()));
+        assert_eq!(winner.0.observe(winner.arrived()), Ok(()));
+        assert_eq!(loser.0.observe(winner.arrived()), Err(fenced()));
+    }
+
+    #[test]
+    fn after_a_time_out_what_did_arrive_is_skipped_and_compared() {
+        let (member, stored) = member_with("a");
+        for (again, sent) in [("bcd", Ok("cd".to_owned())), ("xy", Err(other_input(2)))] {
+            let mut process = Process::start(&member, stored);
+            process.give("ab").unwrap();
+            let arrived = process.arrived();
+            process.give("c").unwrap();
+            process.0.rewind();
+            process.0.rewind();
+            process.0.observe(arrived).unwrap();
+            assert_eq!(process.give(again), sent);
+        }
+    }
+
+    #[test]
+    fn a_broker_that_lost_what_was_skipped_is_noticed() {
+        let (member, stored) = member_with("ab");
+        let mut process = Process::start(&member, stored);
+        process.give("abc").unwrap();
+        assert_eq!(process.0.observe(Stored::default()).unwrap_err().kind(), ErrorKind::Tampered);
+    }
+}
