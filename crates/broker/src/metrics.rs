@@ -140,6 +140,7 @@ impl Shared {
         let by_topic = [
             ("topic_messages", "Messages in the topic's log"),
             ("topic_bytes", "Bytes in the topic's log"),
+            ("topic_key_bytes", "Bytes of the keys that the authority has issued for the topic"),
             ("topic_epoch", "The topic's epoch"),
             ("topic_deliveries", "Distinct deliveries in that epoch"),
         ];
@@ -151,9 +152,9 @@ impl Shared {
         for topic in self.ledger().topics() {
             let log = self.store.extent(topic.name.clone()).await?;
             let deliveries = self.store.deliveries(topic.name.clone(), log.epoch).await?;
-            for (family, value) in
-                families.iter().zip([log.end_seq - log.first_seq, log.bytes, log.epoch, deliveries])
-            {
+            let key_bytes = self.store.key_bytes(topic.name.clone()).await?;
+            let values = [log.end_seq - log.first_seq, log.bytes, key_bytes, log.epoch, deliveries];
+            for (family, value) in families.iter().zip(values) {
                 family.get_or_create(&[("topic", topic.name.to_string())]).set(value as i64);
             }
         }

@@ -26,6 +26,10 @@ const LIVE_EPOCHS: &str = "
     WHERE this.topic = ?1 AND (next.epoch IS NULL OR next.first_seq > max(this.first_seq, topics.first_seq)
         OR this.keep_seq >= topics.first_seq)";
 const DELETE: &str = "DELETE FROM keys WHERE topic = ?1 AND epoch = ?2 AND holder = ?3";
+/// How many keys a topic keeps for the ended epochs that began after its last message. That is about 70 MB.
+const SPARE_KEYS_MAX: usize = 1024;
+/// A topic with many readers keeps this many of those epochs all the same.
+const SPARE_EPOCHS_MIN: usize = 4;
 
 impl Store {
     /// Stores a key if its epoch is live and the grants call for it. The first key stays, unless it is damaged,
@@ -71,6 +75,19 @@ impl Store {
 
     pub async fn live_epochs(&self, topic: Name) -> Result<Vec<u64>> {
         self.engine.read(move |db| live_epochs(db, Extent::of(db, &topic)?.id)).await
+    }
+
+    /// The size of all the keys that are kept for the topic.
+    pub async fn key_bytes(&self, topic: Name) -> Result<u64> {
+        let size = match self.cluster {
+            Some(_) => "CAST(broker_part AS INTEGER)",
+            None => "length(signed) + length(broker_part)",
+        };
+        let sql = format!("SELECT coalesce(sum({size}), 0) FROM keys WHERE topic = ?1");
+        let work = move |db: &Connection| {
+            Ok(db.prepare_cached(&sql)?.query_row([Extent::of(db, &topic)?.id], |row| row.get(0))?)
+        };
+        self.engine.read(work).await
     }
 
     /// For each live epoch, the keys that the topic's readers and publishers need and the store lacks.
@@ -208,6 +225,24 @@ fn live_epochs(db: &Connection, topic: i64) -> Sql<Vec<u64>> {
 pub(crate) fn keep(db: &Connection, topic: i64, epoch: u64, seq: u64) -> Sql<()> {
     db.prepare_cached("UPDATE epochs SET keep_seq = ?3 WHERE topic = ?1 AND epoch = ?2 AND keep_seq < ?3")?
         .execute(params![topic, epoch, seq])?;
+    Ok(())
+}
+
+/// Stops keeping the oldest of the ended epochs that begin at `end_seq`, and so have no record. Each has a key for
+/// every reader, so a run of joins without history would take room by the square of its length.
+pub(crate) fn release_spare(db: &Connection, id: i64, topic: &Topic, end_seq: u64) -> Sql<()> {
+    // An open window has no record yet, and needs its epoch's keys.
+    if topic.layout().is_some() {
+        return Ok(());
+    }
+    let keys_per_epoch = topic.holders(topic.epoch()).count().max(1);
+    let kept = (SPARE_KEYS_MAX / keys_per_epoch).max(SPARE_EPOCHS_MIN);
+    let mut release = db.prepare_cached(
+        "UPDATE epochs SET keep_seq = 0 WHERE topic = ?1 AND epoch IN (
+            SELECT epoch FROM epochs WHERE topic = ?1 AND epoch < ?2 AND first_seq = ?3 AND keep_seq = ?3
+            ORDER BY epoch DESC LIMIT -1 OFFSET ?4)",
+    )?;
+    release.execute(params![id, topic.epoch(), end_seq, kept])?;
     Ok(())
 }
 

@@ -78,7 +78,11 @@ impl Store {
         }
         // Overwriting a whole epoch's keys can take seconds, which a revocation must not wait for.
         let Some(topic) = self.engine.write(change).await? else { return Ok(()) };
-        self.engine.write(keys::DropUnneededKeys(topic)).await
+        // The statement is in force all the same, and the topic's next one tries again.
+        if let Err(cause) = self.engine.write(keys::DropUnneededKeys(topic.clone())).await {
+            tracing::error!("cannot erase the keys that {topic} no longer needs: {cause}");
+        }
+        Ok(())
     }
 
     pub async fn extent(&self, topic: Name) -> Result<Extent> {
@@ -165,5 +169,7 @@ fn follow(db: &Connection, topic: &Topic, is_relay: bool) -> Sql<()> {
         "INSERT OR IGNORE INTO epochs (topic, epoch, first_seq, keep_seq) VALUES (?1, ?2, ?3, ?4)",
         params![id, topic.epoch(), first_seq, keep_seq],
     )?;
+    // A relay can fetch an epoch's keys again when its records come, and a linked topic's main broker cannot.
+    keys::release_spare(db, id, topic, if is_relay { NOT_YET } else { end_seq })?;
     keys::delete_revoked(db, id, topic)
 }

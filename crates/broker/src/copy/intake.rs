@@ -53,6 +53,8 @@ pub struct Intake<'a> {
     /// The stream's last passage, or why it was refused.
     passage: Result<Arrived>,
     queued: VecDeque<BoxFuture<'static, Result<Result<(), Refusal>>>>,
+    /// The epoch of the stream's last batch, or 0.
+    epoch: u64,
 }
 
 impl<'a> Intake<'a> {
@@ -75,6 +77,7 @@ impl<'a> Intake<'a> {
             unstored: None,
             passage: Err(error!(Tampered, "the keys of its links did not come with it")),
             queued,
+            epoch: 0,
         })
     }
 
@@ -196,13 +199,18 @@ impl<'a> Intake<'a> {
         match checked {
             Ok((copied, passage)) => {
                 let Follower { shared, copy, .. } = self.follower;
-                let may_lack_keys = copied.batch.key.is_some() && (copied.late_in > 0 || self.is_mending());
+                let epoch = copied.batch.sealed_in;
+                // A relay keeps the keys of only a few ended epochs of which it has no record.
+                let enters_ended_epoch = std::mem::replace(&mut self.epoch, epoch) != epoch
+                    && copy.is_relay
+                    && epoch < self.follower.topic()?.epoch();
+                let is_out_of_order = copied.batch.key.is_some() && (copied.late_in > 0 || self.is_mending());
                 self.queued.push_back(match passage {
                     Some(passage) => shared.store.copy_with_passage(copy.clone(), copied, passage).boxed(),
                     None => shared.store.copy(copy.clone(), copied).boxed(),
                 });
                 self.seqs.start = end_seq;
-                if may_lack_keys {
+                if enters_ended_epoch || is_out_of_order {
                     self.settle(0).await?;
                     shared.sources.keys_wanted.store(true, Ordering::Relaxed);
                     shared.signals.for_authority.tell();

@@ -131,7 +131,7 @@ impl Blobs {
         Ok(part.map(|part| SystemTime::from(part.time).elapsed().unwrap_or_default()))
     }
 
-    /// Stores a key, and returns what stands for it in a working copy.
+    /// Stores a key, and returns what stands for it in a working copy: the blob, and the key's size in decimal.
     pub async fn put_key(&self, key: &Issued) -> Result<(Issued, Token)> {
         let bytes = codec::encode(key);
         let blob = self.put(&*bytes).await?;
@@ -140,7 +140,8 @@ impl Blobs {
             fresh.truncate(FRESH_KEYS_MAX - 1);
             fresh.push_front((blob.id, key.clone()));
         }
-        Ok((Issued { signed: codec::encode(&blob).into(), broker_part: Bytes::new() }, blob.id))
+        let size = key.signed.len() + key.broker_part.len();
+        Ok((Issued { signed: codec::encode(&blob).into(), broker_part: size.to_string().into() }, blob.id))
     }
 
     /// `None` if it is lost or damaged.
