@@ -61,8 +61,7 @@ impl Authority {
         Home::create(path, opened, passphrase.as_ref().filter(|_| is_locked(identity)), |home| {
             files::write_secret(&path.join(DATABASE), database)?;
             let mut authority = Self::open(home.clone())?;
-            authority.database.pragma("journal_mode = WAL")?;
-            authority.write_zone_file()
+            authority.database.pragma("journal_mode = WAL")
         })
     }
 }

@@ -20,7 +20,7 @@ impl Authority {
                 }
             }
         }
-        self.store(ledger, &entries, &[])?;
+        self.take_in(ledger, &entries)?;
         if updates.is_empty() {
             return Ok(());
         }

@@ -3,92 +3,132 @@
 use std::{collections::BTreeMap, io::Write, sync::Arc};
 
 use veilbus_envelope::{
-    Context, Result,
+    Context, Error, Result,
     lock::{Holder, Lock},
     signature::KeyId,
     statement::ChainId,
     topic::Topic,
 };
+use veilbus_home::now;
 use veilbus_protocol::{
     bundle,
     wire::{Update, update},
 };
 
 use crate::{
-    Authority,
-    issue::{Order, issue},
-    secrets, unknown,
+    Authority, LiveEpochs,
+    issue::{Unissued, issue},
+    live_epochs, unknown,
 };
 
+/// A file that has been written.
+pub struct Exported<W> {
+    pub out: W,
+    /// Why it lacks keys of each topic for which it does. It has everything else.
+    pub unissued: Vec<Error>,
+}
+
 impl Authority {
-    /// Writes all that a broker could lack, since one across an air gap cannot be asked.
-    pub fn export<W: Write>(&mut self, out: W) -> Result<W> {
-        let mut statements = self.statements_after(&BTreeMap::new())?;
-        statements.extend(self.ledger.topics().filter_map(|topic| Update::confirmation(topic)));
-        let orders = self.orders(self.ledger.topics().cloned().collect(), |_, _, _| true)?;
-        self.write_bundle(out, &self.ledger.id(), statements, orders)
+    /// Writes all that a broker across an air gap can lack: every statement, and the keys of the epochs of which it may
+    /// have messages. The file has those of the epochs in `also` in any case.
+    pub fn export<W: Write>(&mut self, out: W, also: &LiveEpochs) -> Result<Exported<W>> {
+        self.note_current_epochs()?;
+        let mut live = also.clone();
+        for topic in self.ledger.topics() {
+            let retained = self.database.read(|db| live_epochs::retained(db, topic, now().as_secs()))?;
+            live.entry(topic.name.clone()).or_default().extend(retained);
+        }
+        self.export_to_broker(out, |topic, epoch| {
+            epoch == topic.epoch() || live[&topic.name].contains(&epoch)
+        })
+    }
+
+    /// Writes what a broker with empty logs needs.
+    pub fn export_for_new_broker<W: Write>(&mut self, out: W) -> Result<Exported<W>> {
+        self.note_current_epochs()?;
+        self.export_to_broker(out, |topic, epoch| epoch == topic.epoch())
+    }
+
+    fn note_current_epochs(&mut self) -> Result<()> {
+        self.database.write(|db| {
+            let mut topics = self.ledger.topics();
+            topics.try_for_each(|topic| live_epochs::add(db, &topic.name, topic.epoch(), now().as_secs()))
+        })
+    }
+
+    fn export_to_broker<W: Write>(
+        &mut self,
+        out: W,
+        wanted: impl Fn(&Topic, u64) -> bool,
+    ) -> Result<Exported<W>> {
+        let chains: Vec<_> = self.ledger.chains().chain(self.ledger.foreign_chains()).cloned().collect();
+        let topics: Vec<_> = self.ledger.topics().cloned().collect();
+        let holders = |topic: &Topic, epoch| {
+            if wanted(topic, epoch) { topic.holders(epoch).collect() } else { Vec::new() }
+        };
+        self.write_bundle(out, &self.ledger.id(), &chains, &topics, holders)
     }
 
     /// Writes what one member needs to seal and open with no broker in reach, and no broker's secret.
-    pub fn export_for<W: Write>(&mut self, name: &str, out: W) -> Result<W> {
+    pub fn export_for<W: Write>(&mut self, name: &str, out: W) -> Result<Exported<W>> {
         let member =
             self.ledger.roster().id_of(name).ok_or_else(|| unknown("member", name, "member list"))?;
         let topics: Vec<_> = self.ledger.topics().filter(|topic| topic.admits(&member)).cloned().collect();
-        let hidden =
-            self.ledger.chains().chain(self.ledger.foreign_chains()).filter(|chain| {
-                **chain != ChainId::Zone && topics.iter().all(|topic| topic.chain() != **chain)
-            });
-        let lengths = hidden.map(|chain| (chain.clone(), self.ledger.length(chain))).collect();
-        let mut statements = self.statements_after(&lengths)?;
-        statements.extend(topics.iter().filter_map(|topic| Update::confirmation(topic)));
-        let orders = self.orders(topics, |topic, epoch, holder| match holder.reader {
-            None => {
-                epoch == topic.epoch()
-                    && topic.may_publish(&member)
-                    && holder.publisher == topic.scope(&member)
-            }
-            Some((reader, _)) => reader == member && topic.lock().is_ok_and(Lock::is_compact),
-        })?;
-        self.write_bundle(out, &member, statements, orders)
+        let chains: Vec<_> = topics.iter().map(|topic| topic.chain()).chain([ChainId::Zone]).collect();
+        let holders = |topic: &Topic, epoch| {
+            let is_members = |holder: &Holder| match holder.reader {
+                None => {
+                    epoch == topic.epoch()
+                        && topic.may_publish(&member)
+                        && holder.publisher == topic.scope(&member)
+                }
+                Some((reader, _)) => reader == member && topic.lock().is_ok_and(Lock::is_compact),
+            };
+            topic.holders(epoch).filter(is_members).collect()
+        };
+        self.write_bundle(out, &member, &chains, &topics, holders)
     }
 
-    fn orders(
+    /// `holders` gives the keys that the file is to have of each epoch of the `topics`.
+    fn write_bundle<W: Write>(
         &mut self,
-        topics: Vec<Arc<Topic>>,
-        wanted: impl Fn(&Topic, u64, &Holder) -> bool,
-    ) -> Result<Vec<Order>> {
+        out: W,
+        addressee: &KeyId,
+        chains: &[ChainId],
+        topics: &[Arc<Topic>],
+        holders: impl Fn(&Topic, u64) -> Vec<Holder>,
+    ) -> Result<Exported<W>> {
+        let mut statements = self.statements_after(chains, &BTreeMap::new())?;
+        statements.extend(topics.iter().filter_map(|topic| Update::confirmation(topic)));
         let mut orders = Vec::new();
+        let mut unissued = Unissued::new();
         for topic in topics {
             for epoch in topic.first_epoch..=topic.epoch() {
-                let holders = topic.holders(epoch).filter(|holder| wanted(&topic, epoch, holder)).collect();
-                if let Some(secret) =
-                    self.database.read(|db| secrets::get(db, &self.home.identity, &topic.name, epoch))?
-                {
-                    orders.push(self.order(topic.clone(), epoch, secret, holders)?);
+                let holders = holders(topic, epoch);
+                if holders.is_empty() {
+                    continue;
+                }
+                match self.order(topic, epoch, holders) {
+                    Ok(order) => orders.extend(order),
+                    Err(cause) => drop(unissued.insert(topic.name.clone(), cause)),
                 }
             }
         }
-        Ok(orders)
-    }
 
-    fn write_bundle<W: Write>(
-        &self,
-        out: W,
-        addressee: &KeyId,
-        statements: Vec<Update>,
-        orders: Vec<Order>,
-    ) -> Result<W> {
         const FAILED: &str = "cannot write the updates";
         let mut bundle = bundle::Writer::new(out, &self.ledger.id(), addressee).context(FAILED)?;
         statements.iter().try_for_each(|update| bundle.write(update)).context(FAILED)?;
-        issue(&self.home.identity, &self.ledger, orders, |mut update| {
+        unissued.extend(issue(&self.home.identity, &self.ledger, orders, |mut update| {
             if let Some(update::Update::EpochKey(key) | update::Update::ReaderKey(key)) = &mut update.update
                 && *addressee != self.ledger.id()
             {
                 key.broker_part.clear();
             }
             bundle.write(&update).context(FAILED)
-        })?;
-        bundle.finish().context(FAILED)
+        })?);
+        let unissued = unissued
+            .into_iter()
+            .map(|(topic, cause)| cause.during(format_args!("keys of {topic} are left out")));
+        Ok(Exported { out: bundle.finish().context(FAILED)?, unissued: unissued.collect() })
     }
 }

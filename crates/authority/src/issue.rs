@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use veilbus_envelope::{
-    Result, error,
+    Error, Name, Result, error,
     identity::Identity,
     ledger::Ledger,
     link::LinkTarget,
@@ -14,7 +14,10 @@ use veilbus_envelope::{
 };
 use veilbus_protocol::wire::{Update, update};
 
-use crate::{Authority, targets};
+use crate::{Authority, secrets, targets};
+
+/// The topics of which a key could not be issued, each with the cause.
+pub type Unissued = BTreeMap<Name, Error>;
 
 /// The keys to issue for one epoch.
 pub struct Order {
@@ -26,15 +29,23 @@ pub struct Order {
     targets: BTreeMap<KeyId, LinkTarget>,
 }
 
+impl Order {
+    pub fn is_for_history(&self) -> bool {
+        self.epoch < self.topic.epoch()
+    }
+}
+
 impl Authority {
-    /// Leaves out the links whose keys this home lacks, as one restored from a backup may.
+    /// A home that was restored from a backup may lack the epoch's secret, which gives `None`, or the keys of links,
+    /// which are left out.
     pub(crate) fn order(
         &mut self,
-        topic: Arc<Topic>,
+        topic: &Arc<Topic>,
         epoch: u64,
-        secret: Secret,
         mut holders: Vec<Holder>,
-    ) -> Result<Order> {
+    ) -> Result<Option<Order>> {
+        let secret = self.database.read(|db| secrets::get(db, &self.home.identity, &topic.name, epoch))?;
+        let Some(secret) = secret else { return Ok(None) };
         let mut targets = BTreeMap::new();
         let is_for = |holder: &Holder, zone: &KeyId| holder.reader.is_some_and(|(reader, _)| reader == *zone);
         for (zone, link) in &topic.links {
@@ -54,21 +65,23 @@ impl Authority {
                 topic.name
             );
         }
-        Ok(Order { topic, epoch, secret, holders, targets })
+        Ok(Some(Order { topic: topic.clone(), epoch, secret, holders, targets }))
     }
 }
 
+/// Goes on past a key that cannot be issued, and fails only if `emit` does.
 pub fn issue(
     identity: &Identity,
     ledger: &Ledger,
     orders: Vec<Order>,
     mut emit: impl FnMut(Update) -> Result<()>,
-) -> Result<()> {
-    let (authority, own_card) = (identity.signing_key(), identity.card());
+) -> Result<Unissued> {
+    let own_card = identity.card();
+    let mut unissued = Unissued::new();
     for Order { topic, epoch, secret, holders, targets } in orders {
-        let issuer = Issuer { authority, topic: &topic, epoch, secret };
-        for Holder { publisher, reader } in holders {
-            let update = match reader {
+        let issuer = Issuer { authority: identity.signing_key(), topic: &topic, epoch, secret };
+        let key = |Holder { publisher, reader }| {
+            Ok(match reader {
                 None => update::Update::EpochKey(issuer.epoch_key(publisher)?.into()),
                 Some((zone, _)) if targets.contains_key(&zone) => {
                     update::Update::LinkKey(issuer.link_key(publisher, zone, &targets[&zone])?.into())
@@ -79,9 +92,14 @@ pub fn issue(
                         card.ok_or_else(|| error!(Tampered, "the broker asks for a stranger's key"))?;
                     update::Update::ReaderKey(issuer.reader_key(publisher, card)?.into())
                 }
-            };
-            emit(Update { update: Some(update) })?;
+            })
+        };
+        for holder in holders {
+            match key(holder) {
+                Ok(update) => emit(Update { update: Some(update) })?,
+                Err(cause) => drop(unissued.insert(topic.name.clone(), cause)),
+            }
         }
     }
-    Ok(())
+    Ok(unissued)
 }

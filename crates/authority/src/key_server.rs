@@ -1,8 +1,8 @@
 //! The key server: an authority that stays connected, and does what needs no operator.
 //!
-//! It works in rounds and has the home open only during one, so every other command can run beside it.
+//! It works in rounds, each of which reads the home afresh, so every other command can run beside it.
 
-use std::{convert::Infallible, fs::TryLockError, time::Duration};
+use std::{collections::HashMap, convert::Infallible, fs::TryLockError, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use veilbus_envelope::{
@@ -17,14 +17,17 @@ use veilbus_protocol::{
     wire::{TopicLog, TopicsRequest, WatchRequest},
 };
 
-use crate::{Allowance, Authority, Draft, clock::JumpDetector};
+use crate::{Allowance, Authority, Draft, clock::JumpDetector, push::PUSHING_LOCK};
 
-/// A broker that stalls must not keep the home from other commands. The next round goes on from there.
+/// A broker that stalls is hung up on. The next round goes on from there.
 const ROUND_TIME_MAX: Duration = Duration::from_secs(120);
 /// Letters that come in a burst share a round, and so a statement.
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
 /// A round picks up what other commands saved and could not push.
 const IDLE_S_MAX: u64 = 60;
+/// How long a round waits for commands that are pushing, so as not to issue their keys a second time.
+const PUSH_WAIT_MAX: Duration = Duration::from_secs(3);
+const PUSH_POLL_PAUSE: Duration = Duration::from_millis(20);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// The expiry of new topics while a key server is there to renew it.
 const EXPIRY_DEFAULT_S: u64 = 7 * 24 * 3600;
@@ -51,9 +54,17 @@ pub struct KeyServer {
     pub rotate_every_s: Option<u64>,
 }
 
+/// What the operator has been told, and is not told again while it lasts.
+#[derive(Default)]
+struct Told {
+    failure: Option<Error>,
+    /// Those that wait for a decision.
+    requests: Vec<Digest>,
+    holdups: Vec<Error>,
+}
+
 impl KeyServer {
-    /// Serves until it is dropped, and tells `say` what it does. It fails only if the home cannot be used,
-    /// or cannot catch up with a statement that a broker has shown.
+    /// Serves until it is dropped, and tells `say` what it does. It fails only if the home cannot be used.
     pub async fn run(self, say: impl Fn(&str)) -> Result<()> {
         let presence = files::open_lock(&self.home.path.join(PRESENCE_LOCK))?;
         presence.lock_shared().context("cannot lock the authority's home")?;
@@ -61,22 +72,17 @@ impl KeyServer {
         for doubt in self.allowed.iter().flat_map(|allowance| allowance.doubts(&ledger)) {
             tracing::warn!("on the allow-list: {doubt}");
         }
-        let (mut told, mut announced) = (None, Vec::new());
+        let mut told = Told::default();
         loop {
-            let mut authority = self.open().await?;
-            let connection = match authority.connect(self.broker.as_ref()).await {
-                Err(fork) if authority.is_outdated() => return Err(fork),
-                connection => connection,
-            };
-            drop(authority);
+            let connection = self.open().await?.connect(self.broker.as_ref()).await;
             let failure = match connection {
                 Ok(connection) => {
-                    let Err(failure) = self.attend(&connection, &mut told, &mut announced, &say).await;
+                    let Err(failure) = self.attend(&connection, &mut told, &say).await;
                     failure
                 }
                 Err(failure) => failure,
             };
-            if told.replace(failure.clone()).as_ref() != Some(&failure) {
+            if told.failure.replace(failure.clone()).as_ref() != Some(&failure) {
                 tracing::warn!("{failure}; trying again");
             }
             sleep(RETRY_PAUSE).await;
@@ -88,12 +94,19 @@ impl KeyServer {
         tokio::task::spawn_blocking(move || Authority::open(home)).await.context("cannot open the home")?
     }
 
-    /// `told` is the last failure that was reported, and `announced` the waiting requests that were.
+    async fn await_other_pushes(&self) -> Result<()> {
+        let pushing = files::open_lock(&self.home.path.join(PUSHING_LOCK))?;
+        let deadline = Instant::now() + PUSH_WAIT_MAX;
+        while matches!(pushing.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline {
+            sleep(PUSH_POLL_PAUSE).await;
+        }
+        Ok(())
+    }
+
     async fn attend(
         &self,
         connection: &Connection,
-        told: &mut Option<Error>,
-        announced: &mut Vec<Digest>,
+        told: &mut Told,
         say: &impl Fn(&str),
     ) -> Result<Infallible> {
         let watch = async |version| {
@@ -103,13 +116,14 @@ impl KeyServer {
         let (mut version, mut is_ready) = (watch(0).await?, false);
         let mut clock = JumpDetector::new();
         loop {
+            self.await_other_pushes().await?;
             let mut authority = self.open().await?;
-            let round = timeout(ROUND_TIME_MAX, self.round(&mut authority, connection, announced, say)).await;
+            let round = timeout(ROUND_TIME_MAX, self.round(&mut authority, connection, told, say)).await;
             let idle_s =
                 round.unwrap_or_else(|_| Err(error!(Unavailable, "the broker is slow to answer")))?;
             drop(authority);
             if !std::mem::replace(&mut is_ready, true) {
-                *told = None;
+                told.failure = None;
                 say("the key server is connected, and takes its requests through the broker");
                 say(&format!("listening on {}", connection.address));
             }
@@ -129,7 +143,7 @@ impl KeyServer {
         &self,
         authority: &mut Authority,
         connection: &Connection,
-        announced: &mut Vec<Digest>,
+        told: &mut Told,
         say: &impl Fn(&str),
     ) -> Result<u64> {
         authority.catch_up(connection).await?;
@@ -138,17 +152,21 @@ impl KeyServer {
         authority.push(connection).await?;
         authority.settle(connection, &self.allowed).await?.iter().for_each(|news| say(news));
         let waiting = authority.requests(connection).await?;
-        for new in waiting.iter().filter(|waiting| !announced.contains(&waiting.id)) {
+        for new in waiting.iter().filter(|waiting| !told.requests.contains(&waiting.id)) {
             let (member, rights, topic) = (&new.member, new.request.rights, &new.request.topic);
             say(&format!("{member} asks for {rights} on {topic}; see `veilbus requests list`"));
         }
-        *announced = waiting.iter().map(|waiting| waiting.id).collect();
+        told.requests = waiting.iter().map(|waiting| waiting.id).collect();
 
-        let logs = all(connection.rpc().topics(TopicsRequest {}).await).await?;
-        let ((mut news, mut idle_s), topics) = ((Vec::new(), IDLE_S_MAX), authority.ledger.clone());
+        let logs = all(connection.rpc().topics(TopicsRequest::default()).await).await?;
+        let logs: HashMap<_, _> = logs.iter().map(|log| (&*log.topic, log)).collect();
+        let mut news = Vec::new();
+        let mut idle_s = IDLE_S_MAX;
+        let refused = authority.holdups.refused.clone();
         let ((), has_signed) = authority.commit(|draft| {
-            for topic in topics.topics() {
-                let log = logs.iter().find(|log| log.topic == *topic.name);
+            // The broker's count is of an epoch before the newest if it has refused a statement.
+            for topic in draft.sound_topics().iter().filter(|topic| !refused.contains_key(&topic.chain())) {
+                let log = logs.get(&*topic.name).copied();
                 idle_s = idle_s.min(self.tend(draft, topic, log, &mut news)?);
             }
             Ok(())
@@ -156,7 +174,14 @@ impl KeyServer {
         if has_signed {
             authority.push(connection).await?;
         }
-        news.iter().for_each(|news| say(news));
+        for news in news {
+            say(&news);
+        }
+        let holdups = authority.holdups.errors(false);
+        for holdup in holdups.iter().filter(|holdup| !told.holdups.contains(holdup)) {
+            tracing::warn!("{holdup}");
+        }
+        told.holdups = holdups;
         Ok(idle_s)
     }
 

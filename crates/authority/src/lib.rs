@@ -9,44 +9,66 @@ mod clock;
 mod confirmations;
 mod draft;
 mod export;
+mod holdups;
 mod issue;
 mod key_server;
 mod links;
+mod live_epochs;
 mod lookout;
 mod mail;
+mod push;
 mod reach;
+mod scope;
 mod secrets;
 mod sync;
 mod targets;
+mod view;
+mod warnings;
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     path::Path,
 };
 
 pub use allow::{Allowance, parse_rights};
 pub use draft::{Draft, Grantee, unknown};
+pub use export::Exported;
 pub use key_server::KeyServer;
 pub use lookout::Lookout;
 pub use mail::Waiting;
+pub use push::LiveEpochs;
 pub use reach::LaggingRelay;
 use veilbus_envelope::{
-    Context, Digest, Name, Result,
+    Context, Name, Result,
     identity::{Identity, Role},
     ledger::{Accepted, Ledger},
     statement::{ChainId, Change, ZoneStep},
     zone::{Address, ZoneFile},
 };
-use veilbus_home::{Home, ZONE, chains, db::Database, files, now, schema, unlock};
+use veilbus_home::{DATABASE, Home, ZONE, chains, db::Database, files, now, schema, unlock};
+pub use view::Standing;
 
-/// An authority with its home open. Another process that opens the same home waits for this one.
+use self::{draft::Limits, holdups::Holdups, scope::Scope, sync::Shown};
+
+/// An authority with its home open. Any number of processes can have that.
+///
+/// Each locks the home only to sign and store, and waits for nothing else meanwhile, so none holds up a revocation.
 pub struct Authority {
     home: Home,
     database: Database,
     ledger: Ledger,
-    /// The place and hash of each statement that a broker showed before this home had it.
-    shown: Vec<(ChainId, u64, Digest)>,
-    _lock: File,
+    scope: Scope,
+    /// The chain of the one topic that the command is about, if it is about one.
+    subject: Option<ChainId>,
+    /// The last row of the statements' table when the ledger was read.
+    read_row: Option<i64>,
+    /// For each chain, the newest statement that a broker showed before this home had it.
+    shown: BTreeMap<ChainId, Shown>,
+    /// The chains that have been added to through this handle.
+    signed: BTreeSet<ChainId>,
+    /// What the last push could not put in force.
+    holdups: Holdups,
 }
 
 impl Authority {
@@ -63,21 +85,43 @@ impl Authority {
             let mut ledger = authority.ledger.clone();
             let entry =
                 ledger.sign(home.identity.signing_key(), now().as_secs(), Change::Zone(steps.collect()))?;
-            authority.store(ledger, &[entry], &[])
+            authority.take_in(ledger, &[entry])
         })
     }
 
+    /// Reads every chain.
     pub fn open(home: Home) -> Result<Self> {
+        Self::open_for(home, None)
+    }
+
+    /// With a `topic`, it reads no other topic's chain, and so is only for changes to that one.
+    pub fn open_for(home: Home, topic: Option<&Name>) -> Result<Self> {
         let home = home.require(Role::Authority)?;
-        let lock = files::lock_file(&home.path)?;
-        lock.lock().context("cannot lock the authority's home")?;
-        let mut database = home.database(schema::steps(Role::Authority))?;
+        let steps = schema::steps(Role::Authority);
+        let (mut database, scope) = match topic {
+            None => (home.database(steps)?, Scope::All),
+            // Checking the tables would read all of them. What is used of them is checked as it is read.
+            Some(topic) => {
+                (Database::open(&home.path.join(DATABASE), steps)?, Scope::Topics([topic.clone()].into()))
+            }
+        };
         secrets::seal_bare(&mut database, &home)?;
-        let ledger = database.read(|db| chains::load_all(db, home.identity.zone_key()))?;
-        let mut authority = Self { home, database, ledger, shown: Vec::new(), _lock: lock };
+        let mut authority = Self {
+            ledger: Ledger::new(home.identity.zone_key()),
+            home,
+            database,
+            scope,
+            subject: topic.cloned().map(ChainId::Topic),
+            read_row: None,
+            shown: BTreeMap::new(),
+            signed: BTreeSet::new(),
+            holdups: Holdups::default(),
+        };
+        authority.refresh()?;
         // A crash may have come between a change to the zone and the writing of its file.
-        if !authority.ledger.zone().name().is_empty() {
-            authority.write_zone_file()?;
+        if !authority.ledger.zone().name().is_empty() && authority.due_zone_file()?.is_some() {
+            let lock = authority.lock()?;
+            authority.write_zone_file(&lock)?;
         }
         Ok(authority)
     }
@@ -91,21 +135,54 @@ impl Authority {
     }
 
     /// Makes all of a change durable, or none of it. Also returns whether anything was signed.
+    ///
+    /// `change` runs while the home is locked, so it must not wait, nor write to any output.
     pub fn commit<T>(&mut self, change: impl FnOnce(&mut Draft) -> Result<T>) -> Result<(T, bool)> {
-        let held = self.database.read(secrets::held)?;
-        let mut draft = Draft::new(self.home.identity.clone(), self.ledger.clone(), held);
-        let value = change(&mut draft)?;
-        if !draft.targets.is_empty() {
-            let save =
-                |db: &_| draft.targets.iter().try_for_each(|(topic, key)| targets::save(db, topic, key));
-            self.database.write(save)?;
+        warnings::after(|| {
+            let lock = self.lock()?;
+            self.refresh()?;
+            let mut draft = self.draft()?;
+            let value = change(&mut draft)?;
+            if !draft.targets.is_empty() {
+                let save =
+                    |db: &_| draft.targets.iter().try_for_each(|(topic, key)| targets::save(db, topic, key));
+                self.database.write(save)?;
+            }
+            self.store(&lock, draft.ledger, &draft.entries, &draft.secrets)?;
+            self.signed.extend(draft.entries.iter().map(|entry| entry.chain.clone()));
+            Ok((value, !draft.entries.is_empty()))
+        })
+    }
+
+    fn draft(&mut self) -> Result<Draft> {
+        let held = self.database.read(|db| secrets::held(db, &self.ledger))?;
+        let epochs: u64 = self.ledger.topics().map(|topic| topic.epoch() + 1 - topic.first_epoch).sum();
+        // A secret is missing after a restore, or because a damaged index hides it.
+        if (held.len() as u64) < epochs {
+            self.database.check_tables(&["secrets"])?;
         }
-        self.store(draft.ledger, &draft.entries, &draft.secrets)?;
-        Ok((value, !draft.entries.is_empty()))
+        let limits = Limits { has_all_topics: matches!(self.scope, Scope::All), outdated: self.outdated() };
+        Ok(Draft::new(self.home.identity.clone(), self.ledger.clone(), held, limits.into()))
+    }
+
+    fn lock(&self) -> Result<File> {
+        let lock = files::lock_file(&self.home.path)?;
+        lock.lock().context("cannot lock the authority's home")?;
+        Ok(lock)
+    }
+
+    /// Stores what was signed elsewhere. `ledger` is this one with those `entries`.
+    fn take_in(&mut self, ledger: Ledger, entries: &[Accepted]) -> Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let lock = self.lock()?;
+        self.store(&lock, ledger, entries, &[])
     }
 
     fn store(
         &mut self,
+        lock: &File,
         ledger: Ledger,
         entries: &[Accepted],
         new_secrets: &[secrets::EpochSecret],
@@ -114,24 +191,31 @@ impl Authority {
             return Ok(());
         }
         self.database.erase(|db| {
-            entries.iter().try_for_each(|entry| chains::save(db, entry))?;
+            for entry in entries {
+                chains::save(db, entry)?;
+                scope::note_stored(db, entry)?;
+            }
             new_secrets.iter().try_for_each(|secret| secrets::save(db, &self.home.identity, secret))?;
             secrets::destroy_deleted(db, &ledger, entries)
         })?;
         self.ledger = ledger;
         if entries.iter().any(|entry| entry.chain == ChainId::Zone) {
-            self.write_zone_file()?;
+            self.write_zone_file(lock)?;
         }
         Ok(())
     }
 
-    fn write_zone_file(&mut self) -> Result<()> {
-        let text = self.zone_file()?.to_text(self.ledger.zone().name());
+    /// The lock keeps an older text from taking the place of a newer one.
+    fn write_zone_file(&mut self, _lock: &File) -> Result<()> {
         let path = self.home.path.join(ZONE);
-        if fs::read(&path).is_ok_and(|present| present == text.as_bytes()) {
-            return Ok(());
-        }
-        files::write_public(&path, &text)
+        self.due_zone_file()?.map_or(Ok(()), |text| files::write_public(&path, &text))
+    }
+
+    /// The text that `zone.pub` should have, unless it has it.
+    fn due_zone_file(&mut self) -> Result<Option<String>> {
+        let text = self.zone_file()?.to_text(self.ledger.zone().name());
+        let is_current = fs::read(self.home.path.join(ZONE)).is_ok_and(|present| present == text.as_bytes());
+        Ok((!is_current).then_some(text))
     }
 
     pub fn zone_file(&mut self) -> Result<ZoneFile> {

@@ -1,4 +1,4 @@
-//! Asking the main broker questions as the authority, without its home being open.
+//! Asking the main broker questions as the authority.
 
 use std::{
     sync::{Arc, Mutex},
@@ -13,7 +13,7 @@ use crate::{Waiting, mail};
 
 const STALL_TIME_MAX: Duration = Duration::from_secs(10);
 
-/// For a program that looks often, and must not keep other commands waiting. It signs and stores nothing.
+/// For a program that only looks, and perhaps often. It signs nothing.
 pub struct Lookout {
     identity: Arc<Identity>,
     broker: Option<Address>,

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Digest, Name, Result,
+    Digest, ErrorKind, Name, Result,
     grant::{Grant, Rights},
     identity::Card,
     ledger::Ledger,
     letter::{Mail, Matter, Request, Strike},
     signature::KeyId,
+    statement::ChainId,
 };
 use veilbus_protocol::{
     Connection, all, from_status,
-    wire::{AnswerRequest, LettersRequest, Verdict},
+    wire::{AnswerRequest, Letter, LettersRequest, Verdict},
 };
 
 use crate::{Allowance, Authority, Draft, Grantee, allow, clock};
@@ -29,28 +30,30 @@ pub struct Waiting {
 /// What is to be told to the letters' senders, and to the operator.
 #[derive(Default)]
 struct Outcome {
-    /// The letters by the reason for their refusal, or `None` for those that were approved.
-    answers: BTreeMap<Option<String>, Vec<Bytes>>,
+    decisions: Vec<Decision>,
     news: Vec<String>,
 }
 
-impl Outcome {
-    fn note(&mut self, id: Bytes, verdict: Result<Option<String>>) {
-        let reason = verdict.as_ref().err().map(ToString::to_string);
-        self.news.extend(verdict.unwrap_or_else(|cause| Some(format!("refused a letter: {cause}"))));
-        self.answers.entry(reason).or_default().push(id);
-    }
+struct Decision {
+    letter: Bytes,
+    /// The chains that must be in force before an approval is sent.
+    chains: Vec<ChainId>,
+    /// What was done, if anything had to be, or why the letter is refused.
+    verdict: Result<Option<String>>,
 }
 
-/// The letters that wait, each with the broker's name for it.
-async fn letters(ledger: &Ledger, connection: &Connection) -> Result<Vec<(Bytes, Result<Mail>)>> {
-    let letters = all(connection.rpc().letters(LettersRequest::default()).await).await?.into_iter();
+async fn fetch(connection: &Connection) -> Result<Vec<Letter>> {
+    all(connection.rpc().letters(LettersRequest::default()).await).await
+}
+
+/// Each letter with the broker's name for it.
+fn verify(ledger: &Ledger, letters: Vec<Letter>) -> Vec<(Bytes, Result<Mail>)> {
     let sender = |bytes: &[u8]| Digest(bytes.try_into().unwrap_or_default());
-    Ok(letters.map(|it| (it.id, Mail::verify(ledger, sender(&it.sender), &it.letter))).collect())
+    letters.into_iter().map(|it| (it.id, Mail::verify(ledger, sender(&it.sender), &it.letter))).collect()
 }
 
 pub(crate) async fn requests(ledger: &Ledger, connection: &Connection) -> Result<Vec<Waiting>> {
-    let letters = letters(ledger, connection).await?.into_iter().filter_map(|(_, mail)| mail.ok());
+    let letters = verify(ledger, fetch(connection).await?).into_iter().filter_map(|(_, mail)| mail.ok());
     let waiting = |Mail { id, sender, time_s, matter }| match matter {
         Matter::Request(request) => {
             let member = ledger.roster().card(&sender)?.name.clone();
@@ -73,18 +76,42 @@ impl Authority {
         connection.rpc().answer(AnswerRequest { ids, verdict }).await.map(drop).map_err(from_status)
     }
 
-    /// Acts on every letter that needs no operator, puts that in force, and says what was done.
+    /// Acts on every letter that needs no operator, pushes that, and says what was done. A letter whose change is held
+    /// up goes on waiting.
     pub async fn settle(&mut self, connection: &Connection, allowed: &[Allowance]) -> Result<Vec<String>> {
-        let letters = letters(&self.ledger, connection).await?;
+        let letters = fetch(connection).await?;
         let broker_s = clock::of_broker(connection).await?.as_secs();
-        let (outcome, has_signed) = self.commit(|draft| draft.settle(letters, allowed, broker_s))?;
-        if has_signed || !outcome.answers.is_empty() {
+        // A letter may be from a member whom another command has just added.
+        self.refresh()?;
+        let letters = verify(&self.ledger, letters);
+        let (Outcome { decisions, mut news }, has_signed) =
+            self.commit(|draft| draft.settle(letters, allowed, broker_s))?;
+        if has_signed || !decisions.is_empty() {
             self.push(connection).await?;
         }
-        for (refusal, ids) in outcome.answers {
+        // The letters by the reason for their refusal, or `None` for those that were approved.
+        let mut answers = BTreeMap::<_, Vec<_>>::new();
+        for Decision { letter, chains, verdict } in decisions {
+            match verdict {
+                Ok(done) if chains.iter().any(|chain| self.holdups.refused.contains_key(chain)) => {
+                    news.extend(done.map(|done| format!("saved but not yet in force: {done}")));
+                }
+                Ok(done) => {
+                    news.extend(done);
+                    answers.entry(None).or_default().push(letter);
+                }
+                // The home has yet to catch up on a chain that the letter would change.
+                Err(cause) if cause.kind() == ErrorKind::Unavailable => {}
+                Err(cause) => {
+                    news.push(format!("refused a letter: {cause}"));
+                    answers.entry(Some(cause.to_string())).or_default().push(letter);
+                }
+            }
+        }
+        for (refusal, ids) in answers {
             Self::answer(connection, ids, refusal).await?;
         }
-        Ok(outcome.news)
+        Ok(news)
     }
 }
 
@@ -103,17 +130,30 @@ impl Draft {
         broker_s: u64,
     ) -> Result<Outcome> {
         let (mut outcome, mut applicants) = (Outcome::default(), BTreeMap::<_, Vec<_>>::new());
-        for (id, mail) in letters {
+        // Every letter is judged by the roster.
+        if self.is_outdated(&ChainId::Roster) {
+            return Ok(outcome);
+        }
+        for (letter, mail) in letters {
             let Mail { sender, matter, .. } = match mail {
                 Ok(mail) => mail,
                 Err(cause) => {
-                    outcome.note(id, Err(cause));
+                    outcome.decisions.push(Decision { letter, chains: Vec::new(), verdict: Err(cause) });
                     continue;
                 }
             };
+            let chain = match &matter {
+                Matter::Enrol(_) => ChainId::Roster,
+                Matter::Request(Request { topic, .. })
+                | Matter::Strike(Strike { topic, .. })
+                | Matter::LinkKey(topic, _) => ChainId::Topic(topic.clone()),
+            };
+            if self.is_outdated(&chain) {
+                continue;
+            }
             let verdict = match matter {
                 Matter::Enrol(card) => {
-                    applicants.entry(sender).or_default().push((id, card));
+                    applicants.entry(sender).or_default().push((letter, card));
                     continue;
                 }
                 Matter::Request(request) => match unmet(self.ledger(), &sender, request) {
@@ -131,7 +171,7 @@ impl Draft {
                         .map_err(|cause| cause.during(format_args!("cannot re-key {link}")))
                 }
             };
-            outcome.note(id, verdict);
+            outcome.decisions.push(Decision { letter, chains: vec![chain], verdict });
         }
         outcome.news.extend(self.withdraw_postdated(broker_s)?);
         for (invitation, applicants) in applicants {
@@ -145,13 +185,22 @@ impl Draft {
             let cards: Vec<&Card> = applicants.iter().map(|(_, card)| card).collect();
             let verdicts = self.attempt(|draft| draft.enrol(invitation, &cards));
             let verdicts = verdicts.unwrap_or_else(|cause| vec![Err(cause); cards.len()]);
-            for ((id, card), verdict) in applicants.into_iter().zip(verdicts) {
-                let verdict =
-                    verdict.map_err(|cause| cause.during(format_args!("cannot enrol {}", card.name)));
-                outcome.note(id, verdict.map(|is_new| is_new.then(|| format!("enrolled {}", card.name))));
+            let chains = self.chains_of_invitation(&invitation);
+            for ((letter, card), verdict) in applicants.into_iter().zip(verdicts) {
+                let verdict = verdict
+                    .map(|is_new| is_new.then(|| format!("enrolled {}", card.name)))
+                    .map_err(|cause| cause.during(format_args!("cannot enrol {}", card.name)));
+                outcome.decisions.push(Decision { letter, chains: chains.clone(), verdict });
             }
         }
         Ok(outcome)
+    }
+
+    /// The roster, and the chains of the topics that the invitation grants.
+    fn chains_of_invitation(&self, id: &KeyId) -> Vec<ChainId> {
+        let promises = self.ledger().roster().invitations.get(id).into_iter().flat_map(|it| &it.terms.grants);
+        let topics = promises.filter_map(|promise| self.ledger().topic(&promise.topic));
+        topics.map(|topic| topic.chain()).chain([ChainId::Roster]).collect()
     }
 
     fn approve(

@@ -83,10 +83,16 @@ pub fn seal_bare(database: &mut Database, home: &Home) -> Result<()> {
     Ok(())
 }
 
-pub fn held(db: &Connection) -> Sql<Held> {
-    let mut select = db.prepare("SELECT topic, epoch FROM secrets")?;
-    let rows = select.query_map([], |row| <(String, u64)>::try_from(row))?.collect::<Result<Vec<_>, _>>()?;
-    Ok(rows.into_iter().map(|(topic, epoch)| Ok((topic.parse()?, epoch))).collect::<Result<_>>()?)
+/// Those of the ledger's topics.
+pub fn held(db: &Connection, ledger: &Ledger) -> Sql<Held> {
+    let mut select = db.prepare_cached("SELECT epoch FROM secrets WHERE topic = ?1")?;
+    let mut held = Held::new();
+    for topic in ledger.topics() {
+        for epoch in select.query_map([&*topic.name], |row| row.get(0))? {
+            held.insert((topic.name.clone(), epoch?));
+        }
+    }
+    Ok(held)
 }
 
 /// The secret behind this zone's offer to `upstream`, for a topic that would start at `epoch`.

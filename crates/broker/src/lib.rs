@@ -14,6 +14,7 @@ mod monitor;
 mod news;
 mod publish;
 mod readings;
+mod refusals;
 mod service;
 mod shared;
 mod signals;
@@ -39,7 +40,7 @@ use veilbus_envelope::{
     zone::Address,
 };
 use veilbus_home::{Home, chains, files};
-use veilbus_protocol::wire::Update;
+use veilbus_protocol::wire::{Update, Want};
 use veilbus_store::Store;
 pub use veilbus_store::{Durability, Location, Nats, SCHEMA, Summary};
 
@@ -95,9 +96,11 @@ impl Broker {
         first.ok_or_else(|| error!(Tampered, "the broker's home has lost the zone's statements"))
     }
 
-    /// Stores what the authority signed, as if it had been pushed.
-    pub async fn import(&self, updates: impl Stream<Item = Result<Update>>) -> Result<()> {
-        updates::store(&self.shared, updates, false).await
+    /// Stores what the authority signed, as if it had been pushed. Returns the first epoch of each topic that
+    /// still lacks keys.
+    pub async fn import(&self, updates: impl Stream<Item = Result<Update>>) -> Result<Vec<Want>> {
+        let keyed = updates::store(&self.shared, updates, false).await?;
+        updates::lacking(&self.shared, keyed).await
     }
 
     /// Checks that the broker may serve, and returns a future that serves until `stop` resolves and then

@@ -1,6 +1,9 @@
 //! The gRPC service: who may make which call, and the calls that are no more than a lookup.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use futures_util::{
     StreamExt, TryStreamExt,
@@ -8,7 +11,9 @@ use futures_util::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
-use veilbus_envelope::{Result, ledger::Ledger, lock::Holder, signature::KeyId, statement::ChainId};
+use veilbus_envelope::{
+    Result, ledger::Ledger, lock::Holder, signature::KeyId, statement::ChainId, topic::Topic,
+};
 use veilbus_home::now;
 use veilbus_protocol::{
     Liveness, to_status,
@@ -82,6 +87,14 @@ fn liveness<T>(request: &Request<T>) -> Result<Liveness, Status> {
     request.extensions().get().cloned().ok_or_else(|| Status::internal("the call has no connection"))
 }
 
+/// The topics that have those names, each once, or all if there is no name.
+fn named_or_all<'a>(ledger: &'a Ledger, names: &[String]) -> Vec<&'a Arc<Topic>> {
+    match names {
+        [] => ledger.topics().collect(),
+        _ => BTreeSet::from_iter(names).into_iter().filter_map(|name| ledger.topic(name)).collect(),
+    }
+}
+
 /// Answers with the results of `each`, computed as the caller reads them.
 fn lazily<I, T, F>(inputs: I, each: impl FnMut(I::Item) -> F + Send + 'static) -> Answer<Items<T>>
 where
@@ -142,8 +155,9 @@ impl Broker for Service {
     }
 
     async fn topics(&self, request: Request<wire::TopicsRequest>) -> Answer<Self::TopicsStream> {
-        let (Caller { id: peer, .. }, ledger, _) = self.split(request, KNOWN)?;
-        let visible = ledger.topics().filter(|topic| peer == ledger.id() || topic.admits(&peer));
+        let (Caller { id: peer, .. }, ledger, request) = self.split(request, KNOWN)?;
+        let named = named_or_all(&ledger, &request.topics).into_iter();
+        let visible = named.filter(|topic| peer == ledger.id() || topic.admits(&peer));
         let shared = self.0.clone();
         lazily(visible.map(|topic| topic.name.clone()).collect::<Vec<_>>(), move |name| {
             let shared = shared.clone();
@@ -223,9 +237,15 @@ impl Broker for Service {
 
     async fn heads(&self, request: Request<wire::HeadsRequest>) -> Answer<Self::HeadsStream> {
         let ((_, ledger, request), shared) = (self.split_overseer(request)?, self.0.clone());
-        let chains = ledger.chains().chain(ledger.foreign_chains().filter(|_| request.foreign));
+        let named: BTreeSet<ChainId> =
+            request.chains.iter().map(|chain| chain.parse()).collect::<Result<_>>().map_err(to_status)?;
+        let chains: Vec<_> = if named.is_empty() {
+            ledger.chains().chain(ledger.foreign_chains().filter(|_| request.foreign)).collect()
+        } else {
+            named.iter().collect()
+        };
         let known: HashSet<_> = request.known.iter().map(|hash| &hash[..]).collect();
-        let chains = chains.filter_map(|chain| {
+        let chains = chains.into_iter().filter_map(|chain| {
             Some((chain.clone(), ledger.length(chain), known.contains(&ledger.last_hash(chain)?.0[..])))
         });
         lazily(chains.collect::<Vec<_>>(), move |(chain, length, is_known)| {
@@ -250,17 +270,21 @@ impl Broker for Service {
     }
 
     async fn wants(&self, request: Request<wire::WantsRequest>) -> Answer<Self::WantsStream> {
+        let (_, ledger, request) = self.split(request, &[Kind::Authority])?;
         let mut wants = Vec::new();
-        for topic in self.split(request, &[Kind::Authority])?.1.topics() {
-            wants.extend(self.0.wants(topic).await.map_err(to_status)?);
+        for topic in named_or_all(&ledger, &request.topics) {
+            let more = match request.every_epoch {
+                true => self.0.wants_of_every_epoch(topic).await,
+                false => self.0.wants(topic).await,
+            };
+            wants.extend(more.map_err(to_status)?);
         }
         listed(wants)
     }
 
     async fn push(&self, request: Request<Streaming<wire::Update>>) -> Answer<wire::PushReply> {
         let (caller, _, updates) = self.split(request, KNOWN)?;
-        let late_relays = updates::push(&self.0, caller, updates).await.map_err(to_status)?;
-        Ok(Response::new(wire::PushReply { late_relays }))
+        updates::push(&self.0, caller, updates).await.map(Response::new).map_err(to_status)
     }
 
     async fn copy_keys(&self, request: Request<wire::Want>) -> Answer<Self::CopyKeysStream> {

@@ -1,7 +1,7 @@
 //! What all of a broker's calls share: the store, the ledger in force, and news of changes to either.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -176,6 +176,18 @@ impl Shared {
             Want { topic: topic.name.to_string(), epoch, holders }
         };
         Ok(self.store.missing_keys(topic.clone()).await?.into_iter().map(want).collect())
+    }
+
+    /// [`Self::wants`], with an empty want for each live epoch that lacks no key.
+    pub async fn wants_of_every_epoch(&self, topic: &Arc<Topic>) -> Result<Vec<Want>> {
+        let mut wants = self.wants(topic).await?;
+        let lacking: BTreeSet<_> = wants.iter().map(|want| want.epoch).collect();
+        for epoch in self.store.live_epochs(topic.name.clone()).await? {
+            if !lacking.contains(&epoch) {
+                wants.push(Want { topic: topic.name.to_string(), epoch, holders: Vec::new() });
+            }
+        }
+        Ok(wants)
     }
 
     /// A key from the store, waiting a little for it. `None` if a new statement may have made it needless.

@@ -1,20 +1,21 @@
 //! Taking in what the authority signed: statements, and the keys that they call for.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tonic::Streaming;
 use veilbus_envelope::{
-    Result, error,
+    Name, Result, error,
     lock::{Issued, Label},
 };
 use veilbus_protocol::{
     from_status,
-    wire::{Update, update},
+    wire::{PushReply, Update, Want, update},
 };
 
 use crate::{
     callers::{Caller, Kind},
+    refusals::Refusals,
     shared::Shared,
 };
 
@@ -23,8 +24,11 @@ const KEYS_IN_FLIGHT: usize = 32;
 /// How long a push waits for the relays, so that it is in force at those too when it returns.
 const SPREAD_TIME_MAX: Duration = Duration::from_secs(2);
 
-/// Takes in a caller's updates, and returns the names of the relays that have not confirmed them in time.
-pub async fn push(shared: &Arc<Shared>, caller: Caller, updates: Streaming<Update>) -> Result<Vec<String>> {
+/// The storing of a key, which gives the key's topic.
+type Storing<'a> = BoxFuture<'a, Result<Name>>;
+
+/// Takes in a caller's updates, and waits for them to spread.
+pub async fn push(shared: &Arc<Shared>, caller: Caller, updates: Streaming<Update>) -> Result<PushReply> {
     if caller.kind == Kind::Zone && shared.ledger().topics().all(|topic| topic.link(&caller.id).is_none()) {
         return Err(error!(Denied, "your zone has no link from this one"));
     }
@@ -32,12 +36,13 @@ pub async fn push(shared: &Arc<Shared>, caller: Caller, updates: Streaming<Updat
     if is_broker && shared.is_relay {
         // A linked zone's news is for the main broker, from which it comes back to every relay.
         let updates = tokio_stream::StreamExt::map_while(updates, Result::ok);
-        return shared.attached_parent().await?.push(updates).await.map(|()| Vec::new());
+        return shared.attached_parent().await?.push(updates).await.map(|()| PushReply::default());
     }
-    store(shared, updates.map_err(from_status), false).await?;
+    // What was stored spreads, whatever else was refused.
+    let stored = store(shared, updates.map_err(from_status), false).await;
     shared.store.spread().await;
     if is_broker {
-        return Ok(Vec::new());
+        return stored.map(|_| PushReply::default());
     }
     let (news, ledger) = (&shared.signals.for_relays, shared.ledger());
     let mut late = news.spread(SPREAD_TIME_MAX).await;
@@ -45,34 +50,51 @@ pub async fn push(shared: &Arc<Shared>, caller: Caller, updates: Streaming<Updat
         // They may be following another broker, where this one cannot see how far they have come.
         late.extend(ledger.zone().relays.iter().filter(|relay| !news.is_watched_by(relay)));
     }
-    Ok(late.iter().filter_map(|id| Some(ledger.zone().brokers.get(id)?.to_string())).collect())
+    Ok(PushReply {
+        lacking: lacking(shared, stored?).await?,
+        late_relays: late.iter().filter_map(|id| Some(ledger.zone().brokers.get(id)?.to_string())).collect(),
+    })
 }
 
+/// For each of those topics that still lacks a key, the first epoch in which it does.
+pub async fn lacking(shared: &Shared, topics: BTreeSet<Name>) -> Result<Vec<Want>> {
+    let ledger = shared.ledger();
+    let mut lacking = Vec::new();
+    for topic in topics.iter().filter_map(|name| ledger.topic(name)) {
+        let first = shared.wants(topic).await?.into_iter().min_by_key(|want| want.epoch);
+        lacking.extend(first.map(|want| Want { holders: Vec::new(), ..want }));
+    }
+    Ok(lacking)
+}
+
+/// Stores every update that it can, and then fails if it refused any. Returns the topics for which keys came.
 pub async fn store(
     shared: &Arc<Shared>,
     updates: impl Stream<Item = Result<Update>>,
     is_from_parent: bool,
-) -> Result<()> {
+) -> Result<BTreeSet<Name>> {
     let mut updates = pin!(updates);
-    let (mut storing, mut is_open) = (FuturesUnordered::new(), true);
+    let mut storing = FuturesUnordered::new();
+    let mut refusals = Refusals::default();
+    let mut keyed = BTreeSet::new();
+    let mut is_open = true;
     while is_open || !storing.is_empty() {
         tokio::select! {
-            Some(stored) = storing.next() => stored?,
+            Some((update, stored)) = storing.next() => keyed.extend(refusals.sift(shared, &update, stored)),
             update = updates.try_next(), if is_open && storing.len() < KEYS_IN_FLIGHT => match update? {
-                Some(update) => storing.extend(take(shared, update, is_from_parent).await?),
+                Some(update) => match take(shared, update.clone(), is_from_parent).await {
+                    Ok(Some(key)) => storing.push(key.map(move |stored| (update, stored))),
+                    taken => drop(refusals.sift(shared, &update, taken)),
+                },
                 None => is_open = false,
             },
         }
     }
-    Ok(())
+    refusals.verdict().map(|()| keyed)
 }
 
 /// Stores a statement, or checks a key and returns the storing of it.
-async fn take(
-    shared: &Shared,
-    update: Update,
-    is_from_parent: bool,
-) -> Result<Option<BoxFuture<'_, Result<()>>>> {
+async fn take(shared: &Shared, update: Update, is_from_parent: bool) -> Result<Option<Storing<'_>>> {
     let unknown = || error!(Invalid, "the update is of a kind that this broker does not know");
     match update.update.ok_or_else(unknown)? {
         update::Update::Statement(bytes) => shared.store.accept(None, bytes).await.map(|()| None),
@@ -93,7 +115,7 @@ async fn take(
 }
 
 /// A key may come late, from an old file: that of a deleted topic or a revoked reader is ignored.
-fn key(shared: &Shared, issued: Issued) -> Result<Option<BoxFuture<'_, Result<()>>>> {
+fn key(shared: &Shared, issued: Issued) -> Result<Option<Storing<'_>>> {
     let ledger = shared.ledger();
     let label = Label::verified(&issued.signed, ledger.key())?;
     let Some(topic) = ledger.topic(&label.topic).filter(|topic| topic.calls_for(label.epoch, &label.holder))
@@ -102,5 +124,6 @@ fn key(shared: &Shared, issued: Issued) -> Result<Option<BoxFuture<'_, Result<()
     };
     label.check_epoch(topic)?;
     label.check_broker_part(&issued.broker_part)?;
-    Ok(Some(shared.store.put_key(label.topic, label.epoch, label.holder, issued).boxed()))
+    let storing = shared.store.put_key(label.topic.clone(), label.epoch, label.holder, issued);
+    Ok(Some(storing.map(|stored| stored.map(|()| label.topic)).boxed()))
 }

@@ -17,7 +17,7 @@ use veilbus_envelope::{
 use veilbus_home::{Home, memory::Memory};
 
 use crate::{
-    admin::invitations::promises,
+    admin::{Route, invitations::promises},
     exchange::short,
     listing::{Style, names},
     report::count,
@@ -34,6 +34,8 @@ pub struct Audit {
     topic: Option<Name>,
     #[command(flatten)]
     style: Style,
+    #[command(flatten)]
+    route: Route,
 }
 
 /// One step of one statement.
@@ -54,16 +56,20 @@ struct Entry {
 type Deed = (&'static str, Option<String>, String);
 
 impl Audit {
-    pub fn run(self, home: &Path) -> Result<()> {
-        let mut home = Home::open(home)?;
-        if home.identity.role() != Role::Member {
-            home = home.require(Role::Authority)?;
+    /// Loading a ledger checks each chain's hashes and its last signature, which vouches for all of it.
+    pub async fn run(self, home: &Path) -> Result<()> {
+        let home = Home::open(home)?;
+        if home.identity.role() == Role::Member {
+            return self.print(&home, &Memory::open(&home)?.whole_ledger()?);
         }
-        let mut memory = Memory::open(&home)?;
-        // Loading checks each chain's hashes and its last signature, which vouches for all of it.
-        let (ledger, mut entries) = (memory.whole_ledger()?, Vec::new());
+        self.route.clone().show(home.clone(), self.topic.as_ref(), |ledger| self.print(&home, ledger)).await
+    }
+
+    fn print(&self, home: &Home, ledger: &Ledger) -> Result<()> {
+        let mut memory = Memory::open(home)?;
+        let mut entries = Vec::new();
         let mut narrator = Narrator {
-            ledger: &ledger,
+            ledger,
             names: HashMap::new(),
             upstream: None,
             layout: None,
@@ -89,7 +95,7 @@ impl Audit {
             }
         }
         entries.sort_by(|a, b| a.time.cmp(&b.time));
-        let member = self.member.map(|member| member.to_string());
+        let member = self.member.as_ref().map(Grantee::to_string);
         if let Some(name) = member.as_ref().filter(|_| entries.iter().all(|entry| entry.member != member)) {
             return Err(
                 error!(Invalid, "nothing that this home knows concerns {name}").with_hint("check the name")

@@ -14,7 +14,7 @@ use tracing::Level;
 use veilbus_authority::Lookout;
 use veilbus_client::Client;
 use veilbus_console::{Action, Commands, Console, Listings, Terms};
-use veilbus_envelope::{Context, Result, grant::Rights, identity::Role};
+use veilbus_envelope::{Context, Result, error, grant::Rights, identity::Role};
 use veilbus_home::{Home, lock};
 
 use crate::{
@@ -74,15 +74,22 @@ struct Desk {
 impl Commands for Desk {
     fn list(&self) -> BoxFuture<'_, Result<Listings>> {
         Box::pin(async {
-            let survey = Survey::with(&self.client, &self.home).await?;
-            let requests = match (&survey.away, &self.lookout) {
+            let survey = match &self.lookout {
+                Some(lookout) => {
+                    Survey::of_authority(lookout, || Ok(self.client.clone()), &self.home, None).await?
+                }
+                None => Survey::of_member(&self.client, &self.home).await?,
+            };
+            let requests = match (&survey.standing.away, &self.lookout) {
                 (Some(away), _) => Err(away.clone()),
                 (None, Some(lookout)) => {
                     lookout.requests(&survey.ledger).await.map(|all| all.into_iter().map(Row::from).collect())
                 }
                 (None, None) => requests::own(&self.client).await,
             };
+            let unpushed = survey.standing.unpushed.as_ref().map(|words| error!(Failed, "{words}"));
             Ok(Listings {
+                difference: survey.standing.outdated.first().cloned().or(unpushed),
                 topics: serde_json::to_value(summaries(&survey)?).context("cannot list the topics")?,
                 requests: requests
                     .and_then(|rows| serde_json::to_value(rows).context("cannot list the requests")),
@@ -129,7 +136,7 @@ impl Desk {
             }
             Action::Read { topic } => {
                 let done = format!("the authority now reads {topic}");
-                route.announce_to(tell, home, done, |draft| draft.read_own(&topic)).await
+                route.announce_for(tell, home, Some(&topic), done, |draft| draft.read_own(&topic)).await
             }
         }
     }

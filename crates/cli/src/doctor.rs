@@ -146,7 +146,7 @@ async fn broker(home: &Home, ledger: &Ledger, address: &Address) -> Result<(i64,
     let reply = reply.map_err(|cause| cause.during(format_args!("{address} answers, and does not serve")))?;
     let took = now().saturating_sub(asked);
     if home.identity.role() == Role::Authority && !connection.is_relay {
-        let heads = traffic.unless_stalled(STALL_TIME_MAX, connection.heads(ledger)).await?;
+        let heads = traffic.unless_stalled(STALL_TIME_MAX, connection.heads(ledger, None)).await?;
         let agrees = |chain: &ChainId| heads.iter().any(|(known, other)| known == chain && other.is_none());
         if let Some(chain) = ledger.chains().chain(heads.keys()).find(|it| !it.is_foreign() && !agrees(it)) {
             return Err(error!(Failed, "this home and the broker at {address} differ on `{chain}`")

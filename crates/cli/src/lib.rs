@@ -255,7 +255,7 @@ async fn run(Cli { home, command, .. }: Cli) -> Result<()> {
         Command::Request(request) => request.run(&home()?).await,
         Command::Requests(command) => command.run(&home()?).await,
         Command::Link(command) => command.run(&home()?).await,
-        Command::Audit(audit) => audit.run(&home()?),
+        Command::Audit(audit) => audit.run(&home()?).await,
         Command::Policy(command) => command.run(&home()?).await,
         Command::Sync(sync) => sync.run(&home()?).await,
         Command::Pub(publish) => publish.run(&home()?).await,

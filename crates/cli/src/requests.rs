@@ -4,7 +4,7 @@ use std::{path::Path, time::SystemTime};
 
 use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
-use veilbus_authority::{Authority, Grantee, Waiting};
+use veilbus_authority::{Authority, Grantee, Lookout, Waiting};
 use veilbus_client::{Client, Decision, RequestOptions};
 use veilbus_envelope::{
     Name, Result, error,
@@ -18,6 +18,7 @@ use crate::{
     admin::{
         Route, Tell,
         grants::{History, scope},
+        view::qualify,
     },
     exchange::{ID_DIGITS, short},
     listing::{Style, names},
@@ -268,12 +269,19 @@ pub async fn own(client: &Client) -> Result<Vec<Row>> {
 }
 
 async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
-    let mut rows = if Home::open(home)?.identity.role() == Role::Authority {
-        let mut admin = route.open(home).await?;
-        admin.authority.requests(&admin.connection()?).await?.into_iter().map(Row::from).collect()
-    } else {
-        own(&Reach::impatient(route.broker).client(home)?).await?
-    };
+    let home = Home::open(home)?;
+    if home.identity.role() != Role::Authority {
+        return print(own(&Reach::impatient(route.broker).client(&home.path)?).await?, style);
+    }
+    let lookout = Lookout::new(home.identity.clone(), route.broker);
+    let mut authority = Authority::open(home)?;
+    let standing = lookout.compare(&mut authority).await?;
+    standing.away.clone().map_or(Ok(()), Err)?;
+    print(lookout.requests(authority.ledger()).await?.into_iter().map(Row::from).collect(), style)?;
+    qualify(&standing)
+}
+
+fn print(mut rows: Vec<Row>, style: Style) -> Result<()> {
     rows.iter_mut().for_each(|row| row.id.truncate(ID_DIGITS));
     style.list(&rows, ["ID", "TIME", "MEMBER", "TOPIC", "ASKS", "STATE", "NOTE"], |row| {
         let rights = Rights { publish: row.publish, subscribe: row.subscribe };

@@ -1,47 +1,100 @@
 //! What a home knows of its topics, for the listings and the console.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, path::Path, sync::Arc};
 
-use veilbus_client::{Client, TopicStatus};
-use veilbus_envelope::{Error, ErrorKind, Result, identity::Role, ledger::Ledger, topic::Topic};
+use veilbus_authority::{Authority, Lookout, Standing};
+use veilbus_client::Client;
+use veilbus_envelope::{ErrorKind, Name, Result, identity::Role, ledger::Ledger, topic::Topic};
 use veilbus_home::{Home, memory::Memory};
+use veilbus_protocol::{plain, wire::TopicLog};
 
-use crate::{Reach, admin::Route, report::say};
+use crate::{
+    Reach,
+    admin::{Route, view::qualify},
+};
 
 /// What a home knows, brought up to date, and what the broker says of the logs.
 pub struct Survey {
     pub ledger: Ledger,
-    /// Why the authority knows nothing of the logs. To a member that is an error.
-    pub away: Option<Error>,
+    /// How the authority's home differs from the broker. To a member, a broker that is away is an error.
+    pub standing: Standing,
     pub role: Role,
-    logs: Vec<TopicStatus>,
+    logs: BTreeMap<String, Log>,
+}
+
+/// The broker's word on one topic.
+pub struct Log {
+    pub seqs: Range<u64>,
+    pub bytes: u64,
+    pub deliveries: u64,
+    pub trouble: Option<String>,
 }
 
 impl Survey {
-    pub async fn take(home: &Path, route: Route) -> Result<Self> {
-        let client = Reach::impatient(route.broker).client(home)?;
-        let survey = Self::with(&client, &Home::open(home)?).await?;
-        if let Some(away) = &survey.away {
-            say(format_args!("warning: the state of the logs is unknown: {away}"));
+    /// With a `topic`, the authority's survey has no other.
+    pub async fn take(home: &Path, route: Route, topic: Option<&Name>) -> Result<Self> {
+        let home = Home::open(home)?;
+        let client = || Reach::impatient(route.broker.clone()).client(&home.path);
+        if home.identity.role() != Role::Authority {
+            return Self::of_member(&client()?, &home).await;
         }
-        Ok(survey)
+        let lookout = Lookout::new(home.identity.clone(), route.broker.clone());
+        Self::of_authority(&lookout, client, &home, topic).await
     }
 
-    pub async fn with(client: &Client, home: &Home) -> Result<Self> {
-        let role = home.identity.role();
-        let (logs, away) = match client.topics().await {
-            Err(away) if role == Role::Authority && away.kind() != ErrorKind::Tampered => {
-                (Vec::new(), Some(away))
-            }
-            logs => (logs?, None),
+    pub async fn of_member(client: &Client, home: &Home) -> Result<Self> {
+        let logs = logs_of(client).await?;
+        let ledger = Memory::open(home)?.whole_ledger()?;
+        Ok(Self { ledger, standing: Standing::default(), role: Role::Member, logs })
+    }
+
+    /// `client` is for a relay, which shows the authority its logs and not its chains.
+    pub async fn of_authority(
+        lookout: &Lookout,
+        client: impl FnOnce() -> Result<Client>,
+        home: &Home,
+        topic: Option<&Name>,
+    ) -> Result<Self> {
+        let mut authority = Authority::open_for(home.clone(), topic)?;
+        let mut standing = lookout.compare(&mut authority).await?;
+        let ledger = authority.ledger().clone();
+        let logs = match &standing.away {
+            None => lookout.logs(&ledger, topic).await.map(|logs| logs.into_iter().map(named).collect()),
+            Some(refusal) if refusal.kind() == ErrorKind::Denied => logs_of(&client()?).await,
+            Some(away) => Err(away.clone()),
         };
-        Ok(Self { ledger: Memory::open(home)?.whole_ledger()?, away, role, logs })
+        let logs = match logs {
+            Ok(logs) => logs,
+            Err(cause) if cause.kind() == ErrorKind::Tampered => return Err(cause),
+            Err(away) => {
+                standing.away = Some(away);
+                BTreeMap::new()
+            }
+        };
+        Ok(Self { ledger, standing, role: Role::Authority, logs })
     }
 
-    pub fn topics(&self) -> impl Iterator<Item = (&Arc<Topic>, Option<&TopicStatus>)> {
-        let topics =
-            self.ledger.topics().map(|topic| (topic, self.logs.iter().find(|log| log.name == *topic.name)));
+    /// Prints the survey, and then says how far it can be relied on.
+    pub fn show(&self, print: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        let printed = print(self);
+        qualify(&self.standing).and(printed)
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = (&Arc<Topic>, Option<&Log>)> {
+        let topics = self.ledger.topics().map(|topic| (topic, self.logs.get(&*topic.name)));
         // A member's home also remembers topics on which its grant has ended.
         topics.filter(|(_, log)| self.role == Role::Authority || log.is_some())
     }
+}
+
+async fn logs_of(client: &Client) -> Result<BTreeMap<String, Log>> {
+    let logs = client.topics().await?.into_iter().map(|it| {
+        (it.name, Log { seqs: it.seqs, bytes: it.bytes, deliveries: it.deliveries, trouble: it.trouble })
+    });
+    Ok(logs.collect())
+}
+
+fn named(TopicLog { topic, first_seq, end_seq, bytes, deliveries, trouble }: TopicLog) -> (String, Log) {
+    let trouble = Some(plain(&trouble)).filter(|trouble| !trouble.is_empty());
+    (topic, Log { seqs: first_seq..end_seq.max(first_seq), bytes, deliveries, trouble })
 }

@@ -9,7 +9,7 @@ use std::{
 
 use clap::Args;
 use futures_util::{StreamExt, stream};
-use veilbus_authority::{Authority, Draft};
+use veilbus_authority::{Authority, Draft, Exported, Lookout, unknown};
 use veilbus_broker::Broker;
 use veilbus_envelope::{Context, Name, Result, error, identity::Role, lock::Label, zone::Address};
 use veilbus_home::{
@@ -20,12 +20,12 @@ use veilbus_home::{
 };
 use veilbus_protocol::{
     Connection, Wanted, bundle,
-    wire::{Update, update},
+    wire::{Update, Want, update},
 };
 
 use crate::{
     Reach,
-    admin::{Admin, Route, note_pending},
+    admin::{Admin, Route, not_in_force, note_pending},
     exchange,
     report::say,
 };
@@ -39,6 +39,9 @@ pub struct Sync {
     /// With `--out`: write just what this member needs to seal and open with no broker
     #[arg(long = "for", value_name = "MEMBER", requires = "out")]
     member: Option<Name>,
+    /// With `--out`: add the topic's keys from this epoch on, when `--in` has asked for them; may repeat
+    #[arg(long, value_name = "TOPIC:EPOCH", value_parser = topic_and_epoch, requires = "out", conflicts_with = "member")]
+    keys_from: Vec<(Name, u64)>,
     /// Put such a file in force: in the member's home that it is for, or else in any home that reaches the broker
     #[arg(long = "in", value_name = "FILE")]
     input: Option<PathBuf>,
@@ -49,11 +52,17 @@ pub struct Sync {
     route: Route,
 }
 
+fn topic_and_epoch(text: &str) -> Result<(Name, u64)> {
+    let parts = text.rsplit_once(':').and_then(|(topic, epoch)| Some((topic, epoch.parse().ok()?)));
+    let (topic, epoch) = parts.ok_or_else(|| error!(Invalid, "write TOPIC:EPOCH, as in vitals:3"))?;
+    Ok((topic.parse()?, epoch))
+}
+
 impl Sync {
     pub async fn run(self, home: &Path) -> Result<()> {
         let home = Home::open(home)?;
         match (self.out, self.input, self.zone) {
-            (Some(file), ..) => export(home, &file, self.member, self.route).await,
+            (Some(file), ..) => export(home, &file, self.member, &self.keys_from, self.route).await,
             (_, Some(file), _) => import(home, &file, self.route.broker).await,
             (.., Some(file)) => update_zone(home, &file),
             _ if home.identity.role() == Role::Member => {
@@ -64,8 +73,10 @@ impl Sync {
             _ => {
                 let mut admin = self.route.open(&home.path).await?;
                 renew(&mut admin).await?;
-                admin.put_in_force().await?;
-                admin.authority.settle(&admin.connection()?, &[]).await?.iter().for_each(say);
+                admin.push().await.map_err(not_in_force)?;
+                let settled = admin.authority.settle(&admin.connection()?, &[]).await;
+                settled.iter().flatten().for_each(say);
+                admin.authority.check_all_in_force().and(settled)?;
                 let pushed = admin.close()?;
                 pushed.await_relays(&say).await?;
                 say("every change is in force");
@@ -91,22 +102,36 @@ fn refresh(authority: &mut Authority) -> Result<()> {
     Ok(())
 }
 
-async fn export(home: Home, file: &Path, member: Option<Name>, route: Route) -> Result<()> {
+async fn export(
+    home: Home,
+    file: &Path,
+    member: Option<Name>,
+    keys_from: &[(Name, u64)],
+    route: Route,
+) -> Result<()> {
     let out = BufWriter::new(Outfile::replacing(file, SECRET_MODE, bundle::is_bundle)?);
-    let out = if let Some(member) = &member {
+    let Exported { out, unissued } = if let Some(member) = &member {
         // A member who is ahead of the broker takes it for rolled back, so the broker hears first.
         let mut admin = route.open(&home.path).await?;
         renew(&mut admin).await?;
-        if let Err(cause) = admin.push().await {
+        if let Err(cause) = admin.push().await.and_then(|()| admin.authority.check_all_in_force()) {
             say(format_args!(
                 "warning: {cause}; the broker needs `veilbus sync` before {member} connects to it"
             ));
         }
         admin.authority.export_for(member, out)?
     } else {
+        let lookout = Lookout::new(home.identity.clone(), route.broker);
         let mut authority = Authority::open(home)?;
+        // A broker in reach says which epochs it needs. Across an air gap, the home goes by what it has sent.
+        let mut epochs = lookout.live_epochs(&mut authority).await.unwrap_or_default();
+        authority.outdated().values().for_each(|cause| say(format_args!("warning: {cause}")));
         refresh(&mut authority)?;
-        authority.export(out)?
+        for (name, first) in keys_from {
+            let topic = authority.ledger().topic(name).ok_or_else(|| unknown("topic", name, "topic list"))?;
+            epochs.entry(name.clone()).or_default().extend(*first..topic.epoch());
+        }
+        authority.export(out, &epochs)?
     };
     let written = out.into_inner().map_err(|cause| cause.into_error());
     written.context(format_args!("cannot write {}", file.display()))?.finish()?;
@@ -116,7 +141,9 @@ async fn export(home: Home, file: &Path, member: Option<Name>, route: Route) -> 
         None => say("next: run `veilbus sync --in FILE` in the broker's home; guard the file like that \
                      folder, and then delete it"),
     }
-    Ok(())
+    let Some((first, others)) = unissued.split_first() else { return Ok(()) };
+    others.iter().for_each(|cause| say(format_args!("warning: {cause}")));
+    Err(first.clone())
 }
 
 async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> {
@@ -142,8 +169,11 @@ async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> 
         _ => None,
     };
     let all = stream::iter(updates(&home, file)?);
-    if let Some(broker) = stopped {
-        broker.import(all).await.map_err(unusable)?;
+    let lacking = if let Some(broker) = stopped {
+        broker
+            .import(all)
+            .await
+            .map_err(|cause| cause.during(format_args!("cannot use all of {}", file.display())))?
     } else {
         let ledger = home.zone_ledger()?;
         let addresses = ledger.zone().addresses_or(broker.as_ref());
@@ -152,11 +182,23 @@ async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> 
         let noted = failure.clone();
         let readable =
             all.scan((), move |(), update| std::future::ready(update.map_err(|cause| noted.set(cause)).ok()));
-        connection.push(readable).await?;
-        failure.get().cloned().map_or(Ok(()), Err).map_err(unusable)?;
-    }
+        let lacking = connection.push_and_ask(readable).await?;
+        failure.get().cloned().map_or(Ok(lacking), Err).map_err(unusable)?
+    };
     say("every change in the file is in force");
-    Ok(())
+    check_none_lacking(&lacking)
+}
+
+fn check_none_lacking(lacking: &[Want]) -> Result<()> {
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    let option = |want: &Want| Ok(format!("--keys-from {}:{}", want.topic.parse::<Name>()?, want.epoch));
+    let options = lacking.iter().map(option).collect::<Result<Vec<_>>>()?.join(" ");
+    Err(error!(Failed, "the broker needs keys that are not in the file, and readers wait for them")
+        .with_hint(format!(
+            "carry another, from `veilbus sync --out FILE {options}` in the authority's home"
+        )))
 }
 
 /// The updates in a file that `sync --out` wrote.

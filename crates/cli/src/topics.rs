@@ -4,7 +4,6 @@ use std::{path::Path, sync::Arc};
 
 use serde::Serialize;
 use veilbus_authority::Lookout;
-use veilbus_client::TopicStatus;
 use veilbus_envelope::{
     Name, Result,
     identity::Role,
@@ -19,7 +18,7 @@ use crate::{
     listing::{Style, names},
     measures::Measures,
     report::{count, say},
-    survey::Survey,
+    survey::{Log, Survey},
     values::{show_date, show_retention, show_seconds, show_size},
 };
 
@@ -91,9 +90,12 @@ struct Subscriber {
 }
 
 pub async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
-    let topics = summaries(&Survey::take(home, route).await?)?;
+    Survey::take(home, route, None).await?.show(|survey| print_list(&summaries(survey)?, style))
+}
+
+fn print_list(topics: &[Summary], style: Style) -> Result<()> {
     let titles = ["NAME", "LOCK", "EPOCH", "MESSAGES", "SIZE", "RETAIN", "PUBLISHERS", "SUBSCRIBERS"];
-    style.list(&topics, titles, |topic| {
+    style.list(topics, titles, |topic| {
         [
             topic.name.to_string(),
             topic.lock.into(),
@@ -110,15 +112,10 @@ pub async fn list(home: &Path, route: Route, style: Style) -> Result<()> {
 }
 
 pub async fn info(home: &Path, name: &Name, route: Route, style: Style) -> Result<()> {
-    let survey = Survey::take(home, route.clone()).await?;
-    let topics = summaries(&survey)?;
-    let topic = topics.iter().find(|topic| topic.name == *name).ok_or_else(|| match survey.role {
-        Role::Authority => veilbus_authority::unknown("topic", name, "topic list"),
-        _ => denied(name, "use"),
-    })?;
+    let survey = Survey::take(home, route.clone(), Some(name)).await?;
     let mut reach = Reach::default();
     if let Some(whole) =
-        survey.ledger.topic(name).filter(|_| survey.role == Role::Authority && survey.away.is_none())
+        survey.ledger.topic(name).filter(|_| survey.role == Role::Authority && survey.standing.away.is_none())
     {
         let lookout = Lookout::new(Home::open(home)?.identity, route.broker);
         match Reach::ask(&lookout, &survey.ledger, whole).await {
@@ -128,8 +125,17 @@ pub async fn info(home: &Path, name: &Name, route: Route, style: Style) -> Resul
             }
         }
     }
+    survey.show(|survey| print_info(survey, name, &reach, style))
+}
+
+fn print_info(survey: &Survey, name: &Name, reach: &Reach, style: Style) -> Result<()> {
+    let topics = summaries(survey)?;
+    let topic = topics.iter().find(|topic| topic.name == *name).ok_or_else(|| match survey.role {
+        Role::Authority => veilbus_authority::unknown("topic", name, "topic list"),
+        _ => denied(name, "use"),
+    })?;
     let lines = topic.lines().into_iter().chain(reach.lines(topic.epoch));
-    style.show(&Info { summary: topic, reach: &reach }, lines)?;
+    style.show(&Info { summary: topic, reach }, lines)?;
     topic.warn();
     Ok(())
 }
@@ -139,7 +145,7 @@ pub fn summaries(survey: &Survey) -> Result<Vec<Summary>> {
 }
 
 impl Summary {
-    fn new(ledger: &Ledger, topic: &Arc<Topic>, log: Option<&TopicStatus>) -> Result<Self> {
+    fn new(ledger: &Ledger, topic: &Arc<Topic>, log: Option<&Log>) -> Result<Self> {
         let trail = ledger.trail(topic).ok();
         let (lock, settings) = (topic.lock()?, &topic.settings);
         let (budget, deliveries) = (lock.budget()?, log.map(|log| log.deliveries));

@@ -56,6 +56,6 @@ impl Client {
     }
 
     async fn logs(&self) -> Result<Vec<wire::TopicLog>> {
-        all(self.connection().await?.rpc().topics(wire::TopicsRequest {}).await).await
+        all(self.connection().await?.rpc().topics(wire::TopicsRequest::default()).await).await
     }
 }

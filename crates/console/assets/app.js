@@ -73,7 +73,8 @@ async function poll() {
   if (!document.hidden) timer = setTimeout(poll, POLL_MS);
   if (failure)
     return showTrouble(failure, overview ? "This page may be out of date" : "Nothing can be shown");
-  showTrouble(overview.trouble, "No answer from the broker");
+  if (overview.trouble) showTrouble(overview.trouble, "No answer from the broker");
+  else showTrouble(overview.difference, "The broker differs from what is shown");
   draw();
 }
 

@@ -6,10 +6,10 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
-use veilbus_envelope::{Context, Name, Result, error, grant::Rights, ledger::Ledger};
+use veilbus_envelope::{Context, Error, Name, Result, error, grant::Rights, ledger::Ledger};
 
 pub trait Commands: Send + Sync + 'static {
-    /// Called every few seconds, so it must not take the authority's lock.
+    /// Called every few seconds, so it must hold up no other command.
     fn list(&self) -> BoxFuture<'_, Result<Listings>>;
 
     /// Returns once the change is in force, with lines that say what was done. It may block, and runs on
@@ -24,6 +24,8 @@ pub struct Listings {
     /// As in `veilbus requests list --json`, with whole ids. An authority lists its topics without a broker,
     /// but not these.
     pub requests: Result<Value>,
+    /// How the broker differs from the ledger: it has another history, or lacks a change.
+    pub difference: Option<Error>,
 }
 
 /// A decision of the authority's. A grantee is a member or a `@team`.

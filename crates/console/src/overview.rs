@@ -43,6 +43,8 @@ pub struct Overview<'a> {
     requests: Option<&'a Value>,
     /// Why there are no requests.
     trouble: Option<Failure>,
+    /// How the broker differs from what is shown.
+    difference: Option<Failure>,
     /// For the authority.
     zone: Option<Zone<'a>>,
 }
@@ -70,12 +72,13 @@ struct Team<'a> {
 }
 
 impl<'a> Overview<'a> {
-    pub fn new(owner: &Owner, Listings { ledger, topics, requests }: &'a Listings) -> Self {
+    pub fn new(owner: &Owner, Listings { ledger, topics, requests, difference }: &'a Listings) -> Self {
         Self {
             topics,
             rights: rights(ledger, &owner.id),
             requests: requests.as_ref().ok(),
             trouble: requests.as_ref().err().map(Failure::from),
+            difference: difference.as_ref().map(Failure::from),
             zone: owner.is_authority.then(|| Zone::of(ledger)),
         }
     }

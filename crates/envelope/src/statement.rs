@@ -181,7 +181,26 @@ impl ChainId {
     }
 }
 
+/// The order in which changes are brought to a broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    Revocation,
+    /// It takes access away too, but erasing a topic's log can take long.
+    Deletion,
+    Ordinary,
+}
+
 impl Change {
+    pub fn urgency(&self) -> Urgency {
+        match self {
+            Self::Topic(_, steps) if steps.iter().any(|step| matches!(step, TopicStep::Delete)) => {
+                Urgency::Deletion
+            }
+            _ if self.revokes() => Urgency::Revocation,
+            _ => Urgency::Ordinary,
+        }
+    }
+
     /// Whether it takes access away from anyone.
     pub(crate) fn revokes(&self) -> bool {
         match self {

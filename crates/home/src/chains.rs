@@ -80,16 +80,21 @@ pub fn read(db: &Connection, chain: &ChainId, numbers: Range<u64>) -> Sql<Vec<By
 /// The ledger of the given chains, and of the other zones' chains that those call for.
 pub fn load(db: &Connection, zone_key: &VerifyingKey, chains: &[ChainId]) -> Sql<Ledger> {
     let mut ledger = Ledger::new(zone_key);
-    chains.iter().try_for_each(|chain| restore(db, &mut ledger, chain))?;
+    extend(db, &mut ledger, chains).map(|()| ledger)
+}
+
+/// Adds to `ledger` what is stored of the given chains and it lacks, and the same of the other zones' chains.
+pub fn extend(db: &Connection, ledger: &mut Ledger, chains: &[ChainId]) -> Sql<()> {
+    chains.iter().try_for_each(|chain| restore(db, ledger, chain))?;
     let foreign: Vec<_> = ledger.foreign_chains().cloned().collect();
-    foreign.iter().try_for_each(|chain| restore(db, &mut ledger, chain)).map(|()| ledger)
+    foreign.iter().try_for_each(|chain| restore(db, ledger, chain))
 }
 
 fn restore(db: &Connection, ledger: &mut Ledger, chain: &ChainId) -> Sql<()> {
     let damaged = |cause: Error| {
         cause.during("this home's stored statements are damaged").with_hint("restore the home from a backup")
     };
-    ledger.restore(chain, &read(db, chain, ALL)?).map_err(damaged)?;
+    ledger.restore(chain, &read(db, chain, ledger.length(chain)..ALL.end)?).map_err(damaged)?;
     if let Some(bytes) = confirmation(db, chain)? {
         ledger.accept_confirmation(bytes).map_err(damaged)?;
     }

@@ -17,7 +17,7 @@ use veilbus_envelope::{
 
 use crate::{
     Channel, Dialer, MESSAGE_BYTES_MAX, Traffic, Wanted, from_status,
-    wire::{Head, HeadsRequest, ReadyRequest, StatementsRequest, Update, broker_client::BrokerClient},
+    wire::{Head, HeadsRequest, ReadyRequest, StatementsRequest, Update, Want, broker_client::BrokerClient},
 };
 
 /// The limit on a list that is held whole. A full mailbox of the longest letters takes half of it.
@@ -113,28 +113,44 @@ impl Connection {
     }
 
     /// The last statement of each of the broker's chains, other zones' too, by the chain's name; or `None` if it
-    /// is `ledger`'s last. Nothing is verified.
-    pub async fn heads(&self, ledger: &Ledger) -> Result<BTreeMap<ChainId, Option<Bytes>>> {
+    /// is `ledger`'s last. With `only`, other chains are left out. Nothing is verified.
+    pub async fn heads(
+        &self,
+        ledger: &Ledger,
+        only: Option<&[ChainId]>,
+    ) -> Result<BTreeMap<ChainId, Option<Bytes>>> {
         let chains = ledger.chains().chain(ledger.foreign_chains());
         let known = chains.filter_map(|chain| Some(ledger.last_hash(chain)?.0.to_vec().into())).collect();
-        let heads = self.rpc().heads(HeadsRequest { foreign: true, known }).await;
+        let chains = only.into_iter().flatten().map(ChainId::to_string).collect();
+        let heads = self.rpc().heads(HeadsRequest { foreign: true, known, chains }).await;
         let named = |Head { newest, foreign, known }| match (&*foreign, &*known) {
             ("", "") => Ok((Unverified::<Statement>::parse(&newest)?.claim.change.chain(), Some(newest))),
             (name, "") => Ok((name.parse()?, Some(newest))),
             (_, name) => Ok((name.parse()?, None)),
         };
-        all(heads).await?.into_iter().map(named).collect()
+        let mut heads = all(heads).await?.into_iter().map(named).collect::<Result<BTreeMap<_, _>>>()?;
+        heads.retain(|chain, _| only.is_none_or(|only| only.contains(chain)));
+        Ok(heads)
     }
 
     /// Returns once the broker has stored every update and put it in force.
     pub async fn push(&self, updates: impl Stream<Item = Update> + Send + 'static) -> Result<()> {
-        for relay in self.rpc().push(updates).await.map_err(from_status)?.into_inner().late_relays {
+        self.push_and_ask(updates).await.map(drop)
+    }
+
+    /// [`Self::push`], which returns the first epoch of each topic that got keys and still lacks some.
+    pub async fn push_and_ask(
+        &self,
+        updates: impl Stream<Item = Update> + Send + 'static,
+    ) -> Result<Vec<Want>> {
+        let reply = self.rpc().push(updates).await.map_err(from_status)?.into_inner();
+        for relay in reply.late_relays {
             let relay: Name = relay.parse()?;
             tracing::warn!(
                 "the relay {relay} has not confirmed the change; it holds there once the relay catches up"
             );
         }
-        Ok(())
+        Ok(reply.lacking)
     }
 }
 

@@ -15,13 +15,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use grants::Grantee;
 use veilbus_envelope::{
-    Name, Result, error,
+    Error, ErrorKind, Name, Result, error,
     identity::Identity,
     ledger::{Accepted, Ledger},
     link::LinkTarget,
     random::{self, Secret},
     signature::KeyId,
-    statement::{Change, RosterStep, TopicStep},
+    statement::{ChainId, Change, RosterStep, TopicStep},
     topic::Topic,
 };
 use veilbus_home::now;
@@ -36,6 +36,7 @@ use crate::{
 pub struct Draft {
     identity: Arc<Identity>,
     held: Held,
+    limits: Arc<Limits>,
     pub(crate) ledger: Ledger,
     pub(crate) entries: Vec<Accepted>,
     pub(crate) secrets: Vec<EpochSecret>,
@@ -43,9 +44,16 @@ pub struct Draft {
     pub(crate) targets: Vec<(Name, LinkTarget)>,
 }
 
+/// What the ledger of a draft lacks.
+pub(crate) struct Limits {
+    pub has_all_topics: bool,
+    /// The chains of which a broker has shown a statement that the home could not take in, and why not.
+    pub outdated: BTreeMap<ChainId, Error>,
+}
+
 impl Draft {
-    pub(crate) fn new(identity: Arc<Identity>, ledger: Ledger, held: Held) -> Self {
-        Self { identity, held, ledger, entries: Vec::new(), secrets: Vec::new(), targets: Vec::new() }
+    pub(crate) fn new(identity: Arc<Identity>, ledger: Ledger, held: Held, limits: Arc<Limits>) -> Self {
+        Self { identity, held, limits, ledger, entries: Vec::new(), secrets: Vec::new(), targets: Vec::new() }
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -54,7 +62,8 @@ impl Draft {
 
     /// Makes a change, or on an error none of it, so that the draft can go on.
     pub(crate) fn attempt<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut trial = Self::new(self.identity.clone(), self.ledger.clone(), self.held.clone());
+        let mut trial =
+            Self::new(self.identity.clone(), self.ledger.clone(), self.held.clone(), self.limits.clone());
         let value = change(&mut trial)?;
         (self.ledger, self.held) = (trial.ledger, trial.held);
         self.entries.append(&mut trial.entries);
@@ -104,7 +113,17 @@ impl Draft {
         })
     }
 
+    pub(crate) fn is_outdated(&self, chain: &ChainId) -> bool {
+        self.limits.outdated.contains_key(chain)
+    }
+
     fn sign(&mut self, change: Change) -> Result<()> {
+        // Signing would fork a chain that is only behind. One that has forked must not stop a change to several.
+        if let Some(cause) = self.limits.outdated.get(&change.chain())
+            && cause.kind() != ErrorKind::Tampered
+        {
+            return Err(cause.clone());
+        }
         let now_s = now().as_secs();
         let before = match &change {
             Change::Topic(name, _) => self.ledger.topic(name).cloned(),
@@ -134,7 +153,13 @@ impl Draft {
     }
 
     fn topics(&self) -> Vec<Arc<Topic>> {
+        assert!(self.limits.has_all_topics, "a change to every topic needs every topic's chain");
         self.ledger.topics().cloned().collect()
+    }
+
+    /// The topics whose upkeep can be put in force.
+    pub(crate) fn sound_topics(&self) -> Vec<Arc<Topic>> {
+        self.topics().into_iter().filter(|topic| !self.is_outdated(&topic.chain())).collect()
     }
 
     fn member(&self, name: &Name) -> Result<KeyId> {

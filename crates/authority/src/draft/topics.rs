@@ -70,7 +70,7 @@ impl Draft {
     /// Says what was upgraded.
     pub fn refresh_topics(&mut self) -> Result<Vec<String>> {
         let news = self.upgrade_topics()?;
-        let expiring = self.topics().into_iter().filter(|topic| topic.settings.expiry_s.is_some());
+        let expiring = self.sound_topics().into_iter().filter(|topic| topic.settings.expiry_s.is_some());
         expiring.into_iter().try_for_each(|topic| self.confirm_epoch(&topic))?;
         Ok(news)
     }

@@ -8,7 +8,7 @@ impl Draft {
     /// Starts an epoch on every topic whose lock is due to change, and says what was done.
     pub fn upgrade_topics(&mut self) -> Result<Vec<String>> {
         let mut news = Vec::new();
-        for topic in self.topics() {
+        for topic in self.sound_topics() {
             if self.upgrade_topic(&topic.name)? {
                 let (name, epoch) = (&topic.name, topic.epoch() + 1);
                 news.push(if topic.lock()?.is_one_layer() {

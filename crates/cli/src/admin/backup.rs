@@ -33,7 +33,9 @@ pub async fn restore(home: &Path, file: &Path, route: Route) -> Result<()> {
     let bytes = Zeroizing::new(read_file(file, "backup", BACKUP_BYTES_MAX)?);
     let identity = Authority::restore(home, &bytes).map_err(|cause| unusable(file, cause))?.identity;
     say(format_args!("restored zone {}: fingerprint {}", identity.name(), identity.id()));
-    match route.open(home).await?.connection() {
+    let admin = route.open(home).await?;
+    admin.authority.outdated().into_values().next().map_or(Ok(()), Err)?;
+    match admin.connection() {
         Ok(_) => say("it is up to date with the broker"),
         Err(away) => {
             say(format_args!("warning: it has not caught up with the broker: {away}"));

@@ -106,7 +106,7 @@ impl Grant {
             let policy = scope(draft.ledger(), &topic, policy, &fields)?;
             draft.grant(&topic, &members, &grant::Grant { rights, history, publishers, policy })
         };
-        route.announce_to(tell, home, done, grant).await
+        route.announce_for(tell, home, Some(&topic), done, grant).await
     }
 }
 
@@ -140,7 +140,7 @@ impl Revoke {
             "a new epoch has started"
         };
         let done = format!("{} may no longer {} {topic}; {rest}", names(&members), verbs(rights, "or"));
-        let mut admin = route.open(home).await?;
+        let mut admin = route.open_for(home, Some(&topic)).await?;
         let ((), changed) = admin.authority.commit(|draft| draft.revoke(&topic, &members, rights))?;
         // A repeat waits too, since a relay may still lack the first.
         let pushed = admin.conclude(tell, changed.then_some(done), true).await?;

@@ -4,16 +4,16 @@ use std::{path::Path, time::Duration};
 
 use clap::{Args, Subcommand};
 use serde::Serialize;
-use veilbus_authority::{Authority, parse_rights};
+use veilbus_authority::parse_rights;
 use veilbus_envelope::{
     Name, Result, error,
     grant::Grant,
     invitation::{Invitation, Promise},
     ledger::Ledger,
 };
-use veilbus_home::{Home, now};
+use veilbus_home::now;
 
-use super::{Route, grants::History, teams};
+use super::{Route, grants::History, teams, view::View};
 use crate::{
     exchange::{fingerprint, short},
     listing::{Style, names},
@@ -49,7 +49,7 @@ pub struct Invite {
 #[derive(Subcommand)]
 enum Command {
     /// List the invitations, and how far each is used
-    List(Style),
+    List(View),
     /// Let nobody else in with a token; those who came stay
     #[command(visible_alias = "revoke")]
     Withdraw {
@@ -78,7 +78,7 @@ impl Invite {
     pub async fn run(self, home: &Path) -> Result<()> {
         let Self { command, uses, expires, mut grant, history, team, route } = self;
         match command {
-            Some(Command::List(style)) => return list(Authority::open(Home::open(home)?)?.ledger(), style),
+            Some(Command::List(view)) => return view.list(home, list).await,
             Some(Command::Withdraw { id, route }) => {
                 return route.announce(home, format!("withdrew {id}"), |draft| draft.withdraw(&id)).await;
             }

@@ -96,7 +96,7 @@ impl Command {
             Self::Offer { topic, from, out, fingerprint, route } => {
                 let (.., upstream) = read_zone(&from, fingerprint.as_ref())?;
                 let file = Outfile::replacing(&out, PUBLIC_MODE, is_offer)?;
-                let authority = &mut route.open(home).await?.authority;
+                let authority = &mut route.open_for(home, Some(&topic)).await?.authority;
                 write(file, &out, &authority.offer(&topic, &upstream)?)?;
                 let (zone, id) = (upstream.zone().name(), authority.ledger().id());
                 say(format_args!("next: send it to the authority of {zone}, who runs `veilbus link accept`"));
@@ -149,9 +149,11 @@ impl Command {
                 note_pending(admin.authority.ledger(), |topic| topic.name == *name);
                 Ok(())
             }
-            Self::List { style, route } => list(&Survey::take(home, route).await?, style),
+            Self::List { style, route } => {
+                Survey::take(home, route, None).await?.show(|survey| list(survey, style))
+            }
             Self::Remove { topic, zone, route } => {
-                let mut admin = route.open(home).await?;
+                let mut admin = route.open_for(home, Some(&topic)).await?;
                 let before = admin.authority.ledger().clone();
                 let zone = zone.map_or_else(|| only_link(&before, &topic), Ok)?;
                 admin.authority.commit(|draft| draft.remove_link(&topic, &zone))?;

@@ -4,11 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use serde::Serialize;
-use veilbus_authority::Authority;
 use veilbus_envelope::{Name, Result, ledger::Ledger, topic::Topic};
-use veilbus_home::Home;
 
-use super::Route;
+use super::{Route, view::View};
 use crate::{
     exchange::{fingerprint, read_cards},
     listing::{Style, names},
@@ -27,7 +25,7 @@ pub enum Command {
         route: Route,
     },
     /// List the members and their grants
-    List(Style),
+    List(View),
     /// Remove members, and revoke all their grants
     Remove {
         #[arg(value_name = "NAME", required = true)]
@@ -55,7 +53,7 @@ impl Command {
                 let done = format!("added {}", names(cards.iter().map(|card| &card.name)));
                 route.announce(home, done, |draft| draft.add_members(&cards)).await
             }
-            Self::List(style) => list(Authority::open(Home::open(home)?)?.ledger(), style),
+            Self::List(view) => view.list(home, list).await,
             Self::Remove { members, route } => {
                 route
                     .announce(home, format!("removed {}", names(&members)), |draft| {

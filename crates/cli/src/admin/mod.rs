@@ -9,6 +9,7 @@ pub mod members;
 pub mod reach;
 pub mod teams;
 pub mod topics;
+pub mod view;
 pub mod zone;
 
 use std::{path::Path, time::Duration};
@@ -16,7 +17,8 @@ use std::{path::Path, time::Duration};
 use clap::Args;
 use veilbus_authority::{Authority, Draft, Lookout};
 use veilbus_envelope::{
-    Error, ErrorKind, Result, error, ledger::Ledger, link::Trail, topic::Topic, zone::Address,
+    Error, ErrorKind, Name, Result, error, ledger::Ledger, link::Trail, statement::ChainId, topic::Topic,
+    zone::Address,
 };
 use veilbus_home::Home;
 use veilbus_protocol::Connection;
@@ -50,15 +52,21 @@ pub struct Admin {
 
 impl Route {
     pub async fn open(self, home: &Path) -> Result<Admin> {
-        let mut authority = Authority::open(Home::open(home)?)?;
-        match authority.connect(self.broker.as_ref()).await {
-            // Nothing short of the authority's own signature may stop it, or a broker could veto a revocation.
-            Err(cause) if authority.is_outdated() => Err(cause),
-            connection => {
-                let opened = authority.ledger().clone();
-                Ok(Admin { authority, broker: self.broker, connection, opened })
-            }
+        self.open_for(home, None).await
+    }
+
+    /// With a `topic`, it is only for changes to that one, and costs the same however many others there are.
+    pub async fn open_for(self, home: &Path, topic: Option<&Name>) -> Result<Admin> {
+        let mut authority = Authority::open_for(Home::open(home)?, topic)?;
+        let connection = authority.connect(self.broker.as_ref()).await;
+        // Nothing short of the authority's own signature may stop it, or a broker could veto a revocation.
+        if let Some(cause) =
+            topic.and_then(|topic| authority.outdated().remove(&ChainId::Topic(topic.clone())))
+        {
+            return Err(cause);
         }
+        let opened = authority.ledger().clone();
+        Ok(Admin { authority, broker: self.broker, connection, opened })
     }
 
     /// Commits a change, puts it in force, and says what was `done`.
@@ -68,17 +76,19 @@ impl Route {
         done: String,
         change: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<()> {
-        self.announce_to(&say, home, done, change).await
+        self.announce_for(&say, home, None, done, change).await
     }
 
-    pub async fn announce_to(
+    /// [`Self::announce`], for a change to one `topic` or to any.
+    pub async fn announce_for(
         self,
         tell: Tell<'_>,
         home: &Path,
+        topic: Option<&Name>,
         done: String,
         change: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<()> {
-        let mut admin = self.open(home).await?;
+        let mut admin = self.open_for(home, topic).await?;
         let ((), changed) = admin.authority.commit(change)?;
         let has_revoked = admin.has_revoked();
         admin.conclude(tell, changed.then_some(done), has_revoked).await.map(drop)
@@ -113,7 +123,7 @@ impl Admin {
         Ok(pushed)
     }
 
-    /// Lets other commands have the home.
+    /// Keeps the connection, for asking how far the change has spread.
     pub fn close(self) -> Result<Pushed> {
         let lookout =
             Lookout::new(self.authority.home().identity.clone(), self.broker).using(self.connection?);
@@ -122,9 +132,11 @@ impl Admin {
 
     /// Pushes what has been committed. An error says that the change is saved all the same.
     pub async fn put_in_force(&mut self) -> Result<()> {
-        self.push().await.map_err(not_in_force)
+        self.push().await.map_err(not_in_force)?;
+        self.authority.check_in_force()
     }
 
+    /// See [`Authority::push`].
     pub async fn push(&mut self) -> Result<()> {
         let zone = self.authority.ledger().zone();
         let connection = match &self.connection {
@@ -188,7 +200,7 @@ fn tell_pending(tell: Tell, ledger: &Ledger, concerns: impl Fn(&Topic) -> bool) 
     }
 }
 
-fn not_in_force(cause: Error) -> Error {
+pub fn not_in_force(cause: Error) -> Error {
     if cause.kind() == ErrorKind::Tampered {
         return cause.during("the change is saved but not yet in force");
     }

@@ -10,7 +10,7 @@ use crate::{listing::names, report::count, values::show_date};
 /// More publishers than this are counted, and left to `topic info` to name.
 const NAMED_MAX: usize = 10;
 
-/// An authority's connection and statements, without its home, which other commands may use meanwhile.
+/// An authority's connection and statements, once its change is in force at the main broker.
 pub struct Pushed {
     pub lookout: Lookout,
     pub ledger: Ledger,

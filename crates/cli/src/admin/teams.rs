@@ -4,11 +4,9 @@ use std::path::Path;
 
 use clap::Subcommand;
 use serde::Serialize;
-use veilbus_authority::{Authority, Draft};
 use veilbus_envelope::{Name, Result, grant::Rights, ledger::Ledger};
-use veilbus_home::Home;
 
-use super::Route;
+use super::{Route, view::View};
 use crate::{
     listing::{Style, names},
     report::say,
@@ -36,7 +34,7 @@ pub enum Command {
         route: Route,
     },
     /// List the teams, with their members and grants
-    List(Style),
+    List(View),
     /// Revoke a team's grants, and forget it
     Delete {
         #[arg(value_parser = team)]
@@ -63,14 +61,15 @@ impl Command {
             }
             Self::Remove { team, members, route } => {
                 let done = format!("removed {} from @{team}", names(&members));
-                let remove = |draft: &mut Draft| {
-                    draft.remove_from_team(&team, &members)?;
-                    members.iter().for_each(|member| note_kept(draft.ledger(), member));
-                    Ok(())
-                };
-                route.announce(home, done, remove).await
+                let mut admin = route.open(home).await?;
+                let ((), changed) =
+                    admin.authority.commit(|draft| draft.remove_from_team(&team, &members))?;
+                let has_revoked = admin.has_revoked();
+                let pushed = admin.conclude(&say, changed.then_some(done), has_revoked).await?;
+                members.iter().for_each(|member| note_kept(&pushed.ledger, member));
+                Ok(())
             }
-            Self::List(style) => list(Authority::open(Home::open(home)?)?.ledger(), style),
+            Self::List(view) => view.list(home, list).await,
             Self::Delete { team, route } => {
                 route.announce(home, format!("deleted @{team}"), |draft| draft.delete_team(&team)).await
             }

@@ -6,9 +6,10 @@ use std::{
 };
 
 use clap::{Args, Subcommand, ValueEnum};
-use veilbus_authority::Draft;
+use veilbus_authority::{Draft, unknown};
 use veilbus_envelope::{
     Context, Name, Result, error,
+    ledger::Ledger,
     lock::{Lock, NevSet},
     policy::Schema,
     topic::Settings,
@@ -128,7 +129,7 @@ impl Command {
         match self {
             Self::Create { topic, lock, limits, route } => {
                 let lock = lock.build()?;
-                let mut admin = route.open(home).await?;
+                let mut admin = route.open_for(home, Some(&topic)).await?;
                 let settings = limits.applied_to(admin.authority.default_settings(&lock)?)?;
                 admin.authority.commit(|draft| draft.create_topic(&topic, lock, settings))?;
                 let expiry = match settings.expiry_s.filter(|_| limits.expiry.is_none()) {
@@ -147,22 +148,13 @@ impl Command {
                     draft.configure(&topic, |settings| limits.applied_to(settings))?;
                     hops.map_or(Ok(()), |hops| draft.raise_hops(&topic, hops))
                 };
-                route.announce(home, format!("changed {topic}"), set).await
+                route.announce_for(&say, home, Some(&topic), format!("changed {topic}"), set).await
             }
             Self::Rotate { topic, reissue, route } => {
-                route
-                    .announce(home, format!("{topic} has a new epoch"), |draft| {
-                        draft.rotate(&topic, &reissue)
-                    })
-                    .await
+                let rotate = |draft: &mut Draft| draft.rotate(&topic, &reissue);
+                route.announce_for(&say, home, Some(&topic), format!("{topic} has a new epoch"), rotate).await
             }
-            Self::Delete { topic, yes, route } => {
-                let delete = |draft: &mut Draft| {
-                    draft.delete_topic(&topic)?;
-                    if yes || !io::stdin().is_terminal() { Ok(()) } else { confirm_deletion(&topic) }
-                };
-                route.announce(home, format!("deleted {topic}"), delete).await
-            }
+            Self::Delete { topic, yes, route } => delete(home, &topic, yes, route).await,
         }
     }
 }
@@ -242,6 +234,27 @@ impl Limits {
         }
         Ok(settings)
     }
+}
+
+async fn delete(home: &Path, name: &Name, is_confirmed: bool, route: Route) -> Result<()> {
+    let life = |ledger: &Ledger| ledger.topic(name).map(|topic| topic.first_epoch);
+    let mut asked_about = None;
+    if !is_confirmed && io::stdin().is_terminal() {
+        // The answer can take any time, so nothing stays open meanwhile.
+        asked_about = life(route.clone().open_for(home, Some(name)).await?.authority.ledger());
+        asked_about.ok_or_else(|| unknown("topic", name, "topic list"))?;
+        confirm_deletion(name)?;
+    }
+    let delete = |draft: &mut Draft| {
+        if asked_about.zip(life(draft.ledger())).is_some_and(|(then, now)| then != now) {
+            return Err(error!(
+                Failed,
+                "{name} has been deleted and made again since, and the new one is kept"
+            ));
+        }
+        draft.delete_topic(name)
+    };
+    route.announce_for(&say, home, Some(name), format!("deleted {name}"), delete).await
 }
 
 fn confirm_deletion(topic: &Name) -> Result<()> {

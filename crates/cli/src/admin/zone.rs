@@ -15,7 +15,7 @@ use veilbus_envelope::{Context, Name, Result, error, ledger::Ledger, zone::Addre
 use veilbus_home::{Home, ZONE};
 use veilbus_protocol::bundle;
 
-use super::{Route, backup};
+use super::{Route, backup, view::View};
 use crate::{
     listing::Style,
     passphrase::Locking,
@@ -87,7 +87,7 @@ pub enum Command {
 #[derive(Subcommand)]
 pub enum Brokers {
     /// List the addresses and the appointed brokers
-    List(Style),
+    List(View),
     /// Add an address at which the broker answers
     Add {
         #[arg(value_name = "ADDR")]
@@ -128,7 +128,7 @@ impl Command {
                 let server = KeyServer { home: Home::open(home)?, broker, allowed, rotate_every_s };
                 signals::unless_stopped(server.run(|line| say(line))).await.unwrap_or(Ok(()))
             }
-            Self::Brokers(Brokers::List(style)) => list(Authority::open(Home::open(home)?)?.ledger(), style),
+            Self::Brokers(Brokers::List(view)) => view.list(home, list).await,
             Self::Brokers(Brokers::Add { address, route }) => {
                 route.announce(home, format!("added {address}"), |draft| draft.add_address(&address)).await
             }
@@ -140,13 +140,14 @@ impl Command {
             }
             Self::Brokers(Brokers::Remove { target, route }) => {
                 let name = target.parse()?;
-                let remove = |draft: &mut Draft| {
-                    draft.remove_broker(&name)?;
-                    say("members learn of this from the zone's next broker, or at once with `veilbus sync \
-                         --zone ZONE.PUB`");
-                    Ok(())
-                };
-                route.announce(home, format!("shut out {name}"), remove).await
+                let mut admin = route.open(home).await?;
+                admin.authority.commit(|draft| draft.remove_broker(&name))?;
+                let concluded = admin.conclude(&say, Some(format!("shut out {name}")), true).await;
+                say(
+                    "members learn of this from the zone's next broker, or at once with `veilbus sync --zone \
+                     ZONE.PUB`",
+                );
+                concluded.map(drop)
             }
         }
     }
@@ -178,7 +179,9 @@ async fn new_broker(
     // The new home starts with all that has been decided so far, so it needs no `sync`.
     const FAILED: &str = "cannot fill the broker's home";
     let scratch = BufWriter::new(tempfile::tempfile_in(folder).context(FAILED)?);
-    let mut scratch = admin.authority.export(scratch)?.into_inner().context(FAILED)?;
+    let exported = admin.authority.export_for_new_broker(scratch)?;
+    exported.unissued.iter().for_each(|cause| say(format_args!("warning: {cause}")));
+    let mut scratch = exported.out.into_inner().context(FAILED)?;
     scratch.rewind().context(FAILED)?;
     let updates = bundle::Reader::new(BufReader::new(scratch), &admin.authority.ledger().id())?;
     let broker =

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use veilbus_client::{Event, Start, SubscribeOptions, Subscription};
-use veilbus_envelope::{ErrorKind, Name, Result, error, identity::Role};
+use veilbus_envelope::{ErrorKind, Name, Result, error, identity::Role, statement::ChainId};
 use veilbus_home::{Home, memory::Memory};
 
 use self::output::{Format, Output};
@@ -227,13 +227,13 @@ async fn subscribe(
 ) -> Result<Subscription> {
     let (client, opened) = (reach.client(home)?, Home::open(home)?);
     if opened.identity.role() == Role::Authority {
-        let ledger = Memory::open(&opened)?.whole_ledger()?;
+        let ledger = Memory::open(&opened)?.ledger(&[ChainId::Topic(topic.clone())])?;
         if ledger.topic(topic).is_none_or(|topic| topic.reader(&ledger.id()).is_err()) {
-            let mut admin = Route { broker: reach.broker.clone() }.open(home).await?;
+            let mut admin = Route { broker: reach.broker.clone() }.open_for(home, Some(topic)).await?;
             if admin.connection().is_err_and(|refusal| refusal.kind() == ErrorKind::Denied) {
                 // A relay will do for the reading, but the grant goes to the main broker.
                 drop(admin);
-                admin = Route { broker: None }.open(home).await?;
+                admin = Route { broker: None }.open_for(home, Some(topic)).await?;
             }
             admin.authority.commit(|draft| draft.read_own(topic))?;
             admin.put_in_force().await?;

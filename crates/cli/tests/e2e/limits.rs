@@ -121,7 +121,7 @@ fn a_change_that_no_connection_could_carry_is_not_signed() {
 fn a_request_with_no_record_in_it_may_have_4_mib() {
     let (zone, _broker) = with_capped_broker(CAP_MIB);
     let refusal = Runtime::new().unwrap().block_on(async {
-        let request = HeadsRequest { foreign: false, known: vec![vec![0; 1 << 20].into(); 5] };
+        let request = HeadsRequest { known: vec![vec![0; 1 << 20].into(); 5], ..HeadsRequest::default() };
         dial(&zone.path("bob"), &zone.address).await.rpc().heads(request).await.unwrap_err()
     });
     assert!(from_status(refusal).to_string().contains("the limit is: 4194304 bytes"));

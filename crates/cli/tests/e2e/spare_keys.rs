@@ -1,0 +1,170 @@
+//! The keys that a broker keeps, and that a `sync` file carries, do not grow with epochs that nobody can read.
+
+use std::fs::File;
+
+use veilbus_envelope::identity::Identity;
+use veilbus_home::Home;
+use veilbus_protocol::{bundle, wire::update::Update};
+
+use crate::harness::{Zone, eventually, free_address, http_get};
+
+impl Zone {
+    /// Adds members that have no home, and returns their names.
+    fn add_cards(&self, count: usize) -> Vec<String> {
+        let authority = Home::open(&self.path("hq")).unwrap().identity;
+        let names: Vec<_> = (0..count).map(|number| format!("m{number}")).collect();
+        for name in &names {
+            self.write(name, Identity::member(name.parse().unwrap(), authority.zone_key()).card_text());
+        }
+        self.hq(&format!("member add {}", names.join(" ")));
+        names
+    }
+
+    /// The epochs of which that broker has any key.
+    fn keyed_epochs(&mut self, broker: &'static str) -> Vec<u64> {
+        self.suspect = broker;
+        let store = self.store();
+        let mut select = store.prepare("SELECT DISTINCT epoch FROM keys ORDER BY epoch").unwrap();
+        select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    }
+}
+
+#[test]
+fn joins_without_history_keep_the_keys_of_only_a_few_empty_epochs() {
+    let mut zone = Zone::with_topic("--lock compact", "");
+    let names = zone.add_cards(257);
+    let (joiners, readers) = names.split_at(7);
+    zone.hq(&format!("grant t {} --subscribe", readers.join(" ")));
+    let relay = zone.add_relay("hq", "relay", "");
+    for joiner in joiners {
+        // The publisher takes each epoch's key, and might seal with it offline.
+        zone.write(joiner, zone.run("alice", &format!("seal t {joiner}")).ok().stdout);
+        zone.hq(&format!("grant t {joiner} --subscribe --history none"));
+    }
+    assert_eq!(zone.keyed_epochs("srv"), [4, 5, 6, 7, 8]);
+    // The relay's copy of the log is still in the first epoch.
+    assert_eq!(zone.keyed_epochs("relay"), [1, 4, 5, 6, 7, 8]);
+
+    let upload = |file: &str| zone.run("alice", &format!("pub --sealed --allow-old-epoch --file {file}"));
+    upload("m3").ok();
+    upload("m0").exits(1, "veilbus sync");
+    zone.hq("sync");
+    upload("m0").ok();
+    assert_eq!(zone.run("bob", &format!("sub t --no-follow {relay}")).ok().lines(), ["m3", "m0"]);
+}
+
+#[test]
+fn a_new_relay_gets_the_keys_of_every_epoch_that_has_messages() {
+    let mut zone = Zone::with_topic("--lock compact", "");
+    zone.run("alice", "pub t first").ok();
+    for _ in 0..5 {
+        zone.hq("topic rotate t");
+    }
+    zone.hq(&format!("grant t {} --subscribe --history none", zone.add_cards(250).join(" ")));
+    let relay = zone.add_relay("hq", "relay", "");
+    eventually(|| zone.keyed_epochs("relay").contains(&1));
+    assert_eq!(zone.run("bob", &format!("sub t --no-follow {relay}")).ok().lines(), ["first"]);
+}
+
+#[test]
+fn the_metrics_show_what_keys_take() {
+    let mut zone = Zone::with_topic("", "");
+    let monitor = free_address();
+    zone.kill_broker();
+    zone.serve("srv", &format!("broker --metrics {monitor}"));
+    let sql = "SELECT sum(length(signed) + length(broker_part)) FROM keys";
+    let stored: u64 = zone.store().query_row(sql, [], |row| row.get(0)).unwrap();
+    let (_, metrics) = http_get(&monitor, "/metrics");
+    assert!(metrics.contains(&format!("veilbus_topic_key_bytes{{topic=\"t\"}} {stored}\n")), "{metrics}");
+}
+
+/// How many keys a file from `sync --out` has.
+fn keys_in(zone: &Zone, file: &str) -> usize {
+    let zone_id = Home::open(&zone.path("hq")).unwrap().identity.id();
+    let updates = bundle::Reader::new(File::open(zone.path(file)).unwrap(), &zone_id).unwrap();
+    let updates = updates.map(|update| update.unwrap().update.unwrap());
+    updates.filter(|update| matches!(update, Update::EpochKey(_) | Update::ReaderKey(_))).count()
+}
+
+#[test]
+fn a_file_leaves_out_the_epochs_that_the_broker_has_no_message_of() {
+    let mut zone = Zone::with_topic("--lock compact", "carol");
+    for message in ["one", "two", "three"] {
+        zone.run("alice", &format!("pub t {message}")).ok();
+        zone.hq("topic rotate t");
+    }
+    zone.hq("sync --out whole");
+    assert_eq!(keys_in(&zone, "whole"), 2 * 4);
+    zone.hq("topic set t --retain 1B");
+    eventually(|| zone.keyed_epochs("srv") == [3, 4]);
+    zone.hq("sync --out trimmed");
+    assert_eq!(keys_in(&zone, "trimmed"), 2 * 2);
+    // An import keeps only what is needed, whatever the file has.
+    zone.run("srv", "sync --in whole").ok();
+    assert_eq!(zone.keyed_epochs("srv"), [3, 4]);
+
+    zone.kill_broker();
+    for change in ["topic rotate t", "topic rotate t", "grant t carol --subscribe"] {
+        zone.run("hq", change).exits(1, "not yet in force");
+    }
+    zone.hq("sync --out offline");
+    // No publisher can have had the key of epoch 5.
+    assert_eq!(keys_in(&zone, "offline"), 3 * 3);
+    zone.run("srv", "sync --in offline").ok();
+    zone.start_broker();
+    assert_eq!(zone.history("carol"), ["three"]);
+}
+
+#[test]
+fn a_broker_that_is_only_ever_sent_files_gets_the_keys_of_its_history() {
+    let zone = Zone::with_topic("--lock compact", "carol");
+    let away = format!("--broker {}", free_address());
+    for (message, change) in
+        [("one", "topic rotate t"), ("two", "topic rotate t"), ("three", "grant t carol --subscribe")]
+    {
+        zone.run("alice", &format!("pub t {message}")).ok();
+        zone.run("hq", &format!("{change} {away}")).exits(1, "not yet in force");
+        zone.hq(&format!("sync --out {message} {away}"));
+        zone.run("srv", &format!("sync --in {message}")).ok();
+    }
+    assert_eq!(zone.history("carol"), ["one", "two", "three"]);
+
+    zone.run("hq", &format!("topic set t --retain 1s {away}")).exits(1, "not yet in force");
+    eventually(|| {
+        zone.hq(&format!("sync --out later {away}"));
+        keys_in(&zone, "later") == 3
+    });
+}
+
+#[test]
+fn an_import_says_how_to_get_the_keys_that_the_file_lacks() {
+    for carrier in ["srv", "alice"] {
+        let mut zone = Zone::with_topic("--lock compact", "carol");
+        zone.run("alice", "pub t old").ok();
+        zone.kill_broker();
+        zone.copy("srv", "backup");
+        zone.start_broker();
+        zone.hq("topic rotate t");
+        zone.run("alice", "pub t new").ok();
+        zone.hq("topic set t --retain 1B");
+        eventually(|| zone.keyed_epochs("srv") == [2]);
+        zone.hq("topic set t --retain unlimited");
+        zone.hq("grant t carol --subscribe");
+        zone.kill_broker();
+        zone.hq("sync --out changes");
+        zone.hq("sync --out more --keys-from t:1");
+        zone.run("hq", "sync --out none --keys-from t").exits(2, "TOPIC:EPOCH");
+        zone.run("hq", "sync --out none --keys-from u:1").exits(2, "no topic u");
+
+        zone.copy("backup", "srv");
+        if carrier == "alice" {
+            zone.start_broker();
+        }
+        zone.run(carrier, "sync --in changes").exits(1, "--keys-from t:1");
+        zone.run(carrier, "sync --in more").ok();
+        if carrier == "srv" {
+            zone.start_broker();
+        }
+        assert_eq!(zone.history("carol"), ["old"]);
+    }
+}
