@@ -50,7 +50,7 @@ impl Client {
         let open = || {
             let client = match passphrase {
                 Some(passphrase) => sdk::Client::open_locked(home, passphrase)?,
-                None => sdk::Client::open(home).map_err(|cause| match cause.hint() {
+                None => sdk::Client::open(home).map_err(|cause| match cause.command_hint() {
                     Some(hint) if hint.contains("--passphrase-file") => {
                         cause.with_hint("give it as `passphrase=`")
                     }

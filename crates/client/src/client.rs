@@ -143,6 +143,11 @@ impl Client {
         Patience::new(Some(Duration::ZERO), self.connection.clone(), self.traffic.clone())
     }
 
+    /// How long the last handshake took.
+    pub(crate) fn lag(&self) -> Duration {
+        self.traffic.lag()
+    }
+
     /// A new connection in the name of `identity`.
     pub(crate) async fn dial(&self, identity: &Arc<Identity>, wanted: Wanted) -> Result<Connection> {
         let ledger = self.memory().ledger(&[ChainId::Zone])?;

@@ -203,7 +203,8 @@ impl Contributor {
                 self.layout.widest_field(),
                 self.layout.readings_max
             )
-            .with_hint("send fewer in each window, or use a topic with a higher `--max-readings`"));
+            .with_hint("send fewer in each window, or use a topic whose windows hold more readings")
+            .with_command_hint("send fewer in each window, or use a topic with a higher `--max-readings`"));
         }
         if count > 0 {
             self.transmit(first + skipped, values.clone(), skipped as usize).await?;
@@ -321,7 +322,8 @@ fn is_long_over(topic: &Topic, layout: &Layout, epoch: u64) -> bool {
 fn layout_of(topic: &Topic) -> Result<Arc<Layout>> {
     topic.layout().cloned().ok_or_else(|| {
         error!(Invalid, "{} takes messages, not readings", topic.name)
-            .with_hint("readings need a topic that was created with `--lock aggregate`")
+            .with_hint("readings need an aggregate topic")
+            .with_command_hint("readings need a topic that was created with `--lock aggregate`")
     })
 }
 

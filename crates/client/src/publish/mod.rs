@@ -215,7 +215,8 @@ impl Publisher {
                 Invalid,
                 "{} has no attributes, so all its readers read every message", self.topic
             )
-            .with_hint("use a header, or a topic that was created with `--lock attribute`")),
+            .with_hint("use a header, or an attribute topic")
+            .with_command_hint("use a header, or a topic that was created with `--lock attribute`")),
         }
     }
 }

@@ -135,7 +135,8 @@ impl Queue {
                 Invalid,
                 "{} is an aggregate topic, which takes readings and no messages", topic.name
             )
-            .with_hint("send them to the broker with `veilbus pub --values` or `--csv`"));
+            .with_hint("send readings through a contributor")
+            .with_command_hint("send them to the broker with `veilbus pub --values` or `--csv`"));
         }
         if self.schema.get_or_init(|| topic.schema().cloned()).as_ref() == topic.schema() {
             return Ok(());

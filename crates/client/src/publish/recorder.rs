@@ -11,7 +11,7 @@ use super::{
     named::Stored,
     queue::{BATCH_BYTES, Item, Queue},
 };
-use crate::{Client, sealed::NO_KEYS};
+use crate::{Client, sealed::without_keys};
 
 pub struct Recorder {
     client: Client,
@@ -92,10 +92,8 @@ impl Drop for Recorder {
 async fn keying(client: &Client, run: &Run, queue: &Queue) -> Result<Keying> {
     client.refresh_if_in_reach(&run.topic).await?;
     let (ledger, name) = (client.known(&run.topic)?, &run.topic);
-    let lacking = || {
-        error!(Denied, "this home has no key to seal for {name}, and no broker is in reach")
-            .with_hint(NO_KEYS)
-    };
+    let lacking =
+        || without_keys(error!(Denied, "this home has no key to seal for {name}, and no broker is in reach"));
     ledger.topic(name).ok_or_else(lacking)?;
     let topic = publishable(&ledger, name, &client.identity)?;
     queue.bind(&topic)?;

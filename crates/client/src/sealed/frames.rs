@@ -164,7 +164,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
 
 fn lost(cause: Error) -> Error {
     cause.with_hint(
-        "give the bytes that `veilbus seal` wrote, whole and unchanged; a carrier of text needs them in \
+        "give the bytes that were sealed, whole and unchanged; a carrier of text needs them in \
          Base64",
     )
 }

@@ -7,7 +7,7 @@ mod upload_keys;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use veilbus_envelope::{
-    ErrorKind, Name, Result,
+    Error, ErrorKind, Name, Result,
     ledger::Ledger,
     statement::ChainId,
     topic::{Topic, denied},
@@ -24,9 +24,15 @@ pub use self::{
 };
 use crate::{Client, PublishOptions, Publisher};
 
-pub(crate) const NO_KEYS: &str = "run `veilbus sync` here while a broker is in reach, or take in the \
-                                  authority's `veilbus sync --out FILE --for MEMBER` with `veilbus sync \
-                                  --in FILE`";
+/// Says how a home gets the keys that it lacks.
+pub(crate) fn without_keys(cause: Error) -> Error {
+    cause
+        .with_hint("if you have a grant, sync this home while a broker is in reach, or ask the authority for a sync file")
+        .with_command_hint(
+            "if you have a grant, run `veilbus sync` here while a broker is in reach, or take in the authority's \
+             `veilbus sync --out FILE --for MEMBER` with `veilbus sync --in FILE`",
+        )
+}
 
 impl Client {
     /// A publisher that writes its records to `out`. A message counts as stored once it is flushed there,

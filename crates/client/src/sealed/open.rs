@@ -19,8 +19,9 @@ use veilbus_envelope::{
 };
 
 use super::{
-    NO_KEYS, Spool,
+    Spool,
     frames::{Frames, Record, SealedBatch},
+    without_keys,
 };
 use crate::{
     Client, Event, Message, faults,
@@ -139,7 +140,8 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
                 Invalid,
                 "{name} is not a compact topic, so only its broker can make its records readable"
             )
-            .with_hint(
+            .with_hint("have the publisher upload the stream to a broker, and subscribe there")
+            .with_command_hint(
                 "have the publisher upload the stream with `veilbus pub --sealed`, and read it with \
                  `veilbus sub`",
             ));
@@ -183,8 +185,7 @@ impl<R: AsyncRead + Unpin> Unsealer<R> {
 }
 
 fn no_key(topic: &Name, epoch: u64) -> Error {
-    error!(Denied, "this home has no key for epoch {epoch} of {topic}")
-        .with_hint(format!("if you have a grant, {NO_KEYS}"))
+    without_keys(error!(Denied, "this home has no key for epoch {epoch} of {topic}"))
 }
 
 impl<R> fmt::Debug for Unsealer<R> {

@@ -274,7 +274,10 @@ impl<F: FnMut(Error)> Uploader<F> {
                     first - next
                 );
                 (self.on_fault)(
-                    gap.with_hint("upload a whole copy, or give those up for good with `--allow-gaps`"),
+                    gap.with_hint("upload a whole copy, or give those up for good with `allow_gaps`")
+                        .with_command_hint(
+                            "upload a whole copy, or give those up for good with `--allow-gaps`",
+                        ),
                 );
             }
             self.window.clear();
@@ -293,6 +296,10 @@ impl<F: FnMut(Error)> Uploader<F> {
                     "the stream was sealed in epoch {sealed_in} of {topic}, which has ended"
                 )
                 .with_hint(
+                    "`allow_old_epoch` stores it, marked late; a reader revoked since could open it with the \
+                     broker's help",
+                )
+                .with_command_hint(
                     "`--allow-old-epoch` stores it, marked late; a reader revoked since could open it with \
                          the broker's help",
                 ));

@@ -209,7 +209,7 @@ impl Subscription {
                 && !seat.has_asked
                 && self.checker.next_seq >= self.checker.stop_seq
             {
-                seat.ask(self.checker.next_seq);
+                seat.ask(self.checker.next_seq, self.checker.client.lag());
             }
             self.advance().await;
         }

@@ -76,10 +76,11 @@ impl Seat {
         self.requests = None;
     }
 
-    /// Ends the current turn, which has come as far as `next_seq`, and asks for another.
-    pub fn ask(&mut self, next_seq: u64) {
+    /// Ends the current turn, which has come as far as `next_seq`, and asks for another. Asking costs a round
+    /// trip, so on a slow link a turn is as long as the link's `lag`.
+    pub fn ask(&mut self, next_seq: u64, lag: Duration) {
         if let Some((began, length)) = self.began.take() {
-            let fitting = length as f64 * TURN_TIME.div_duration_f64(began.elapsed());
+            let fitting = length as f64 * TURN_TIME.max(lag).div_duration_f64(began.elapsed());
             let most = if length < self.count.into() { self.count } else { COUNT_MAX.min(2 * self.count) };
             self.count = (fitting as u32).clamp(1, most);
             match self.unacknowledged..next_seq {
@@ -140,4 +141,17 @@ impl Seat {
             drop(requests.send(ShareRequest { request: Some(request) }));
         }
     }
+}
+
+#[test]
+fn a_turn_is_sized_to_the_links_lag_if_that_is_long() {
+    let count_after_a_minute = |lag| {
+        let mut seat = Seat::new("g".parse().unwrap(), u64::MAX);
+        seat.count = 100;
+        seat.began = Some((Instant::now() - Duration::from_secs(60), 100));
+        seat.ask(101, lag);
+        seat.count
+    };
+    assert_eq!(count_after_a_minute(Duration::ZERO), 1);
+    assert_eq!(count_after_a_minute(Duration::from_millis(6590)), 10);
 }
