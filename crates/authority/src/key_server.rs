@@ -2,7 +2,12 @@
 //!
 //! It works in rounds, each of which reads the home afresh, so every other command can run beside it.
 
-use std::{collections::HashMap, convert::Infallible, fs::TryLockError, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    convert::Infallible,
+    fs::TryLockError,
+    time::Duration,
+};
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use veilbus_envelope::{
@@ -13,11 +18,11 @@ use veilbus_envelope::{
 };
 use veilbus_home::{Home, files, now};
 use veilbus_protocol::{
-    Connection, all, from_status,
+    Connection, all, from_status, unanswered,
     wire::{TopicLog, TopicsRequest, WatchRequest},
 };
 
-use crate::{Allowance, Authority, Draft, clock::JumpDetector, push::PUSHING_LOCK};
+use crate::{Allowance, Authority, Draft, clock::JumpDetector, push::PUSHING_LOCK, scope};
 
 /// A broker that stalls is hung up on. The next round goes on from there.
 const ROUND_TIME_MAX: Duration = Duration::from_secs(120);
@@ -28,6 +33,8 @@ const IDLE_S_MAX: u64 = 60;
 /// How long a round waits for commands that are pushing, so as not to issue their keys a second time.
 const PUSH_WAIT_MAX: Duration = Duration::from_secs(3);
 const PUSH_POLL_PAUSE: Duration = Duration::from_millis(20);
+/// How long a key server that is told to stop waits for a silent broker.
+const FINISH_TIME_MAX: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// The expiry of new topics while a key server is there to renew it.
 const EXPIRY_DEFAULT_S: u64 = 7 * 24 * 3600;
@@ -65,7 +72,7 @@ struct Told {
 
 impl KeyServer {
     /// Serves until it is dropped, and tells `say` what it does. It fails only if the home cannot be used.
-    pub async fn run(self, say: impl Fn(&str)) -> Result<()> {
+    pub async fn run(&self, say: impl Fn(&str)) -> Result<()> {
         let presence = files::open_lock(&self.home.path.join(PRESENCE_LOCK))?;
         presence.lock_shared().context("cannot lock the authority's home")?;
         let ledger = self.open().await?.ledger;
@@ -87,6 +94,18 @@ impl KeyServer {
             }
             sleep(RETRY_PAUSE).await;
         }
+    }
+
+    /// Pushes what [`Self::run`] had left to do when it was dropped.
+    pub async fn finish(&self) -> Result<()> {
+        let mut authority = self.open().await?;
+        if authority.database.read(scope::unpushed)?.is_empty() {
+            return Ok(());
+        }
+        let connection = timeout(FINISH_TIME_MAX, authority.connect(self.broker.as_ref())).await;
+        let connection = connection.map_err(|_| unanswered())??;
+        connection.traffic().unless_stalled(FINISH_TIME_MAX, authority.push(&connection)).await?;
+        authority.check_all_in_force()
     }
 
     async fn open(&self) -> Result<Authority> {
@@ -146,6 +165,7 @@ impl KeyServer {
         told: &mut Told,
         say: &impl Fn(&str),
     ) -> Result<u64> {
+        authority.postponed = Some(BTreeSet::new());
         authority.catch_up(connection).await?;
         let (upgrades, _) = authority.commit(Draft::upgrade_topics)?;
         upgrades.iter().for_each(|news| say(news));
@@ -182,7 +202,8 @@ impl KeyServer {
             tracing::warn!("{holdup}");
         }
         told.holdups = holdups;
-        Ok(idle_s)
+        let has_postponed = authority.postponed.as_ref().is_some_and(|chains| !chains.is_empty());
+        Ok(if has_postponed { 1 } else { idle_s })
     }
 
     /// Rotates or confirms a topic's epoch if that is due. Returns the seconds until it may be again.

@@ -5,6 +5,7 @@
 
 mod allow;
 mod backup;
+mod bursts;
 mod clock;
 mod confirmations;
 mod draft;
@@ -69,6 +70,8 @@ pub struct Authority {
     signed: BTreeSet<ChainId>,
     /// What the last push could not put in force.
     holdups: Holdups,
+    /// The chains for which the last push left keys to a later one. Only a key server may, and others have `None`.
+    postponed: Option<BTreeSet<ChainId>>,
 }
 
 impl Authority {
@@ -116,6 +119,7 @@ impl Authority {
             shown: BTreeMap::new(),
             signed: BTreeSet::new(),
             holdups: Holdups::default(),
+            postponed: None,
         };
         authority.refresh()?;
         // A crash may have come between a change to the zone and the writing of its file.

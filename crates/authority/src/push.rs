@@ -24,7 +24,7 @@ use veilbus_protocol::{
 };
 
 use crate::{
-    Authority,
+    Authority, bursts,
     holdups::Holdups,
     issue::{Order, Unissued, issue},
     live_epochs,
@@ -45,6 +45,7 @@ impl Authority {
         let pushing = files::open_lock(&self.home.path.join(PUSHING_LOCK))?;
         pushing.lock_shared().context("cannot lock the authority's home")?;
         self.load_unpushed()?;
+        self.postponed.iter_mut().for_each(BTreeSet::clear);
         self.holdups = Holdups { refused: self.push_statements(connection).await?, unkeyed: BTreeMap::new() };
 
         let pushed = self.ledger.clone();
@@ -68,7 +69,11 @@ impl Authority {
 
     fn note_push(&mut self, pushed: &Ledger, live: &LiveEpochs) -> Result<()> {
         self.database.write(|db| {
-            for chain in scope::unpushed(db)?.iter().filter(|chain| !self.holdups.contains(chain)) {
+            let is_postponed = |chain| self.postponed.as_ref().is_some_and(|chains| chains.contains(chain));
+            let unpushed = scope::unpushed(db)?;
+            for chain in
+                unpushed.iter().filter(|chain| !self.holdups.contains(chain) && !is_postponed(*chain))
+            {
                 scope::note_pushed(db, chain, pushed.length(chain))?;
             }
             live.iter()
@@ -215,6 +220,11 @@ impl Authority {
             // A broker that lacks a statement asks in good faith for the keys that it ends.
             if self.holdups.contains(&chain) || self.ledger.length(&chain) > pushed.length(&chain) {
                 holders.retain(|holder| topic.calls_for(epoch, holder));
+            }
+            if let Some(postponed) = &mut self.postponed
+                && bursts::postpone(&topic, epoch, &mut holders, now().as_secs())
+            {
+                postponed.insert(chain.clone());
             }
             if holders.is_empty() || outdated.contains_key(&chain) {
                 continue;

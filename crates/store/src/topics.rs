@@ -77,12 +77,20 @@ impl Store {
             return Ok(());
         }
         // Overwriting a whole epoch's keys can take seconds, which a revocation must not wait for.
-        let Some(topic) = self.engine.write(change).await? else { return Ok(()) };
-        // The statement is in force all the same, and the topic's next one tries again.
-        if let Err(cause) = self.engine.write(keys::DropUnneededKeys(topic.clone())).await {
-            tracing::error!("cannot erase the keys that {topic} no longer needs: {cause}");
+        let erased = match self.engine.write(change.clone()).await {
+            Ok(Some(topic)) => self.engine.write(keys::DropUnneededKeys(topic)).await,
+            outcome => outcome.map(drop),
+        };
+        match erased {
+            // Only the erasing has failed, and the next statement tries that again.
+            Err(cause) if matches!(change.extend(&self.ledger()), Ok(None)) => {
+                tracing::error!(
+                    "a statement is in force, but the keys that it ends may still be on disk: {cause}"
+                );
+                Ok(())
+            }
+            outcome => outcome,
         }
-        Ok(())
     }
 
     pub async fn extent(&self, topic: Name) -> Result<Extent> {
@@ -100,7 +108,7 @@ impl Store {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Accept {
     chain: Option<String>,
     statement: Bytes,

@@ -126,7 +126,11 @@ impl Command {
                 let rotate_every_s =
                     if let Some(Limit::Seconds(seconds)) = rotate_every { Some(seconds) } else { None };
                 let server = KeyServer { home: Home::open(home)?, broker, allowed, rotate_every_s };
-                signals::unless_stopped(server.run(|line| say(line))).await.unwrap_or(Ok(()))
+                signals::unless_stopped(server.run(|line| say(line))).await.unwrap_or(Ok(()))?;
+                if let Err(cause) = server.finish().await {
+                    say(format_args!("warning: the key server has left work for `veilbus sync`: {cause}"));
+                }
+                Ok(())
             }
             Self::Brokers(Brokers::List(view)) => view.list(home, list).await,
             Self::Brokers(Brokers::Add { address, route }) => {

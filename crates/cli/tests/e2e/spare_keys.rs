@@ -168,3 +168,45 @@ fn an_import_says_how_to_get_the_keys_that_the_file_lacks() {
         assert_eq!(zone.history("carol"), ["old"]);
     }
 }
+
+/// A key server, and a token with which members join `t` without history. The topic has 20 readers more.
+fn open_to_joins() -> (Zone, String) {
+    let mut zone = Zone::with_topic("--lock compact", "");
+    zone.hq(&format!("grant t {} --subscribe", zone.add_cards(20).join(" ")));
+    let token = zone.hq("invite --uses 100 --grant t:subscribe --history none").lines().remove(0);
+    zone.serve("hq", "authority serve");
+    (zone, token)
+}
+
+#[test]
+fn a_run_of_joins_is_not_issued_every_readers_key_for_each() {
+    let (zone, token) = open_to_joins();
+    let count = "CREATE TABLE issued (epoch);
+                 CREATE TRIGGER count AFTER INSERT ON keys BEGIN INSERT INTO issued VALUES (new.epoch); END";
+    zone.store().execute_batch(count).unwrap();
+    let bob = zone.follow("bob", "sub t --count 2");
+    for number in 0..12 {
+        zone.run(&format!("d{number}"), &format!("join hq/zone.pub --name d{number} --invite {token}")).ok();
+        if [5, 11].contains(&number) {
+            zone.run("alice", &format!("pub t after-{number}")).ok();
+        }
+    }
+    assert_eq!(bob.finish().ok().lines(), ["after-5", "after-11"]);
+    assert_eq!(zone.history("d5"), ["after-5", "after-11"]);
+    assert_eq!(zone.history("d6"), ["after-11"]);
+    // On a busy machine some joins are far enough apart for their epochs to get every key.
+    let spared = "SELECT count(*) FROM (SELECT 1 FROM issued GROUP BY epoch HAVING count(*) = 2)";
+    assert!(zone.store().query_row(spared, [], |row| row.get::<_, u64>(0)).unwrap() > 0);
+}
+
+#[test]
+fn a_key_server_that_is_stopped_after_a_run_of_joins_leaves_no_reader_without_its_key() {
+    let (mut zone, token) = open_to_joins();
+    for name in ["d0", "d1"] {
+        zone.run(name, &format!("join hq/zone.pub --name {name} --invite {token}")).ok();
+    }
+    zone.server("hq").signal("TERM");
+    zone.await_end("hq").ok();
+    zone.run("alice", "pub t hello").ok();
+    assert_eq!(zone.history("bob"), ["hello"]);
+}

@@ -171,6 +171,11 @@ impl Topic {
         self.epochs.last().map_or(0, |epoch| epoch.started_s)
     }
 
+    /// When the epoch before the current one started, by the authority's clock.
+    pub fn previous_epoch_started_s(&self) -> Option<u64> {
+        self.epochs.iter().nth_back(1).map(|epoch| epoch.started_s)
+    }
+
     /// `None` unless the member was allowed to publish in that epoch.
     pub fn tenure(&self, member: &KeyId, epoch: u64) -> Option<&Tenure> {
         self.publishers.get(member)?.iter().find(|tenure| tenure.epochs.contains(&epoch))
