@@ -7,10 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::{
-    sync::oneshot,
-    time::{sleep, timeout},
-};
+use tokio::{sync::oneshot, time::sleep};
 use tonic::Streaming;
 use veilbus_envelope::{
     Name, Result, Token, aggregate::Sum, batch::RUN_LENGTH_MAX, error, lock::Holder, signature::KeyId,
@@ -18,7 +15,7 @@ use veilbus_envelope::{
 };
 use veilbus_home::{lock, now};
 use veilbus_protocol::{
-    from_status,
+    Liveness, from_status,
     wire::{self, ContributeRequest, contribute_request::Request},
 };
 use veilbus_store::{Contribution, Refusal, RunId, Vacancy};
@@ -28,7 +25,7 @@ use crate::{
     shared::{Shared, Stop},
 };
 
-/// A call holds a sum in memory for as long as it lasts.
+/// A call holds a sum in memory for as long as it lasts, so it ends when its connection has been silent for this long.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
 /// The calls that wait for the store, by topic. A topic is here while a task is storing them.
@@ -76,11 +73,12 @@ impl Shared {
     pub async fn contribute(
         self: &Arc<Self>,
         publisher: KeyId,
+        liveness: &Liveness,
         mut requests: Streaming<ContributeRequest>,
     ) -> Result<(), Stop> {
         let mut next = async || {
-            let request = timeout(SILENCE_MAX, requests.message()).await;
-            let request = request.map_err(|_| Stop::Reopen("the next reading is too long in coming"))?;
+            let request = liveness.unless_silent(SILENCE_MAX, requests.message()).await;
+            let request = request.ok_or(Stop::Reopen("the next reading is too long in coming"))?;
             Ok::<_, Stop>(request.map_err(from_status)?.and_then(|it| it.request))
         };
         let malformed = || error!(Invalid, "the call must hold a contribution, and then its readings");

@@ -198,8 +198,9 @@ impl Broker for Service {
         &self,
         request: Request<Streaming<wire::ContributeRequest>>,
     ) -> Answer<wire::ContributeReply> {
+        let liveness = liveness(&request)?;
         let (caller, _, requests) = self.split(request, KNOWN)?;
-        self.0.contribute(caller.id, requests).await?;
+        self.0.contribute(caller.id, &liveness, requests).await?;
         Ok(Response::new(wire::ContributeReply {}))
     }
 

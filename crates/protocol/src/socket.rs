@@ -138,3 +138,29 @@ impl AsyncWrite for Socket {
         Pin::new(&mut self.stream).poll_shutdown(task)
     }
 }
+
+#[tokio::test]
+async fn a_peer_is_heard_while_a_write_is_blocked_and_nobody_reads() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    let liveness = Liveness::new(Pace::BROKER, Traffic::default());
+    let mut socket = Socket::new(listener.accept().await.unwrap().0, liveness.clone()).unwrap();
+    let began = liveness.heard();
+    peer.write_all(b"one").await.unwrap();
+    let heard = async {
+        while liveness.heard() == began {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    };
+    let mut endless = tokio::io::repeat(0);
+    tokio::select! {
+        _ = tokio::io::copy(&mut endless, &mut socket) => unreachable!("the peer reads nothing"),
+        heard = tokio::time::timeout(Duration::from_secs(60), heard) => heard.unwrap(),
+    }
+    peer.write_all(b"two").await.unwrap();
+    let mut read = [0; 6];
+    socket.read_exact(&mut read).await.unwrap();
+    assert_eq!(&read, b"onetwo");
+}

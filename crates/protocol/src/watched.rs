@@ -152,3 +152,29 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         self.watching(task, outcome)
     }
 }
+
+#[tokio::test]
+async fn a_probe_waits_for_the_end_of_a_frame_and_survives_short_writes() {
+    use std::time::Duration;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+
+    use crate::{Traffic, keepalive::Pace};
+
+    let (near, mut far) = duplex(5);
+    let pace = Pace { idle: Duration::ZERO, ..Pace::BROKER };
+    let mut watched = Watched::new(near, Liveness::new(pace, Traffic::default()));
+    let reading = tokio::spawn(async move {
+        let mut read = Vec::new();
+        far.read_to_end(&mut read).await.map(|_| read)
+    });
+    watched.write_all(b"half a ").await.unwrap();
+    while watched.queued.is_empty() {
+        tokio::time::timeout(Duration::from_millis(10), watched.read_u8()).await.unwrap_err();
+    }
+    watched.write_all(b"frame").await.unwrap();
+    watched.flush().await.unwrap();
+    watched.write_all(b"next").await.unwrap();
+    drop(watched);
+    assert_eq!(reading.await.unwrap().unwrap(), [b"half a frame", PROBE, b"next"].concat());
+}
