@@ -10,9 +10,11 @@ mod memory;
 mod mqtt;
 mod mqtt_client;
 mod nats;
+mod network;
 mod nev;
 mod papers;
 mod pre;
+mod slow_link;
 mod sweep;
 mod timing;
 mod zones;
@@ -40,6 +42,8 @@ enum Suite {
     Bus(bus::Options),
     /// Time messages that cross a link to another zone, beside those that pass one broker
     Zones(zones::Options),
+    /// Time transfers over a slow link and the move from a hung broker, and count an idle publisher's bytes
+    Network(network::Options),
     /// Time MQTT from gateway to gateway, beside plaintext Mosquitto
     Mqtt(mqtt::Options),
     /// Run the rows of the re-encryption papers' tables
@@ -64,6 +68,7 @@ impl Bench {
             Suite::Aggregate(options) => return options.run(style).await,
             Suite::Mqtt(options) => return options.run(style).await,
             Suite::Zones(options) => return options.run().await?.print(style),
+            Suite::Network(options) => return options.run().await?.print(style),
             Suite::Pre(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
             Suite::Nev(options) => tokio::task::spawn_blocking(move || options.run()?.print(style)),
             Suite::Abe(options) => tokio::task::spawn_blocking(move || options.run(style)),

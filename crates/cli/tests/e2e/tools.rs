@@ -103,6 +103,8 @@ fn the_benchmarks_print_their_figures() {
     );
     let zones = run("bench zones --json --messages 1000 --rounds 1").ok().json();
     has_figures(&zones, "single_128b_per_s linked_128b_per_s linked_to_single linked_latency_us");
+    let network = run("bench network --json --only transfers --payload 1KB --kbit-per-s 10000 --delay 1ms");
+    has_figures(&network.ok().json(), "put_to_ideal get_extra_bytes group_to_ideal connections_max");
     let small =
         format!("--readings 3 --publishers 2 --replicas 1 --nats-server {}", crate::nats::PROGRAM.display());
     let aggregate = run(&format!("bench aggregate --json {small}")).ok().json();
