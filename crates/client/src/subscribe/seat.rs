@@ -13,6 +13,8 @@ use veilbus_protocol::wire::{Ask, Join, ShareRequest, SubscribeRequest, Turn, sh
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// Turns grow or shrink so that each takes about this long. A slow reader thus holds one message at a time.
 const TURN_TIME: Duration = Duration::from_millis(50);
+/// On a link with this much lag turns grow faster, so that fewer round trips go on small ones.
+const SLOW_LAG_MIN: Duration = Duration::from_secs(1);
 const COUNT_MAX: u32 = 1 << 16;
 
 pub struct Seat {
@@ -81,7 +83,9 @@ impl Seat {
     pub fn ask(&mut self, next_seq: u64, lag: Duration) {
         if let Some((began, length)) = self.began.take() {
             let fitting = length as f64 * TURN_TIME.max(lag).div_duration_f64(began.elapsed());
-            let most = if length < self.count.into() { self.count } else { COUNT_MAX.min(2 * self.count) };
+            let growth = if lag < SLOW_LAG_MIN { 2 } else { 8 };
+            let most =
+                if length < self.count.into() { self.count } else { COUNT_MAX.min(growth * self.count) };
             self.count = (fitting as u32).clamp(1, most);
             match self.unacknowledged..next_seq {
                 rest if rest.is_empty() => {}
