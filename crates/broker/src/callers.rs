@@ -49,6 +49,14 @@ impl Shared {
     pub async fn admit(&self, peer: &Peer, is_lease_call: bool) -> Result<Caller> {
         self.check_available()?;
         self.store.refresh().await?;
+        let caller = self.identify(peer, is_lease_call)?;
+        if let Some(time) = peer.time {
+            self.hear_time(caller.key, time).await;
+        }
+        Ok(caller)
+    }
+
+    fn identify(&self, peer: &Peer, is_lease_call: bool) -> Result<Caller> {
         let (ledger, id) = (self.ledger(), peer.id);
         if id == ledger.id() {
             return Ok(Caller { kind: Kind::Authority, id, key: id });
@@ -92,7 +100,7 @@ impl Shared {
 }
 
 /// Any zone can name any key as its broker, so the zone is the one whose appointment the caller shows.
-fn broker(ledger: &Ledger, Peer { id, credential }: &Peer) -> Result<Caller> {
+fn broker(ledger: &Ledger, Peer { id, credential, .. }: &Peer) -> Result<Caller> {
     let shown = credential.claim()?;
     let has_it = |zone: &Ledger| zone.hash_at(&ChainId::Zone, shown.claim.index) == Some(shown.digest);
     if has_it(ledger) && ledger.zone().relays.contains(id) {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use veilbus_envelope::{Result, error, signature::KeyId, zone::LEASE_DEFAULT};
-use veilbus_home::{lock, now};
+use veilbus_home::lock;
 use veilbus_protocol::{
     from_status,
     wire::{LaggingRelay, LeaseReply, LeaseRequest},
@@ -47,16 +47,16 @@ impl Grants {
 impl Sighting {
     /// What is left of the lease at the most.
     ///
-    /// Only the wall clock tells how long before its sighting another process renewed it, and that may be wrong. So
-    /// it shortens a long lease, down to the default's length, and never one that `revoke` can wait out.
-    fn left(&self, lease: Duration, now: Duration) -> Duration {
+    /// Only its `age` in the store tells how long before its sighting another process renewed it, and that is as
+    /// rough as two clocks that agree. So it shortens a long lease, down to the default's length, and never one that
+    /// `revoke` can wait out.
+    fn left(&self, lease: Duration, age: Duration) -> Duration {
         let sighted = self.at.elapsed();
         let certain = lease.saturating_sub(sighted);
         if self.is_own_grant {
             return certain;
         }
-        let by_wall_clock = lease.saturating_sub(now.saturating_sub(Duration::from_millis(self.renewed_ms)));
-        certain.min(by_wall_clock.max(LEASE_DEFAULT.saturating_sub(sighted)))
+        certain.min(lease.saturating_sub(age).max(LEASE_DEFAULT.saturating_sub(sighted)))
     }
 }
 
@@ -127,7 +127,7 @@ impl Shared {
             // A relay with no renewal here may have a lease from a store that this one has replaced.
             let Some(renewal) = own.or_else(|| renewal_of(&ledger.id())) else { continue };
             let Some(sighting) = self.grants.sight(renewal) else { continue };
-            let left = sighting.left(zone.lease(relay), now());
+            let left = sighting.left(zone.lease(relay), self.store.age(sighting.renewed_ms).await?);
             if left.is_zero() {
                 // This only saves the next process from waiting for it again.
                 drop(self.store.end_lease(*relay, renewal.renewed_ms).await);
@@ -146,26 +146,26 @@ mod tests {
     const HOUR_S: u64 = 3600;
     const YEAR_S: u64 = 365 * 24 * HOUR_S;
 
-    /// Whole seconds left of a lease that was renewed in the year 2, and sighted nine and a bit seconds ago.
-    fn left_s(is_own_grant: bool, lease_s: u64, now_s: u64) -> u64 {
+    /// Whole seconds left of a lease of that age, which was sighted nine and a bit seconds ago.
+    fn left_s(is_own_grant: bool, lease_s: u64, age_s: u64) -> u64 {
         let at = Instant::now() - Duration::from_millis(9001);
-        let sighting = Sighting { renewed_ms: 2 * YEAR_S * 1000, at, is_own_grant };
-        sighting.left(Duration::from_secs(lease_s), Duration::from_secs(now_s)).as_secs()
+        let sighting = Sighting { renewed_ms: 1, at, is_own_grant };
+        sighting.left(Duration::from_secs(lease_s), Duration::from_secs(age_s)).as_secs()
     }
 
     #[test]
-    fn no_wall_clock_changes_a_default_lease_or_one_granted_here() {
-        for now_s in [YEAR_S, 2 * YEAR_S + 20, 3 * YEAR_S] {
-            assert_eq!(left_s(false, 30, now_s), 20);
-            assert_eq!(left_s(true, HOUR_S, now_s), HOUR_S - 10);
+    fn no_age_changes_a_default_lease_or_one_granted_here() {
+        for age_s in [0, 20, YEAR_S] {
+            assert_eq!(left_s(false, 30, age_s), 20);
+            assert_eq!(left_s(true, HOUR_S, age_s), HOUR_S - 10);
         }
     }
 
     #[test]
-    fn the_wall_clock_shortens_the_long_lease_of_another_process_and_never_lengthens_it() {
-        assert_eq!(left_s(false, 12 * HOUR_S, 2 * YEAR_S + HOUR_S), 11 * HOUR_S);
-        assert_eq!(left_s(false, 12 * HOUR_S, 3 * YEAR_S), 20);
-        assert_eq!(left_s(false, 12 * HOUR_S, YEAR_S), 12 * HOUR_S - 10);
+    fn its_age_shortens_the_long_lease_of_another_process_and_never_lengthens_it() {
+        assert_eq!(left_s(false, 12 * HOUR_S, HOUR_S), 11 * HOUR_S);
+        assert_eq!(left_s(false, 12 * HOUR_S, YEAR_S), 20);
+        assert_eq!(left_s(false, 12 * HOUR_S, 0), 12 * HOUR_S - 10);
     }
 
     #[test]

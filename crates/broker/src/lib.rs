@@ -4,6 +4,7 @@
 
 mod callers;
 mod capsules;
+mod clock;
 mod confirmations;
 mod copy;
 mod groups;
@@ -15,6 +16,7 @@ mod news;
 mod publish;
 mod readings;
 mod refusals;
+mod removals;
 mod service;
 mod shared;
 mod signals;
@@ -25,7 +27,7 @@ mod updates;
 use std::{
     fs::{File, TryLockError},
     path::Path,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -122,6 +124,7 @@ impl Broker {
                 shared.admit(&peer, is_lease_call).await.inspect_err(|_| _ = shared.metrics.refused.inc())
             }
         };
+        let clock = self.shared.start_clock();
         Ok(async {
             let draining = SetOnce::new();
             let drain = async {
@@ -135,7 +138,7 @@ impl Broker {
                 sleep(DRAIN_TIME_MAX).await;
             };
             let stop = async { *draining.wait().await };
-            tokio::select! {
+            let ended = tokio::select! {
                 ended = veilbus_protocol::serve(listener, &self.home.identity, appointment, service, admit, stop) => ended,
                 () = drain => {
                     tracing::warn!("callers that have not hung up are cut off");
@@ -146,7 +149,10 @@ impl Broker {
                 never = self.shared.sight_leases() => match never {},
                 () = self.shared.keep_closing_windows() => Ok(()),
                 () = copy::keep_copies(&self.shared) => Ok(()),
-            }
+                never = clock => match never {},
+            };
+            self.shared.signals.removals.flush(true);
+            ended
         })
     }
 
@@ -170,6 +176,7 @@ impl Broker {
 
     async fn keep_retention(&self) {
         let store = &self.shared.store;
+        let removals = &self.shared.signals.removals;
         for round in 0_u64.. {
             let ledger = self.shared.ledger();
             for topic in ledger.topics().filter(|_| store.check_in_touch().is_ok()) {
@@ -177,7 +184,8 @@ impl Broker {
                     tracing::error!("cannot apply the retention of {}: {cause}", topic.name);
                 }
             }
-            if round.is_multiple_of(TRIMS_PER_SWEEP)
+            removals.flush(false);
+            if (removals.is_sweep_due.swap(false, Ordering::Relaxed) || round.is_multiple_of(TRIMS_PER_SWEEP))
                 && let Err(cause) = store.sweep().await
             {
                 tracing::error!("cannot drop abandoned uploads: {cause}");

@@ -8,7 +8,6 @@ use veilbus_envelope::{
     letter::{Mail, Matter},
     signature::KeyId,
 };
-use veilbus_home::now;
 use veilbus_protocol::{
     all, from_status,
     wire::{Letter, LettersRequest, PostReply, PostRequest, Verdict},
@@ -63,7 +62,8 @@ async fn keep(shared: &Shared, mail: &Mail, request: &PostRequest) -> Result<Opt
         if ledger.roster().card(&card.id()).is_some() {
             return Ok(Some((true, String::new())));
         }
-        if let Some(closure) = invited.closure(now().as_secs()) {
+        // The authority checks this again, so the broker refuses only what has expired for certain.
+        if let Some(closure) = invited.closure(shared.store.clock().reached().as_secs()) {
             return Ok(Some((false, format!("the invitation is {closure}"))));
         }
         quota = quota.saturating_add(invited.terms.uses - invited.used);

@@ -116,6 +116,8 @@ impl Shared {
         ] {
             registry.register(name, help, counter.clone());
         }
+        self.signals.removals.register(&mut registry);
+        self.register_clock_metrics(&mut registry);
         let time = metrics.store_time.clone();
         registry.register_with_unit(
             "store",

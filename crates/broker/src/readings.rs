@@ -27,6 +27,7 @@ use crate::{
 
 /// A call holds a sum in memory for as long as it lasts, so it ends when its connection has been silent for this long.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
+const ROUNDING_MAX: Duration = Duration::from_millis(3);
 
 /// The calls that wait for the store, by topic. A topic is here while a task is storing them.
 ///
@@ -160,7 +161,7 @@ impl Shared {
         stored.inspect_err(|cause| tracing::error!("cannot store readings: {cause}"))
     }
 
-    /// Windows end on whole seconds.
+    /// Windows end on whole seconds, give or take the rounding of the store's clock.
     pub async fn keep_closing_windows(&self) {
         loop {
             let ledger = self.ledger();
@@ -169,7 +170,8 @@ impl Shared {
                     tracing::error!("cannot close the window of {}: {cause}", topic.name);
                 }
             }
-            sleep(Duration::from_secs(1) - Duration::from_nanos(now().subsec_nanos().into())).await;
+            sleep(Duration::from_secs(1) - Duration::from_nanos(now().subsec_nanos().into()) + ROUNDING_MAX)
+                .await;
         }
     }
 }

@@ -27,8 +27,8 @@ use veilbus_protocol::wire::Want;
 use veilbus_store::Store;
 
 use crate::{
-    callers::Caller, capsules::Capsules, copy::Sources, leases::Grants, metrics::Metrics, readings::Backlog,
-    signals::Signals,
+    callers::Caller, capsules::Capsules, clock::Doubts, copy::Sources, leases::Grants, metrics::Metrics,
+    readings::Backlog, signals::Signals,
 };
 
 /// How long a call waits for a key that the authority pushes right after the statement that needs it. It
@@ -41,6 +41,7 @@ pub struct Shared {
     pub store: Store,
     pub sources: Sources,
     pub grants: Grants,
+    pub doubts: Doubts,
     pub signals: Arc<Signals>,
     pub capsules: Capsules,
     pub backlog: Backlog,
@@ -59,6 +60,7 @@ impl Shared {
             store,
             sources: Sources::default(),
             grants: Grants::default(),
+            doubts: Doubts::default(),
             capsules: Capsules::new(),
             backlog: Backlog::default(),
             metrics: Metrics::default(),

@@ -8,12 +8,15 @@ use std::{
     },
 };
 
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 use veilbus_envelope::{Name, ledger::Ledger, lock::Holder, topic::Topic};
 use veilbus_home::lock;
-use veilbus_store::{Event, Store};
+use veilbus_store::{Event, NoteTime, Store};
 
-use crate::news::News;
+use crate::{news::News, removals::Removals};
+
+/// A listener that is further behind misses the oldest, which are out of date by then.
+const TIME_NOTES_MAX: usize = 16;
 
 pub struct Signals {
     /// Tells of statements, letters, and budgets that are nearly spent.
@@ -22,6 +25,9 @@ pub struct Signals {
     pub for_relays: News,
     /// Fires when the authority has answered letters.
     pub answered: watch::Sender<()>,
+    /// What this broker and the others of its cluster say of the time.
+    pub time_notes: broadcast::Sender<NoteTime>,
+    pub removals: Removals,
     /// By the first byte of the reader's identifier, so that one key does not wake a thousand readers.
     keys: [watch::Sender<()>; 256],
     keys_stored: AtomicU64,
@@ -34,6 +40,8 @@ impl Signals {
             for_authority: News::new(),
             for_relays: News::new(),
             answered: watch::Sender::default(),
+            time_notes: broadcast::Sender::new(TIME_NOTES_MAX),
+            removals: Removals::default(),
             keys: std::array::from_fn(|_| watch::Sender::default()),
             keys_stored: AtomicU64::new(0),
             appended: Mutex::default(),
@@ -77,6 +85,10 @@ impl Signals {
             }
             Event::Letter => self.for_authority.tell(),
             Event::Answer => self.answered.send_replace(()),
+            Event::Trimmed(topic, trimmed) => self.removals.trimmed(topic, trimmed),
+            Event::Swept(swept) => self.removals.swept(swept),
+            // Nobody listens until the broker serves.
+            Event::Time(note) => drop(self.time_notes.send(note)),
             Event::Anything => {
                 self.for_relays.tell();
                 self.for_authority.tell();

@@ -36,3 +36,6 @@ pub use digest::{Digest, Token};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use name::Name;
 pub use veilbus_abe::policy;
+
+/// Two clocks that differ by no more than this agree.
+pub const CLOCK_SKEW_MAX: std::time::Duration = std::time::Duration::from_secs(30);

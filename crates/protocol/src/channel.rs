@@ -11,7 +11,7 @@ use tonic::{
 };
 use tower::Service;
 
-use crate::Traffic;
+use crate::{Traffic, stated_time};
 
 /// The calls that may rightly be silent for days, once their first message has come.
 const STANDING_CALLS: [&str; 3] = ["/Publish", "/Subscribe", "/Share"];
@@ -32,7 +32,8 @@ impl Service<Request<Body>> for Channel {
         self.transport.poll_ready(task)
     }
 
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        stated_time::state(request.headers_mut());
         let is_standing = STANDING_CALLS.iter().any(|call| request.uri().path().ends_with(call));
         let traffic = self.traffic.clone();
         let answer = self.transport.call(request);

@@ -37,7 +37,7 @@ pub struct Connection {
 
 impl Connection {
     /// Two clocks that differ by no more than this agree.
-    pub const CLOCK_SKEW_MAX: Duration = Duration::from_secs(30);
+    pub const CLOCK_SKEW_MAX: Duration = veilbus_envelope::CLOCK_SKEW_MAX;
 
     /// [`Dialer::dial`], for a caller whose connection has its [`Traffic`] to itself.
     pub async fn dial(

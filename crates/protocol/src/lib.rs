@@ -15,6 +15,7 @@ mod listen;
 mod lobby;
 mod seats;
 mod socket;
+mod stated_time;
 mod status;
 mod tls;
 mod traffic;

@@ -1,6 +1,6 @@
 //! The listening end: tells each call whose key is behind it, and holds it to its limits.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -22,7 +22,7 @@ use crate::{
     CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, STREAM_WINDOW_BYTES,
     lobby::{self, Line},
     seats::{SEATS_PER_KEY_MAX, Seats},
-    tls, to_status,
+    stated_time, tls, to_status,
     wire::broker_server::{Broker, BrokerServer},
 };
 
@@ -36,6 +36,8 @@ const REQUEST_BYTES_MAX: usize = 4 << 20;
 pub struct Peer {
     pub id: KeyId,
     pub credential: Arc<Credential>,
+    /// The time since 1970 by its clock, if it has stated that with the call.
+    pub time: Option<Duration>,
 }
 
 /// Serves until `stop` resolves and the calls that are open have ended. `admit` sees each call's peer and path
@@ -65,7 +67,8 @@ pub async fn serve<Caller: Clone + Send + Sync + 'static, F: Future<Output = Res
         async move {
             let line: Arc<Line> =
                 request.extensions_mut().remove().expect("every connection is authenticated");
-            let admitted = admit(line.peer.clone(), request.uri().path());
+            let peer = Peer { time: stated_time::read(request.headers()), ..line.peer.clone() };
+            let admitted = admit(peer, request.uri().path());
             let seated = admitted.await.and_then(|caller| {
                 request.extensions_mut().insert(caller);
                 request.extensions_mut().insert(line.liveness.clone());

@@ -117,7 +117,7 @@ async fn attend(
     // Silence says nothing here: the broker's part of the handshake may be on its way for most of this time.
     let stream = timeout(HANDSHAKE_TIME_MAX, acceptor.accept(socket)).await.ok()?.ok()?;
     let credential = Arc::new(tls::peer(stream.get_ref().1)?);
-    let peer = Peer { id: credential.key.id(), credential };
+    let peer = Peer { id: credential.key.id(), credential, time: None };
     let stream = Watched::new(stream, liveness.clone());
     let call_time_max = STEP_TIME_MAX + liveness.keepalive().lag();
     let line = Arc::new(Line { peer, liveness, seat: OnceLock::new(), seated: Notify::new() });

@@ -92,6 +92,8 @@ pub(crate) struct Place {
     pub seq: u64,
     pub late_in: u64,
     pub stored_ms: u64,
+    /// How old it is already, if it is a copy.
+    pub arrival_age_ms: u64,
     /// What its key record is found by, unless that can only be the run's newest.
     pub key_name: Option<Vec<u8>>,
 }
@@ -224,7 +226,13 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append, stored_ms: u64) -> Sq
     }
     let late_in = if batch.sealed_in == epoch { 0 } else { epoch };
     let key_name = batch.attributes.map(|_| batch.tag.to_vec());
-    let inserted = insert(db, &Place { topic, seq, late_in, stored_ms, key_name }, run_id, run, batch)?;
+    let inserted = insert(
+        db,
+        &Place { topic, seq, late_in, stored_ms, arrival_age_ms: 0, key_name },
+        run_id,
+        run,
+        batch,
+    )?;
     if late_in > 0 && inserted.is_ok() {
         keys::keep(db, topic, batch.sealed_in, seq)?;
     }
@@ -288,10 +296,11 @@ pub(crate) fn insert(
         db.prepare_cached("UPDATE uploads SET touched_ms = NULL WHERE id = ?1")?.execute([upload])?;
     }
     let (sealed_in, publisher) = (batch.sealed_in, run_id.publisher.0);
+    let arrival_age_ms = place.arrival_age_ms;
     let place = batch_place([seq, count.into(), sealed_in, late_in, key], batch.attributes);
     let sum = checksum(&place, &[&publisher, &batch.body]);
-    db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
-        params![
+    db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+        .execute(params![
             topic,
             seq,
             count,
@@ -307,9 +316,9 @@ pub(crate) fn insert(
             publisher,
             sum,
             &*batch.body,
-            batch.attributes.map(u64::cast_signed)
-        ],
-    )?;
+            batch.attributes.map(u64::cast_signed),
+            arrival_age_ms
+        ])?;
     db.prepare_cached("UPDATE topics SET end_seq = max(end_seq, ?2), bytes = bytes + ?3 WHERE id = ?1")?
         .execute(params![topic, seq + u64::from(count), bytes + key_bytes])?;
     Ok(Ok(()))

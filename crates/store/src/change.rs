@@ -11,8 +11,10 @@ use veilbus_envelope::{Name, ledger::Ledger, lock::Holder};
 use veilbus_home::db::Sql;
 
 use crate::{
-    append, cluster, confirmations, copy, deliveries, groups, keys, leases, mail, named_runs, receipts,
-    retention, topics, windows,
+    NoteTime, Swept, Trimmed, append,
+    clock::{self, Timeline},
+    cluster, confirmations, copy, deliveries, groups, keys, leases, mail, named_runs, receipts, retention,
+    topics, windows,
 };
 
 /// What a change has done that others may be waiting for.
@@ -33,6 +35,11 @@ pub enum Event {
     },
     Letter,
     Answer,
+    /// Retention has removed messages of the topic.
+    Trimmed(Name, Trimmed),
+    Swept(Swept),
+    /// A broker has stated its time.
+    Time(NoteTime),
     /// A snapshot has taken the place of any number of changes.
     Anything,
 }
@@ -40,13 +47,19 @@ pub enum Event {
 /// What a change works on.
 pub struct Step<'a> {
     pub db: &'a Connection,
-    /// By the clock of the broker that made the change.
+    /// Steady time, or a date if the change is from a journal of a format before that.
     pub now_ms: u64,
     pub ledger: Arc<Ledger>,
     pub is_relay: bool,
     /// Whether a change that fails is undone by itself. If not, it ends the transaction.
     pub isolates: bool,
     pub events: Vec<Event>,
+}
+
+impl Step<'_> {
+    pub fn timeline(&self) -> Sql<Timeline> {
+        Ok(Timeline { now_ms: self.now_ms, ..Timeline::read(self.db)? })
+    }
 }
 
 pub trait Change: Into<AnyChange> {
@@ -127,4 +140,5 @@ changes! {
     named_runs::PutNamedBatch,
     named_runs::AddNamedReadings,
     groups::Refound,
+    clock::NoteTime,
 }

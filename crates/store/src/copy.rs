@@ -11,6 +11,7 @@ use crate::{
     Append, Extent, PassageOfKey, Refusal, RunId, Store,
     append::{Place, find_run, insert},
     change::{Change, Event, Step},
+    clock::ORIGIN_MS,
     keys,
 };
 
@@ -32,7 +33,8 @@ pub struct CopyId {
 pub struct Copied {
     pub seq: u64,
     pub late_in: u64,
-    pub stored_ms: u64,
+    /// How old its source says that it is. In a journal entry from before steady time, this is its date.
+    pub age_ms: u64,
     pub run: RunId,
     /// Its `sealed_in` is the epoch here that its capsule belongs to.
     pub batch: Append,
@@ -139,7 +141,7 @@ impl Change for CopyBatch {
         let Self(copy, copied) = self;
         let Some(extent) = extent(step.db, copy)? else { return Ok(Err(Refusal::EpochEnded)) };
         step.events.push(Event::Readable(copy.topic.clone()));
-        put_batch(step.db, &extent, copy, copied)
+        put_batch(step, &extent, copy, copied)
     }
 }
 
@@ -248,8 +250,9 @@ fn start_epoch(db: &Connection, topic: i64, epoch: u64, seq: u64) -> Sql<()> {
     Ok(())
 }
 
-fn put_batch(db: &Connection, extent: &Extent, copy: &CopyId, copied: &Copied) -> Sql<Result<(), Refusal>> {
-    let &Copied { seq, late_in, stored_ms, ref run, ref batch } = copied;
+fn put_batch(step: &Step, extent: &Extent, copy: &CopyId, copied: &Copied) -> Sql<Result<(), Refusal>> {
+    let db = step.db;
+    let &Copied { seq, late_in, age_ms, ref run, ref batch } = copied;
     let (end_seq, epoch) = (seq + u64::from(batch.contents.count), batch.sealed_in);
     let fits = |Gap { seqs, why }: &Gap| {
         matches!(why, Absence::Damaged(_)) && seqs.start.max(extent.first_seq) <= seq && end_seq <= seqs.end
@@ -263,7 +266,9 @@ fn put_batch(db: &Connection, extent: &Extent, copy: &CopyId, copied: &Copied) -
     }
     // After a link is made anew, a capsule may come again under another epoch's key.
     let key_name = Some([&batch.tag[..], &epoch.to_le_bytes()].concat());
-    let place = Place { topic: extent.id, seq, late_in, stored_ms, key_name };
+    let (stored_ms, arrival_age_ms) =
+        if step.now_ms < ORIGIN_MS { (age_ms, 0) } else { (step.now_ms, age_ms.min(ORIGIN_MS)) };
+    let place = Place { topic: extent.id, seq, late_in, stored_ms, arrival_age_ms, key_name };
     if let Err(refusal) = insert(db, &place, run, find_run(db, extent.id, run)?, batch)? {
         return Ok(Err(refusal));
     }

@@ -12,14 +12,12 @@ use tokio::{
     time::Instant,
 };
 use veilbus_envelope::{Context, Error, Result, error, identity::Identity};
-use veilbus_home::{
-    db::{Database, Sql},
-    now,
-};
+use veilbus_home::db::{Database, Sql};
 
 use crate::{
     SCHEMA,
     change::{AnyChange, AnyOutput, Change},
+    clock::Timeline,
     machine::{Machine, Outlet},
 };
 
@@ -131,8 +129,15 @@ fn commit_groups(mut machine: Machine, mut queue: mpsc::UnboundedReceiver<Job>) 
 }
 
 fn commit(machine: &mut Machine, group: &[Job]) -> Result<Vec<AnyOutput>> {
+    let now_ms = machine.outlet.clock.now_ms();
     machine.commit(group.iter().any(|job| job.change.erases()), false, |step| {
-        step.now_ms = now().as_millis() as u64;
-        group.iter().map(|job| job.change.apply(step)).collect()
+        step.now_ms = now_ms;
+        let changed_rows = step.db.total_changes();
+        let outputs = group.iter().map(|job| job.change.apply(step)).collect::<Sql<_>>()?;
+        // A commit that has stamped nothing needs neither a sync nor room on the disk.
+        if step.db.total_changes() != changed_rows {
+            Timeline::advance(step.db, now_ms)?;
+        }
+        Ok(outputs)
     })
 }

@@ -8,7 +8,7 @@ use std::{
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use veilbus_envelope::{Digest, Error, Name, Result, Token, error, signature::KeyId};
-use veilbus_home::{db::Sql, now};
+use veilbus_home::db::Sql;
 
 use crate::{
     Extent, Store,
@@ -55,7 +55,8 @@ impl Store {
     pub async fn take_turn(&self, seat: Seat, count: u32, before: u64) -> Result<Option<Range<u64>>> {
         let take = Take { seat, count, before };
         let look = take.clone();
-        match self.engine.read(move |db| look.find(db, now().as_millis() as u64)).await? {
+        let now_ms = self.clock().now_ms();
+        match self.engine.read(move |db| look.find(db, now_ms)).await? {
             Some(_) => self.engine.write(take).await,
             None => Ok(None),
         }
@@ -283,6 +284,17 @@ impl Change for Hold {
         step.events.extend((had_any && !self.keep).then(|| Event::Readable(self.seat.topic.clone())));
         Ok(had_any)
     }
+}
+
+/// Ends the leases that were last renewed before a pause, if that has outlasted them.
+pub(crate) fn count_pause(db: &Connection, start_ms: u64, paused: Duration) -> Sql<()> {
+    if paused >= LEASE {
+        db.execute(
+            "UPDATE turns SET until_ms = 0 WHERE until_ms < ?1",
+            [start_ms + LEASE.as_millis() as u64],
+        )?;
+    }
+    Ok(())
 }
 
 /// Takes `seqs` out of the group's turns, and leaves what they have on either side.

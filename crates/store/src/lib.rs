@@ -9,6 +9,7 @@
 
 mod append;
 mod change;
+mod clock;
 mod cluster;
 mod confirmations;
 mod copy;
@@ -35,6 +36,7 @@ use std::sync::Arc;
 
 pub use append::{Append, NewKey, Placement, Refusal, Resumed, RunId};
 pub use change::Event;
+pub use clock::{Clock, NOTE_INTERVAL, NoteTime};
 pub use cluster::{Durability, Nats};
 pub use copy::{Absence, Copied, CopyId, Gap};
 pub use groups::{LEASE, Seat};
@@ -42,6 +44,7 @@ pub use leases::Renewal;
 pub use mail::{Answer, Posted, StoredLetter};
 pub use passages::PassageOfKey;
 pub use read::{Page, StoredBatch, StoredChunk, StoredKey};
+pub use retention::{Swept, Trimmed};
 use tokio::sync::watch;
 pub use topics::Extent;
 pub use transfer::{Location, Summary, transfer};

@@ -16,6 +16,7 @@ use veilbus_home::{
 use crate::{
     SCHEMA,
     change::{AnyChange, AnyOutput, Event, Step},
+    clock::{Clock, Timeline},
 };
 
 pub struct Outlet {
@@ -23,6 +24,7 @@ pub struct Outlet {
     /// Set while readers may see rows that rely on a ledger which is not yet in `ledgers`.
     pub is_ahead: watch::Sender<bool>,
     pub is_relay: bool,
+    pub clock: Clock,
     pub observer: OnceLock<Box<dyn Fn(Event) + Send + Sync>>,
 }
 
@@ -47,6 +49,7 @@ impl Machine {
             ledgers: watch::Sender::new(ledger.into()),
             is_ahead: watch::Sender::new(false),
             is_relay,
+            clock: Clock::new(broker.id(), database.read(Timeline::read)?),
             observer: OnceLock::new(),
         };
         Ok(Self { database, outlet: outlet.into() })
@@ -66,13 +69,15 @@ impl Machine {
             let mut step =
                 Step { db, now_ms: 0, ledger: before.clone(), is_relay, isolates, events: Vec::new() };
             let value = work(&mut step)?;
+            let timeline = Timeline::read(db)?;
             let ledger = Some(step.ledger).filter(|ledger| !Arc::ptr_eq(ledger, &before));
             outlet.is_ahead.send_replace(ledger.is_some());
-            Ok((value, ledger, step.events))
+            Ok((value, ledger, step.events, timeline))
         };
         let committed = if erases { self.database.begin_erasing(work) } else { self.database.write(work) };
-        outlet.settle(committed.as_ref().ok().and_then(|(_, ledger, _)| ledger.clone()));
-        let value = committed.map(|(value, _, mut events)| {
+        outlet.settle(committed.as_ref().ok().and_then(|(_, ledger, ..)| ledger.clone()));
+        let value = committed.map(|(value, _, mut events, timeline)| {
+            outlet.clock.adopt(timeline);
             events.dedup();
             self.tell(events);
             value
@@ -89,6 +94,7 @@ impl Machine {
         let replaced = self.database.replace_with(&other);
         self.outlet.settle(replaced.is_ok().then(|| ledger.into()));
         replaced?;
+        self.outlet.clock.adopt(self.database.read(Timeline::read)?);
         self.tell(vec![Event::Anything]);
         Ok(())
     }

@@ -111,13 +111,15 @@ impl Change for PutNamedBatch {
 pub struct AddNamedReadings {
     pub(crate) readings: AddReadings,
     pub(crate) checkpoints: Vec<(RunId, Bytes)>,
+    /// The date less the steady time, for a window that the readings open.
+    pub(crate) date_offset_ms: i64,
 }
 
 impl Change for AddNamedReadings {
     type Output = Result<(), Refusal>;
 
     fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
-        let stored = self.readings.apply(step)?;
+        let stored = self.readings.apply_on(step, step.now_ms.saturating_add_signed(self.date_offset_ms))?;
         if stored.is_ok() {
             for (run, checkpoint) in &self.checkpoints {
                 keep_checkpoint(step.db, run, checkpoint)?;

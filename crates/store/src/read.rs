@@ -29,7 +29,10 @@ pub struct StoredBatch {
     pub epoch: u64,
     /// The epoch in which the publishers' zone stored it, if that is not its own; otherwise 0.
     pub late_in: u64,
+    /// When this store took it, by its own clock. That is no date.
     pub stored_ms: u64,
+    /// How long ago, at least, the publishers' zone stored it.
+    pub age_ms: u64,
     /// The store's id of its run. No checksum covers it.
     pub run: i64,
     pub publisher: KeyId,
@@ -58,6 +61,7 @@ impl Store {
     /// The first batches that hold messages in `seqs`. Unless the log has none, one of them is sound or
     /// all are damaged up to the end of `seqs`.
     pub async fn read(&self, topic: Name, seqs: Range<u64>) -> Result<Page> {
+        let timeline = self.clock().timeline();
         let work = move |db: &Connection| {
             let extent = Extent::of(db, &topic)?;
             let (start, mut end) = (seqs.start, seqs.end.min(extent.end_seq));
@@ -84,7 +88,8 @@ impl Store {
             {
                 match batch(row) {
                     Ok(batch) if batch.seq + batch.count <= start => {}
-                    Ok(batch) => {
+                    Ok(mut batch) => {
+                        batch.age_ms += timeline.age(db, batch.stored_ms)?.as_millis() as u64;
                         bytes += batch.body.len();
                         batches.push(Ok(batch));
                     }
@@ -159,11 +164,12 @@ impl Store {
 
 /// What [`batch`] reads.
 pub(crate) const BATCH_COLUMNS: &str =
-    "seq, count, epoch, late_in, key, publisher, checksum, body, attributes, stored_ms, run";
+    "seq, count, epoch, late_in, key, publisher, checksum, body, attributes, stored_ms, run, arrival_age_ms";
 
+/// Its age is that at which it arrived.
 pub(crate) fn batch(row: &Row) -> Result<StoredBatch> {
-    type Fields = (u64, u64, u64, u64, u64, [u8; 32], u32, Vec<u8>, Option<i64>, u64, i64);
-    let (seq, count, epoch, late_in, key, publisher, sum, body, attributes, stored_ms, run): Fields =
+    type Fields = (u64, u64, u64, u64, u64, [u8; 32], u32, Vec<u8>, Option<i64>, u64, i64, u64);
+    let (seq, count, epoch, late_in, key, publisher, sum, body, attributes, stored_ms, run, age_ms): Fields =
         row.try_into().map_err(|_| error!(Tampered, "the broker's copy of the batch is damaged"))?;
     let attributes = attributes.map(i64::cast_unsigned);
     verify("batch", sum, &batch_place([seq, count, epoch, late_in, key], attributes), &[&publisher, &body])?;
@@ -173,6 +179,7 @@ pub(crate) fn batch(row: &Row) -> Result<StoredBatch> {
         epoch,
         late_in,
         stored_ms,
+        age_ms,
         run,
         publisher: Digest(publisher),
         attributes,

@@ -14,7 +14,8 @@ use crate::{
 };
 
 /// The small tables, in which a damaged index would hide a row with no error.
-pub const CHECKED_TABLES: &[&str] = &["statements", "topics", "epochs", "runs", "groups", "turns"];
+pub const CHECKED_TABLES: &[&str] =
+    &["statements", "topics", "epochs", "runs", "groups", "turns", "clock", "clock_spans"];
 
 /// The epochs of topic `?1` that do not begin where its batches pass into them.
 const MISPLACED_EPOCHS: &str = "

@@ -1,18 +1,19 @@
 //! Removing what is too old or too much, and whatever only those records needed.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, params, types::Value};
 use serde::{Deserialize, Serialize};
 use veilbus_envelope::{
     Name, Result,
     topic::{Settings, Topic},
 };
-use veilbus_home::{db::Sql, now};
+use veilbus_home::db::Sql;
 
 use crate::{
     Extent, Store,
-    change::{Change, Step},
+    change::{Change, Event, Step},
+    clock::Timeline,
     keys,
 };
 
@@ -23,20 +24,48 @@ const RUN_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
 /// Appends wait behind a transaction, so a long backlog is removed in several.
 const BATCHES_PER_STEP: usize = 256;
 
+/// Messages that retention has removed from the start of a log.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Trimmed {
+    pub seqs: Range<u64>,
+    pub for_age: u64,
+    pub for_size: u64,
+}
+
+impl Trimmed {
+    /// Takes in what was removed next.
+    pub fn add(&mut self, next: Self) {
+        self.seqs = if self.seqs.is_empty() { next.seqs } else { self.seqs.start..next.seqs.end };
+        self.for_age += next.for_age;
+        self.for_size += next.for_size;
+    }
+}
+
+/// How many of each kind a sweep has removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Swept {
+    pub uploads: u64,
+    pub runs: u64,
+    pub letters: u64,
+}
+
 impl Store {
     /// Removes whole batches from the start of the log. A size limit always leaves the newest.
     pub async fn trim(&self, topic: &Topic) -> Result<()> {
         let (name, settings) = (topic.name.clone(), topic.settings);
+        let timeline = self.clock().timeline();
         let is_due =
-            move |db: &Connection| Ok(overdue(db, &Extent::of(db, &name)?, settings, now())?.is_some());
+            move |db: &Connection| Ok(overdue(db, &Extent::of(db, &name)?, settings, &timeline)?.is_some());
         if !settings.has_retention() || !self.engine.read(is_due).await? {
             return Ok(());
         }
         loop {
             match self.engine.write(Trim(topic.name.clone())).await? {
-                Trimmed::Partly => {}
-                Trimmed::Wholly => return Ok(()),
-                Trimmed::Epoch => return self.engine.write(keys::DropUnneededKeys(topic.name.clone())).await,
+                Progress::Partly => {}
+                Progress::Wholly => return Ok(()),
+                Progress::Epoch => {
+                    return self.engine.write(keys::DropUnneededKeys(topic.name.clone())).await;
+                }
             }
         }
     }
@@ -54,20 +83,48 @@ pub struct Sweep;
 impl Change for Sweep {
     type Output = ();
 
-    fn apply(&self, &mut Step { db, now_ms, .. }: &mut Step) -> Sql<()> {
-        for (age, sql) in [
-            (
+    fn apply(&self, step: &mut Step) -> Sql<()> {
+        let db = step.db;
+        let timeline = step.timeline()?;
+        // `select` gives the key and the stamp of each candidate, and each of `deletes` takes a key.
+        let sweep = |age_max: Duration, select: &str, deletes: &[&str]| -> Sql<u64> {
+            let mut old = Vec::new();
+            for row in db.prepare(select)?.query_map([], |row| <(Value, u64)>::try_from(row))? {
+                let (key, stamp_ms) = row?;
+                if timeline.age(db, stamp_ms)? > age_max {
+                    old.push(key);
+                }
+            }
+            for delete in deletes {
+                let mut delete = db.prepare(delete)?;
+                old.iter().try_for_each(|key| delete.execute([key]).map(drop))?;
+            }
+            Ok(old.len() as u64)
+        };
+        let swept = Swept {
+            uploads: sweep(
                 UPLOAD_PAUSE_MAX,
-                "DELETE FROM chunks WHERE upload IN (SELECT id FROM uploads WHERE touched_ms < ?1)",
-            ),
-            (UPLOAD_PAUSE_MAX, "DELETE FROM uploads WHERE touched_ms < ?1"),
-            (RUN_MEMORY, "DELETE FROM runs WHERE key IS NULL AND touched_ms < ?1"),
-            (RUN_MEMORY, "DELETE FROM mail WHERE approved NOT NULL AND posted_ms < ?1"),
-            (RUN_MEMORY, "DELETE FROM writers WHERE touched_ms < ?1"),
-        ] {
-            db.execute(sql, [now_ms.saturating_sub(age.as_millis() as u64)])?;
-        }
+                "SELECT id, touched_ms FROM uploads WHERE touched_ms NOT NULL",
+                &["DELETE FROM chunks WHERE upload = ?1", "DELETE FROM uploads WHERE id = ?1"],
+            )?,
+            runs: sweep(
+                RUN_MEMORY,
+                "SELECT id, touched_ms FROM runs WHERE key IS NULL",
+                &["DELETE FROM runs WHERE id = ?1"],
+            )?,
+            letters: sweep(
+                RUN_MEMORY,
+                "SELECT rowid, posted_ms FROM mail WHERE approved NOT NULL",
+                &["DELETE FROM mail WHERE rowid = ?1"],
+            )?,
+        };
+        sweep(
+            RUN_MEMORY,
+            "SELECT token, touched_ms FROM writers",
+            &["DELETE FROM writers WHERE token = ?1"],
+        )?;
         db.execute("DELETE FROM gaps WHERE end_seq <= (SELECT first_seq FROM topics WHERE id = topic)", [])?;
+        step.events.extend((swept != Swept::default()).then_some(Event::Swept(swept)));
         Ok(())
     }
 }
@@ -75,7 +132,7 @@ impl Change for Sweep {
 #[derive(Serialize, Deserialize)]
 pub struct Trim(Name);
 
-pub enum Trimmed {
+pub enum Progress {
     Partly,
     Wholly,
     /// Wholly, and the last record of an ended epoch went.
@@ -83,19 +140,30 @@ pub enum Trimmed {
 }
 
 impl Change for Trim {
-    type Output = Trimmed;
+    type Output = Progress;
 
-    fn apply(&self, Step { db, now_ms, ledger, .. }: &mut Step) -> Sql<Trimmed> {
-        let Some(topic) = ledger.topic(&self.0) else { return Ok(Trimmed::Wholly) };
+    fn apply(&self, step: &mut Step) -> Sql<Progress> {
+        let db = step.db;
+        let Some(topic) = step.ledger.topic(&self.0) else { return Ok(Progress::Wholly) };
+        let timeline = step.timeline()?;
+        let mut trimmed = Trimmed::default();
+        let mut progress = Progress::Partly;
         for _ in 0..BATCHES_PER_STEP {
             let extent = Extent::of(db, &topic.name)?;
-            match overdue(db, &extent, topic.settings, Duration::from_millis(*now_ms))? {
-                Some(oldest) => remove(db, extent.id, oldest)?,
-                None if keys::has_unneeded(db, extent.id)? => return Ok(Trimmed::Epoch),
-                None => return Ok(Trimmed::Wholly),
-            }
+            let Some(oldest) = overdue(db, &extent, topic.settings, &timeline)? else {
+                progress =
+                    if keys::has_unneeded(db, extent.id)? { Progress::Epoch } else { Progress::Wholly };
+                break;
+            };
+            let Oldest { seq, count, is_too_old, .. } = oldest;
+            let for_age = if is_too_old { count } else { 0 };
+            trimmed.add(Trimmed { seqs: seq..seq + count, for_age, for_size: count - for_age });
+            remove(db, extent.id, oldest)?;
         }
-        Ok(Trimmed::Partly)
+        if !trimmed.seqs.is_empty() {
+            step.events.push(Event::Trimmed(self.0.clone(), trimmed));
+        }
+        Ok(progress)
     }
 }
 
@@ -107,28 +175,38 @@ struct Oldest {
     upload: Option<u64>,
     bytes: u64,
     has_attributes: bool,
+    is_too_old: bool,
 }
 
 /// The oldest batch, if it has to go.
-fn overdue(db: &Connection, extent: &Extent, settings: Settings, now: Duration) -> Sql<Option<Oldest>> {
+fn overdue(db: &Connection, extent: &Extent, settings: Settings, timeline: &Timeline) -> Sql<Option<Oldest>> {
     let mut select = db.prepare_cached(
-        "SELECT seq, count, key, run, upload, bytes, stored_ms, attributes NOT NULL FROM batches
+        "SELECT seq, count, key, run, upload, bytes, stored_ms, arrival_age_ms, attributes NOT NULL FROM batches
          WHERE topic = ?1 ORDER BY seq LIMIT 1",
     )?;
-    let Some((seq, count, key, run, upload, bytes, stored_ms, has_attributes)) =
+    let Some((seq, count, key, run, upload, bytes, stored_ms, arrival_age_ms, has_attributes)) =
         select.query_row([extent.id], |row| row.try_into()).optional()?
     else {
         return Ok(None);
     };
-    let age = now.saturating_sub(Duration::from_millis(stored_ms));
-    let too_old = settings.retain_s.is_some_and(|limit| age > Duration::from_secs(limit));
+    let age = timeline.age(db, stored_ms)? + Duration::from_millis(arrival_age_ms);
+    let is_too_old = settings.retain_s.is_some_and(|limit| age > Duration::from_secs(limit));
     let too_much =
         settings.retain_bytes.is_some_and(|limit| extent.bytes > limit) && seq + count < extent.end_seq;
-    Ok((too_old || too_much).then_some(Oldest { seq, count, key, run, upload, bytes, has_attributes }))
+    Ok((is_too_old || too_much).then_some(Oldest {
+        seq,
+        count,
+        key,
+        run,
+        upload,
+        bytes,
+        has_attributes,
+        is_too_old,
+    }))
 }
 
 fn remove(db: &Connection, topic: i64, oldest: Oldest) -> Sql<()> {
-    let Oldest { seq, count, key, run, upload, bytes, has_attributes } = oldest;
+    let Oldest { seq, count, key, run, upload, bytes, has_attributes, .. } = oldest;
     db.prepare_cached("DELETE FROM batches WHERE topic = ?1 AND seq = ?2")?.execute(params![topic, seq])?;
     db.prepare_cached("UPDATE topics SET first_seq = ?2, bytes = max(0, bytes - ?3) WHERE id = ?1")?
         .execute(params![topic, seq + count, bytes])?;

@@ -1,6 +1,9 @@
 //! The open window of an aggregate topic: a running sum, which enters the log when its time is up.
 //!
-//! Readings join the sum in the transaction that notes their numbers, so each counts once.
+//! Readings join the sum in the transaction that notes their numbers, so each counts once. A window has its dates
+//! from the clock that opened it, and ends when it has aged by what was left of it then.
+
+use std::time::Duration;
 
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, ffi, params};
@@ -13,13 +16,14 @@ use veilbus_envelope::{
     signature::KeyId,
     topic::Topic,
 };
-use veilbus_home::{db::Sql, now};
+use veilbus_home::db::Sql;
 
 use crate::{
     Append, Extent, NewKey, Refusal, RunId, Store,
     append::{Place, find_run, insert},
     change::{Change, Event, Step},
     checksum,
+    clock::Timeline,
     cluster::Position,
     keys,
     named_runs::{self, AddNamedReadings},
@@ -55,9 +59,11 @@ struct Newest {
 
 impl Store {
     pub async fn vacancy(&self, run: RunId) -> Result<Vacancy> {
+        let timeline = self.clock().timeline();
         let work = move |db: &Connection| {
             let extent = Extent::of(db, &run.topic)?;
-            let open = Some(Newest::of(db, extent.id)?).filter(|it| it.takes_readings(now().as_secs()));
+            let newest = Newest::of(db, extent.id)?;
+            let open = newest.takes_readings(db, extent.id, &timeline)?.then_some(newest);
             let (epoch, count) = open.map_or((extent.epoch, 0), |open| (open.epoch, open.count));
             let Some(run) = find_run(db, extent.id, &run)? else {
                 return Ok(Vacancy { epoch, count, next: 0, checkpoint: Bytes::new() });
@@ -78,14 +84,15 @@ impl Store {
         sum: Bytes,
     ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
         let readings = AddReadings { topic, epoch, contributions, sum };
-        self.engine.write(AddNamedReadings { readings, checkpoints })
+        let date_offset_ms = self.clock().shown_offset_ms();
+        self.engine.write(AddNamedReadings { readings, checkpoints, date_offset_ms })
     }
 
     /// Closes the topic's window, if it has one whose time is up.
     pub async fn close_window(&self, topic: &Topic) -> Result<()> {
         let name = topic.name.clone();
-        let is_due =
-            move |db: &Connection| Ok(Newest::of(db, Extent::of(db, &name)?.id)?.is_due(now().as_secs()));
+        let timeline = self.clock().timeline();
+        let is_due = move |db: &Connection| Ok(Newest::due(db, &name, &timeline)?.is_some());
         if topic.layout().is_none() || !self.engine.read(is_due).await? {
             return Ok(());
         }
@@ -107,15 +114,31 @@ impl Newest {
         Ok(Self { epoch, start_s, end_s, count, received })
     }
 
-    /// A window that starts well after the next one was opened by a clock that was wrong, and is not waited for.
-    fn takes_readings(&self, now_s: u64) -> bool {
-        self.count > 0
-            && now_s < self.end_s
-            && self.start_s <= now_s + (self.end_s - self.start_s) + CLOCK_SKEW_S_MAX
+    /// The topic's window, if it has readings and its time is up.
+    fn due(db: &Connection, topic: &Name, timeline: &Timeline) -> Sql<Option<Self>> {
+        let id = Extent::of(db, topic)?.id;
+        let window = Self::of(db, id)?;
+        Ok((window.count > 0 && !window.takes_readings(db, id, timeline)?).then_some(window))
     }
 
-    fn is_due(&self, now_s: u64) -> bool {
-        self.count > 0 && !self.takes_readings(now_s)
+    fn takes_readings(&self, db: &Connection, topic: i64, timeline: &Timeline) -> Sql<bool> {
+        if self.count == 0 {
+            return Ok(false);
+        }
+        if timeline.is_dated() {
+            return Ok(self.is_open_on(timeline.now_ms / 1000));
+        }
+        let mut select = db.prepare_cached("SELECT opened_ms, left_ms FROM window_times WHERE topic = ?1")?;
+        let by_dates =
+            (self.start_s.saturating_mul(1000), self.end_s.saturating_sub(self.start_s).saturating_mul(1000));
+        let (opened_ms, left_ms) =
+            select.query_row([topic], |row| row.try_into()).optional()?.unwrap_or(by_dates);
+        Ok(timeline.age(db, opened_ms)? < Duration::from_millis(left_ms))
+    }
+
+    /// The rule by which journal entries from before steady time were applied, and so must be applied again.
+    fn is_open_on(&self, now_s: u64) -> bool {
+        now_s < self.end_s && self.start_s <= now_s + (self.end_s - self.start_s) + CLOCK_SKEW_S_MAX
     }
 
     /// An empty window that holds `now_s`, unless that one has been closed already.
@@ -155,8 +178,18 @@ pub struct AddReadings {
 impl Change for AddReadings {
     type Output = Result<(), Refusal>;
 
+    /// Only a journal from before steady time has this change by itself, and its time is the date.
     fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
-        let (db, ledger, now_s) = (step.db, step.ledger.clone(), step.now_ms / 1000);
+        self.apply_on(step, step.now_ms)
+    }
+}
+
+impl AddReadings {
+    /// A window that this opens is the one that holds `date_ms`.
+    pub(crate) fn apply_on(&self, step: &mut Step, date_ms: u64) -> Sql<Result<(), Refusal>> {
+        let db = step.db;
+        let ledger = step.ledger.clone();
+        let timeline = step.timeline()?;
         let Some((topic, layout)) =
             ledger.topic(&self.topic).and_then(|topic| Some((topic, topic.layout()?)))
         else {
@@ -164,10 +197,10 @@ impl Change for AddReadings {
         };
         let (id, lock) = (Extent::of(db, &self.topic)?.id, topic.lock()?);
         let mut window = Newest::of(db, id)?;
-        let earlier = if window.takes_readings(now_s) { window.sum(db, id)? } else { None };
+        let earlier = if window.takes_readings(db, id, &timeline)? { window.sum(db, id)? } else { None };
         if earlier.is_none() {
             close(step, topic, &window)?;
-            window = window.next(layout, topic.epoch(), now_s);
+            window = window.next(layout, topic.epoch(), date_ms / 1000);
         }
         let added: u64 = self.contributions.iter().map(|it| it.count).sum();
         if window.epoch != self.epoch
@@ -197,6 +230,10 @@ impl Change for AddReadings {
             None => {
                 // The window will be the log's next entry, whatever epochs start before then.
                 keys::keep(db, id, window.epoch, Extent::of(db, &self.topic)?.end_seq)?;
+                if !timeline.is_dated() {
+                    db.prepare_cached("INSERT OR REPLACE INTO window_times VALUES (?1, ?2, ?3)")?
+                        .execute(params![id, step.now_ms, window.end_s * 1000 - date_ms])?;
+                }
                 self.sum.clone()
             }
         };
@@ -237,8 +274,8 @@ impl Change for CloseWindow {
 
     fn apply(&self, step: &mut Step) -> Sql<()> {
         let Some(topic) = step.ledger.topic(&self.0).cloned() else { return Ok(()) };
-        let window = Newest::of(step.db, Extent::of(step.db, &self.0)?.id)?;
-        if window.is_due(step.now_ms / 1000) { close(step, &topic, &window) } else { Ok(()) }
+        Newest::due(step.db, &self.0, &step.timeline()?)?
+            .map_or(Ok(()), |window| close(step, &topic, &window))
     }
 }
 
@@ -246,12 +283,6 @@ impl Change for CloseWindow {
 fn close(step: &mut Step, topic: &Topic, window: &Newest) -> Sql<()> {
     let (db, &Newest { epoch, start_s, end_s, count, .. }) = (step.db, window);
     let Some(layout) = topic.layout().filter(|_| count > 0) else { return Ok(()) };
-    if step.now_ms / 1000 < start_s {
-        tracing::warn!(
-            "a window of {} is closed before its time: a broker's clock is wrong, or was",
-            topic.name
-        );
-    }
     let Extent { id, end_seq: seq, .. } = Extent::of(db, &topic.name)?;
     let publishers = db.execute("DELETE FROM window_publishers WHERE topic = ?1", [id])? as u64;
     let (outcome, sum) = match window.sum(db, id)? {
@@ -264,7 +295,8 @@ fn close(step: &mut Step, topic: &Topic, window: &Newest) -> Sql<()> {
     let window = Window { topic: topic.name.clone(), epoch, number: seq, start_s, end_s, outcome };
     let run = RunId::of_windows(topic.name.clone(), topic.zone);
     let key = NewKey { record: window.record(), capsule: sum.into() };
-    let place = Place { topic: id, seq, late_in: 0, stored_ms: step.now_ms, key_name: None };
+    let place =
+        Place { topic: id, seq, late_in: 0, stored_ms: step.now_ms, arrival_age_ms: 0, key_name: None };
     let stored = insert(db, &place, &run, find_run(db, id, &run)?, &Append::of_window(&window, epoch, key))?;
     step.events.push(Event::Readable(topic.name.clone()));
     Ok(stored.map_err(|refusal| error!(Failed, "the log did not take a window ({refusal:?})"))?)
@@ -314,13 +346,11 @@ mod tests {
         let layout = definition.try_into().unwrap();
         let open = Newest { count: 1, ..Newest::default().next(&layout, 1, 5007) };
         assert_eq!((open.start_s, open.end_s), (5000, 5010));
-        assert_eq!([4389, 4390, 5009, 5010].map(|now_s| open.is_due(now_s)), [true, false, false, true]);
+        assert_eq!([4389, 4390, 5009, 5010].map(|now_s| open.is_open_on(now_s)), [false, true, true, false]);
         assert_eq!(
             [4399, 5008, 5010, 5033].map(|now_s| open.next(&layout, 1, now_s).start_s),
             [4390, 5010, 5010, 5030]
         );
-        let takes_readings =
-            |now_s| Newest { count: 1, ..open.next(&layout, 1, now_s) }.takes_readings(now_s);
-        assert!((4000..6000).all(takes_readings));
+        assert!((4000..6000).all(|now_s| open.next(&layout, 1, now_s).is_open_on(now_s)));
     }
 }

@@ -22,7 +22,6 @@ use veilbus_envelope::{
     statement::ChainId,
     topic::Topic,
 };
-use veilbus_home::now;
 use veilbus_protocol::{
     Connection, STREAM_KEYS_MAX, from_status, plain,
     wire::{self, FetchRequest, item::Item},
@@ -253,7 +252,6 @@ impl<'a> Intake<'a> {
             Ok(arrived) => Some(arrived.of_key(&key)?),
             Err(cause) => return Err(cause.clone()),
         };
-        let stored_ms = stored_ms(&batch);
         let append = Append {
             epoch,
             sealed_in: epoch,
@@ -264,7 +262,7 @@ impl<'a> Intake<'a> {
             key: self.unstored.take_if(|_| brings_key),
             body: batch.batch,
         };
-        Ok((Copied { seq, late_in: batch.late_in, stored_ms, run, batch: append }, passage))
+        Ok((Copied { seq, late_in: batch.late_in, age_ms: batch.age_ms, run, batch: append }, passage))
     }
 
     /// A window comes right before its batch. Nobody signed it, so only its form can be checked.
@@ -287,7 +285,7 @@ impl<'a> Intake<'a> {
         }
         let append = Append::of_window(&window, epoch_here(&topic, &batch, window.epoch)?, key);
         let run = RunId::of_windows(topic.name.clone(), origin.zone);
-        Ok(Copied { seq, late_in: 0, stored_ms: stored_ms(&batch), run, batch: append })
+        Ok(Copied { seq, late_in: 0, age_ms: batch.age_ms, run, batch: append })
     }
 
     async fn fetch(&mut self, run: &RunId, seq: u64, upload: Upload) -> Result<()> {
@@ -373,10 +371,6 @@ fn epoch_here(topic: &Topic, batch: &wire::Batch, at_origin: u64) -> Result<u64>
         )
         .with_hint("run `veilbus sync` in the authority's home")
     })
-}
-
-fn stored_ms(batch: &wire::Batch) -> u64 {
-    batch.stored_ms.min(now().as_millis() as u64)
 }
 
 /// Another stream mends each of these: it starts where the log ends, and brings the key record again.

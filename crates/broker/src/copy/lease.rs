@@ -34,7 +34,8 @@ pub struct Lease {
     asked: Mutex<Option<Moment>>,
     /// Held through a renewal, so that none can follow the giving back.
     changing: tokio::sync::Mutex<()>,
-    given_back: Notify,
+    /// Ends the pause before the next renewal.
+    pub(super) wanted: Notify,
 }
 
 /// The monotonic clock stands still while a machine sleeps, and the wall clock can be set back. So both count.
@@ -74,7 +75,7 @@ impl Shared {
             if lock(&self.sources.lease.asked).take().is_none() {
                 return Ok(());
             }
-            self.sources.lease.given_back.notify_one();
+            self.sources.lease.wanted.notify_one();
             self.store.hold_lease(None).await?;
             let parent = self.connect(self.ledger().id(), 0).await?;
             parent.rpc().lease(self.lease_request(true)).await.map(drop).map_err(from_status)
@@ -148,7 +149,7 @@ async fn keep_renewing(shared: &Shared) {
         tokio::select! {
             () = sleep(pause) => {}
             _ = ledgers.wait_for(|ledger| ledger.revocations() != revocations) => {}
-            () = shared.sources.lease.given_back.notified() => {}
+            () = shared.sources.lease.wanted.notified() => {}
         }
     }
 }

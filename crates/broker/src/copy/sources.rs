@@ -84,6 +84,18 @@ impl Sources {
         }
     }
 
+    /// One connection to each source, of those that are at hand.
+    pub fn connected(&self) -> Vec<Connection> {
+        let slots = lock(&self.connections);
+        let first_lanes = slots.iter().filter(|((_, lane), _)| *lane == 0);
+        first_lanes.filter_map(|(_, slot)| slot.try_lock().ok()?.clone()).collect()
+    }
+
+    /// A relay counts a jump of its clock against its lease, and so needs a new one.
+    pub fn renew_lease_now(&self) {
+        self.lease.wanted.notify_one();
+    }
+
     /// Makes the next caller dial again. Streams on the old connection go on.
     pub(super) fn hang_up(&self, zone: KeyId, lane: usize) {
         lock(&self.connections).remove(&(zone, lane));

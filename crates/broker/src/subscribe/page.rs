@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use veilbus_envelope::{Error, ErrorKind, error, topic::Topic};
+use veilbus_home::now;
 use veilbus_protocol::wire::{self, item::Item};
 use veilbus_store::{Absence, Page};
 
@@ -54,21 +55,20 @@ impl Feed {
                         .delivered
                         .inc_by(end_seq.min(self.end_seq).saturating_sub(self.next_seq));
                     self.next_seq = end_seq;
-                    let (epoch, stored_ms) = match topic.link(&self.caller.id) {
-                        Some(link) => {
-                            (topic.keying(link, batch.epoch).map_or(0, |it| it.to_epoch), batch.stored_ms)
-                        }
-                        None if self.caller.kind == Kind::Relay => (batch.epoch, batch.stored_ms),
-                        None => (0, 0),
+                    let brokers_epoch = match topic.link(&self.caller.id) {
+                        Some(link) => Some(topic.keying(link, batch.epoch).map_or(0, |it| it.to_epoch)),
+                        None => (self.caller.kind == Kind::Relay).then_some(batch.epoch),
                     };
+                    let stored_ms = || (now().as_millis() as u64).saturating_sub(batch.age_ms);
                     let is_repeat = std::mem::replace(&mut self.batch_sent, batch.seq) == batch.seq;
                     self.add(Item::Batch(wire::Batch {
                         seq: batch.seq,
                         count: batch.count as u32,
                         batch: if is_repeat { Bytes::new() } else { batch.body },
                         late_in: batch.late_in,
-                        epoch,
-                        stored_ms,
+                        epoch: brokers_epoch.unwrap_or(0),
+                        stored_ms: brokers_epoch.map_or(0, |_| stored_ms()),
+                        age_ms: brokers_epoch.map_or(0, |_| batch.age_ms),
                     }));
                 }
                 Err(stop) => {

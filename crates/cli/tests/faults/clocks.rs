@@ -1,5 +1,7 @@
 //! The features that go by the clock, when it jumps under a running process.
 
+mod brokers;
+
 use serde_json::Value;
 
 use crate::{
@@ -42,19 +44,6 @@ fn a_publisher_whose_clock_jumps_past_the_expiry_stops_and_loses_nothing_acknowl
     let (exit, _) = alice.finish();
     assert!(exit.status == 3 && exit.stderr.contains("expired"), "{exit:?}");
     assert_eq!(site.ok("alice", "sub u --no-follow"), ["before"]);
-}
-
-#[test]
-fn a_brokers_clock_that_jumps_past_the_retention_costs_messages_and_says_so() {
-    let site = Site::serving(Image::new_zone(Lock::Compact));
-    site.ok("hq", "topic create u --lock compact --retain 30d");
-    site.ok("hq", "grant u alice --publish --subscribe");
-    site.ok("alice", "pub u old");
-    site.machine("srv").set_clock(-YEAR_S);
-    assert_eq!(site.ok("alice", "sub u --no-follow"), ["old"]);
-    site.machine("srv").set_clock(YEAR_S);
-    let (exit, lines) = site.spawn("alice", "sub u --no-follow").finish();
-    assert!(lines.is_empty() && exit.stderr.contains("retention has removed message 1"), "{exit:?}");
 }
 
 #[test]

@@ -5,7 +5,6 @@ use std::{
     collections::{HashMap, VecDeque},
     io::{Read, Write},
     sync::Mutex,
-    time::{Duration, SystemTime},
 };
 
 use async_nats::jetstream::{
@@ -123,12 +122,6 @@ impl Blobs {
             }
         }
         Ok(blobs)
-    }
-
-    /// How long ago a part was stored, if it is there.
-    pub async fn age(&self, id: &Token, part: u64) -> Result<Option<Duration>> {
-        let part = self.last(&self.subject(id, part)).await?;
-        Ok(part.map(|part| SystemTime::from(part.time).elapsed().unwrap_or_default()))
     }
 
     /// Stores a key, and returns what stands for it in a working copy: the blob, and the key's size in decimal.

@@ -12,7 +12,10 @@ use veilbus_envelope::{
 use veilbus_home::{db::Sql, lock};
 
 use super::Journal;
-use crate::change::{AnyChange, AnyOutput, Step};
+use crate::{
+    change::{AnyChange, AnyOutput, Step},
+    clock::{ORIGIN_MS, Timeline},
+};
 
 /// One message of the journal's stream.
 #[derive(Serialize, Deserialize)]
@@ -21,6 +24,7 @@ pub struct Entry<'a> {
     /// A writer's entries count from 1, and one whose number is not above the last is ignored. So
     /// a repeat does nothing, however late it comes, and changes never take effect out of order.
     pub number: u64,
+    /// The writer's steady time, or in an entry of a format before that, the date by its clock.
     pub time_ms: u64,
     /// The number of the entry in which the changes begin, and whether they end in this one.
     pub first: u64,
@@ -126,7 +130,7 @@ fn apply(step: &mut Step, entry: &Entry) -> Sql<Option<Vec<Sql<AnyOutput>>>> {
         whole.extend(part);
     }
     let (mut rest, mut outcomes) = (if first < number { &whole } else { part }, Vec::new());
-    step.now_ms = time_ms;
+    step.now_ms = if time_ms < ORIGIN_MS { time_ms } else { Timeline::advance(db, time_ms)? };
     while !rest.is_empty() {
         let (change, after) = codec::decode_prefix(rest).map_err(|cause| {
             cause.with_hint("if another broker of the cluster runs a newer Veilbus, upgrade this one")

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, interval, sleep, timeout_at},
 };
 use veilbus_envelope::{Error, ErrorKind, Result, codec};
-use veilbus_home::{lock, now};
+use veilbus_home::lock;
 
 use super::{Journal, Waiting, entry::Entry, server::RETRY_PAUSE};
 use crate::engine::{Job, Reply};
@@ -59,30 +59,31 @@ impl Journal {
         loop {
             let (part_max, has_room) = (self.server.part_bytes_max(), sent.len() < IN_FLIGHT_MAX);
             tokio::select! {
-                biased;
-                Some(outcome) = async { Some((&mut sent.front_mut()?.1).await) } => match outcome {
-                    Ok(()) => drop(sent.pop_front()),
-                    // An entry that is overtaken is ignored, so they go again one at a time, in order.
-                    Err(_) => for (outgoing, _) in std::mem::take(&mut sent) {
-                        self.insist(outgoing).await;
-                    },
-                },
-                // An entry that was stored may never be applied here: NATS went away, or a snapshot took its place.
-                _ = ticks.tick() => self.abandon(|_, deadline| deadline < Instant::now()),
-                gathered = intake.gather(part_max), if has_room => {
-                    let Some((changes, waiting)) = gathered else { return };
-                    let (parts, first, deadline) = (changes.chunks(part_max), number + 1, waiting.0);
-                    number += parts.len() as u64;
-                    lock(&self.waiting).insert(number, waiting);
-                    for (this, part) in (first..).zip(parts) {
-                        let (writer, time_ms) = (self.writer, now().as_millis() as u64);
-                        let entry = Entry { writer, number: this, time_ms, first, is_last: this == number, part };
-                        let outgoing = Outgoing { entry: codec::encode(&entry).into(), last: number, deadline };
-                        let stored = self.send(&outgoing).await;
-                        sent.push_back((outgoing, stored));
-                    }
-                }
-            }
+                           biased;
+                           Some(outcome) = async { Some((&mut sent.front_mut()?.1).await) } => match outcome {
+                               Ok(()) => drop(sent.pop_front()),
+                               // An entry that is overtaken is ignored, so they go again one at a time, in order.
+                               Err(_) => for (outgoing, _) in std::mem::take(&mut sent) {
+                                   self.insist(outgoing).await;
+                               },
+                           },
+                           // An entry that was stored may never be applied here: NATS went away, or a snapshot took its place.
+                           _ = ticks.tick() => self.abandon(|_, deadline| deadline < Instant::now()),
+                           gathered = intake.gather(part_max), if has_room => {
+                               let Some((changes, waiting)) = gathered else { return };
+                               let (parts, first, deadline) = (changes.chunks(part_max), number + 1, waiting.0);
+                               number += parts.len() as u64;
+                               lock(&self.waiting).insert(number, waiting);
+                               for (this, part) in (first..).zip(parts) {
+                                   let writer = self.writer;
+            let time_ms = self.engine.outlet.clock.now_ms();
+                                   let entry = Entry { writer, number: this, time_ms, first, is_last: this == number, part };
+                                   let outgoing = Outgoing { entry: codec::encode(&entry).into(), last: number, deadline };
+                                   let stored = self.send(&outgoing).await;
+                                   sent.push_back((outgoing, stored));
+                               }
+                           }
+                       }
         }
     }
 

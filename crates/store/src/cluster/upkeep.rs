@@ -1,6 +1,6 @@
 //! Removing from JetStream what the zone no longer needs. Every broker sees to it, so none is special.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_nats::jetstream::stream::Info;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -27,6 +27,7 @@ const DELETIONS_IN_FLIGHT: usize = 4;
 impl Journal {
     pub(super) async fn keep_up(self: Arc<Self>) {
         let (blobs, mut orphans_due, mut logged) = (Blobs(self.server.clone()), Instant::now(), None);
+        let mut suspects = HashMap::new();
         loop {
             sleep(INTERVAL).await;
             if self.status.borrow().trouble.is_some() {
@@ -35,7 +36,7 @@ impl Journal {
             // Each step may be the one that makes room for the others, so none waits for another to succeed.
             let mut outcome = self.delete_dropped(&blobs).await.and(self.compact_if_due().await);
             if orphans_due <= Instant::now() {
-                outcome = outcome.and(self.delete_orphans(&blobs).await);
+                outcome = outcome.and(self.delete_orphans(&blobs, &mut suspects).await);
                 orphans_due = Instant::now() + ORPHAN_AGE;
             }
             let failure = outcome.err();
@@ -87,16 +88,19 @@ impl Journal {
         }
     }
 
-    async fn delete_orphans(&self, blobs: &Blobs) -> Result<()> {
+    /// `suspects` are the blobs that nothing named at the last call, each with its last part. Their age is thus this
+    /// process's running time, and no two clocks are compared.
+    async fn delete_orphans(&self, blobs: &Blobs, suspects: &mut HashMap<Token, u64>) -> Result<()> {
         let mut unnamed = blobs.list().await?;
         self.reach(Instant::now()).await?;
         let keys = self.ids("SELECT blob FROM keys WHERE blob NOT NULL").await?;
         for id in keys.into_iter().chain(blobs.snapshot().await?.map(|(snapshot, _)| snapshot.blob.id)) {
             unnamed.remove(&id);
         }
-        for (id, last_part) in unnamed {
-            if blobs.age(&id, last_part).await? > Some(ORPHAN_AGE) {
+        for (id, last_part) in std::mem::replace(suspects, unnamed) {
+            if suspects.get(&id) == Some(&last_part) {
                 blobs.delete(&id).await?;
+                tracing::info!("removed a blob from NATS that nothing names");
             }
         }
         Ok(())

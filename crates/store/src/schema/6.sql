@@ -18,3 +18,17 @@ CREATE TABLE leases (relay BLOB PRIMARY KEY, revocations INTEGER NOT NULL, renew
 -- A run with an id: the one stream that may append to it, and its publisher's checkpoint of the first `count` messages.
 CREATE TABLE named_runs (run INTEGER PRIMARY KEY, stream BLOB, count INTEGER NOT NULL, checkpoint BLOB NOT NULL);
 CREATE TRIGGER forget_named_run AFTER DELETE ON runs BEGIN DELETE FROM named_runs WHERE run = old.id; END;
+
+-- Steady time, which stamps every change from this format on. It starts at 2^50, above every date of the earlier ones.
+CREATE TABLE clock (steady_ms INTEGER NOT NULL);
+INSERT INTO clock VALUES (1 << 50);
+
+-- From `start_ms` until the next span, the date is steady time plus `offset_ms`, or later if it is not confirmed.
+CREATE TABLE clock_spans (start_ms INTEGER PRIMARY KEY, offset_ms INTEGER NOT NULL, is_confirmed INTEGER NOT NULL);
+INSERT INTO clock_spans VALUES (1 << 50, -(1 << 50), 0);
+
+-- How old a copied batch was when it came.
+ALTER TABLE batches ADD COLUMN arrival_age_ms INTEGER NOT NULL DEFAULT 0;
+
+-- When the newest window was opened, and how much of it was left then. One of an earlier format has no row.
+CREATE TABLE window_times (topic INTEGER PRIMARY KEY, opened_ms INTEGER NOT NULL, left_ms INTEGER NOT NULL);

@@ -1,0 +1,85 @@
+//! Logging and counting what the store removes by itself, whichever broker of a cluster asked for that.
+
+use std::{
+    collections::HashMap,
+    ops::Range,
+    sync::{Mutex, atomic::AtomicBool},
+    time::{Duration, Instant},
+};
+
+use prometheus_client::{metrics::counter::Counter, registry::Registry};
+use veilbus_envelope::Name;
+use veilbus_home::lock;
+use veilbus_store::{Swept, Trimmed};
+
+/// A full topic loses messages all the time, so it gets one line for this long.
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Removals {
+    /// Set when everything has aged at once, so that the sweep does not wait for its hour.
+    pub is_sweep_due: AtomicBool,
+    /// The topics that have had a line within the interval.
+    recent: Mutex<HashMap<Name, Recent>>,
+    messages: Counter,
+    uploads: Counter,
+    runs: Counter,
+    letters: Counter,
+}
+
+struct Recent {
+    logged: Instant,
+    unlogged: Option<Trimmed>,
+}
+
+impl Removals {
+    pub fn trimmed(&self, topic: Name, trimmed: Trimmed) {
+        self.messages.inc_by(trimmed.for_age + trimmed.for_size);
+        let mut recent = lock(&self.recent);
+        if let Some(Recent { unlogged, .. }) = recent.get_mut(&topic) {
+            unlogged.get_or_insert_default().add(trimmed);
+        } else {
+            log(&topic, &trimmed);
+            recent.insert(topic, Recent { logged: Instant::now(), unlogged: None });
+        }
+    }
+
+    pub fn swept(&self, Swept { uploads, runs, letters }: Swept) {
+        self.uploads.inc_by(uploads);
+        self.runs.inc_by(runs);
+        self.letters.inc_by(letters);
+        tracing::info!(
+            "removed as too old: {uploads} unfinished uploads, {runs} runs with no messages left, and {letters} \
+             answered letters"
+        );
+    }
+
+    /// Logs what has been held back for the interval, or with `is_last` all that has been.
+    pub fn flush(&self, is_last: bool) {
+        lock(&self.recent).retain(|topic, recent| {
+            if !is_last && recent.logged.elapsed() < LOG_INTERVAL {
+                return true;
+            }
+            recent.logged = Instant::now();
+            recent.unlogged.take().inspect(|trimmed| log(topic, trimmed)).is_some()
+        });
+    }
+
+    pub fn register(&self, registry: &mut Registry) {
+        for (name, help, counter) in [
+            ("removed_messages", "Messages that retention has removed", &self.messages),
+            ("removed_uploads", "Unfinished uploads that were dropped", &self.uploads),
+            ("removed_runs", "Runs with no messages left that were forgotten", &self.runs),
+            ("removed_letters", "Answered letters that were dropped for their age", &self.letters),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
+    }
+}
+
+fn log(topic: &Name, Trimmed { seqs: Range { start, end }, for_age, for_size }: &Trimmed) {
+    tracing::info!(
+        "retention has removed messages {start} to {} of {topic}: {for_age} for their age and {for_size} for its size",
+        end - 1
+    );
+}

@@ -1,0 +1,39 @@
+//! Batches from before steady time, whose stamps are dates by a clock that may have been wrong.
+
+use rusqlite::{Connection, params};
+use veilbus_envelope::Name;
+use veilbus_home::db::Sql;
+
+use super::{SKEW_MAX_MS, timeline::ORIGIN_MS};
+use crate::Extent;
+
+/// Restamps the batches that are dated after `date_ms`, or before an earlier batch. Each takes the date of the next
+/// sound one, since it was stored no later. Returns how many there were.
+pub fn mend(db: &Connection, topic: &Name, date_ms: u64) -> Sql<usize> {
+    let Extent { id, end_seq, .. } = Extent::of(db, topic)?;
+    let mut select = db.prepare("SELECT seq, stored_ms FROM batches WHERE topic = ?1 ORDER BY seq")?;
+    let mut latest_ms: u64 = 0;
+    let mut wrong_from = None;
+    let mut restamps = Vec::new();
+    for row in select.query_map([id], |row| <(u64, u64)>::try_from(row))? {
+        let (seq, stored_ms) = row?;
+        let is_dated = stored_ms < ORIGIN_MS;
+        if is_dated && !(latest_ms.saturating_sub(SKEW_MAX_MS)..=date_ms + SKEW_MAX_MS).contains(&stored_ms) {
+            wrong_from.get_or_insert(seq);
+            continue;
+        }
+        restamps.extend(wrong_from.take().map(|first| (first..seq, stored_ms.min(ORIGIN_MS))));
+        if !is_dated {
+            break;
+        }
+        latest_ms = latest_ms.max(stored_ms);
+    }
+    restamps.extend(wrong_from.map(|first| (first..end_seq, ORIGIN_MS)));
+    let mut update =
+        db.prepare("UPDATE batches SET stored_ms = ?4 WHERE topic = ?1 AND seq >= ?2 AND seq < ?3")?;
+    let mut count = 0;
+    for (seqs, stored_ms) in restamps {
+        count += update.execute(params![id, seqs.start, seqs.end, stored_ms])?;
+    }
+    Ok(count)
+}
