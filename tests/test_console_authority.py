@@ -1,5 +1,7 @@
 """The authority's pages, in Chromium."""
 
+import shutil
+
 import pytest
 from conftest import free_address
 from console_steps import card, go, press
@@ -118,6 +120,15 @@ def test_without_a_broker_a_change_is_said_to_be_saved_but_not_in_force(zone, vi
     press(hq, "Revoke alice")
     press(hq.get_by_role("dialog"), "Revoke")
     expect(hq.get_by_role("dialog")).to_contain_text("saved but not yet in force")
+
+
+def test_the_page_says_how_the_broker_differs_from_the_home(zone, vitals, visit):
+    shutil.copytree(zone.path / "hq", zone.path / "copy")
+    zone.run("hq", "revoke", "vitals", "alice", "--broker", free_address(), status=1)
+    hq = visit("hq")
+    expect(hq.locator("#trouble")).to_contain_text("saved but not yet in force")
+    zone.run("copy", "topic", "rotate", "vitals")
+    expect(hq.locator("#trouble")).to_contain_text("has forked")
 
 
 def test_zones_and_links_are_drawn_as_messages_flow(zone, visit):
