@@ -149,6 +149,11 @@ impl Database {
 
     pub fn finish_erasing(&mut self) -> Result<()> {
         self.pragma("secure_delete = OFF")?;
+        self.checkpoint()
+    }
+
+    /// Moves what the write-ahead log holds into the database's file, and gives the log's room back.
+    pub fn checkpoint(&mut self) -> Result<()> {
         self.empty_log(CHECKPOINT_WAIT_MAX)
     }
 

@@ -129,6 +129,12 @@ fn commit_groups(mut machine: Machine, mut queue: mpsc::UnboundedReceiver<Job>) 
 }
 
 fn commit(machine: &mut Machine, group: &[Job]) -> Result<Vec<AnyOutput>> {
+    // A deletion that fails leaves the write-ahead log as large as the disk allows. Earlier commits in that log would
+    // then find no room in the database's file, and it could never be emptied.
+    if group.iter().any(|job| matches!(&job.change, AnyChange::Accept(accept) if accept.is_deletion())) {
+        // The deletion may succeed all the same, and it is what frees room.
+        drop(machine.database.checkpoint());
+    }
     let now_ms = machine.outlet.clock.now_ms();
     machine.commit(group.iter().any(|job| job.change.erases()), false, |step| {
         step.now_ms = now_ms;

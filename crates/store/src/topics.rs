@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use veilbus_envelope::{
     Name, Result, error,
     ledger::{Accepted, Ledger},
-    statement::ChainId,
+    signature::Unverified,
+    statement::{ChainId, Statement, Urgency},
     topic::Topic,
 };
 use veilbus_home::{chains, db::Sql};
@@ -115,6 +116,12 @@ pub struct Accept {
 }
 
 impl Accept {
+    /// Whether the statement deletes a topic.
+    pub(crate) fn is_deletion(&self) -> bool {
+        let statement = Unverified::<Statement>::parse(&self.statement);
+        statement.is_ok_and(|statement| statement.claim.change.urgency() == Urgency::Deletion)
+    }
+
     /// The ledger that the statement leads to, unless it is known.
     fn extend(&self, ledger: &Ledger) -> Result<Option<(Ledger, Accepted)>> {
         let (mut ledger, statement) = (ledger.clone(), self.statement.clone());
