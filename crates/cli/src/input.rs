@@ -7,10 +7,16 @@ use std::{
     task::{Context as Task, Poll, ready},
 };
 
+use futures_util::{
+    FutureExt,
+    future::{Fuse, LocalBoxFuture},
+};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, ReadBuf};
 use veilbus_client::{Labels, Publisher};
 use veilbus_envelope::{Context, Result, chunk::CHUNK_BYTES, error};
 use veilbus_home::files::unreadable;
+
+use crate::signals;
 
 pub enum Source {
     Stdin,
@@ -58,6 +64,36 @@ impl fmt::Display for Source {
             Self::Stdin => f.write_str("standard input"),
             Self::File(path) => path.display().fmt(f),
         }
+    }
+}
+
+/// Input that fails once a signal has come, so that what was read before can still be stored.
+pub struct UntilSignal<R> {
+    input: R,
+    signal: Fuse<LocalBoxFuture<'static, ()>>,
+    /// Whether a read is under way, which may have taken bytes from a pipe already.
+    is_reading: bool,
+}
+
+impl<R> UntilSignal<R> {
+    pub fn new(input: R) -> Self {
+        Self { input, signal: signals::stopped().boxed_local().fuse(), is_reading: false }
+    }
+}
+
+impl<R: AsyncRead + Unpin> AsyncRead for UntilSignal<R> {
+    fn poll_read(mut self: Pin<&mut Self>, task: &mut Task, out: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let stopped = || Poll::Ready(Err(io::Error::other("a signal has stopped the command")));
+        if signals::has_come() && !self.is_reading {
+            return stopped();
+        }
+        // This only has the task woken by a signal.
+        _ = self.signal.poll_unpin(task);
+        let before = out.filled().len();
+        let read = Pin::new(&mut self.input).poll_read(task, out);
+        self.is_reading = read.is_pending();
+        // Ctrl-C also ends the program that writes the input, and that end must not pass for the message's.
+        if signals::has_come() && out.filled().len() == before { stopped() } else { read }
     }
 }
 

@@ -224,7 +224,9 @@ fn start(cli: Cli) -> Result<()> {
             | Command::Console(_)
             | Command::Mqtt(_)
             | Command::Authority(admin::zone::Command::Serve { .. }) => run(cli).await,
-            _ => signals::unless_stopped(run(cli)).await.unwrap_or_else(|| signals::exit()),
+            // These first store what they have read.
+            Command::Pub(_) | Command::Seal(_) => signals::exit_if_interrupted(run(cli).await),
+            _ => signals::or_exit(run(cli)).await,
         }
     });
     // A read of standard input cannot be cancelled, so it is not waited for.

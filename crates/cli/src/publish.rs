@@ -14,11 +14,11 @@ use veilbus_envelope::{Error, Name, Result, error};
 
 use crate::{
     Nearby, Reach,
-    input::{Lines, Source},
+    input::{Lines, Source, UntilSignal},
     policy::Attributes,
     readings::Readings,
     report::{count, say},
-    terminal,
+    signals, terminal,
     troubles::Troubles,
 };
 
@@ -84,13 +84,15 @@ struct Content {
 impl Pub {
     pub async fn run(self, home: &Path) -> Result<()> {
         let Some(topic) = self.topic.as_ref().filter(|_| !self.sealed) else {
-            return self.upload(home).await;
+            return signals::or_exit(self.upload(home)).await;
         };
         if self.readings.is_given() {
-            return self.readings.send(&self.reach.client(home)?, topic, self.content.options()).await;
+            let client = self.reach.client(home)?;
+            return signals::or_exit(self.readings.send(&client, topic, self.content.options())).await;
         }
         let (labels, sources) = (self.content.labels()?, self.content.sources()?);
-        let publisher = self.reach.client(home)?.publisher(topic, self.content.options()).await?;
+        let client = self.reach.client(home)?;
+        let publisher = signals::or_exit(client.publisher(topic, self.content.options())).await?;
         let earlier = publisher.acknowledged();
         let sent = self.content.send_all(&publisher, sources, &labels).await;
         sent.map_err(|cause| partly_stored(cause, earlier, publisher.acknowledged()))?;
@@ -139,8 +141,9 @@ impl Seal {
         }
         self.content.lines |= self.content.message.is_none() && self.content.file.is_empty();
         let (labels, sources) = (self.content.labels()?, self.content.sources()?);
+        let client = self.reach.client(home)?;
         let sealer =
-            self.reach.client(home)?.sealer(&self.topic, self.content.options(), tokio::io::stdout()).await?;
+            signals::or_exit(client.sealer(&self.topic, self.content.options(), tokio::io::stdout())).await?;
         self.content.send_all(&sealer, sources, &labels).await
     }
 }
@@ -154,13 +157,22 @@ impl Content {
 
     async fn send_all(&self, publisher: &Publisher, sources: Vec<Source>, labels: &Labels) -> Result<()> {
         publisher.check(labels)?;
-        let queued = tokio::select! {
-            biased;
-            queued = self.send(publisher, sources, labels) => queued,
-            failure = publisher.failed() => Err(failure),
+        let sent = async {
+            let queued = tokio::select! {
+                biased;
+                queued = self.send(publisher, sources, labels) => queued,
+                failure = publisher.failed() => Err(failure),
+            };
+            // Whatever came before a signal, or a file that cannot be read, is still published.
+            queued.and(publisher.finish().await)
         };
-        // Whatever came before a file that cannot be read is still published.
-        queued.and(publisher.finish().await)
+        signals::finishing(sent).await.unwrap_or_else(|| {
+            let unconfirmed = count(publisher.unconfirmed(), "message");
+            Err(error!(
+                Failed,
+                "a signal has stopped the command, and what became of the last {unconfirmed} is unknown"
+            ))
+        })
     }
 
     fn labels(&self) -> Result<Labels> {
@@ -197,7 +209,7 @@ impl Content {
             let (input, size) = source.open().await?;
             let hidden = self.lines || size.is_none() && io::stdin().is_terminal();
             let input = terminal::progress(&source.to_string(), if hidden { Some(0) } else { size })
-                .wrap_async_read(input);
+                .wrap_async_read(UntilSignal::new(input));
             let sent = if self.lines {
                 Lines::new(input).send(publisher, labels).await
             } else {

@@ -2,7 +2,9 @@
 
 use std::{
     fmt::Display,
+    fs::File,
     io::{self, Write},
+    os::fd::AsFd,
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -32,7 +34,7 @@ pub fn failure(error: &Error) {
 }
 
 pub fn exit_code(outcome: Result<()>) -> u8 {
-    let Err(error) = outcome else { return 0 };
+    let Err(error) = outcome.and_then(|()| sync_output(&stdout_file()?)) else { return 0 };
     if !is_closed_output(&error) {
         failure(&error);
     }
@@ -62,6 +64,17 @@ pub fn output_failed(cause: io::Error) -> Error {
 
 pub fn is_closed_output(error: &Error) -> bool {
     IS_CLOSED.load(Ordering::Relaxed) && error.to_string() == CLOSED
+}
+
+/// A handle on standard output that has no buffer.
+pub fn stdout_file() -> Result<File> {
+    io::stdout().as_fd().try_clone_to_owned().map(File::from).map_err(output_failed)
+}
+
+/// Makes standard output durable if it is a file. Some file systems report a full disk only now.
+pub fn sync_output(stdout: &File) -> Result<()> {
+    let is_file = stdout.metadata().map_err(output_failed)?.is_file();
+    if is_file { stdout.sync_data().map_err(output_failed) } else { Ok(()) }
 }
 
 /// Writes text and a newline to standard output.

@@ -1,6 +1,12 @@
 //! SIGINT and SIGTERM: commands get a moment to remove their temporary files and stop their children.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -8,16 +14,23 @@ use tokio::{
 };
 use veilbus_envelope::{Context, Result};
 
+use crate::report;
+
 /// A command that is stuck in a write is ended after this.
 pub const GRACE: Duration = Duration::from_secs(2);
 
-static RECEIVED: SetOnce<i32> = SetOnce::const_new();
+static RECEIVED: SetOnce<()> = SetOnce::const_new();
+/// The signal's number, or 0. The handler itself sets it, so it is known before any task has run.
+static NUMBER: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 pub fn listen(grace: Duration) -> Result<()> {
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let number = kind.as_raw_value();
+        signal_hook::flag::register_usize(number, NUMBER.clone(), number as usize)
+            .context("cannot listen for signals")?;
         let mut signals = signal(kind).context("cannot listen for signals")?;
         tokio::spawn(async move {
-            if signals.recv().await.is_some() && RECEIVED.set(kind.as_raw_value()).is_ok() {
+            if signals.recv().await.is_some() && RECEIVED.set(()).is_ok() {
                 tokio::time::sleep(grace).await;
                 exit();
             }
@@ -30,6 +43,10 @@ pub async fn stopped() {
     RECEIVED.wait().await;
 }
 
+pub fn has_come() -> bool {
+    NUMBER.load(Ordering::SeqCst) != 0
+}
+
 /// `None` if a signal came first, in which case `work` has been dropped.
 pub async fn unless_stopped<T>(work: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
@@ -39,7 +56,36 @@ pub async fn unless_stopped<T>(work: impl Future<Output = T>) -> Option<T> {
     }
 }
 
+/// Exits if a signal comes before `work` is done.
+pub async fn or_exit<T>(work: impl Future<Output = T>) -> T {
+    unless_stopped(work).await.unwrap_or_else(|| exit())
+}
+
+/// Like [`unless_stopped`], but `work` has half of [`GRACE`] to finish after the signal.
+pub async fn finishing<T>(work: impl Future<Output = T>) -> Option<T> {
+    let deadline = async {
+        stopped().await;
+        tokio::time::sleep(GRACE / 2).await;
+    };
+    tokio::select! {
+        biased;
+        done = work => Some(done),
+        () = deadline => None,
+    }
+}
+
+/// Gives a failure that follows a signal that signal's status.
+pub fn exit_if_interrupted(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(cause) if has_come() => {
+            report::failure(&cause);
+            exit()
+        }
+        outcome => outcome,
+    }
+}
+
 /// Exits with the status by which shells know a command that a signal ended.
 pub fn exit() -> ! {
-    std::process::exit(128 + RECEIVED.get().unwrap_or(&0))
+    std::process::exit(128 + NUMBER.load(Ordering::SeqCst) as i32)
 }

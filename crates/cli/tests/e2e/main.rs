@@ -32,6 +32,7 @@ mod named_runs;
 mod nats;
 mod nats_access;
 mod outfiles;
+mod pipes;
 mod policies;
 mod process;
 mod raw;
