@@ -11,7 +11,7 @@ use std::{
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use veilbus_envelope::{
-    Context, Digest, Error, Result, error,
+    Context, Digest, Error, Result,
     lock::Lock,
     topic::{Settings, Topic},
     zone::Address,
@@ -25,7 +25,7 @@ use veilbus_protocol::{
 use crate::{Allowance, Authority, Draft, clock::JumpDetector, push::PUSHING_LOCK, scope};
 
 /// A broker that stalls is hung up on. The next round goes on from there.
-const ROUND_TIME_MAX: Duration = Duration::from_secs(120);
+const STALL_TIME_MAX: Duration = Duration::from_secs(120);
 /// Letters that come in a burst share a round, and so a statement.
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
 /// A round picks up what other commands saved and could not push.
@@ -71,6 +71,9 @@ struct Told {
 }
 
 impl KeyServer {
+    /// The time that [`Self::finish`] should be given.
+    pub const STOP_TIME_MAX: Duration = FINISH_TIME_MAX.saturating_mul(2);
+
     /// Serves until it is dropped, and tells `say` what it does. It fails only if the home cannot be used.
     pub async fn run(&self, say: impl Fn(&str)) -> Result<()> {
         let presence = files::open_lock(&self.home.path.join(PRESENCE_LOCK))?;
@@ -137,9 +140,8 @@ impl KeyServer {
         loop {
             self.await_other_pushes().await?;
             let mut authority = self.open().await?;
-            let round = timeout(ROUND_TIME_MAX, self.round(&mut authority, connection, told, say)).await;
-            let idle_s =
-                round.unwrap_or_else(|_| Err(error!(Unavailable, "the broker is slow to answer")))?;
+            let round = self.round(&mut authority, connection, told, say);
+            let idle_s = connection.traffic().unless_stalled(STALL_TIME_MAX, round).await?;
             drop(authority);
             if !std::mem::replace(&mut is_ready, true) {
                 told.failure = None;

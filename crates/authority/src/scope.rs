@@ -11,7 +11,7 @@ use veilbus_envelope::{
     ledger::{Accepted, Ledger},
     statement::ChainId,
 };
-use veilbus_home::{chains, db::Sql};
+use veilbus_home::{DATABASE, Home, chains, db::Sql};
 
 use crate::Authority;
 
@@ -44,7 +44,7 @@ impl Authority {
                 None => changed_since(db, self.read_row.unwrap_or(0))?,
             };
             chains::extend(db, &mut self.ledger, &wanted)?;
-            wanted.iter().try_for_each(|chain| check_length(db, &self.ledger, chain))?;
+            wanted.iter().try_for_each(|chain| check_length(db, &self.home, &self.ledger, chain))?;
             Ok(Some(newest_row))
         })?;
         Ok(())
@@ -81,11 +81,12 @@ fn select_chains(db: &Connection, sql: &str, values: impl rusqlite::Params) -> S
     names.map(|name| Ok(name?.parse()?)).collect()
 }
 
-fn check_length(db: &Connection, ledger: &Ledger, chain: &ChainId) -> Sql<()> {
+fn check_length(db: &Connection, home: &Home, ledger: &Ledger, chain: &ChainId) -> Sql<()> {
     let mut select = db.prepare_cached("SELECT length FROM chains WHERE chain = ?1")?;
     let length: Option<u64> = select.query_row([chain.to_string()], |row| row.get(0)).optional()?;
     if length.is_some_and(|length| length > ledger.length(chain)) {
-        let cause = error!(Tampered, "this home's state.db is damaged: it has lost statements of `{chain}`");
+        let file = home.path.join(DATABASE);
+        let cause = error!(Tampered, "{} is damaged: it has lost statements of `{chain}`", file.display());
         return Err(cause.with_hint("restore the home from a backup").into());
     }
     Ok(())

@@ -214,6 +214,9 @@ fn start(cli: Cli) -> Result<()> {
         let drain_time = match cli.command {
             Command::Broker(_) => veilbus_broker::DRAIN_TIME_MAX,
             Command::Mqtt(_) => veilbus_mqtt::STOP_TIME_MAX,
+            Command::Authority(admin::zone::Command::Serve { .. }) => {
+                veilbus_authority::KeyServer::STOP_TIME_MAX
+            }
             _ => Duration::ZERO,
         };
         signals::listen(signals::GRACE + drain_time)?;

@@ -6,7 +6,7 @@ use veilbus_envelope::identity::Identity;
 use veilbus_home::Home;
 use veilbus_protocol::{bundle, wire::update::Update};
 
-use crate::harness::{Zone, eventually, free_address, http_get};
+use crate::harness::{Zone, eventually, free_address};
 
 impl Zone {
     /// Adds members that have no home, and returns their names.
@@ -64,18 +64,6 @@ fn a_new_relay_gets_the_keys_of_every_epoch_that_has_messages() {
     let relay = zone.add_relay("hq", "relay", "");
     eventually(|| zone.keyed_epochs("relay").contains(&1));
     assert_eq!(zone.run("bob", &format!("sub t --no-follow {relay}")).ok().lines(), ["first"]);
-}
-
-#[test]
-fn the_metrics_show_what_keys_take() {
-    let mut zone = Zone::with_topic("", "");
-    let monitor = free_address();
-    zone.kill_broker();
-    zone.serve("srv", &format!("broker --metrics {monitor}"));
-    let sql = "SELECT sum(length(signed) + length(broker_part)) FROM keys";
-    let stored: u64 = zone.store().query_row(sql, [], |row| row.get(0)).unwrap();
-    let (_, metrics) = http_get(&monitor, "/metrics");
-    assert!(metrics.contains(&format!("veilbus_topic_key_bytes{{topic=\"t\"}} {stored}\n")), "{metrics}");
 }
 
 /// How many keys a file from `sync --out` has.

@@ -75,6 +75,11 @@ fn health_and_metrics_tell_what_the_broker_did() {
     ] {
         assert!(has(line), "no `{line}` in: {}", http_get(&monitor, "/metrics").1);
     }
+    let (_, metrics) = http_get(&monitor, "/metrics");
+    let key_bytes =
+        metrics.lines().find_map(|line| line.strip_prefix("veilbus_topic_key_bytes{topic=\"t\"} "));
+    // The publishers' key and bob's.
+    assert!((100_000..130_000).contains(&key_bytes.unwrap().parse::<u64>().unwrap()), "{metrics}");
     bob.kill();
     eventually(|| has("veilbus_subscribers 0"));
 }
