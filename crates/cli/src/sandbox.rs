@@ -121,7 +121,7 @@ impl Sandbox {
     }
 
     /// Starts a command, and waits for a line of its standard error that starts with `ready`.
-    async fn spawn(&self, home: &str, args: &[&str], ready: &str) -> Result<Child> {
+    pub async fn spawn(&self, home: &str, args: &[&str], ready: &str) -> Result<Child> {
         let mut child = self.command(home, args)?.spawn().context("cannot run this program")?;
         let mut lines = BufReader::new(child.stderr.take().expect("standard error is piped")).lines();
         let mut said = Vec::new();

@@ -82,6 +82,7 @@ impl Keys {
 
     /// A bad key record is no error here: it is reported with each batch that needs it.
     pub fn add(&mut self, client: &Client, trail: &Trail, key: &wire::Key) -> Result<()> {
+        self.remove(key.replaces);
         match VerifiedKeyRecord::new(&trail.origin, &key.record, &key.capsule) {
             Ok(record) => self.add_verified(client, &trail.topic, &record, &key.capsule).map(drop),
             Err(cause) => {

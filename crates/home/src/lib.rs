@@ -3,6 +3,7 @@
 //! This crate is shared by the Veilbus programs and is not a stable interface.
 
 pub mod chains;
+pub mod cursors;
 pub mod db;
 pub mod files;
 mod keyring;

@@ -25,7 +25,18 @@ macro_rules! member_tables {
 /// A cursor from before this step has none until it next moves.
 const CURSOR_CHECKSUMS: &str = "ALTER TABLE cursors ADD COLUMN checksum BLOB;";
 
-const MEMBER: &[&str] = &[member_tables!(), CURSOR_CHECKSUMS];
+/// A mark from before this step has no time, and stays until its run goes on.
+macro_rules! mark_times {
+    () => {
+        "ALTER TABLE marks ADD COLUMN publisher BLOB;
+        ALTER TABLE marks ADD COLUMN time_us INTEGER;
+        CREATE TABLE horizons (
+            topic TEXT NOT NULL, name TEXT NOT NULL, publisher BLOB NOT NULL, time_us INTEGER NOT NULL,
+            PRIMARY KEY (topic, name, publisher)) WITHOUT ROWID;"
+    };
+}
+
+const MEMBER: &[&str] = &[member_tables!(), CURSOR_CHECKSUMS, mark_times!()];
 
 const AUTHORITY: &[&str] = &[
     concat!(
@@ -42,6 +53,8 @@ const AUTHORITY: &[&str] = &[
     // From this version on, secrets are sealed under the identity. `Authority::open` seals those that are not.
     "",
     CURSOR_CHECKSUMS,
+    concat!(
+    mark_times!(),
     // It is not known what an earlier version has pushed, nor for which epochs its broker has messages.
     "CREATE TABLE chains (chain TEXT PRIMARY KEY, length INTEGER NOT NULL, pushed INTEGER NOT NULL) WITHOUT ROWID;
     CREATE INDEX unpushed_chains ON chains (chain) WHERE pushed < length;
@@ -49,7 +62,8 @@ const AUTHORITY: &[&str] = &[
         WHERE chain IN ('zone', 'roster') OR chain GLOB 'topic/*' GROUP BY chain;
     CREATE TABLE live_epochs (
         topic TEXT NOT NULL, epoch INTEGER NOT NULL, ended_s INTEGER, PRIMARY KEY (topic, epoch)) WITHOUT ROWID;
-    INSERT INTO live_epochs SELECT topic, epoch, NULL FROM secrets;",
+    INSERT INTO live_epochs SELECT topic, epoch, NULL FROM secrets;"
+    ),
 ];
 
 /// A broker's tables are its store's.

@@ -23,7 +23,7 @@ use veilbus_envelope::{
     topic::Topic,
 };
 use veilbus_protocol::{
-    Connection, STREAM_KEYS_MAX, from_status, plain,
+    Connection, KeyTable, from_status, plain,
     wire::{self, FetchRequest, item::Item},
 };
 use veilbus_store::{Absence, Append, Copied, Gap, NewKey, PassageOfKey, Refusal, RunId};
@@ -45,8 +45,8 @@ pub struct Intake<'a> {
     seq_max: u64,
     /// What is still to come, in this log's numbers. If it has an end, a gap is being mended.
     seqs: Range<u64>,
-    /// The stream's last key records, or why they were refused.
-    keys: VecDeque<Result<Arc<VerifiedKeyRecord>>>,
+    /// The stream's key records, or why they were refused.
+    keys: KeyTable<Result<Arc<VerifiedKeyRecord>>>,
     /// The last of those, until a batch has taken it to the store.
     unstored: Option<NewKey>,
     /// The stream's last passage, or why it was refused.
@@ -157,7 +157,7 @@ impl<'a> Intake<'a> {
         Ok(())
     }
 
-    async fn key(&mut self, wire::Key { record, capsule }: wire::Key) -> Result<()> {
+    async fn key(&mut self, wire::Key { record, capsule, replaces }: wire::Key) -> Result<()> {
         let Trail { topic, origin, .. } = self.trail.clone();
         self.unstored = Some(NewKey { record: record.clone(), capsule: capsule.clone() });
         if topic.layout().is_some() {
@@ -172,13 +172,11 @@ impl<'a> Intake<'a> {
             };
             if is_sound { Ok(Arc::new(verified)) } else { Err(error!(Tampered, "the capsule was altered")) }
         };
-        if self.keys.len() == STREAM_KEYS_MAX {
-            self.keys.pop_front();
-        }
+        self.keys.remove(replaces);
         match self.follower.shared.capsules.compute(check).await {
             Err(failure) if failure.kind() != ErrorKind::Tampered => return Err(failure),
-            checked => self.keys.push_back(checked),
-        }
+            checked => self.keys.push(checked.as_ref().ok().map(|key| key.tag), checked),
+        };
         Ok(())
     }
 
@@ -228,11 +226,10 @@ impl<'a> Intake<'a> {
     /// message, its chunks are stored first.
     async fn checked(&mut self, seq: u64, batch: wire::Batch) -> Result<(Copied, Option<PassageOfKey>)> {
         let Header { key: tag, contents, .. } = Header::peek(&batch.batch)?;
-        let named = self.keys.iter().rposition(|key| key.as_ref().is_ok_and(|key| key.tag == tag));
-        let position = named.or_else(|| self.keys.iter().rposition(Result::is_err));
-        let position =
-            position.ok_or_else(|| error!(Tampered, "the batch was altered, or has no key record"))?;
-        let key = self.keys[position].clone()?;
+        let found = self.keys.find(tag);
+        let (number, key) =
+            found.ok_or_else(|| error!(Tampered, "the batch was altered, or has no key record"))?;
+        let key = key.clone()?;
         key.check_batch(&batch.batch)?;
         if batch.count != contents.count || batch.late_in > self.trail.origin.epoch() {
             return Err(error!(Tampered, "the batch is miscounted or misdated"));
@@ -246,7 +243,7 @@ impl<'a> Intake<'a> {
         if topic.lock_of(epoch)?.params_bytes() != key.lock().params_bytes() {
             return Err(error!(Tampered, "the batch is filed under an epoch with another parameter set"));
         }
-        let brings_key = self.unstored.is_some() && position + 1 == self.keys.len();
+        let brings_key = self.unstored.is_some() && number == self.keys.newest();
         let passage = match &mut self.passage {
             _ if !(brings_key && key.lock().is_checked() && topic.upstream.is_some()) => None,
             Ok(arrived) => Some(arrived.of_key(&key)?),

@@ -50,8 +50,8 @@ impl Feed {
             self.add_context(access, passage).await?;
             self.context_sent = Some(context);
         }
-        self.keys_sent.send(batch.key, (batch.run, batch.attributes), batch.stored_ms);
-        self.add(Item::Key(wire::Key { record, capsule }));
+        let replaces = self.keys_sent.send(batch.key, (batch.run, batch.attributes), batch.stored_ms);
+        self.add(Item::Key(wire::Key { record, capsule, replaces }));
         Ok(())
     }
 

@@ -6,6 +6,7 @@ mod bus;
 mod cluster;
 mod crowd;
 mod homomorphic;
+mod interleaved;
 mod memory;
 mod mqtt;
 mod mqtt_client;
@@ -44,6 +45,8 @@ enum Suite {
     Zones(zones::Options),
     /// Time transfers over a slow link and the move from a hung broker, and count an idle publisher's bytes
     Network(network::Options),
+    /// Count a message's bytes and CPU time while many publishers, or attribute values, take turns
+    Interleaved(interleaved::Options),
     /// Time MQTT from gateway to gateway, beside plaintext Mosquitto
     Mqtt(mqtt::Options),
     /// Run the rows of the re-encryption papers' tables
@@ -66,6 +69,7 @@ impl Bench {
         let suite = match self.suite {
             Suite::Bus(options) => return options.run().await?.print(style),
             Suite::Aggregate(options) => return options.run(style).await,
+            Suite::Interleaved(options) => return options.run(style).await,
             Suite::Mqtt(options) => return options.run(style).await,
             Suite::Zones(options) => return options.run().await?.print(style),
             Suite::Network(options) => return options.run().await?.print(style),

@@ -7,7 +7,7 @@ mod totals;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use veilbus_client::{Event, Start, SubscribeOptions, Subscription};
+use veilbus_client::{Client, Event, Start, SubscribeOptions, Subscription};
 use veilbus_envelope::{ErrorKind, Name, Result, error, identity::Role, statement::ChainId};
 use veilbus_home::{Home, memory::Memory};
 
@@ -137,7 +137,14 @@ impl Get {
         let Self { topic, seq, reach } = self;
         let options =
             SubscribeOptions::new().start(Start::Seq(seq)).stop_before(seq.saturating_add(1)).follow(false);
-        let mut subscription = subscribe(home, &topic, &reach, options).await?;
+        let absent = || {
+            error!(Gone, "{topic} has no message {seq}")
+                .with_hint(format!("`veilbus ls {topic}` lists those that it has"))
+        };
+        let mut subscription = match reader(home, &topic, &reach).await?.subscribe(&topic, options).await {
+            Err(past_the_end) if past_the_end.kind() == ErrorKind::Invalid => return Err(absent()),
+            subscribed => subscribed?,
+        };
         let (mut troubles, mut was_rejected) = (Troubles::default(), false);
         let ended = loop {
             match subscription.next().await? {
@@ -164,10 +171,7 @@ impl Get {
                         "ask the authority for a grant that covers its publisher or its attributes",
                     ));
                 }
-                None => {
-                    break Err(error!(Gone, "{topic} has no message {seq}")
-                        .with_hint(format!("`veilbus ls {topic}` lists those that it has")));
-                }
+                None => break Err(absent()),
             }
         };
         troubles.verdict(ended)
@@ -218,13 +222,17 @@ impl Selection {
     }
 }
 
-/// The authority first grants itself the topic, which leaves a signed trace that it reads there.
 async fn subscribe(
     home: &Path,
     topic: &Name,
     reach: &Reach,
     options: SubscribeOptions,
 ) -> Result<Subscription> {
+    reader(home, topic, reach).await?.subscribe(topic, options).await
+}
+
+/// The authority first grants itself the topic, which leaves a signed trace that it reads there.
+async fn reader(home: &Path, topic: &Name, reach: &Reach) -> Result<Client> {
     let (client, opened) = (reach.client(home)?, Home::open(home)?);
     if opened.identity.role() == Role::Authority {
         let ledger = Memory::open(&opened)?.ledger(&[ChainId::Topic(topic.clone())])?;
@@ -239,7 +247,7 @@ async fn subscribe(
             admin.put_in_force().await?;
         }
     }
-    client.subscribe(topic, options).await
+    Ok(client)
 }
 
 /// Writes messages out, and acknowledges them whenever none is waiting and the output is flushed.

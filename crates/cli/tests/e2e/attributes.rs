@@ -240,7 +240,7 @@ fn files_and_sealed_streams_follow_the_policy() {
     zone.run("bob", "get t 1").denied();
     assert!(zone.run("bob", "get t 2").ok().stdout == scan);
 
-    // More sets of values than an upload remembers keys, and then the first ones again.
+    // Many sets of values, and then the first ones again under the keys that they had.
     let labels = |i: usize| level(i % 8).attribute("urgent", i / 8 % 2 == 1);
     let other = |i: usize| {
         Labels::new()
@@ -257,7 +257,7 @@ fn files_and_sealed_streams_follow_the_policy() {
         }
     });
     zone.run("alice", "pub --sealed --file day").ok().says("52 messages stored");
-    assert_eq!(zone.key_records(), 2 + 48 + 2);
+    assert_eq!(zone.key_records(), 2 + 48);
     assert_eq!(zone.run("bob", "sub t --no-follow --from 3").ok().lines().len(), 3 + 8 + 2 + 2);
     zone.run("bob", "open day").exits(2, "not a compact topic");
 }

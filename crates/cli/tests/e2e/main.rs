@@ -27,6 +27,7 @@ mod liar;
 mod limits;
 mod link_refusals;
 mod links;
+mod many_runs;
 mod messages;
 mod named_runs;
 mod nats;

@@ -103,6 +103,10 @@ fn the_benchmarks_print_their_figures() {
     );
     let zones = run("bench zones --json --messages 1000 --rounds 1").ok().json();
     has_figures(&zones, "single_128b_per_s linked_128b_per_s linked_to_single linked_latency_us");
+    let turns = run("bench interleaved --json --publishers 3 --combinations 2 --messages 10").ok().json();
+    assert!(
+        [0, 1].iter().all(|&case| (20.0..1000.0).contains(&turns[case]["reader_bytes"].as_f64().unwrap()))
+    );
     let network = run("bench network --json --only transfers --payload 1KB --kbit-per-s 10000 --delay 1ms");
     has_figures(&network.ok().json(), "put_to_ideal get_extra_bytes group_to_ideal connections_max");
     let small =

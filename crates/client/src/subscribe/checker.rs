@@ -1,9 +1,6 @@
 //! Turns what a broker sends into events, believing none of it. It does no network I/O.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    ops::Range,
-};
+use std::{collections::VecDeque, ops::Range};
 
 use bytes::Bytes;
 use veilbus_envelope::{
@@ -15,13 +12,17 @@ use veilbus_envelope::{
     statement::ChainId,
     topic::denied,
 };
-use veilbus_home::memory::{Cursor, Mark};
+use veilbus_home::cursors::{Cursor, Mark, Newest};
 use veilbus_protocol::{
     Connection, plain,
     wire::{self, item::Item},
 };
 
-use super::{Event, filter::Filter};
+use super::{
+    Event,
+    filter::Filter,
+    marks::{Marks, latest},
+};
 use crate::{
     Client, Message, Window, faults,
     keys::{Keys, Opened},
@@ -50,7 +51,7 @@ pub struct Checker {
     /// Stands for the grant under which this process began at the log's first message, if it did. It is
     /// also among the marks, which is how a cursor remembers it.
     pub began_under: Option<Token>,
-    pub marks: HashMap<Token, Mark>,
+    pub marks: Marks,
     /// For a durable subscription: the batches that have not been wholly acknowledged.
     pub unacknowledged: Option<VecDeque<Span>>,
     pub events: VecDeque<Event>,
@@ -83,6 +84,8 @@ pub struct Span {
     epoch: u64,
     /// On a linked topic `epoch` is another zone's, and is remembered among the marks, under this.
     origin: Option<Token>,
+    /// `None` for a window, which has no publisher.
+    newest: Option<Newest>,
 }
 
 /// Messages that are numbered without gaps, and the number of a span's first among them.
@@ -285,7 +288,7 @@ impl Checker {
             }
         });
         let sees_starts = match strand {
-            Some(_) if !self.marks.contains_key(&grant_id(reader.serial)) => false,
+            Some(_) if self.marks.get(&grant_id(reader.serial)).is_none() => false,
             Some(_) if is_whole => reader.may_read_all(topic.first_epoch),
             _ => {
                 view.trail.coverage == Coverage::Whole
@@ -293,7 +296,9 @@ impl Checker {
             }
         };
         let seqs = self.next_seq..seqs.end.min(self.stop_seq);
-        let span = Span { seqs, run, strand, key: header.key, epoch, origin: origin_id };
+        let time_us = messages.iter().map(|message| message.time_us).max().unwrap_or(0);
+        let newest = Some(Newest { publisher: origin.publisher_id, time_us });
+        let span = Span { seqs, run, strand, key: header.key, epoch, origin: origin_id, newest };
         self.follow_run(&span, &origin.publisher, sees_starts)?;
         let wanted = |message: &Message| {
             span.seqs.contains(&message.seq)
@@ -313,7 +318,7 @@ impl Checker {
             Window::open(&view.trail, view.keys.unwrapper.as_ref(), view.window.take(), batch, &seqs)?;
         let (run, key) = (Series { id: Token::default(), first: 0 }, Header::peek(batch)?.key);
         self.events.push_back(Event::Window(window.into()));
-        self.pass(Span { seqs, run, strand: None, key, epoch: 0, origin: None });
+        self.pass(Span { seqs, run, strand: None, key, epoch: 0, origin: None, newest: None });
         Ok(())
     }
 
@@ -328,25 +333,34 @@ impl Checker {
     /// `sees_starts`, the run may have begun before its grant.
     fn follow_run(&mut self, span: &Span, publisher: &Name, sees_starts: bool) -> Result<()> {
         // A run that is new to the reader counts as last seen just before the log's first message.
-        let mark_of = |series: Series| self.marks.get(&series.id).copied().unwrap_or_default();
+        let mark_of = |series: Series| self.marks.get(&series.id).unwrap_or_default();
         if span.run.first < mark_of(span.run).next {
             return Err(faults::replayed(publisher));
         }
+        let seq = span.seqs.start;
+        let horizon_us = span.newest.and_then(|newest| self.marks.horizon_us(&newest.publisher));
+        let may_be_forgotten = |series: Series| horizon_us.is_some() && self.marks.get(&series.id).is_none();
+        if may_be_forgotten(span.run) && span.newest.map(|newest| newest.time_us) <= horizon_us {
+            self.events
+                .push_back(Event::Rejected { seqs: seq..seq, cause: faults::beyond_horizon(publisher, seq) });
+        }
         let shown = span.strand.unwrap_or(span.run);
         let mark = mark_of(shown);
-        if shown.first > mark.next && mark.seq + 1 >= self.lost_before && (sees_starts || mark.seq > 0) {
-            let (missing, seq) = (shown.first - mark.next, span.seqs.start);
-            let cause = faults::gap(publisher, missing, seq);
+        let is_followed = mark.seq > 0 || sees_starts && !may_be_forgotten(shown);
+        if shown.first > mark.next && mark.seq + 1 >= self.lost_before && is_followed {
+            let cause = faults::gap(publisher, shown.first - mark.next, seq);
             self.events.push_back(Event::Rejected { seqs: seq..seq, cause });
         }
-        self.marks.extend(span.marks_before(span.seqs.end));
+        for (id, mark) in span.marks_before(span.seqs.end) {
+            self.marks.insert(id, mark);
+        }
         Ok(())
     }
 
     /// What to save so that a later process carries on at `next_seq` with the same checks.
     pub fn cursor_at(&self, next_seq: u64) -> Cursor {
         let spans = self.unacknowledged.iter().flatten().take_while(|span| span.seqs.start < next_seq);
-        let marks: HashMap<_, _> = spans.clone().flat_map(|span| span.marks_before(next_seq)).collect();
+        let marks = spans.clone().flat_map(|span| span.marks_before(next_seq));
         let (epoch, read) = spans
             .last()
             .map(|span| (span.own_epoch(), (next_seq.min(span.seqs.end) - 1, span.key)))
@@ -356,7 +370,8 @@ impl Checker {
             epoch,
             read,
             lost_before: self.lost_before.min(next_seq),
-            marks: marks.into_iter().chain(self.began_under.map(|grant| (grant, Mark::default()))).collect(),
+            marks: latest(marks.chain(self.began_under.map(|grant| (grant, Mark::default())))),
+            horizons: Vec::new(),
         }
     }
 
@@ -382,9 +397,10 @@ impl Span {
 
     /// The marks of the run and the strand, after those of these messages that come before `seq`.
     fn marks_before(&self, seq: u64) -> impl Iterator<Item = (Token, Mark)> {
-        let (end, series) = (seq.min(self.seqs.end), [self.run].into_iter().chain(self.strand));
-        let next = series.map(move |Series { id, first }| (id, first + (end - self.seqs.start)));
-        next.chain(self.origin.map(|id| (id, self.epoch)))
-            .map(move |(id, next)| (id, Mark { next, seq: end - 1 }))
+        let end = seq.min(self.seqs.end);
+        let series = [self.run].into_iter().chain(self.strand).map(move |Series { id, first }| {
+            (id, Mark { next: first + (end - self.seqs.start), seq: end - 1, newest: self.newest })
+        });
+        series.chain(self.origin.map(|id| (id, Mark { next: self.epoch, seq: end - 1, newest: None })))
     }
 }

@@ -2,6 +2,7 @@
 
 mod checker;
 mod filter;
+mod marks;
 mod options;
 mod seat;
 
@@ -11,7 +12,7 @@ use tonic::Streaming;
 use veilbus_envelope::{
     Error, ErrorKind, Name, Result, error, lock::Lock, statement::ChainId, topic::denied,
 };
-use veilbus_home::memory::Cursor;
+use veilbus_home::cursors::Cursor;
 use veilbus_protocol::{
     Wanted, from_status, plain,
     wire::{self, Delivery, item::Item},
@@ -21,6 +22,7 @@ pub use self::options::{Start, SubscribeOptions};
 use self::{
     checker::{Checker, SEQ_MAX, View},
     filter::Filter,
+    marks::Marks,
     seat::Seat,
 };
 use crate::{Client, Message, Window, keys::Keys, patience::Patience};
@@ -102,7 +104,7 @@ impl Subscription {
         let start = options.start.unwrap_or(default);
         let acknowledged = saved.as_ref().map_or(0, |saved| saved.next_seq);
         let start_seq = if let Start::Seq(seq) = start { seq } else { 0 };
-        let Cursor { next_seq, epoch, lost_before, read, marks } = saved.unwrap_or_else(|| {
+        let Cursor { next_seq, epoch, lost_before, read, marks, horizons } = saved.unwrap_or_else(|| {
             let next_seq = start_seq.min(SEQ_MAX - 1);
             Cursor { next_seq, lost_before: next_seq, ..Cursor::default() }
         });
@@ -120,7 +122,7 @@ impl Subscription {
                 lost_before,
                 read,
                 began_under: None,
-                marks: marks.into_iter().collect(),
+                marks: Marks::new(marks, horizons),
                 unacknowledged: durable.as_ref().map(|_| VecDeque::new()),
                 events: VecDeque::new(),
             },
@@ -329,6 +331,9 @@ impl Subscription {
             )?;
             self.checker.forget_before(next_seq);
             self.acknowledged = next_seq;
+            if std::mem::take(&mut self.checker.marks.has_forgotten) {
+                self.checker.client.memory().drop_old_marks(&self.checker.topic, name)?;
+            }
         }
         Ok(())
     }
