@@ -32,6 +32,7 @@ mod messages;
 mod named_runs;
 mod nats;
 mod nats_access;
+mod network;
 mod outfiles;
 mod pipes;
 mod policies;
