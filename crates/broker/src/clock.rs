@@ -71,6 +71,10 @@ impl Shared {
 
     /// Takes in the time that `party` has just stated. Its call goes on even if that cannot be stored.
     pub async fn hear_time(&self, party: KeyId, theirs: Duration) {
+        // A command that runs in this broker's home has this broker's clock.
+        if party == self.identity.id() {
+            return;
+        }
         self.check_for_jump();
         self.compare_clocks(party, theirs);
         let Ok(paused) = self.store.hear_time(theirs).await else { return };

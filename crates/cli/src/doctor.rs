@@ -5,8 +5,8 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 use clap::Args;
 use serde::Serialize;
 use veilbus_envelope::{
-    Context, Error, ErrorKind, Result, error, identity::Role, ledger::Ledger, statement::ChainId,
-    zone::Address,
+    CLOCK_SKEW_MAX, Context, Error, ErrorKind, Result, error, identity::Role, ledger::Ledger,
+    statement::ChainId, zone::Address,
 };
 use veilbus_home::{CARD, DATABASE, Home, ZONE, chains, db::Database, now, schema};
 use veilbus_protocol::{Connection, Wanted, from_status, wire::ReadyRequest};
@@ -18,8 +18,6 @@ use crate::{
     values::{show_date, show_seconds},
 };
 
-/// Expiry, windows and the times of messages are all wrong by the difference.
-const CLOCK_SKEW_MAX: Duration = Duration::from_secs(30);
 const STALL_TIME_MAX: Duration = Duration::from_secs(10);
 
 #[derive(Args)]

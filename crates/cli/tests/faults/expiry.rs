@@ -166,7 +166,7 @@ fn a_key_server_notices_its_clock_jump_and_confirms_as_soon_as_it_is_right() {
 
     go_to_day(&site, 10);
     wait_for("a confirmation", || run(&site, "alice", "pub u after").status == 0);
-    assert!(server.stderr().contains("clock has jumped back"), "{}", server.stderr());
+    wait_for("the warning", || server.stderr().contains("clock has jumped back"));
 }
 
 #[test]

@@ -37,3 +37,27 @@ pub fn mend(db: &Connection, topic: &Name, date_ms: u64) -> Sql<usize> {
     }
     Ok(count)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY_MS: u64 = 24 * 3600 * 1000;
+
+    #[test]
+    fn a_batch_that_is_dated_ahead_or_behind_takes_the_date_of_the_next_sound_one() {
+        let db = Connection::open_in_memory().unwrap();
+        db.execute_batch(&crate::SCHEMA.concat()).unwrap();
+        db.execute("INSERT INTO topics (id, name, end_seq) VALUES (1, 't', 8)", []).unwrap();
+        let insert =
+            "INSERT INTO batches VALUES (1, ?1, 1, 1, 1, 1, ?1, NULL, ?2, 0, 0, x'', 0, x'', NULL, 0)";
+        for (seq, day) in (1..).zip([400, 765, 766, 402, 38, 404, 769]) {
+            db.execute(insert, [seq, day * DAY_MS]).unwrap();
+        }
+        assert_eq!(mend(&db, &"t".parse().unwrap(), 410 * DAY_MS).unwrap(), 4);
+        let mut select = db.prepare("SELECT stored_ms FROM batches ORDER BY seq").unwrap();
+        let stamps: Vec<u64> = select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+        assert_eq!(stamps[..6], [400, 402, 402, 402, 404, 404].map(|day| day * DAY_MS));
+        assert_eq!(stamps[6], ORIGIN_MS);
+    }
+}

@@ -78,6 +78,9 @@ impl Clock {
     /// Marks the pause since a broker last served from this store.
     pub fn start(&self) {
         let mut state = self.read();
+        // Catching up with a journal has looked like pauses, and nothing was stamped here meanwhile.
+        state.pause_ms = None;
+        state.jump_ms = 0;
         let stamped_ms = state.stored.now_ms;
         state.pause_after(stamped_ms);
     }
@@ -244,6 +247,17 @@ mod tests {
             assert_eq!(state.pause_ms, Some(ORIGIN_MS + 1001));
             assert_eq!(state.jump_ms as u128, (YEAR - counted).as_millis());
         }
+    }
+
+    #[test]
+    fn the_pause_of_a_start_comes_after_all_that_the_journal_held() {
+        let stored = confirmed().stored;
+        let clock = Clock::new(KeyId::default(), stored);
+        for hours in 1..=3 {
+            clock.adopt(Timeline { now_ms: ORIGIN_MS + hours * 3_600_000, ..stored });
+        }
+        clock.start();
+        assert_eq!(clock.read().pause_ms, Some(ORIGIN_MS + 3 * 3_600_000 + 1));
     }
 
     #[test]

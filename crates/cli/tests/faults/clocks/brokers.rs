@@ -167,6 +167,9 @@ fn downtime_counts_once_a_second_clock_confirms_it_and_not_for_what_came_after()
     clocks.set("alice", -YEAR_S);
     let broker = clocks.serve("srv", "");
     clocks.ok("alice", "pub t new");
+    // Nor is the broker's own home a second party.
+    drop(clocks.spawn("srv", "doctor").finish());
+    assert!(!broker.job.stderr().contains("confirms a pause"));
     assert_eq!(broker.metric("topic_messages{topic=\"t\"}"), 2);
     clocks.ok("hq", "sync");
     broker.await_messages(1);
