@@ -225,7 +225,11 @@ impl Feed {
     }
 
     fn delivery(&mut self) -> Delivery {
-        let acknowledged = self.acknowledged.as_mut().map_or(0, |count| *count.borrow_and_update());
+        // A reader takes only the start from its first delivery. What it has sent again on joining may be stored by
+        // then, and is confirmed in the next.
+        let is_first = matches!(self.items.first(), Some(wire::Item { item: Some(Item::Start(_)) }));
+        let count = self.acknowledged.as_mut().filter(|_| !is_first);
+        let acknowledged = count.map_or(0, |count| *count.borrow_and_update());
         Delivery { items: std::mem::take(&mut self.items), acknowledged }
     }
 
