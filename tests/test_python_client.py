@@ -45,7 +45,8 @@ def test_closing_a_client_stores_what_its_publishers_have_queued(sandbox, bob, t
     assert receipts[-1].stored() == 3000
     with pytest.raises(veilbus.InvalidError, match="publisher is closed"):
         publisher.send("late")
-    assert sandbox.member("alice").publisher(topic, id="run").publish("0") is None
+    with sandbox.member("alice").publisher(topic, id="run") as again:
+        assert {again.publish(text) for text in sent} == {None}
 
 
 def test_files_pass_as_streams(alice, bob, topic, tmp_path):
@@ -171,7 +172,7 @@ def test_a_revocation_is_an_exception_and_a_new_grant_mends_it(sandbox, alice, b
 def test_failures_have_types_and_hints(sandbox, alice, topic, tmp_path):
     with pytest.raises(veilbus.InvalidError, match="has no attributes") as failure:
         alice.publish(topic, "x", attributes={"urgent": True})
-    assert "--lock attribute" in failure.value.hint
+    assert "an attribute topic" in failure.value.hint
     with pytest.raises(veilbus.InvalidError, match="'start', 'new'"):
         alice.subscribe(topic, start="beginning")
     with pytest.raises(TypeError, match="subjekt"):

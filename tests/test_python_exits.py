@@ -114,7 +114,7 @@ def test_what_cannot_be_stored_is_counted_and_fails_the_program(zone, carol, tmp
     ending, usual = ENDINGS[name]
     status, _, errors = run(tmp_path, program(ending), carol, "feed", 1, zone.broker.pid)
     assert status == (usual or 1)
-    assert errors.count(f"error: {COUNT} messages to feed may be lost") == 1, errors
+    assert errors.count(f"error: publishing to feed: {COUNT} messages are unconfirmed") == 1, errors
 
 
 def test_a_failure_that_the_program_has_caught_is_not_reported_again(zone, carol, tmp_path):
@@ -130,7 +130,7 @@ def test_a_failure_that_the_program_has_caught_is_not_reported_again(zone, carol
 
 def test_a_long_wait_at_the_end_is_announced_and_ctrl_c_ends_it(zone, carol, tmp_path):
     with started(tmp_path, program("queue()"), carol, "feed", 600, zone.broker.pid) as ending:
-        assert f"waiting for the broker to store {COUNT} messages to feed" in ending.stderr.readline()
+        assert f"waiting for the broker, with {COUNT} queued for feed" in ending.stderr.readline()
         ending.send_signal(signal.SIGINT)
         assert ending.wait(60) == -signal.SIGINT
 

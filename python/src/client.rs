@@ -10,7 +10,7 @@ use crate::{
     errors::{invalid, raise},
     fork::detached,
     job::Job,
-    outbox::Outbox,
+    keeper::Kept,
     publish::{Contributor, Publisher},
     signals,
     subscribe::Subscription,
@@ -86,17 +86,20 @@ impl Client {
     ) -> PyResult<Job> {
         let (engine, client) = (self.0.engine, self.0.clone());
         let options = run(id).key_per_message(key_per_message);
-        engine.check()?;
         signals::watch(py, engine)?;
         engine.spawn(async move {
             let publisher = client.publisher(&topic, options).await?;
-            Ok(Publisher(engine.own(Outbox::new(engine, topic, publisher).into())))
+            Ok(Publisher(engine.own(Kept::new(engine, topic, publisher))))
         })
     }
 
-    fn contributor(&self, topic: String, id: Option<String>) -> PyResult<Job> {
+    fn contributor(&self, py: Python, topic: String, id: Option<String>) -> PyResult<Job> {
         let (engine, client) = (self.0.engine, self.0.clone());
-        engine.spawn(async move { Ok(Contributor::new(engine, client.contributor(&topic, run(id)).await?)) })
+        signals::watch(py, engine)?;
+        engine.spawn(async move {
+            let contributor = client.contributor(&topic, run(id)).await?;
+            Ok(Contributor(engine.own(Kept::new(engine, topic, contributor.into()))))
+        })
     }
 
     fn subscribe(&self, topic: String, reading: Reading) -> PyResult<Job> {

@@ -12,37 +12,37 @@ use veilbus_client as sdk;
 use crate::{
     engine::{Engine, Owned},
     job::Job,
-    outbox::{self, Outbox},
+    keeper::{Kept, Sender, Token},
 };
 
 const PIPE_BYTES: usize = 1 << 20;
 
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Publisher(pub Owned<Arc<Outbox>>);
+pub struct Publisher(pub Owned<Arc<Kept<sdk::Publisher>>>);
 
 /// The subject, the file name, the headers and the attributes.
 #[derive(FromPyObject)]
 struct Labels(Option<String>, Option<String>, Vec<(String, String)>, Vec<(String, String)>);
 
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Receipt(Owned<outbox::Receipt>);
+pub struct Receipt(Owned<(sdk::Receipt, Token)>);
 
 /// Carries the payload of one message.
 #[pyclass(frozen, module = "veilbus._native")]
 pub struct Pipe(Owned<Arc<Mutex<DuplexStream>>>);
 
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Contributor(Owned<Arc<Mutex<sdk::Contributor>>>);
+pub struct Contributor(pub Owned<Arc<Kept<Mutex<sdk::Contributor>>>>);
 
 #[pymethods]
 impl Publisher {
     fn send(&self, py: Python, payload: PyBackedBytes, labels: Labels) -> PyResult<Job> {
         let engine = self.0.engine;
         let publisher = self.0.clone();
-        engine.attempt(
-            py,
-            async move { Ok(Receipt(engine.own(publisher.send(&payload, &labels.into()).await?))) },
-        )
+        engine.attempt(py, async move {
+            let receipt = publisher.send(&payload, &labels.into()).await?;
+            Ok(Receipt::issue(engine, &publisher, receipt).await)
+        })
     }
 
     fn upload(&self, labels: Labels) -> PyResult<(Pipe, Job)> {
@@ -54,7 +54,8 @@ impl Publisher {
         let upload = async move {
             // A dropped writer would look like the payload's end, and a part would be published as the whole.
             let _kept = writer;
-            Ok(Receipt(engine.own(publisher.send_stream(reader, &labels.into()).await?)))
+            let receipt = publisher.send_stream(reader, &labels.into()).await?;
+            Ok(Receipt::issue(engine, &publisher, receipt).await)
         };
         Ok((pipe, engine.spawn(upload)?))
     }
@@ -62,6 +63,11 @@ impl Publisher {
     fn flush(&self, py: Python) -> PyResult<Job> {
         let publisher = self.0.clone();
         self.0.engine.attempt(py, async move { publisher.flush().await })
+    }
+
+    fn finish(&self, py: Python) -> PyResult<Job> {
+        let publisher = self.0.clone();
+        self.0.engine.attempt(py, async move { publisher.finish().await })
     }
 }
 
@@ -74,10 +80,17 @@ impl From<Labels> for sdk::Labels {
     }
 }
 
+impl Receipt {
+    async fn issue(engine: &'static Engine, publisher: &Kept<sdk::Publisher>, receipt: sdk::Receipt) -> Self {
+        engine.ending.stall_if_begun().await;
+        Self(engine.own((receipt, publisher.listening.clone())))
+    }
+}
+
 #[pymethods]
 impl Receipt {
     fn stored(&self, py: Python) -> PyResult<Job> {
-        let receipt = self.0.clone();
+        let (receipt, _) = self.0.clone();
         self.0.engine.attempt(py, async move { receipt.stored().await })
     }
 }
@@ -96,12 +109,6 @@ impl Pipe {
     }
 }
 
-impl Contributor {
-    pub fn new(engine: &'static Engine, contributor: sdk::Contributor) -> Self {
-        Self(engine.own(Arc::new(Mutex::new(contributor))))
-    }
-}
-
 #[pymethods]
 impl Contributor {
     fn send_all(&self, readings: Vec<Vec<(String, i64)>>) -> PyResult<Job> {
@@ -112,5 +119,10 @@ impl Contributor {
         };
         let (contributor, readings) = (self.0.clone(), Vec::from_iter(readings.into_iter().map(reading)));
         self.0.engine.spawn(async move { contributor.lock().await.send_all(&readings).await })
+    }
+
+    fn finish(&self, py: Python) -> PyResult<Job> {
+        let contributor = self.0.clone();
+        self.0.engine.attempt(py, async move { contributor.finish().await })
     }
 }

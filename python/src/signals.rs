@@ -15,7 +15,7 @@ use std::{
     thread,
 };
 
-use pyo3::Python;
+use pyo3::{PyResult, Python};
 
 use crate::{engine::Engine, exit};
 
@@ -29,7 +29,8 @@ static RECEIVED: AtomicI32 = AtomicI32::new(0);
 
 /// Makes those signals that the program neither handles nor ignores wait for [`exit::finish`]. The GIL keeps two
 /// calls apart.
-pub fn watch(_: Python, engine: &'static Engine) -> io::Result<()> {
+pub fn watch(_: Python, engine: &'static Engine) -> PyResult<()> {
+    engine.check()?;
     if WATCHER.load(SeqCst) != process::id() {
         let (mut reader, writer) = io::pipe()?;
         let watcher = move || reader.read_exact(&mut [0]).map(|()| exit::finish(engine));

@@ -128,7 +128,8 @@ impl Subscription {
                 _ if through.is_none() && found.is_none() => open.acknowledge(),
                 Some(seq) => open.acknowledge_through(seq),
                 None => Ok(()),
-            })
+            })?;
+            open.acknowledged().await
         })
     }
 

@@ -59,7 +59,7 @@ class Client(Resource[_native.Client]):
         try:
             return await publisher.publish(payload, **labels)
         except Error:
-            # A publisher that has failed stays so, but the next call deserves a new attempt.
+            # Most failures end a publisher, but the next call deserves a new attempt.
             self._publishers.pop(topic, None)
             self._parts.discard(publisher)
             raise
@@ -79,6 +79,7 @@ class Client(Resource[_native.Client]):
         """Starts a run of readings on an aggregate topic."""
 
         async def start() -> Contributor:
+            watch_exit()
             return self._keep(Contributor(await finish(self._open.contributor(topic, id))))
 
         return Opening(start())
@@ -124,10 +125,10 @@ class Client(Resource[_native.Client]):
         self._parts = {part, *(other for other in self._parts if other._native is not None)}
         return part
 
-    async def _release(self, native: _native.Client) -> None:
+    async def _release(self, native: _native.Client, failure: type[BaseException] | None) -> None:
         async with AsyncExitStack() as parts:
             for part in list(self._parts):
-                parts.push_async_exit(part.__aexit__)
+                parts.push_async_callback(part._close, failure)
 
     def _abandon(self) -> None:
         super()._abandon()

@@ -7,6 +7,7 @@ from typing import BinaryIO, Unpack
 
 from . import _native
 from ._arguments import wrong_type
+from ._errors import InvalidError
 from ._options import Labels, PathLike, Payload, native_labels, native_payload, native_values
 from ._resource import Resource
 from ._wait import aside, finish
@@ -56,8 +57,20 @@ class Publisher(Resource[_native.Publisher]):
         """Waits until every message queued so far is stored."""
         await finish(self._open.flush())
 
-    async def _release(self, native: _native.Publisher) -> None:
+    async def _release(self, native: _native.Publisher, failure: type[BaseException] | None) -> None:
         await finish(native.flush())
+        await _end_run(native, failure)
+
+
+async def _end_run(
+    native: _native.Publisher | _native.Contributor, failure: type[BaseException] | None
+) -> None:
+    try:
+        await finish(native.finish())
+    except InvalidError:
+        # An exception cuts the input of a run with an id short, and must not be hidden behind the refusal of that.
+        if failure is None:
+            raise
 
 
 def _open_file(path: PathLike) -> BinaryIO:
@@ -83,3 +96,6 @@ class Contributor(Resource[_native.Contributor]):
     async def send_all(self, readings: Iterable[Mapping[str, int]]) -> None:
         """Sends readings that all count in one window, or not at all."""
         await finish(self._open.send_all(native_values(readings)))
+
+    async def _release(self, native: _native.Contributor, failure: type[BaseException] | None) -> None:
+        await _end_run(native, failure)

@@ -123,7 +123,7 @@ class Subscription(Resource[_native.Subscription], Generic[T]):
             raise InvalidError(f"that item is from {item.topic}, and this subscription reads {self._topic}")
         return item.seq
 
-    async def _release(self, native: _native.Subscription) -> None:
+    async def _release(self, native: _native.Subscription, failure: type[BaseException] | None) -> None:
         await finish(native.close())
 
 

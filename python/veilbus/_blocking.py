@@ -95,6 +95,8 @@ class Receipt:
 class Publisher(_Closing[aio.Publisher]):
     """Publishes to one topic, in order, each message once. Closing it waits until all is stored.
 
+    After a time-out, one call raises `UnavailableError` for what was queued, and the publisher goes on.
+
     Text is sent as UTF-8. The labels are `subject`, `name`, `headers`, and on an attribute topic `attributes`.
     """
 
@@ -153,7 +155,8 @@ class Subscription(_Closing[aio.Subscription[Any]], Generic[T]):
     def ack(self, through: Message | Window | None = None) -> None:
         """Records that the items up to this one, or all those returned so far, have been handled.
 
-        A later subscription of the same `durable` or `group` starts after them. Without either, it does nothing.
+        It returns once that is on disk, so a later subscription of the same `durable` or `group` starts after them.
+        Without either, it does nothing.
         """
         block(self._inner.ack(through))
 
@@ -180,7 +183,11 @@ class Client(_Closing[aio.Client]):
         return block(self._inner.publish(topic, payload, **labels))
 
     def publisher(self, topic: str, *, id: str | None = None, key_per_message: bool = False) -> Publisher:
-        """Starts a run of messages. If an earlier run of this `id` stored n, this one's first n are skipped."""
+        """Starts a run of messages. If an earlier run of this `id` stored n, this one's first n are skipped.
+
+        Those must be the same messages. Otherwise the nth `send` raises `InvalidError`, or `close` if there are
+        fewer, and nothing is stored. Of two publishers that write under one `id`, the second is stopped likewise.
+        """
         return Publisher(_opened(self._inner.publisher(topic, id=id, key_per_message=key_per_message)))
 
     def contributor(self, topic: str, *, id: str | None = None) -> Contributor:
@@ -190,8 +197,8 @@ class Client(_Closing[aio.Client]):
     def subscribe(self, topic: str, **reading: Unpack[Reading]) -> Subscription[Message]:
         """Attaches to a topic. Whatever is published after this returns will be delivered.
 
-        start: `"start"`, `"new"` or a sequence number. A saved cursor wins. The default is `"new"`, but `"start"`
-            with `durable`, `group` or `follow=False`.
+        start: `"start"`, `"new"` or a sequence number, which is not past the log's end. A saved cursor wins. The
+            default is `"new"`, but `"start"` with `durable`, `group` or `follow=False`.
         filter: one subject filter or several, with `+` and `#`.
         durable: the name of a cursor in the home, which `ack` moves.
         group: the name of a group whose readers share the messages.

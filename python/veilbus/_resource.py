@@ -24,6 +24,9 @@ class Resource(Generic[N]):
 
     async def close(self) -> None:
         """Finishes what is under way, and lets go. A second call does nothing."""
+        await self._close(None)
+
+    async def _close(self, failure: type[BaseException] | None) -> None:
         if self._native is not None:
             self._closing = self._native
             self._native = None
@@ -32,14 +35,14 @@ class Resource(Generic[N]):
             return
         # A call that is interrupted leaves `_closing` set, so that the next one does not succeed without waiting.
         try:
-            await self._release(self._closing)
+            await self._release(self._closing, failure)
         except Error:
             self._closing = None
             raise
         self._closing = None
 
-    async def _release(self, native: N) -> None:
-        """What closing has to wait for."""
+    async def _release(self, native: N, failure: type[BaseException] | None) -> None:
+        """What closing has to wait for. `failure` is the exception that ends a `with`, if one does."""
 
     def _abandon(self) -> None:
         self._native = None
@@ -54,7 +57,9 @@ class Resource(Generic[N]):
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None or issubclass(kind, SystemExit):
+            await self._close(None)
+        elif issubclass(kind, Exception):
+            await self._close(kind)
         # Ctrl-C and cancellation must not wait for a broker that is away. What is queued goes out behind them.
-        if kind is None or issubclass(kind, Exception | SystemExit):
-            await self.close()
         self._abandon()

@@ -54,7 +54,7 @@ impl Readings {
                 sent.map_err(|cause| cause.during(format_args!("cannot publish {source}")))
             }
         };
-        let sent = sent.and_then(|()| contributor.finish());
+        let sent = sent.and(contributor.finish());
         if sent.is_ok() && earlier > 0 {
             say(format_args!(
                 "skipping {} that an earlier run stored under this `--id`",

@@ -7,8 +7,9 @@ use std::{
 };
 
 use bytes::Bytes;
+use tokio::runtime;
 use veilbus_envelope::{
-    Name, Result, error,
+    Error, Name, Result, error,
     identity::{Identity, Role},
     ledger::Ledger,
     passphrase::Passphrase,
@@ -27,6 +28,8 @@ pub struct Client {
     memory: Arc<Mutex<Memory>>,
     connection: Arc<Mutex<Option<Connection>>>,
     traffic: Traffic,
+    /// The last runtime that was dropped while a publisher could reach no broker, and that failure.
+    pub(crate) outage_at_shutdown: Arc<Mutex<Option<(runtime::Id, Error)>>>,
     pub(crate) broker: Option<Address>,
     is_offline: bool,
     pub(crate) timeout: Duration,
@@ -80,6 +83,7 @@ impl Client {
             identity: home.identity,
             connection: Arc::default(),
             traffic: Traffic::default(),
+            outage_at_shutdown: Arc::default(),
             broker: None,
             is_offline: false,
             timeout: Duration::from_secs(30),
@@ -88,12 +92,12 @@ impl Client {
 
     /// Uses the broker at `HOST:PORT` in place of the zone's addresses. It must still be one of the zone's.
     pub fn with_broker(self, address: &str) -> Result<Self> {
-        Ok(Self {
-            broker: Some(address.parse()?),
-            connection: Arc::default(),
-            traffic: Traffic::default(),
-            ..self
-        })
+        Ok(Self { broker: Some(address.parse()?), outage_at_shutdown: Arc::default(), ..self.disconnected() })
+    }
+
+    /// The same member, with a connection of its own.
+    pub(crate) fn disconnected(self) -> Self {
+        Self { connection: Arc::default(), traffic: Traffic::default(), ..self }
     }
 
     /// Sets how long to go on trying without progress; 30 seconds unless set. A transfer that is moving makes

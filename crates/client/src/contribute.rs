@@ -141,8 +141,14 @@ impl Contributor {
 
     /// Call this at the end of the input. A [named](PublishOptions::id) run that was given fewer readings than are
     /// stored under its name is [`Invalid`](crate::ErrorKind::Invalid), since they could not be compared.
-    pub fn finish(&self) -> Result<()> {
-        self.named.as_ref().map_or(Ok(()), NamedRun::check_complete)
+    /// A contributor that is dropped in that state writes the error to standard error.
+    pub fn finish(&mut self) -> Result<()> {
+        self.named.as_mut().map_or(Ok(()), NamedRun::finish)
+    }
+
+    /// How many readings were skipped in a [named](PublishOptions::id) run, and are not compared yet.
+    pub fn unconfirmed(&self) -> u64 {
+        self.named.as_ref().map_or(0, NamedRun::uncompared)
     }
 
     /// Numbers the readings of a call, and returns the number of the first.
@@ -325,6 +331,14 @@ fn layout_of(topic: &Topic) -> Result<Arc<Layout>> {
             .with_hint("readings need an aggregate topic")
             .with_command_hint("readings need a topic that was created with `--lock aggregate`")
     })
+}
+
+impl Drop for Contributor {
+    fn drop(&mut self) {
+        if let Some(named) = &mut self.named {
+            named.abandon(&self.run.topic);
+        }
+    }
 }
 
 impl fmt::Debug for Reading {

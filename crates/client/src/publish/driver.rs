@@ -2,7 +2,9 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use tokio::runtime::{self, Handle};
 use veilbus_envelope::{Error, ErrorKind, Result, Token, chunk::ChunkHeader, error, random, receipt};
+use veilbus_home::lock;
 use veilbus_protocol::{Wanted, wire};
 
 use super::{
@@ -11,6 +13,7 @@ use super::{
     named::Stored,
     queue::{BATCH_BYTES, Item, Queue},
     receipt::Placed,
+    shutdown::run_alone,
 };
 use crate::{Client, patience::Patience};
 
@@ -27,6 +30,8 @@ pub struct Driver {
     taken: VecDeque<Item>,
     /// The number of the run's first message that this process has not seen stored.
     unacknowledged: u64,
+    /// The runtime that has the task, from its spawning to its end.
+    runtime: Option<runtime::Id>,
 }
 
 struct Stream {
@@ -41,15 +46,20 @@ impl Driver {
     /// Opens the first stream, and leaves a task to serve the queue.
     pub async fn start(client: Client, run: Run, is_named: bool, queue: Arc<Queue>) -> Result<()> {
         let mut patience = client.patience(false);
-        let mut driver = Self { client, run, is_named, queue, taken: VecDeque::new(), unacknowledged: 0 };
+        let mut driver =
+            Self { client, run, is_named, queue, taken: VecDeque::new(), unacknowledged: 0, runtime: None };
         let stream = driver.open_patiently(&mut patience).await?;
         patience.progressed();
-        tokio::spawn(async move {
-            if let Err(failure) = driver.run(stream, patience).await {
-                driver.queue.end(driver.taken.drain(..), failure);
-            }
-        });
+        driver.runtime = Some(Handle::current().id());
+        tokio::spawn(async move { driver.serve(stream, patience).await });
         Ok(())
+    }
+
+    async fn serve(&mut self, stream: Stream, patience: Patience) {
+        if let Err(failure) = self.run(stream, patience).await {
+            self.queue.end(self.taken.drain(..), failure);
+        }
+        self.runtime = None;
     }
 
     async fn run(&mut self, stream: Stream, mut patience: Patience) -> Result<()> {
@@ -72,6 +82,38 @@ impl Driver {
                 }
                 Err(failure) => return Err(failure),
             };
+        }
+        Ok(())
+    }
+
+    /// Stores what is queued, although `runtime` is being dropped. It drops its tasks one by one, so once one of the
+    /// client's publishers has waited in vain for a broker, the others do not.
+    fn outlive(&mut self, runtime: runtime::Id) {
+        self.queue.close();
+        if self.queue.is_finished() {
+            return;
+        }
+        let outage = self.client.outage_at_shutdown.clone();
+        if let Some((_, failure)) = lock(&outage).clone().filter(|(id, _)| *id == runtime) {
+            return self.queue.end(self.taken.drain(..), failure);
+        }
+        self.client = self.client.clone().disconnected();
+        run_alone(async {
+            if let Err(failure) = self.drain().await {
+                if failure.kind() == ErrorKind::Unavailable {
+                    *lock(&outage) = Some((runtime, failure.clone()));
+                }
+                self.queue.end(self.taken.drain(..), failure);
+            }
+        });
+    }
+
+    /// Serves a closed queue until it is empty. Unlike in [`Self::run`], a time-out is the end.
+    async fn drain(&mut self) -> Result<()> {
+        let mut patience = self.client.patience(false);
+        let mut stream = self.open_patiently(&mut patience).await?;
+        while let Err(failure) = self.pump(stream, &mut patience).await {
+            stream = self.reopen(failure, &mut patience).await?;
         }
         Ok(())
     }
@@ -216,8 +258,15 @@ impl Driver {
 }
 
 impl Drop for Driver {
-    /// Nobody may be left waiting if the runtime drops the task.
+    /// If the runtime drops the task, nothing may be lost in silence, and nobody left waiting.
     fn drop(&mut self) {
+        if let Some(runtime) = self.runtime {
+            self.outlive(runtime);
+        }
         self.queue.end(self.taken.drain(..), error!(Failed, "the publisher has stopped"));
+        // The publisher may be in a static, which is never dropped.
+        if self.runtime.is_some() {
+            self.queue.announce_loss();
+        }
     }
 }

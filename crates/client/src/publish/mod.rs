@@ -8,6 +8,7 @@ pub(crate) mod named;
 mod queue;
 mod receipt;
 mod recorder;
+mod shutdown;
 
 use std::{fmt, sync::Arc};
 
@@ -81,7 +82,9 @@ impl PublishOptions {
 /// publisher then takes messages again. In a [named](PublishOptions::id) run, send the failed ones again first:
 /// any that did arrive are skipped. After a failure of another kind, every `send` returns that failure.
 ///
-/// Dropping a publisher lets what it has queued go out in the background; [`Self::flush`] waits for that.
+/// End with [`Self::finish`] or [`Self::flush`], which return any failure. Without that, what is queued goes out in
+/// the background, and dropping the runtime waits for it, as at the end of `#[tokio::main]`. A loss that no call has
+/// returned is then written to standard error. [`std::process::exit`] waits for nothing.
 pub struct Publisher {
     queue: Arc<Queue>,
     topic: Name,
@@ -92,7 +95,7 @@ pub struct Publisher {
 impl Publisher {
     fn new(client: &Client, topic: Name, options: &PublishOptions) -> Self {
         let input_key = options.input_key(client, &topic);
-        Self { queue: Arc::new(Queue::new(input_key.clone())), topic, input_key }
+        Self { queue: Arc::new(Queue::new(topic.clone(), input_key.clone())), topic, input_key }
     }
 
     pub(crate) async fn open(client: Client, topic: Name, options: PublishOptions) -> Result<Self> {
@@ -178,8 +181,8 @@ impl Publisher {
     /// [`Self::flush`], at the end of the input. A [named](PublishOptions::id) run that was given fewer messages
     /// than are stored under its name is [`Invalid`](crate::ErrorKind::Invalid), since they could not be compared.
     pub async fn finish(&self) -> Result<()> {
-        self.queue.flush().await?;
-        self.queue.check_complete()
+        let flushed = self.queue.flush().await;
+        flushed.and(self.queue.end_input())
     }
 
     /// How many messages are known to be stored. Up to a first failure, they are the first that were sent. In
@@ -188,7 +191,8 @@ impl Publisher {
         self.queue.acknowledged()
     }
 
-    /// How many messages are queued, or have failed without a call reporting it.
+    /// How many messages are queued, have failed without a call reporting it, or were skipped in
+    /// a [named](PublishOptions::id) run and are not compared yet.
     pub fn unconfirmed(&self) -> u64 {
         self.queue.unconfirmed()
     }

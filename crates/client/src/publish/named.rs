@@ -2,11 +2,13 @@
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Error, Result, codec,
+    Error, Name, Result, codec,
     entry::Labels,
     error,
     input::{Checkpoint, InputDigest, InputKey, PayloadHash},
 };
+
+use super::shutdown::announce;
 
 /// What a broker holds of a named run.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -37,6 +39,8 @@ pub struct NamedRun {
     has_begun: bool,
     /// Whether `earlier` is up to date, so that the next message's fate is known.
     pub is_placed: bool,
+    /// Whether the caller has said that the input ends here.
+    is_finished: bool,
 }
 
 impl NamedRun {
@@ -49,6 +53,7 @@ impl NamedRun {
             earlier: Stored::default(),
             has_begun: false,
             is_placed: false,
+            is_finished: false,
         }
     }
 
@@ -110,6 +115,7 @@ impl NamedRun {
         if is_new {
             self.check_complete()?;
         }
+        self.is_finished = false;
         self.given.push(attributes, labels, payload);
         if !is_new && !self.is_skipping() {
             if let Some(checkpoint) = &self.earlier.checkpoint
@@ -155,8 +161,28 @@ impl NamedRun {
         self.is_placed = false;
     }
 
-    /// Fails if the input has differed from what is stored, or has ended before it could be compared.
-    pub fn check_complete(&self) -> Result<()> {
+    /// How many messages were skipped, with no verdict yet on whether they are the stored ones.
+    pub fn uncompared(&self) -> u64 {
+        let is_open = self.is_skipping() && self.earlier.checkpoint.is_some() && !self.is_finished;
+        if is_open { self.given.count - self.confirmed.count } else { 0 }
+    }
+
+    /// Ends the input, and fails if it has differed from what is stored, or could not be compared.
+    pub fn finish(&mut self) -> Result<()> {
+        self.is_finished = true;
+        self.check_complete()
+    }
+
+    /// Ends an input that the caller has not ended, and announces the messages that it leaves uncompared.
+    pub fn abandon(&mut self, topic: &Name) {
+        if self.uncompared() > 0
+            && let Err(failure) = self.finish()
+        {
+            announce(topic, &failure);
+        }
+    }
+
+    fn check_complete(&self) -> Result<()> {
         if !self.is_unverified() || self.earlier.checkpoint.is_none() {
             Ok(())
         } else if self.is_skipping() {

@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use tokio::sync::Notify;
 use veilbus_envelope::{
-    Error, Result,
+    Error, Name, Result,
     batch::{Contents, MESSAGES_MAX},
     chunk::Manifest,
     entry::{Body, LABEL_BYTES_MAX, Labels, Writer},
@@ -79,6 +79,7 @@ pub struct Entry<'a> {
 }
 
 pub struct Queue {
+    topic: Name,
     state: Mutex<State>,
     /// Wakes the driver.
     pub work: Notify,
@@ -118,9 +119,10 @@ type Ranks = HashMap<u64, u64>;
 pub struct Generation(u64);
 
 impl Queue {
-    pub fn new(input_key: Option<InputKey>) -> Self {
+    pub fn new(topic: Name, input_key: Option<InputKey>) -> Self {
         let state = State { named: input_key.map(NamedRun::new), ..State::default() };
         Self {
+            topic,
             state: Mutex::new(state),
             work: Notify::new(),
             changed: Notify::new(),
@@ -197,8 +199,8 @@ impl Queue {
     }
 
     /// Fails if a named run's input has ended within what is stored already, or has differed from it.
-    pub fn check_complete(&self) -> Result<()> {
-        lock(&self.state).named.as_ref().map_or(Ok(()), NamedRun::check_complete)
+    pub fn end_input(&self) -> Result<()> {
+        lock(&self.state).named.as_mut().map_or(Ok(()), NamedRun::finish)
     }
 
     /// Waits for the failure that ends the publisher, or for a time-out that is new or has not been reported.
@@ -225,7 +227,15 @@ impl Queue {
 
     pub fn unconfirmed(&self) -> u64 {
         let state = lock(&self.state);
-        state.queued + state.loss.as_ref().map_or(0, |loss| loss.untold())
+        let uncompared = state.named.as_ref().map_or(0, NamedRun::uncompared);
+        state.queued + uncompared + state.loss.as_ref().map_or(0, |loss| loss.untold())
+    }
+
+    /// Writes the messages that are lost, and that no call has reported, to standard error.
+    pub fn announce_loss(&self) {
+        if let Some(loss) = &lock(&self.state).loss {
+            loss.announce();
+        }
     }
 
     pub fn close(&self) {
@@ -292,7 +302,7 @@ impl Queue {
     /// acknowledged, and others start a run. Returns the number of the next.
     pub fn time_out(&self, taken: impl IntoIterator<Item = Item>, cause: Error) -> u64 {
         let mut state = lock(&self.state);
-        state.lose(taken, cause);
+        state.lose(&self.topic, taken, cause);
         state.newest = None;
         state.wants_stream = false;
         state.next_number = match &mut state.named {
@@ -313,9 +323,17 @@ impl Queue {
     pub fn end(&self, taken: impl IntoIterator<Item = Item>, cause: Error) {
         let mut state = lock(&self.state);
         let first_cause = state.loss.as_ref().filter(|_| state.has_ended).map(|loss| loss.cause.clone());
-        state.lose(taken, first_cause.unwrap_or(cause));
+        state.lose(&self.topic, taken, first_cause.unwrap_or(cause));
         state.has_ended = true;
         self.changed.notify_waiters();
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if let Some(named) = &mut lock(&self.state).named {
+            named.abandon(&self.topic);
+        }
     }
 }
 
@@ -337,7 +355,7 @@ impl State {
         }
     }
 
-    fn lose(&mut self, taken: impl IntoIterator<Item = Item>, cause: Error) {
+    fn lose(&mut self, topic: &Name, taken: impl IntoIterator<Item = Item>, cause: Error) {
         let queued = self.ready.drain(..).chain(self.filling.take().map(Item::Batch));
         let items: Vec<Item> = taken.into_iter().chain(queued).collect();
         let mut batches = Vec::new();
@@ -348,8 +366,7 @@ impl State {
             }
         }
         let count: u64 = batches.iter().map(|batch| u64::from(batch.contents.count)).sum();
-        let still_untold = self.loss.as_ref().map_or(0, |loss| loss.untold());
-        let loss = Arc::new(Loss::new(cause, count + still_untold));
+        let loss = Arc::new(Loss::new(topic, cause, count, self.loss.as_deref()));
         for batch in batches {
             self.bytes -= batch.weight;
             if let Some(rank) = batch.attributes.and_then(|attributes| self.ranks.get_mut(&attributes)) {

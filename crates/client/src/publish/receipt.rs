@@ -2,14 +2,15 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering},
+    atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
 use tokio::sync::SetOnce;
-use veilbus_envelope::{Error, Result};
+use veilbus_envelope::{Error, Name, Result};
 
 #[cfg(doc)]
 use super::PublishOptions;
+use super::shutdown::announce;
 
 /// Set once for each batch; `None` means stored at a place that is not known.
 pub type Outcome = Arc<SetOnce<Result<Option<Placed>, Arc<Loss>>>>;
@@ -25,28 +26,67 @@ pub struct Placed {
 #[derive(Debug)]
 pub struct Loss {
     pub cause: Error,
-    /// How many of them no call has reported.
-    untold: AtomicU64,
+    untold: Arc<Untold>,
+}
+
+/// The lost messages that no call has reported. If any are left when no call can any more, they are announced.
+#[derive(Debug)]
+struct Untold {
+    count: AtomicU64,
+    topic: Name,
+    cause: Error,
+    is_announced: AtomicBool,
 }
 
 impl Loss {
-    pub fn new(cause: Error, messages: u64) -> Self {
-        Self { cause, untold: AtomicU64::new(messages) }
+    /// What is untold of an `earlier` loss is counted together with this one, so that either can report it.
+    pub fn new(topic: &Name, cause: Error, messages: u64, earlier: Option<&Self>) -> Self {
+        let untold = match earlier.filter(|earlier| earlier.untold() > 0) {
+            Some(earlier) => earlier.untold.clone(),
+            None => Arc::new(Untold {
+                count: AtomicU64::new(0),
+                topic: topic.clone(),
+                cause: cause.clone(),
+                is_announced: AtomicBool::new(false),
+            }),
+        };
+        untold.count.fetch_add(messages, Ordering::Relaxed);
+        Self { cause, untold }
     }
 
     pub fn untold(&self) -> u64 {
-        self.untold.load(Ordering::Relaxed)
+        self.untold.count.load(Ordering::Relaxed)
     }
 
     /// The error that reports all the messages.
     pub fn tell_all(&self) -> Error {
-        unknown_outcome(self.untold.swap(0, Ordering::Relaxed), &self.cause)
+        unknown_outcome(self.untold.count.swap(0, Ordering::Relaxed), &self.cause)
+    }
+
+    /// Writes what is untold to standard error, once.
+    pub fn announce(&self) {
+        self.untold.announce();
     }
 
     fn tell_one(&self) -> Error {
         let one_fewer = |untold: u64| untold.checked_sub(1);
-        let _ = self.untold.try_update(Ordering::Relaxed, Ordering::Relaxed, one_fewer);
+        let _ = self.untold.count.try_update(Ordering::Relaxed, Ordering::Relaxed, one_fewer);
         unknown_outcome(1, &self.cause)
+    }
+}
+
+impl Untold {
+    fn announce(&self) {
+        let count = self.count.load(Ordering::Relaxed);
+        if count > 0 && !self.is_announced.swap(true, Ordering::Relaxed) {
+            announce(&self.topic, &unknown_outcome(count, &self.cause));
+        }
+    }
+}
+
+impl Drop for Untold {
+    fn drop(&mut self) {
+        self.announce();
     }
 }
 

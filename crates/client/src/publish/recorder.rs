@@ -10,6 +10,7 @@ use super::{
     keying::{KEY_AGE_MAX, Keying, Run, publishable},
     named::Stored,
     queue::{BATCH_BYTES, Item, Queue},
+    shutdown::spawn_alone,
 };
 use crate::{Client, sealed::without_keys};
 
@@ -34,13 +35,15 @@ impl Recorder {
         let keying = keying(&client, &run, &queue).await?;
         // With a batch size of zero each message is a record of its own, so a carrier that loses one loses no other.
         queue.opened(Stored::default(), 0)?;
-        let mut recorder = Self { client, run, queue, keying, checked: now(), taken: Vec::new() };
-        tokio::spawn(async move {
+        // A connection that the task makes ends with its runtime, and so is not shared.
+        let client = client.disconnected();
+        let mut recorder =
+            Self { client, run, queue: queue.clone(), keying, checked: now(), taken: Vec::new() };
+        spawn_alone(queue, async move {
             if let Err(failure) = recorder.run(out).await {
                 recorder.queue.end(recorder.taken.drain(..), failure);
             }
-        });
-        Ok(())
+        })
     }
 
     async fn run(&mut self, mut out: impl AsyncWrite + Unpin) -> Result<()> {
