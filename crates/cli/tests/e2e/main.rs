@@ -45,6 +45,7 @@ mod releases;
 mod restores;
 mod retention;
 mod spare_keys;
+mod shutdowns;
 mod stores;
 mod tampering;
 mod teams;
