@@ -17,6 +17,8 @@ __all__ = [
     "Publisher",
     "Receipt",
     "Subscription",
+    "belongs_to_home",
+    "decode_text",
     "finish_process",
     "main",
 ]
