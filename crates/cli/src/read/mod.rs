@@ -1,7 +1,9 @@
 //! `veilbus sub`, `ls`, `get` and `open`.
 
 mod folder;
+mod handover;
 mod output;
+mod pipe;
 mod totals;
 
 use std::path::{Path, PathBuf};
@@ -11,7 +13,10 @@ use veilbus_client::{Client, Event, Start, SubscribeOptions, Subscription};
 use veilbus_envelope::{ErrorKind, Name, Result, error, identity::Role, statement::ChainId};
 use veilbus_home::{Home, memory::Memory};
 
-use self::output::{Format, Output};
+use self::{
+    handover::Handover,
+    output::{Format, Output},
+};
 use crate::{
     Nearby, Reach,
     admin::Route,
@@ -102,22 +107,32 @@ impl Sub {
         let options = self.durable.iter().fold(options, |options, name| options.durable(&**name));
         let options = self.group.iter().fold(options, |options, name| options.group(&**name));
         let mut output = Output::messages(self.destination.format, self.destination.out_dir)?;
-        let (mut troubles, mut opened) = (Troubles::default(), None);
+        let has_cursor = self.durable.is_some() || self.group.is_some();
+        let mut handover = if has_cursor { Handover::for_cursor()? } else { Handover::Unrecorded };
+        let mut troubles = Troubles::default();
+        let mut opened = None;
         let read = async {
             let subscription =
                 opened.insert(subscribe(home, &self.selection.topic, &self.selection.reach, options).await?);
             say("subscribed");
-            copy(subscription, self.selection.count, &mut output, &mut troubles).await
+            copy(subscription, self.selection.count, &mut output, &mut handover, &mut troubles).await
         };
         let ended = signals::unless_stopped(read).await;
-        let closed = if let Some(subscription) = opened { subscription.close().await } else { Ok(()) };
+        let closed = match opened {
+            Some(mut subscription) => {
+                // After a failure or a signal, what has reached the pipe may still be taken.
+                let settled = signals::finishing(handover.settle(&mut subscription, &mut output)).await;
+                subscription.close().await.and(settled.unwrap_or(Ok(())))
+            }
+            None => Ok(()),
+        };
         match ended {
             Some(ended) => troubles.verdict(ended.and(closed)),
             None if self.no_follow || self.selection.count.is_some() || output.is_mid_message() => {
                 drop(output);
                 signals::exit()
             }
-            None => troubles.verdict(output.flush().and(closed)),
+            None => troubles.verdict(closed),
         }
     }
 }
@@ -127,7 +142,8 @@ impl Ls {
         let Selection { topic, reach, count, .. } = &self.selection;
         let mut subscription = subscribe(home, topic, reach, self.selection.options().follow(false)).await?;
         let (mut output, mut troubles) = (Output::listing(self.style)?, Troubles::default());
-        let ended = copy(&mut subscription, *count, &mut output, &mut troubles).await;
+        let ended =
+            copy(&mut subscription, *count, &mut output, &mut Handover::Unrecorded, &mut troubles).await;
         troubles.verdict(ended.and_then(|()| output.end_listing()))
     }
 }
@@ -250,34 +266,40 @@ async fn reader(home: &Path, topic: &Name, reach: &Reach) -> Result<Client> {
     Ok(client)
 }
 
-/// Writes messages out, and acknowledges them whenever none is waiting and the output is flushed.
+/// Writes messages out, and acknowledges them once they are delivered.
 async fn copy(
     subscription: &mut Subscription,
     count: Option<u64>,
     output: &mut Output,
+    handover: &mut Handover,
     troubles: &mut Troubles,
 ) -> Result<()> {
     let mut left = count.unwrap_or(u64::MAX);
-    while left > 0 {
-        let event = match subscription.next_ready() {
-            Some(event) => event,
-            None => {
-                output.flush()?;
-                subscription.acknowledge()?;
-                let Some(event) = subscription.next().await? else { break };
-                event
+    while left > 0
+        && let Some(event) = handover.next(subscription, output).await?
+    {
+        let start = output.bytes_written();
+        let seq = match event {
+            Event::Message(message) => {
+                if let Err(cause) = output.write(&message).await {
+                    troubles.note_incomplete(cause, output.is_streamed())?;
+                    continue;
+                }
+                message.seq()
+            }
+            Event::Window(window) => {
+                output.write_window(&window)?;
+                window.seq
+            }
+            other => {
+                troubles.note(other);
+                continue;
             }
         };
-        match event {
-            Event::Message(message) => match output.write(&message).await {
-                Ok(()) => left -= 1,
-                Err(cause) => troubles.note_incomplete(cause, output.is_streamed())?,
-            },
-            Event::Window(window) => output.write_window(&window).map(|()| left -= 1)?,
-            other => troubles.note(other),
-        }
+        handover.note(seq, start, output);
+        left -= 1;
     }
-    output.flush()?;
+    handover.settle(subscription, output).await?;
     subscription.acknowledge()
 }
 

@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io::{self, BufWriter, IsTerminal, Write},
-    os::fd::AsFd,
     path::PathBuf,
 };
 
@@ -18,7 +17,7 @@ use veilbus_home::files;
 use super::{folder, totals};
 use crate::{
     listing::Style,
-    report::{output_failed, say},
+    report::{output_failed, say, stdout_file},
     terminal,
     values::show_size,
 };
@@ -43,7 +42,7 @@ enum Shape {
 pub struct Output {
     shape: Shape,
     /// Not `Stdout`, which would write each line on its own.
-    out: BufWriter<File>,
+    out: BufWriter<Counted>,
     is_terminal: bool,
     written: u64,
     is_mid_message: bool,
@@ -67,11 +66,11 @@ impl Output {
     }
 
     fn new(shape: Shape) -> Result<Self> {
-        let file = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(output_failed)?);
+        let file = stdout_file()?;
         let is_terminal = file.is_terminal();
         Ok(Self {
             shape,
-            out: BufWriter::with_capacity(64 << 10, file),
+            out: BufWriter::with_capacity(64 << 10, Counted { file, bytes: 0 }),
             is_terminal,
             written: 0,
             is_mid_message: false,
@@ -159,6 +158,16 @@ impl Output {
         self.is_mid_message
     }
 
+    /// How many bytes standard output has accepted.
+    pub fn bytes_flushed(&self) -> u64 {
+        self.out.get_ref().bytes
+    }
+
+    /// How many it will have accepted after a flush.
+    pub fn bytes_written(&self) -> u64 {
+        self.bytes_flushed() + self.out.buffer().len() as u64
+    }
+
     pub fn end_listing(&mut self) -> Result<()> {
         if let Shape::Array = self.shape {
             self.put(b"]\n")?;
@@ -172,6 +181,21 @@ impl Output {
 
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
         self.out.write_all(bytes).map_err(output_failed)
+    }
+}
+
+struct Counted {
+    file: File,
+    bytes: u64,
+}
+
+impl Write for Counted {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).inspect(|written| self.bytes += *written as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }
 

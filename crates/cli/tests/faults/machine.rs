@@ -17,6 +17,8 @@ pub enum Trouble {
     PowerCut = 2,
     /// The write is cut short, and later ones fail until the disk is mended.
     Full = 3,
+    /// The process dies just before the operation, or ends, and standard output loses what was not synced.
+    LostOutput = 4,
 }
 
 /// The fields of the control file.

@@ -20,6 +20,7 @@ mod machine;
 #[allow(dead_code, reason = "as above")]
 #[path = "../e2e/nats.rs"]
 mod nats;
+mod outputs;
 mod planted;
 #[allow(dead_code, reason = "as above")]
 #[path = "../e2e/process.rs"]

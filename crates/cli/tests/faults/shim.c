@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SOUND, KILL, POWER_CUT, FULL };
+enum { SOUND, KILL, POWER_CUT, FULL, LOST_OUTPUT };
 // A disk writes a sector whole or not at all.
 enum { SECTOR = 512 };
 
@@ -34,6 +34,9 @@ static struct unsynced {
     size_t length;
     char before[SECTOR];
 } *unsynced;
+
+// How much of standard output has been synced.
+static off64_t synced_output;
 
 static pthread_mutex_t disk = PTHREAD_MUTEX_INITIALIZER;
 
@@ -76,8 +79,14 @@ static void forget(ino_t file) {
     }
 }
 
+// The power may also go just after the program has ended.
+__attribute__((destructor)) static void lose_output(void) {
+    if (control->trouble == LOST_OUTPUT && REAL(ftruncate64)(STDOUT_FILENO, synced_output) != 0) abort();
+}
+
 // A power cut takes back every unsynced sector, about half of them, or a few.
 static void die(int64_t trouble) {
+    if (trouble == LOST_OUTPUT) lose_output();
     unsigned dice = 0;
     for (struct unsynced *sector = unsynced; sector; sector = sector->older) dice += sector->offset + 1;
     int one_in = (int[]){1, 2, 16}[rand_r(&dice) % 3];
@@ -90,12 +99,12 @@ static void die(int64_t trouble) {
     for (;;) pause();
 }
 
-// Takes the disk, and returns the trouble that this operation meets. Only a full disk lasts.
+// Takes the disk, and returns the trouble that this operation meets. A full disk and a lost output last.
 static int64_t begin(int needs_space) {
     pthread_mutex_lock(&disk);
     int64_t trouble = control->trouble;
     if (trouble == SOUND || (trouble == FULL && !needs_space) || control->spared-- > 0) return SOUND;
-    if (trouble != FULL) control->trouble = SOUND;
+    if (trouble != FULL && trouble != LOST_OUTPUT) control->trouble = SOUND;
     control->has_struck = 1;
     return trouble;
 }
@@ -110,7 +119,7 @@ static ssize_t end(ssize_t result) {
 // An offset of -1 is the file's own position.
 static ssize_t put(int fd, ino_t file, const void *bytes, size_t length, off64_t offset) {
     int64_t trouble = begin(1);
-    if (trouble == KILL) die(trouble);
+    if (trouble == KILL || trouble == LOST_OUTPUT) die(trouble);
     if (trouble != SOUND) length = length / 2 / SECTOR * SECTOR;
     if (trouble == FULL && (length == 0 || control->spared < -1)) return errno = ENOSPC, end(-1);
     if (offset >= 0) remember(fd, file, offset, length);
@@ -135,6 +144,7 @@ static void settle(ino_t file) {
     int64_t trouble = begin(0);
     if (trouble != SOUND) die(trouble);
     forget(file);
+    if (file == file_of(STDOUT_FILENO)) synced_output = lseek64(STDOUT_FILENO, 0, SEEK_CUR);
 }
 
 int fsync(int fd) {
