@@ -120,7 +120,7 @@ impl Dialer {
                 error!(Denied, "the broker at {address} is a relay, which only serves readers")
                     .with_hint("use the address of the zone's main broker"),
             ),
-            Ok(connection) if !has_alternative || is_ready(&connection).await => Outcome::Ready(connection),
+            Ok(connection) if !has_alternative || connection.is_ready().await => Outcome::Ready(connection),
             Ok(connection) => Outcome::Unready(connection),
             Err(failure) => match tls::refusal(&failure) {
                 Some(refusal) => Outcome::Refused(refusal.during(format_args!("cannot use {address}"))),
@@ -163,11 +163,15 @@ async fn in_time<T>(liveness: &Liveness, step: impl Future<Output = io::Result<T
     outcome.ok().flatten().unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
 }
 
-/// Any other refusal is left for the call that follows to report.
-async fn is_ready(connection: &Connection) -> bool {
-    let limit = SILENCE_MAX + connection.traffic().lag();
-    let answer = timeout(limit, connection.rpc().ready(ReadyRequest {})).await;
-    answer.is_ok_and(|answer| answer.err().is_none_or(|it| from_status(it).kind() != ErrorKind::Unavailable))
+impl Connection {
+    /// Whether the broker answers, and can serve now. Any other refusal is left for the call that follows to report.
+    pub async fn is_ready(&self) -> bool {
+        let limit = SILENCE_MAX + self.traffic().lag();
+        let answer = timeout(limit, self.rpc().ready(ReadyRequest {})).await;
+        answer.is_ok_and(|answer| {
+            answer.err().is_none_or(|it| from_status(it).kind() != ErrorKind::Unavailable)
+        })
+    }
 }
 
 /// What to make of the addresses' outcomes, in their order.

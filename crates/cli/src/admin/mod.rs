@@ -150,14 +150,14 @@ impl Admin {
                 self.authority.connect(self.broker.as_ref()).await?
             }
         };
-        match self.push_over(connection).await {
-            // The broker may have hung or stopped since it was reached, and another may be well.
-            Err(broken) if broken.kind() == ErrorKind::Unavailable && self.has_other_brokers() => {
-                let connection = self.authority.connect(None).await?;
-                self.push_over(connection).await
-            }
-            outcome => outcome,
+        let outcome = self.push_over(connection.clone()).await;
+        let is_in_force = outcome.is_ok() && self.authority.check_in_force().is_ok();
+        if is_in_force || !self.has_other_brokers() || connection.is_ready().await {
+            return outcome;
         }
+        // The broker has hung or stopped since it was reached, and another may be well.
+        let Ok(another) = self.authority.connect(None).await else { return outcome };
+        self.push_over(another).await
     }
 
     async fn push_over(&mut self, connection: Connection) -> Result<()> {

@@ -185,7 +185,7 @@ fn a_broker_that_answers_probes_and_no_call_does_not_outlast_the_timeout() {
     let zone = Zone::with_topic("", "");
     let liar = Liar::new(&zone);
     let (release, released) = mpsc::channel::<()>();
-    liar.lie(move |_: &mut Vec<Bytes>| drop(tokio::task::block_in_place(|| released.recv())));
+    liar.lie(move |_: &mut Vec<Bytes>| _ = tokio::task::block_in_place(|| released.recv()));
     let ended = zone.run("alice", &format!("pub t hello --timeout 5s {}", liar.option));
     drop(release);
     ended.exits(1, "the broker does not answer").says("`--timeout`");
