@@ -66,7 +66,10 @@ pub fn say(line: Arguments) {
 pub fn finish(engine: &'static Engine) -> bool {
     engine.ending.has_begun.send_replace(true);
     let (sender, released) = mpsc::channel();
-    engine.runtime.spawn(async move { sender.send(engine.ending.has_begun.closed().await) });
+    engine.runtime.spawn(async move {
+        engine.ending.has_begun.closed().await;
+        sender.send(())
+    });
     let was_released = released.recv().is_ok();
     signals::die_if_signalled();
     was_released && !engine.ending.has_lost.load(Ordering::SeqCst)
