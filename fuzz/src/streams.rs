@@ -52,9 +52,9 @@ async fn is_whole(stream: &[u8]) -> Result<bool> {
     for _ in 0..=stream.len() {
         match frames.next().await? {
             None => return Ok(is_whole),
-            Some(Record::Batch(header, _, spool)) => {
-                let chunks = header.contents.upload.map_or(0, |upload| upload.chunks);
-                is_whole &= (0..chunks).all(|index| spool.chunk(index).is_ok());
+            Some(Record::Batch(batch)) => {
+                let chunks = batch.header.contents.upload.map_or(0, |upload| upload.chunks);
+                is_whole &= (0..chunks).all(|index| batch.chunks.chunk(index).is_ok());
             }
             Some(Record::Key(_)) => {}
             Some(Record::Damaged(_)) => is_whole = false,
