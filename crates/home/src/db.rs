@@ -9,7 +9,10 @@ use std::{
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, backup::Backup};
 use veilbus_envelope::{Context, Error, Result, error};
 
-use crate::{chains, damaged, wal::InUse};
+use crate::{
+    chains, damaged,
+    wal::{self, InUse},
+};
 
 const BUSY_TIME_MAX: Duration = Duration::from_secs(30);
 /// A backup reads for longer than writers should wait.
@@ -172,7 +175,12 @@ impl Database {
         let file = std::path::absolute(file).context("cannot copy the database")?;
         let name = file.as_os_str().as_encoded_bytes();
         let copied = self.connection.execute("VACUUM INTO CAST(?1 AS TEXT)", [name]);
-        copied.map(drop).map_err(|cause| explain(&self.path, cause.into()))
+        copied.map(drop).map_err(|cause| {
+            // SQLite leaves its journal behind on a full disk.
+            drop(std::fs::remove_file(wal::beside(&file, "-journal")));
+            let folder = file.parent().unwrap_or(&file).display();
+            explain(&self.path, cause.into()).during(format_args!("cannot write a copy in {folder}"))
+        })
     }
 
     /// Takes the contents of another database in place of its own, in one transaction.

@@ -51,6 +51,15 @@ fn no_output_replaces_a_file_of_another_kind_or_enters_a_home() {
 }
 
 #[test]
+fn every_file_of_a_home_is_known_as_its_own() {
+    let zone = zone_with_offer();
+    zone.run("alice", "pub t hello").ok();
+    for file in ["hq", "srv", "alice"].into_iter().flat_map(|home| files_under(&zone.path(home))) {
+        assert!(veilbus_home::files::belongs_to_home(&file), "{file:?}");
+    }
+}
+
+#[test]
 fn an_output_replaces_an_empty_file_and_an_earlier_one_of_its_kind() {
     let zone = zone_with_offer();
     for (number, (home, words)) in WRITERS[..4].iter().enumerate() {

@@ -82,7 +82,7 @@ fn explain(database: &Path, damage: &Damage) -> Error {
         .with_hint(format!("restore this home from a backup, or give those changes up with `{remedy}`"))
 }
 
-fn beside(database: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn beside(database: &Path, suffix: &str) -> PathBuf {
     let mut name = database.as_os_str().to_owned();
     name.push(suffix);
     name.into()
