@@ -113,9 +113,12 @@ impl Command {
                     fingerprint.as_ref().map(std::slice::from_ref),
                 )?;
                 check_topic("offer", name, topic)?;
-                let file = Outfile::replacing(&out, PUBLIC_MODE, is_link_file)?;
                 let mut admin = route.open(home).await?;
-                admin.authority.commit(|draft| draft.accept_offer(&offer, &other, history.into()))?;
+                // A refusal of the file's name discards the draft.
+                let (file, _) = admin.authority.commit(|draft| {
+                    draft.accept_offer(&offer, &other, history.into())?;
+                    Outfile::replacing(&out, PUBLIC_MODE, is_link_file)
+                })?;
                 write(file, &out, &admin.authority.link_file(name, &other)?)?;
                 admin.put_in_force().await?;
                 say(format_args!("the zone {zone} may read {name}, and grant it to whom it likes"));
