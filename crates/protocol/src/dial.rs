@@ -125,7 +125,11 @@ impl Connection {
         let heads = self.rpc().heads(HeadsRequest { foreign: true, known, chains }).await;
         let named = |Head { newest, foreign, known }| match (&*foreign, &*known) {
             ("", "") => Ok((Unverified::<Statement>::parse(&newest)?.claim.change.chain(), Some(newest))),
-            (name, "") => Ok((name.parse()?, Some(newest))),
+            (name, "") => match name.parse()? {
+                chain @ ChainId::Foreign(..) => Ok((chain, Some(newest))),
+                // Any statement that the zone has signed would otherwise pass for proof of a fork in this chain.
+                own => Err(error!(Tampered, "the broker calls `{own}` a chain of another zone")),
+            },
             (_, name) => Ok((name.parse()?, None)),
         };
         let mut heads = all(heads).await?.into_iter().map(named).collect::<Result<BTreeMap<_, _>>>()?;

@@ -194,3 +194,17 @@ fn an_endless_list_does_not_keep_the_authority_from_revoking() {
     zone.hq("sync");
     zone.run("bob", READ).denied();
 }
+
+#[test]
+fn a_statement_under_another_chains_name_does_not_keep_the_authority_from_revoking() {
+    let zone = Zone::with_topic("--lock compact", "");
+    let sql = "SELECT body FROM statements WHERE chain = 'zone' AND number = 0";
+    let newest = Bytes::from(zone.store().query_row(sql, [], |row| row.get::<_, Vec<u8>>(0)).unwrap());
+    let misnamed = Head { newest, foreign: "topic/t".into(), ..Head::default() };
+    let liar = Liar::new(&zone);
+    liar.lie(move |heads: &mut Vec<Head>| *heads = vec![misnamed.clone()]);
+    let revoking = liar.run(&zone, "hq", "revoke t bob").exits(4, "saved");
+    assert!(!revoking.stderr.contains("forked"), "{}", revoking.stderr);
+    zone.hq("sync");
+    zone.run("bob", READ).denied();
+}
