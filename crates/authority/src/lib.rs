@@ -176,11 +176,15 @@ impl Authority {
     }
 
     /// Stores what was signed elsewhere. `ledger` is this one with those `entries`.
-    fn take_in(&mut self, ledger: Ledger, entries: &[Accepted]) -> Result<()> {
+    fn take_in(&mut self, mut ledger: Ledger, entries: &[Accepted]) -> Result<()> {
         if entries.is_empty() {
             return Ok(());
         }
         let lock = self.lock()?;
+        // Storing destroys what the ledger has no use for, so the ledger needs what other processes have added since.
+        let mut extended: Vec<_> = entries.iter().map(|entry| entry.chain.clone()).collect();
+        extended.dedup();
+        self.database.read(|db| chains::extend(db, &mut ledger, &extended))?;
         self.store(&lock, ledger, entries, &[])
     }
 

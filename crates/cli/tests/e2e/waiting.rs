@@ -5,9 +5,15 @@ use std::{
     net::TcpListener,
     os::{fd::OwnedFd, unix::net::UnixStream},
     process::{Child, Command},
+    sync::Mutex,
 };
 
-use crate::harness::{Running, Zone, eventually};
+use bytes::Bytes;
+
+use crate::{
+    harness::{Running, Zone, eventually},
+    liar::Liar,
+};
 
 /// Gives a command a terminal as its standard input, on which nobody types.
 const SILENT_TERMINAL: &str = "
@@ -107,4 +113,29 @@ fn commands_that_run_together_all_land() {
     assert_eq!(zone.info()["epoch"], 6);
     zone.run("alice", "pub t hello").ok();
     assert_eq!(zone.history("carol"), ["hello"]);
+}
+
+#[test]
+fn a_command_that_is_slow_to_catch_up_keeps_the_link_that_another_has_made() {
+    let mut zone = Zone::with_topic("--hops 2", "");
+    zone.add_zone("b", "bea");
+    zone.run("b", "link offer t --from hq/zone.pub --out offer.bin").ok();
+    zone.copy("hq", "copy");
+    zone.run("copy", "topic rotate t").ok();
+    let accept = Mutex::new(Some(zone.command("hq", "link accept offer.bin --out link.bin")));
+    let slow = Liar::new(&zone);
+    slow.lie(move |_: &mut Vec<Bytes>| {
+        if let Some(mut accept) = accept.lock().unwrap().take() {
+            Running::start(&mut accept).finish().ok();
+        }
+    });
+    slow.run(&zone, "hq", "member list").ok().says("has caught up");
+
+    // Each new epoch needs the key of the linked zone.
+    zone.run("b", "link import link.bin").ok();
+    zone.run("b", "grant t bea --subscribe").ok();
+    let rotated = zone.hq("topic rotate t");
+    assert!(!rotated.stderr.contains("warning"), "{}", rotated.stderr);
+    zone.run("alice", "pub t linked").ok();
+    zone.await_history("bea", &["linked"]);
 }
