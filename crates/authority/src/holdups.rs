@@ -69,13 +69,21 @@ pub(crate) fn list<'a>(chains: impl ExactSizeIterator<Item = &'a ChainId>) -> St
 impl Authority {
     /// Fails if the last push left this command's own change out of force, and warns of any other that it did.
     pub fn check_in_force(&self) -> Result<()> {
-        // A command that had nothing to sign may be the repeat of one whose change is still waiting.
-        let is_own = |chain: &ChainId| match &self.subject {
+        self.check_chains(|chain| self.is_own(chain))
+    }
+
+    /// Whether [`Self::check_in_force`] would succeed. It warns of nothing.
+    pub fn is_in_force(&self) -> bool {
+        !self.holdups.refused.keys().chain(self.holdups.unkeyed.keys()).any(|chain| self.is_own(chain))
+    }
+
+    /// A command that had nothing to sign may be the repeat of one whose change is still waiting.
+    fn is_own(&self, chain: &ChainId) -> bool {
+        match &self.subject {
             _ if self.signed.contains(chain) => true,
             Some(subject) => chain == subject,
             None => self.signed.is_empty(),
-        };
-        self.check_chains(is_own)
+        }
     }
 
     /// Fails if the last push left any change out of force.

@@ -26,7 +26,7 @@ use veilbus_protocol::Connection;
 use self::reach::Pushed;
 use crate::report::say;
 
-/// A broker that is alive and stores nothing must not keep the home locked for ever. Issuing one key, or deleting a
+/// A broker that is alive and stores nothing must not keep a command waiting for ever. Issuing one key, or deleting a
 /// large topic, takes far less.
 const PUSH_STALL_TIME_MAX: Duration = Duration::from_secs(120);
 
@@ -151,7 +151,7 @@ impl Admin {
             }
         };
         let outcome = self.push_over(connection.clone()).await;
-        let is_in_force = outcome.is_ok() && self.authority.check_in_force().is_ok();
+        let is_in_force = outcome.is_ok() && self.authority.is_in_force();
         if is_in_force || !self.has_other_brokers() || connection.is_ready().await {
             return outcome;
         }

@@ -48,7 +48,8 @@ fn a_refused_deletion_holds_up_no_revocation_on_another_topic() {
     zone.run("hq", "topic delete t").exits(1, "saved but not yet in force").says("no room");
     for topic in ["a", "z"] {
         let revoked = zone.hq(&format!("revoke {topic} bob")).says("bob may no longer");
-        revoked.says("warning: the change to `topic/t` is saved but not yet in force").says("no room");
+        let warning = "warning: the change to `topic/t` is saved but not yet in force";
+        assert_eq!(revoked.says("no room").stderr.matches(warning).count(), 1);
         zone.check_bob_is_out_of(topic);
     }
     zone.run("hq", "sync").exits(1, "`topic/t` is saved but not yet in force, and all others are");
