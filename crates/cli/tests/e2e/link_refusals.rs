@@ -66,7 +66,7 @@ fn a_file_for_another_zone_or_topic_is_refused() {
     zone.run("b", "link offer u --from hq/zone.pub --out other.bin").ok();
     zone.copy("b", "b-before");
     zone.offer("hq", "b", "").ok();
-    zone.run("c", "link accept offer.bin --out answer.bin").exits(2, "addressed to another zone: hq");
+    zone.run("c", "link accept offer.bin --out other.bin").exits(2, "addressed to another zone: hq");
     zone.run("c", "link import link.bin").exits(2, "is for another zone: b");
     zone.run("b-before", "link import link.bin").exits(2, "for the topic t of hq, and answers no open offer");
     zone.run("b", "link import link.bin --topic u").exits(2, "for the topic t, not u");
