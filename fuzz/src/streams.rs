@@ -36,6 +36,8 @@ fn sealed_stream() -> Parser {
         (data_key(&zone, "compact"), ChunkSealer::generate());
     let (mut small, mut large) = (Vec::new(), Vec::new());
     frame::append(&codec::encode(&SealedKey { record, capsule }), &mut small);
+    let input_key = zone.member.input_key(&[0; 16]);
+    frame::append(&codec::encode(&input_key.seal(&input_key.start())), &mut small);
     frame::append(&sealer.seal(ONE_MESSAGE, b"small"), &mut small);
     frame::append(&chunks.seal(b"the only piece"), &mut large);
     let contents = Contents { upload: Some(chunks.finish().upload()), ..ONE_MESSAGE };
