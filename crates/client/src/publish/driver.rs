@@ -197,6 +197,7 @@ impl Driver {
             if self.queue.is_finished() {
                 return Ok(());
             }
+            let has_room = stream.call.in_flight < IN_FLIGHT_MAX;
             let reply = async {
                 if stream.call.in_flight > 0 {
                     return patience.bound(stream.call.stored()).await;
@@ -207,7 +208,8 @@ impl Driver {
             let seq = tokio::select! {
                 biased;
                 reply = reply => reply?,
-                () = self.queue.work.notified() => continue,
+                // Each turn of the loop gives the broker more time, so there is none while nothing more can be sent.
+                () = self.queue.work.notified(), if has_room => continue,
             };
 
             self.settle(0, Some(seq));
