@@ -166,11 +166,7 @@ impl Contributor {
             named.observe(self.target.stored)?;
         }
         let first = self.unfinished.insert(named.given().clone()).count;
-        for reading in values {
-            let bytes = Zeroizing::new(Vec::from_iter(reading.iter().flat_map(|value| value.to_le_bytes())));
-            named.push(None, &Labels::default(), &named.hash(&bytes))?;
-        }
-        Ok(first)
+        give(named, values).map(|()| first)
     }
 
     /// How many readings had been given when the last were stored. In a [named](PublishOptions::id) run all
@@ -195,9 +191,7 @@ impl Contributor {
                 .patience(false)
                 .bound(Target::find(&self.client, &self.run, Some(&self.target)))
                 .await?;
-            if let Some(named) = &mut self.named {
-                named.observe(target.stored)?;
-            }
+            self.observe(target.stored, values)?;
             self.target = target;
         }
         let skipped = self.target.stored.count.saturating_sub(first).min(values.len() as u64);
@@ -217,6 +211,18 @@ impl Contributor {
             self.target.stored.count = first + values.len() as u64;
         }
         Ok(())
+    }
+
+    /// Takes what the broker holds in the course of a call. If an earlier call that failed has been stored after all,
+    /// this one is given again, to be compared with it.
+    fn observe(&mut self, stored: Stored, values: &[Values]) -> Result<()> {
+        let Some((named, start)) = self.named.as_mut().zip(self.unfinished.as_ref()) else { return Ok(()) };
+        if !named.is_overtaken_by_former_write(stored) {
+            return named.observe(stored);
+        }
+        named.rewind_to(start.clone());
+        named.observe(stored)?;
+        give(named, values)
     }
 
     async fn transmit(&self, first: u64, values: Arc<[Values]>, skipped: usize) -> Result<()> {
@@ -314,6 +320,14 @@ impl Target {
             || is_long_over(&self.topic, layout, self.epoch)
             || now().abs_diff(self.found).as_secs() > grace_s(layout)
     }
+}
+
+fn give(named: &mut NamedRun, values: &[Values]) -> Result<()> {
+    for reading in values {
+        let bytes = Zeroizing::new(Vec::from_iter(reading.iter().flat_map(|value| value.to_le_bytes())));
+        named.push(None, &Labels::default(), &named.hash(&bytes))?;
+    }
+    Ok(())
 }
 
 /// A window stays in the epoch in which it began, so an ended epoch serves for one more window at most.

@@ -54,6 +54,13 @@ impl Object for Checkpoint {
     const NOUN: &'static str = "checkpoint of a named run";
 }
 
+impl Checkpoint {
+    /// Whether both are of one input, so that the one with the lower count covers a start of the other's messages.
+    pub fn shares_writer_with(&self, other: &Self) -> bool {
+        self.writer == other.writer
+    }
+}
+
 /// What an authentic checkpoint holds.
 pub struct OpenCheckpoint(Zeroizing<Token>);
 

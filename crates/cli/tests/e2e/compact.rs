@@ -12,7 +12,7 @@ fn cut_off(options: &str) -> Zone {
 }
 
 /// The records of a sealed stream, each with its length prefix.
-fn records(mut stream: &[u8]) -> Vec<&[u8]> {
+pub fn records(mut stream: &[u8]) -> Vec<&[u8]> {
     let mut records = Vec::new();
     while let Some(last) = stream.iter().position(|byte| *byte < 0x80) {
         let length =

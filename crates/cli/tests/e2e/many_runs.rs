@@ -49,7 +49,7 @@ fn a_runs_new_key_replaces_its_last() {
 #[test]
 fn a_durable_reader_drops_old_runs_and_reports_what_could_be_a_replay_of_them() {
     let zone = Zone::with_topic("--lock compact", "");
-    let sealed_long_ago = zone.run("alice", "seal t old").ok().stdout;
+    let sealed_long_ago = zone.pipe("alice", "seal t", "old\nrest\n").ok().stdout;
     zone.run("alice", "pub t first").ok();
     let resume = || zone.run("bob", "sub t --no-follow --durable d");
     resume().ok();
@@ -64,5 +64,7 @@ fn a_durable_reader_drops_old_runs_and_reports_what_could_be_a_replay_of_them() 
     zone.run("alice", "pub t third").ok();
     assert_eq!(resume().ok().lines(), ["third"]);
     zone.pipe("alice", "pub --sealed", sealed_long_ago).ok();
-    assert_eq!(resume().exits(4, "message 4 may be a replay").lines(), ["old"]);
+    let reported = resume().exits(4, "message 4 may be a replay");
+    assert_eq!(reported.lines(), ["old", "rest"]);
+    assert!(!reported.stderr.contains("message 5"));
 }

@@ -1,5 +1,7 @@
 //! Homes that come back from a copy of their folders.
 
+use veilbus_client::{Client, ErrorKind, Labels, PublishOptions};
+
 use crate::harness::Zone;
 
 #[test]
@@ -44,7 +46,6 @@ fn a_named_run_does_not_go_on_at_a_broker_that_has_lost_what_was_skipped() {
     zone.write("scan", "a scan");
     zone.run("alice", "pub t --file scan --id k").ok();
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        use veilbus_client::{Client, ErrorKind, Labels, PublishOptions};
         let client = Client::open(zone.path("alice")).unwrap();
         let publisher = client.publisher("t", PublishOptions::new().id("k")).await.unwrap();
         zone.kill_broker();
@@ -55,6 +56,32 @@ fn a_named_run_does_not_go_on_at_a_broker_that_has_lost_what_was_skipped() {
         assert_eq!(failure.kind(), ErrorKind::Tampered);
     });
     assert!(zone.history("bob").is_empty());
+}
+
+#[test]
+fn a_named_run_does_not_go_on_past_messages_that_a_restore_took_so_a_repeat_stores_them() {
+    for in_backup in ["", "a\n"] {
+        let mut zone = Zone::with_topic("", "");
+        let words = "pub t --lines --id feed";
+        zone.pipe("alice", words, in_backup).ok();
+        zone.kill_broker();
+        zone.copy("srv", "backup");
+        zone.start_broker();
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let client = Client::open(zone.path("alice")).unwrap();
+            let publisher = client.publisher("t", PublishOptions::new().id("feed")).await.unwrap();
+            for payload in [b"a", b"b"] {
+                publisher.publish(payload, &Labels::new()).await.unwrap();
+            }
+            zone.kill_broker();
+            zone.copy("backup", "srv");
+            zone.start_broker();
+            let failure = publisher.publish(b"c", &Labels::new()).await.unwrap_err();
+            assert_eq!(failure.kind(), ErrorKind::Tampered);
+        });
+        zone.pipe("alice", words, "a\nb\nc\n").ok();
+        assert_eq!(zone.history("bob"), ["a", "b", "c"]);
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! A named run's place in its input: what to skip as stored already, and when to refuse.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use veilbus_envelope::{
     Error, Name, Result, codec,
@@ -7,8 +9,12 @@ use veilbus_envelope::{
     error,
     input::{Checkpoint, InputDigest, InputKey, PayloadHash},
 };
+use veilbus_home::now;
 
 use super::shutdown::announce;
+
+/// A broker remembers an idle run for 30 days. One day is left for the difference between its clock and this one.
+const REMEMBERED_MIN: Duration = Duration::from_secs(29 * 24 * 3600);
 
 /// What a broker holds of a named run.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -27,12 +33,14 @@ impl Stored {
 
 pub struct NamedRun {
     key: InputKey,
-    /// The key under which this process wrote before its last time-out.
-    former_key: Option<InputKey>,
+    /// The keys under which this process wrote before its time-outs, for as long as those writes may yet be stored.
+    former_keys: Vec<InputKey>,
     /// The digest of all that the caller has given.
     given: InputDigest,
     /// The digest of those messages that the broker is known to have.
     confirmed: InputDigest,
+    /// When the broker last acknowledged messages of this process.
+    written_at: Option<Duration>,
     /// What was stored before this process wrote, or before its last time-out.
     earlier: Stored,
     /// Whether `earlier` has been asked for.
@@ -48,8 +56,9 @@ impl NamedRun {
         Self {
             given: key.start(),
             confirmed: key.start(),
+            written_at: None,
             key,
-            former_key: None,
+            former_keys: Vec::new(),
             earlier: Stored::default(),
             has_begun: false,
             is_placed: false,
@@ -92,7 +101,7 @@ impl NamedRun {
     }
 
     fn check_undisturbed(&self, stored: Stored) -> Result<()> {
-        let mut keys = [&self.key].into_iter().chain(&self.former_key);
+        let mut keys = [&self.key].into_iter().chain(&self.former_keys);
         let is_own = stored.checkpoint.is_some_and(|checkpoint| keys.any(|key| key.wrote(&checkpoint)));
         if stored == self.earlier || is_own {
             return Ok(());
@@ -104,8 +113,22 @@ impl NamedRun {
         if self.confirmed.count > self.earlier.count {
             return Ok(());
         }
-        Err(error!(Tampered, "the broker has lost messages of this run that it said it had")
-            .with_hint("publish them again"))
+        Err(lost())
+    }
+
+    /// Fails if the broker lacks messages that it has acknowledged, as it does after a restore. If the run went on
+    /// past them, a repeat would take them for stored. `stored` must be no older than the last acknowledgement.
+    pub fn check_kept(&self, stored: Stored, now: Duration) -> Result<()> {
+        let Some(written_at) = self.written_at else { return Ok(()) };
+        let may_be_forgotten = stored.count == 0 && now.abs_diff(written_at) > REMEMBERED_MIN;
+        if stored.count < self.confirmed.count && !may_be_forgotten { Err(lost()) } else { Ok(()) }
+    }
+
+    /// Whether a write from before a time-out has been stored since the run found its place. What has been given
+    /// since is not compared with that.
+    pub fn is_overtaken_by_former_write(&self, stored: Stored) -> bool {
+        let is_former = |checkpoint| self.former_keys.iter().any(|key| key.wrote(&checkpoint));
+        stored != self.earlier && stored.checkpoint.is_some_and(is_former)
     }
 
     /// Takes in the next message, and returns whether it must be sent. The last of those that are stored settles
@@ -138,6 +161,10 @@ impl NamedRun {
     }
 
     pub fn confirm(&mut self, digest: InputDigest) {
+        if digest.count > self.earlier.count {
+            self.written_at = Some(now());
+            self.former_keys.clear();
+        }
         self.confirmed = digest;
     }
 
@@ -152,7 +179,7 @@ impl NamedRun {
         // The checkpoints that were sealed must not be sealed again for other messages.
         if self.given.count > self.acknowledged() {
             let renewed = self.key.renewed();
-            self.former_key = Some(std::mem::replace(&mut self.key, renewed));
+            self.former_keys.push(std::mem::replace(&mut self.key, renewed));
         }
         if digest.count < self.confirmed.count {
             self.confirmed = digest.clone();
@@ -212,6 +239,11 @@ pub fn shorter_input(stored: u64, given: u64) -> Error {
 pub fn fenced() -> Error {
     error!(Invalid, "another process is publishing under the same id, so this one is stopped (fenced)")
         .with_hint("give each process an id of its own")
+}
+
+fn lost() -> Error {
+    error!(Tampered, "the broker has lost messages of this run that it said it had")
+        .with_hint("publish the whole input again under the same id")
 }
 
 pub fn warn_of_no_digest(stored: u64) {
@@ -298,6 +330,36 @@ mod tests {
             process.0.observe(arrived).unwrap();
             assert_eq!(process.give(again), sent);
         }
+    }
+
+    #[test]
+    fn a_write_from_before_several_time_outs_is_no_other_process() {
+        let (member, stored) = member_with("a");
+        let mut process = Process::start(&member, stored);
+        process.give("ab").unwrap();
+        let late = process.arrived();
+        for _ in 0..2 {
+            process.0.rewind();
+            process.0.observe(stored).unwrap();
+            process.give("x").unwrap();
+        }
+        assert!(process.0.is_overtaken_by_former_write(late));
+        process.0.rewind();
+        assert_eq!(process.0.observe(late), Ok(()));
+        assert_eq!(process.give("x"), Err(other_input(2)));
+    }
+
+    #[test]
+    fn a_broker_may_forget_a_run_only_whole_and_after_a_month() {
+        let (member, stored) = member_with("a");
+        let mut process = Process::start(&member, stored);
+        process.give("ab").unwrap();
+        process.0.confirm(process.0.given.clone());
+        let next_month = now() + Duration::from_secs(30 * 24 * 3600);
+        assert_eq!(process.0.check_kept(process.arrived(), now()), Ok(()));
+        assert_eq!(process.0.check_kept(Stored::default(), now()), Err(lost()));
+        assert_eq!(process.0.check_kept(Stored::default(), next_month), Ok(()));
+        assert_eq!(process.0.check_kept(stored, next_month), Err(lost()));
     }
 
     #[test]

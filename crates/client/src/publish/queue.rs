@@ -259,6 +259,7 @@ impl Queue {
         let mut state = lock(&self.state);
         if let Some(named) = &mut state.named {
             named.observe(stored)?;
+            named.check_kept(stored, now())?;
         }
         state.batch_bytes = batch_bytes;
         state.wants_stream = false;

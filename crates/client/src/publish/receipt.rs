@@ -1,12 +1,16 @@
 //! What became of queued messages.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering},
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
 };
 
 use tokio::sync::SetOnce;
 use veilbus_envelope::{Error, Name, Result};
+use veilbus_home::lock;
 
 #[cfg(doc)]
 use super::PublishOptions;
@@ -27,6 +31,8 @@ pub struct Placed {
 pub struct Loss {
     pub cause: Error,
     untold: Arc<Untold>,
+    /// The numbers of the messages that their receipts have reported. A receipt can be awaited more than once.
+    told: Mutex<HashSet<u64>>,
 }
 
 /// The lost messages that no call has reported. If any are left when no call can any more, they are announced.
@@ -51,7 +57,7 @@ impl Loss {
             }),
         };
         untold.count.fetch_add(messages, Ordering::Relaxed);
-        Self { cause, untold }
+        Self { cause, untold, told: Mutex::default() }
     }
 
     pub fn untold(&self) -> u64 {
@@ -68,9 +74,11 @@ impl Loss {
         self.untold.announce();
     }
 
-    fn tell_one(&self) -> Error {
-        let one_fewer = |untold: u64| untold.checked_sub(1);
-        let _ = self.untold.count.try_update(Ordering::Relaxed, Ordering::Relaxed, one_fewer);
+    fn tell_one(&self, number: u64) -> Error {
+        if lock(&self.told).insert(number) {
+            let one_fewer = |untold: u64| untold.checked_sub(1);
+            let _ = self.untold.count.try_update(Ordering::Relaxed, Ordering::Relaxed, one_fewer);
+        }
         unknown_outcome(1, &self.cause)
     }
 }
@@ -124,7 +132,7 @@ impl Receipt {
     /// stored.
     pub async fn stored(&self) -> Result<Option<u64>> {
         let Some(outcome) = &self.outcome else { return Ok(None) };
-        let placed = outcome.wait().await.as_ref().map_err(|loss| loss.tell_one())?;
+        let placed = outcome.wait().await.as_ref().map_err(|loss| loss.tell_one(self.number))?;
         Ok(placed.and_then(|placed| placed.seq.checked_add(self.number.checked_sub(placed.first)?)))
     }
 }

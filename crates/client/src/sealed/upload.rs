@@ -347,7 +347,10 @@ impl<F: FnMut(Error)> Uploader<F> {
         }
         let key = &skipped.key.input_key;
         if skipped.end() < stored.count {
-            self.uncompared.insert(run, Uncompared { end: skipped.end(), stored: stored.count });
+            // A carrier may bring a part of the stored stream again.
+            if !own.shares_writer_with(&theirs) {
+                self.uncompared.insert(run, Uncompared { end: skipped.end(), stored: stored.count });
+            }
         } else if key.open(&own, skipped.end())? != key.open(&theirs, stored.count)? {
             return Err(other_input(stored.count));
         }
