@@ -12,7 +12,7 @@ fn cut_off(options: &str) -> Zone {
 }
 
 /// The records of a sealed stream, each with its length prefix.
-pub fn records(mut stream: &[u8]) -> Vec<&[u8]> {
+fn records(mut stream: &[u8]) -> Vec<&[u8]> {
     let mut records = Vec::new();
     while let Some(last) = stream.iter().position(|byte| *byte < 0x80) {
         let length =
@@ -153,4 +153,16 @@ fn a_stray_chunk_does_not_spoil_an_upload() {
     zone.pipe("alice", "pub --sealed", carried.concat());
     zone.pipe("alice", "pub --sealed", &stream).ok();
     assert!(zone.run("bob", "get t 1").ok().stdout == file);
+}
+
+#[test]
+fn a_part_of_a_sealed_stream_that_comes_twice_is_no_other_input() {
+    let zone = Zone::with_topic("--lock compact", "");
+    let sealed = zone.pipe("alice", "seal t --id feed", "a\nb\nc\n").ok().stdout;
+    // The key comes first, and then a checkpoint and a batch for each message.
+    let records = records(&sealed);
+    let upload = |parts: &[&[&[u8]]]| zone.pipe("alice", "pub --sealed", parts.concat().concat());
+    upload(&[&records[..5], &records[1..3], &records[5..]]).exits(0, "3 messages stored");
+    upload(&[&records[..3]]).exits(0, "0 messages stored");
+    assert_eq!(zone.history("bob"), ["a", "b", "c"]);
 }

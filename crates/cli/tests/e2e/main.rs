@@ -46,6 +46,7 @@ mod restores;
 mod retention;
 mod shutdowns;
 mod spare_keys;
+mod stalled_stores;
 mod stores;
 mod tampering;
 mod teams;

@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use veilbus_client::{Client, ErrorKind, Labels, PublishOptions, Reading};
 
-use crate::{
-    compact::records,
-    harness::{Zone, contains, eventually, files_under, free_address, http_get, noise, numbered},
-};
+use crate::harness::{Zone, contains, eventually, files_under, noise, numbered};
 
 const OTHER_INPUT: &str = "this id has been used for other input";
 
@@ -118,43 +115,6 @@ fn a_sealed_stream_is_compared_with_what_its_id_has_stored() {
     assert_eq!(zone.history("bob"), ["a", "b", "c", "d"]);
 }
 
-#[test]
-fn a_part_of_a_sealed_stream_that_comes_twice_is_no_other_input() {
-    let zone = Zone::with_topic("--lock compact", "");
-    let sealed = zone.pipe("alice", "seal t --id feed", "a\nb\nc\n").ok().stdout;
-    // The key comes first, and then a checkpoint and a batch for each message.
-    let records = records(&sealed);
-    let upload = |parts: &[&[&[u8]]]| zone.pipe("alice", "pub --sealed", parts.concat().concat());
-    upload(&[&records[..5], &records[1..3], &records[5..]]).exits(0, "3 messages stored");
-    upload(&[&records[..3]]).exits(0, "0 messages stored");
-    assert_eq!(zone.history("bob"), ["a", "b", "c"]);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_reading_that_is_stored_after_its_time_out_is_not_taken_for_the_next() {
-    let mut zone = Zone::with_topic("--lock aggregate --fields kw --window 1h", "");
-    let monitor = free_address();
-    zone.kill_broker();
-    zone.serve("srv", &format!("{} --metrics {monitor}", zone.broker()));
-    let await_calls = |count: u32| {
-        eventually(|| http_get(&monitor, "/metrics").1.contains(&format!("veilbus_publishers {count}\n")));
-    };
-    let client = Client::open(zone.path("alice")).unwrap().with_timeout(Duration::from_secs(2));
-    let mut contributor = client.contributor("t", PublishOptions::new().id("day")).await.unwrap();
-    let reading = |kw| Reading::new().value("kw", kw);
-
-    // The broker takes readings while the test holds its store, and stores them afterwards.
-    let store = rusqlite::Connection::open(zone.path("srv/state.db")).unwrap();
-    store.execute_batch("BEGIN IMMEDIATE").unwrap();
-    assert_eq!(contributor.send(&reading(1)).await.unwrap_err().kind(), ErrorKind::Unavailable);
-    await_calls(0);
-    let next = tokio::spawn(async move { contributor.send(&reading(2)).await });
-    await_calls(1);
-    drop(store);
-    assert!(next.await.unwrap().unwrap_err().to_string().contains(OTHER_INPUT));
-    zone.run("alice", "pub t --values kw=1 --id day").exits(0, "skipping 1 reading");
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_receipt_that_is_awaited_twice_does_not_report_another_message() {
     let mut zone = Zone::with_topic("", "");
@@ -229,22 +189,4 @@ async fn under_an_id_a_retry_after_a_time_out_stores_the_message_once() {
     publisher.finish().await.unwrap();
     assert_eq!(zone.history("bob"), ["a", "b", "c"]);
     zone.pipe("alice", "pub t --lines --id feed", "a\nb\nc\n").exits(0, "skipping 3");
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_steady_flow_of_messages_does_not_put_off_a_time_out() {
-    let zone = Zone::with_topic("--lock compact", "");
-    let client = Client::open(zone.path("alice")).unwrap().with_timeout(Duration::from_secs(1));
-    let publisher = client.publisher("t", PublishOptions::new().key_per_message(true)).await.unwrap();
-    let store = rusqlite::Connection::open(zone.path("srv/state.db")).unwrap();
-    store.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let mut pace = tokio::time::interval(Duration::from_millis(20));
-    let failure = loop {
-        pace.tick().await;
-        if let Err(failure) = publisher.send(b"reading", &Labels::new()).await {
-            break failure;
-        }
-    };
-    // The broker itself gives up on its store only much later, and with another error.
-    assert!(failure.to_string().contains("the broker does not answer"), "{failure}");
 }
