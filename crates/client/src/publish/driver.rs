@@ -8,10 +8,11 @@ use veilbus_home::lock;
 use veilbus_protocol::{Wanted, wire};
 
 use super::{
+    batches::{BATCH_BYTES, Item},
     call::Call,
     keying::{Keying, Run, publishable},
     named::Stored,
-    queue::{BATCH_BYTES, Item, Queue},
+    queue::Queue,
     receipt::Placed,
     shutdown::run_alone,
 };

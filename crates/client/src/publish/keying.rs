@@ -17,8 +17,8 @@ use veilbus_home::now;
 use veilbus_protocol::STREAM_KEYS_MAX;
 
 use super::{
+    batches::Batch,
     expiry::{self, Look},
-    queue::Batch,
 };
 
 pub const KEY_AGE_MAX: Duration = Duration::from_secs(3600);

@@ -1,5 +1,6 @@
 //! Publishing. Callers fill a queue; a task seals what is in it, sends it, and sends it again after a break.
 
+mod batches;
 pub(crate) mod call;
 mod driver;
 pub(crate) mod expiry;
@@ -22,12 +23,7 @@ use veilbus_envelope::{
 };
 
 pub use self::receipt::Receipt;
-use self::{
-    driver::Driver,
-    keying::Run,
-    queue::{Entry, Queue},
-    recorder::Recorder,
-};
+use self::{batches::Entry, driver::Driver, keying::Run, queue::Queue, recorder::Recorder};
 use crate::{Client, Labels};
 
 /// How a [`Publisher`] behaves.

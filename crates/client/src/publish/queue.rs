@@ -1,82 +1,27 @@
-//! The queue between a publisher's callers and its driver. Messages are written straight into the batch
-//! that is filling, and stay in the clear until acknowledged, in case they must be sealed again.
+//! The queue between a publisher's callers and its driver: who waits for what, and who is told of a failure.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex, OnceLock},
-};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
 use tokio::sync::Notify;
 use veilbus_envelope::{
     Error, Name, Result,
-    batch::{Contents, MESSAGES_MAX},
     chunk::Manifest,
-    entry::{Body, LABEL_BYTES_MAX, Labels, Writer},
     error,
-    input::{InputDigest, InputKey, PayloadHash},
+    input::{InputDigest, InputKey},
     policy::Schema,
     topic::Topic,
 };
 use veilbus_home::{lock, now};
 
 use super::{
+    batches::{Batch, Batches, Entry, Item},
     named::{NamedRun, Stored},
-    receipt::{Loss, Outcome, Placed, Receipt},
+    receipt::{Loss, Placed, Receipt},
 };
 
-/// A batch is full at this size. Larger ones would save nothing more on signatures.
-pub const BATCH_BYTES: usize = 256 << 10;
-/// A smaller batch is not worth a signature while another is in flight.
-const OVERLAP_BYTES_MIN: usize = 16 << 10;
 /// Callers wait while this much is unacknowledged.
 const QUEUE_BYTES_MAX: usize = 8 << 20;
-/// What a batch counts for beyond its plaintext, so that tiny ones are bounded too.
-const BATCH_OVERHEAD_BYTES: usize = 1024;
-
-pub enum Item {
-    Batch(Batch),
-    Chunk(Bytes),
-}
-
-pub struct Batch {
-    pub contents: Contents,
-    pub attributes: Option<u64>,
-    pub writer: Writer,
-    pub outcome: Outcome,
-    /// In a named run: the digest of the input up to this batch's end.
-    digest: Option<InputDigest>,
-    /// What it counts for in the queue.
-    weight: usize,
-}
-
-impl Batch {
-    fn new(first: u64, attributes: Option<u64>, writer: Writer) -> Self {
-        let contents = Contents { first, count: 0, upload: None };
-        Self { contents, attributes, writer, outcome: Arc::default(), digest: None, weight: 0 }
-    }
-
-    pub fn end(&self) -> u64 {
-        self.contents.first + u64::from(self.contents.count)
-    }
-}
-
-impl Drop for Batch {
-    fn drop(&mut self) {
-        // Only a large message's plaintext holds a key.
-        if self.contents.upload.is_some() {
-            self.writer.wipe();
-        }
-    }
-}
-
-/// One message on its way into the queue.
-pub struct Entry<'a> {
-    pub attributes: Option<u64>,
-    pub labels: &'a Labels,
-    /// Only a named run has it.
-    pub hash: Option<PayloadHash>,
-}
 
 pub struct Queue {
     topic: Name,
@@ -90,18 +35,9 @@ pub struct Queue {
 
 #[derive(Default)]
 pub struct State {
-    ready: VecDeque<Item>,
-    filling: Option<Batch>,
-    newest: Option<Outcome>,
-    next_number: u64,
-    ranks: Ranks,
-    bytes: usize,
-    /// The messages of this publisher that are in the queue, or with the driver.
-    queued: u64,
+    batches: Batches,
     acknowledged: u64,
     named: Option<NamedRun>,
-    batch_bytes: usize,
-    has_news: bool,
     /// Whether a caller waits for a named run to find its place.
     wants_stream: bool,
     closed: bool,
@@ -110,9 +46,6 @@ pub struct State {
     losses: u64,
     has_ended: bool,
 }
-
-/// How many messages of the run have had each set of attributes.
-type Ranks = HashMap<u64, u64>;
 
 /// How many times the queue had been emptied by a failure. An upload must end in the one in which it began.
 #[derive(Clone, Copy, PartialEq)]
@@ -168,9 +101,9 @@ impl Queue {
                 let present = Generation(state.losses);
                 state.check(*began.get_or_insert(present) != present)?;
                 let is_placed = state.named.as_ref().is_none_or(|named| named.is_placed);
-                if is_placed && state.bytes < QUEUE_BYTES_MAX {
+                if is_placed && state.batches.bytes < QUEUE_BYTES_MAX {
                     let added = add(&mut state);
-                    let has_news = std::mem::take(&mut state.has_news);
+                    let has_news = std::mem::take(&mut state.batches.has_news);
                     drop(state);
                     if has_news {
                         self.work.notify_one();
@@ -189,7 +122,7 @@ impl Queue {
 
     /// Waits until all that is queued is stored, and reports any loss that the caller has not been told of.
     pub async fn flush(&self) -> Result<()> {
-        let newest = lock(&self.state).newest.clone();
+        let newest = lock(&self.state).batches.newest.clone();
         if let Some(newest) = newest
             && let Err(loss) = newest.wait().await
         {
@@ -228,7 +161,7 @@ impl Queue {
     pub fn unconfirmed(&self) -> u64 {
         let state = lock(&self.state);
         let uncompared = state.named.as_ref().map_or(0, NamedRun::uncompared);
-        state.queued + uncompared + state.loss.as_ref().map_or(0, |loss| loss.untold())
+        state.batches.messages + uncompared + state.loss.as_ref().map_or(0, |loss| loss.untold())
     }
 
     /// Writes the messages that are lost, and that no call has reported, to standard error.
@@ -246,12 +179,12 @@ impl Queue {
     /// Whether nothing calls for a stream.
     pub fn is_idle(&self) -> bool {
         let state = lock(&self.state);
-        state.bytes == 0 && !state.wants_stream
+        state.batches.bytes == 0 && !state.wants_stream
     }
 
     pub fn is_finished(&self) -> bool {
         let state = lock(&self.state);
-        state.closed && state.bytes == 0
+        state.closed && state.batches.bytes == 0
     }
 
     /// Passes on what a new stream has shown.
@@ -261,7 +194,7 @@ impl Queue {
             named.observe(stored)?;
             named.check_kept(stored, now())?;
         }
-        state.batch_bytes = batch_bytes;
+        state.batches.batch_bytes_max = batch_bytes;
         state.wants_stream = false;
         self.changed.notify_waiters();
         Ok(())
@@ -273,28 +206,22 @@ impl Queue {
         lock(&self.state).named.as_ref().map(|named| named.checkpoint(digest)).unwrap_or_default()
     }
 
-    /// The next full batch or chunk, or else the filling batch if it is large or `even_unfilled`.
+    /// See [`Batches::take`].
     pub fn take(&self, even_unfilled: bool) -> Option<Item> {
-        let mut state = lock(&self.state);
-        let is_due = even_unfilled || state.should_overlap();
-        state.ready.pop_front().or_else(|| state.filling.take_if(|_| is_due).map(Item::Batch))
+        lock(&self.state).batches.take(even_unfilled)
     }
 
     /// Ends the stay of an item that is stored.
     pub fn settle(&self, item: Item, placed: Option<Placed>) {
         let mut state = lock(&self.state);
-        match item {
-            Item::Chunk(chunk) => state.bytes -= chunk.len(),
-            Item::Batch(mut batch) => {
-                state.bytes -= batch.weight;
-                state.queued -= u64::from(batch.contents.count);
-                state.acknowledged += u64::from(batch.contents.count);
-                if let Some((named, digest)) = state.named.as_mut().zip(batch.digest.take()) {
-                    named.confirm(digest);
-                }
-                drop(state);
-                batch.outcome.set(Ok(placed)).expect("each batch is settled once");
+        state.batches.release(&item);
+        if let Item::Batch(mut batch) = item {
+            state.acknowledged += u64::from(batch.contents.count);
+            if let Some((named, digest)) = state.named.as_mut().zip(batch.digest.take()) {
+                named.confirm(digest);
             }
+            drop(state);
+            batch.outcome.set(Ok(placed)).expect("each batch is settled once");
         }
         self.changed.notify_waiters();
     }
@@ -304,20 +231,17 @@ impl Queue {
     pub fn time_out(&self, taken: impl IntoIterator<Item = Item>, cause: Error) -> u64 {
         let mut state = lock(&self.state);
         state.lose(&self.topic, taken, cause);
-        state.newest = None;
         state.wants_stream = false;
-        state.next_number = match &mut state.named {
+        let next_number = match &mut state.named {
             Some(named) => {
                 named.rewind();
                 named.given().count
             }
             None => 0,
         };
-        if state.named.is_none() {
-            state.ranks.clear();
-        }
+        state.batches.restart_at(next_number);
         self.changed.notify_waiters();
-        state.next_number
+        next_number
     }
 
     /// Refuses all further messages, and fails `taken` and all that is queued. Only the first failure counts.
@@ -339,12 +263,6 @@ impl Drop for Queue {
 }
 
 impl State {
-    /// Whether the filling batch is a third of all that is unacknowledged. Sending it then keeps the network
-    /// and the broker's disk busy at once, even for a caller who limits its messages in flight.
-    fn should_overlap(&self) -> bool {
-        self.filling.as_ref().is_some_and(|batch| batch.weight >= OVERLAP_BYTES_MIN.max(self.bytes / 3))
-    }
-
     fn untold_loss(&self) -> Option<&Arc<Loss>> {
         self.loss.as_ref().filter(|loss| loss.untold() > 0)
     }
@@ -357,25 +275,12 @@ impl State {
     }
 
     fn lose(&mut self, topic: &Name, taken: impl IntoIterator<Item = Item>, cause: Error) {
-        let queued = self.ready.drain(..).chain(self.filling.take().map(Item::Batch));
-        let items: Vec<Item> = taken.into_iter().chain(queued).collect();
-        let mut batches = Vec::new();
-        for item in items {
-            match item {
-                Item::Chunk(chunk) => self.bytes -= chunk.len(),
-                Item::Batch(batch) => batches.push(batch),
-            }
-        }
+        let batches = self.batches.give_up(taken);
         let count: u64 = batches.iter().map(|batch| u64::from(batch.contents.count)).sum();
         let loss = Arc::new(Loss::new(topic, cause, count, self.loss.as_deref()));
         for batch in batches {
-            self.bytes -= batch.weight;
-            if let Some(rank) = batch.attributes.and_then(|attributes| self.ranks.get_mut(&attributes)) {
-                *rank -= u64::from(batch.contents.count);
-            }
             batch.outcome.set(Err(loss.clone())).expect("each batch is settled once");
         }
-        self.queued -= count;
         self.loss = Some(loss);
         self.losses += 1;
     }
@@ -390,24 +295,10 @@ impl State {
         if !self.is_new(entry)? {
             return Ok(Receipt::skipped());
         }
-        let batch_bytes = self.batch_bytes;
-        let full = |batch: &mut Batch| {
-            batch.writer.bytes().len() + size > batch_bytes || batch.contents.count == MESSAGES_MAX
-        };
-        self.ready
-            .extend(self.filling.take_if(|batch| batch.attributes != entry.attributes).map(Item::Batch));
-        let capacity = match self.filling.take_if(full) {
-            Some(batch) => {
-                self.ready.push_back(Item::Batch(batch));
-                batch_bytes.max(size)
-            }
-            None => size,
-        };
-        Ok(self.add(entry, &Body::Inline(payload), capacity + 64))
+        Ok(self.batches.add_inline(entry, payload, size, self.digest()))
     }
 
-    /// A large message is a batch of its own, so that retention removes it together with its chunks. It has no
-    /// `manifest` if it was not uploaded, since it was to be skipped.
+    /// A large message has no `manifest` if it was not uploaded, since it was to be skipped.
     pub fn add_large(&mut self, entry: &Entry, manifest: Option<Manifest>) -> Result<Receipt> {
         if !self.is_new(entry)? {
             return Ok(Receipt::skipped());
@@ -416,20 +307,11 @@ impl State {
             return Err(error!(Invalid, "the messages of a run with an id were sent at the same time")
                 .with_hint("send them one after another, so that a repeat has the same order"));
         };
-        self.ready.extend(self.filling.take().map(Item::Batch));
-        let upload = Some(manifest.upload());
-        let receipt = self.add(entry, &Body::Large(Box::new(manifest)), 2 * LABEL_BYTES_MAX);
-        if let Some(mut batch) = self.filling.take() {
-            batch.contents.upload = upload;
-            self.ready.push_back(Item::Batch(batch));
-        }
-        Ok(receipt)
+        Ok(self.batches.add_large(entry, manifest, self.digest()))
     }
 
     pub fn add_chunk(&mut self, chunk: Bytes) {
-        self.bytes += chunk.len();
-        self.ready.push_back(Item::Chunk(chunk));
-        self.has_news = true;
+        self.batches.add_chunk(chunk);
     }
 
     /// Adds the message to a named run's digest, and passes over it if it is stored already.
@@ -437,39 +319,12 @@ impl State {
         let Some((named, hash)) = self.named.as_mut().zip(entry.hash.as_ref()) else { return Ok(true) };
         let is_new = named.push(entry.attributes, entry.labels, hash)?;
         if !is_new {
-            self.number(entry.attributes);
+            self.batches.number(entry.attributes);
         }
         Ok(is_new)
     }
 
-    /// Gives a message its number in the run, and its rank among those with its attributes.
-    fn number(&mut self, attributes: Option<u64>) -> (u64, Option<u64>) {
-        let rank = attributes.map(|attributes| {
-            let count = self.ranks.entry(attributes).or_default();
-            std::mem::replace(count, *count + 1)
-        });
-        self.next_number += 1;
-        (self.next_number - 1, rank)
-    }
-
-    fn add(&mut self, entry: &Entry, body: &Body, capacity: usize) -> Receipt {
-        let was_due = self.should_overlap();
-        let time_us = now().as_micros() as u64;
-        let (number, rank) = self.number(entry.attributes);
-        let batch = self.filling.get_or_insert_with(|| {
-            let batch = Batch::new(number, entry.attributes, Writer::new(rank, time_us, capacity));
-            self.newest = Some(batch.outcome.clone());
-            self.has_news = true;
-            batch
-        });
-        batch.writer.push(time_us, entry.labels, body);
-        batch.contents.count += 1;
-        batch.digest = self.named.as_ref().map(|named| named.given().clone());
-        let weight = batch.writer.bytes().len() + BATCH_OVERHEAD_BYTES;
-        self.bytes += weight - std::mem::replace(&mut batch.weight, weight);
-        let receipt = Receipt::new(batch.outcome.clone(), number);
-        self.queued += 1;
-        self.has_news |= !was_due && self.should_overlap();
-        receipt
+    fn digest(&self) -> Option<InputDigest> {
+        self.named.as_ref().map(|named| named.given().clone())
     }
 }

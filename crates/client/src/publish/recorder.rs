@@ -7,9 +7,10 @@ use veilbus_envelope::{Context, Result, codec, error, frame};
 use veilbus_home::now;
 
 use super::{
+    batches::{BATCH_BYTES, Item},
     keying::{KEY_AGE_MAX, Keying, Run, publishable},
     named::Stored,
-    queue::{BATCH_BYTES, Item, Queue},
+    queue::Queue,
     shutdown::spawn_alone,
 };
 use crate::{Client, sealed::without_keys};
