@@ -17,6 +17,8 @@ const ATTEMPT_MIN: Duration = Duration::from_secs(2);
 const LIMIT_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// An epoch change costs one attempt and a restart a few, and neither is worth a warning.
 const FAILURES_BEFORE_WARNING: u32 = 6;
+/// Each attempt at a hung broker takes long, so a repeated failure this long after progress is worth a warning too.
+const TIME_BEFORE_WARNING: Duration = Duration::from_secs(5);
 
 /// One wait for progress. Bytes that move count as progress until an attempt fails. After that they only keep an
 /// attempt going, or a broker that shakes hands and then refuses would be tried for ever.
@@ -25,6 +27,7 @@ pub struct Patience {
     /// When the wait for progress began.
     since: Option<Instant>,
     failures: u32,
+    has_warned: bool,
     last: Option<Error>,
     connection: Arc<Mutex<Option<Connection>>>,
     traffic: Traffic,
@@ -36,12 +39,13 @@ impl Patience {
         connection: Arc<Mutex<Option<Connection>>>,
         traffic: Traffic,
     ) -> Self {
-        Self { limit, since: None, failures: 0, last: None, connection, traffic }
+        Self { limit, since: None, failures: 0, has_warned: false, last: None, connection, traffic }
     }
 
     pub fn progressed(&mut self) {
         self.since = None;
         self.failures = 0;
+        self.has_warned = false;
         self.last = None;
     }
 
@@ -97,8 +101,10 @@ impl Patience {
                 None => failure,
             });
         }
-        if self.failures == FAILURES_BEFORE_WARNING {
+        let is_long = self.failures > 0 && since.elapsed() >= TIME_BEFORE_WARNING;
+        if !self.has_warned && (is_long || self.failures == FAILURES_BEFORE_WARNING) {
             tracing::warn!("{failure}; trying again");
+            self.has_warned = true;
         }
         let pause = (Duration::from_millis(10) * ((1 << self.failures.min(8)) - 1)).min(PAUSE_MAX);
         self.failures = self.failures.saturating_add(1);

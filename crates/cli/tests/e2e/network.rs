@@ -160,6 +160,15 @@ fn with_the_first_broker_hung_the_second_serves_everyone() {
 }
 
 #[test]
+fn a_hung_broker_gets_one_warning_though_few_attempts_fail() {
+    let mut zone = Zone::with_topic("", "");
+    zone.server("srv").signal("STOP");
+    let reader = zone.spawn_hurried("bob", "sub t --no-follow --timeout 45s");
+    let log = reader.finish().exits(1, "gave up").stderr;
+    assert_eq!(log.matches("trying again").count(), 1, "{log}");
+}
+
+#[test]
 fn a_grant_whose_broker_hangs_in_mid_push_goes_to_the_next() {
     let zone = Zone::with_topic("", "carol");
     let first = zone.slow_link(512, 0);
