@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM: commands get a moment to remove their temporary files and stop their children.
+//! Signals. On SIGINT and SIGTERM, commands get a moment to remove their temporary files and stop their children.
 
 use std::{
     sync::{
@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use signal_hook::consts::SIGXFSZ;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::SetOnce,
@@ -36,6 +37,8 @@ pub fn listen(grace: Duration) -> Result<()> {
             }
         });
     }
+    // Once SIGXFSZ is caught, a write past the limit on a file's size fails as it does on a full disk.
+    signal_hook::flag::register(SIGXFSZ, Arc::default()).context("cannot listen for signals")?;
     Ok(())
 }
 

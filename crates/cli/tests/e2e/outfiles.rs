@@ -82,7 +82,7 @@ fn a_write_that_fails_leaves_the_earlier_output_whole() {
     zone.run("hq", "man pages").ok();
     let before = contents(&zone, "pages");
     let mut capped = Command::new("sh");
-    capped.args(["-c", "trap '' XFSZ; ulimit -f 1; exec \"$0\" man pages", env!("CARGO_BIN_EXE_veilbus")]);
+    capped.args(["-c", "ulimit -f 1; exec \"$0\" man pages", env!("CARGO_BIN_EXE_veilbus")]);
     Running::start(capped.current_dir(zone.path(""))).finish().exits(1, "cannot write");
     assert!(contents(&zone, "pages") == before);
 }
