@@ -192,8 +192,14 @@ async fn new_broker(
         Broker::open(new_home, None).await?.ok_or_else(|| error!(Failed, "{FAILED}: it is in use"))?;
     broker.import(stream::iter(updates)).await?;
 
-    // A broker that is running already can learn of the new one now or with any later change.
-    drop(admin.push().await);
+    // A broker that is running already can learn of a new broker with any later change, but a relay waits for that.
+    if let Err(cause) = admin.push().await
+        && lease.is_some()
+    {
+        say(format_args!(
+            "warning: the relay serves nobody until `veilbus sync` has told the main broker of it: {cause}"
+        ));
+    }
     let (role, listen) = if lease.is_some() { ("relay", " --listen ADDR") } else { ("broker", "") };
     say(format_args!("made the home of the {role} {name}, with empty logs"));
     say(format_args!(

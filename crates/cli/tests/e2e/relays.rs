@@ -60,6 +60,20 @@ fn a_tree_of_relays_serves_every_lock_and_spends_no_hop() {
 }
 
 #[test]
+fn a_relay_that_is_appointed_while_the_broker_is_away_is_said_to_need_a_sync() {
+    let mut zone = Zone::with_topic("", "");
+    let log = zone.hq("authority new-broker known --relay").stderr;
+    assert!(!log.contains("warning"), "{log}");
+    zone.kill_broker();
+    zone.hq("authority new-broker edge --relay").says("warning: the relay serves nobody until");
+    zone.start_broker();
+    zone.hq("sync");
+    zone.run("alice", "pub t first").ok();
+    let edge = zone.start_relay("edge", "");
+    assert_eq!(zone.run("bob", &format!("sub t --from 1 --count 1 {edge}")).ok().lines(), ["first"]);
+}
+
+#[test]
 fn grants_and_revocations_hold_at_every_relay() {
     let mut zone = Zone::with_topic("", "carol");
     let [upper, lower] = tree(&mut zone);
