@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use humantime::{FormattedDuration, format_duration};
 use veilbus_envelope::{Result, topic::Topic};
-use veilbus_home::now;
+use veilbus_home::{now, show_roughly};
 use veilbus_protocol::Connection;
 
 const SKEW_MAX: Duration = Connection::CLOCK_SKEW_MAX;
@@ -19,7 +18,7 @@ pub async fn compare_with_broker(connection: &Connection) {
         tracing::warn!(
             "this machine's clock is {} {way} the broker's; if it is the wrong one, put it right and run \
              `veilbus sync`",
-            show(skew)
+            show_roughly(skew)
         );
     }
 }
@@ -31,7 +30,7 @@ pub fn compare_with_topic(topic: &Topic, now_s: u64) {
         tracing::warn!(
             "the last signature for {} is dated {} from now, so this machine's clock is wrong now, or was then",
             topic.name,
-            show(step_back)
+            show_roughly(step_back)
         );
     }
 }
@@ -54,12 +53,8 @@ impl JumpDetector {
         let jump = self.wall.abs_diff(expected);
         if jump > SKEW_MAX {
             let way = if self.wall > expected { "forward" } else { "back" };
-            tracing::warn!("this machine's clock has jumped {way} by {}", show(jump));
+            tracing::warn!("this machine's clock has jumped {way} by {}", show_roughly(jump));
         }
         jump > SKEW_MAX
     }
-}
-
-fn show(time: Duration) -> FormattedDuration {
-    format_duration(Duration::from_secs(time.as_secs()))
 }

@@ -20,7 +20,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use veilbus_envelope::{CLOCK_SKEW_MAX, signature::KeyId};
-use veilbus_home::{lock, now};
+use veilbus_home::{lock, now, show_roughly};
 use veilbus_protocol::Connection;
 use veilbus_store::{NOTE_INTERVAL, NoteTime};
 
@@ -49,12 +49,15 @@ impl Shared {
         let clock = self.store.clock();
         clock.start();
         match clock.unconfirmed_ms() {
-            Some(ms) if ms > 0 && length(ms) > NOTE_INTERVAL + CLOCK_SKEW_MAX => self.report_jump(
-                format_args!("by its own clock this broker has been stopped for {}", show(length(ms))),
-            ),
+            Some(ms) if ms > 0 && length(ms) > NOTE_INTERVAL + CLOCK_SKEW_MAX => {
+                self.report_jump(format_args!(
+                    "by its own clock this broker has been stopped for {}",
+                    show_roughly(length(ms))
+                ))
+            }
             Some(ms) if ms < 0 && length(ms) > CLOCK_SKEW_MAX => self.report_jump(format_args!(
                 "this broker's clock is {} behind the time that its store has reached",
-                show(length(ms))
+                show_roughly(length(ms))
             )),
             _ => {}
         }
@@ -82,7 +85,7 @@ impl Shared {
             let name = self.party_name(&party);
             tracing::info!(
                 "the clock of {name} confirms a pause of {}, which now counts as age",
-                show(paused)
+                show_roughly(paused)
             );
             self.signals.removals.is_sweep_due.store(true, Ordering::Relaxed);
         }
@@ -164,7 +167,10 @@ impl Shared {
         let jump_ms = self.store.clock().take_jump_ms();
         if length(jump_ms) > CLOCK_SKEW_MAX {
             let way = if jump_ms > 0 { "ahead, or the broker was frozen for that long" } else { "back" };
-            self.report_jump(format_args!("this broker's clock has jumped {} {way}", show(length(jump_ms))));
+            self.report_jump(format_args!(
+                "this broker's clock has jumped {} {way}",
+                show_roughly(length(jump_ms))
+            ));
             self.sources.renew_lease_now();
         }
     }
@@ -187,7 +193,7 @@ impl Shared {
                 tracing::warn!(
                     "the clock of {} is {} {} this broker's; have both machines follow a time server",
                     self.party_name(&party),
-                    show(own.abs_diff(theirs)),
+                    show_roughly(own.abs_diff(theirs)),
                     if theirs > own { "ahead of" } else { "behind" }
                 );
             }
@@ -212,13 +218,4 @@ impl Shared {
 
 fn length(ms: i64) -> Duration {
     Duration::from_millis(ms.unsigned_abs())
-}
-
-/// In the largest unit of which it has at least two, rounded.
-fn show(time: Duration) -> String {
-    let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
-    let seconds = time.as_secs_f64();
-    let (unit_s, unit) =
-        units.into_iter().find(|(unit_s, _)| seconds >= 2.0 * unit_s).unwrap_or((1.0, "seconds"));
-    format!("{:.0} {unit}", seconds / unit_s)
 }

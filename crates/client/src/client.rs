@@ -178,7 +178,7 @@ impl Client {
         if let Some((skew, way)) = skew {
             tracing::warn!(
                 "this machine's clock is {} {way} the broker's; messages are dated, and epochs expire, by this one",
-                humantime::format_duration(skew)
+                veilbus_home::show_roughly(skew)
             );
         }
         Ok(lock(&self.connection).insert(connection).clone())

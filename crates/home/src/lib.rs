@@ -162,7 +162,24 @@ pub fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
+/// Shows a length of time in the largest unit of which it has at least two, rounded.
+pub fn show_roughly(time: Duration) -> String {
+    let units = [(86_400.0, "day"), (3600.0, "hour"), (60.0, "minute")];
+    let seconds = time.as_secs_f64();
+    let (unit_s, unit) =
+        units.into_iter().find(|(unit_s, _)| seconds >= 2.0 * unit_s).unwrap_or((1.0, "second"));
+    let count = (seconds / unit_s).round();
+    let plural = if count == 1.0 { "" } else { "s" };
+    format!("{count} {unit}{plural}")
+}
+
 /// A panic in another task does not make the value unusable.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[test]
+fn a_length_of_time_is_shown_in_one_unit() {
+    let shown = [1, 119, 120, 47 * 3600, 365 * 86_400 - 1].map(Duration::from_secs).map(show_roughly);
+    assert_eq!(shown, ["1 second", "119 seconds", "2 minutes", "47 hours", "365 days"]);
 }

@@ -98,7 +98,7 @@ fn an_authority_a_year_ahead_neither_prolongs_an_epoch_nor_blocks_later_confirma
         go_to_day(&site, 30);
         site.ok("hq", "sync");
         site.machine("hq").set_clock(YEAR_S);
-        assert_exit(run(&site, "hq", words), 0, "ahead of the broker's");
+        assert_exit(run(&site, "hq", words), 0, "335 days ahead of the broker's");
 
         // The last true confirmation holds for its week, and no longer.
         go_to_day(&site, 31);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 use veilbus_envelope::{Result, error, topic::Topic};
-use veilbus_home::now;
+use veilbus_home::{now, show_roughly};
 
 /// Past half time, a running publisher looks for a confirmation this often, and warns if there is none.
 const REMINDER_PAUSE: Duration = Duration::from_secs(3600);
@@ -74,7 +74,7 @@ pub fn check(topic: &Topic) -> Result<()> {
 }
 
 fn last_confirmation(topic: &Topic, now: Duration) -> String {
-    let distance = format_duration(Duration::from_secs(now.as_secs().abs_diff(topic.signed_s())));
+    let distance = show_roughly(Duration::from_secs(now.as_secs().abs_diff(topic.signed_s())));
     let way = if topic.signed_s() > now.as_secs() { "in the future" } else { "ago" };
     format!("by this machine's clock the authority's last confirmation is dated {distance} {way}")
 }
