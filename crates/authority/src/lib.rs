@@ -42,7 +42,7 @@ pub use push::LiveEpochs;
 pub use reach::LaggingRelay;
 use veilbus_envelope::{
     Context, Name, Result,
-    identity::{Identity, Role},
+    identity::{Card, Identity, Role},
     ledger::{Accepted, Ledger},
     statement::{ChainId, Change, ZoneStep},
     zone::{Address, ZoneFile},
@@ -60,7 +60,7 @@ pub struct Authority {
     database: Database,
     ledger: Ledger,
     scope: Scope,
-    /// The chain of the one topic that the command is about, if it is about one.
+    /// The one chain that the command is about, if it is about one.
     subject: Option<ChainId>,
     /// The last row of the statements' table when the ledger was read.
     read_row: Option<i64>,
@@ -99,14 +99,38 @@ impl Authority {
 
     /// With a `topic`, it reads no other topic's chain, and so is only for changes to that one.
     pub fn open_for(home: Home, topic: Option<&Name>) -> Result<Self> {
+        match topic {
+            None => Self::open_scope(home, Scope::All, None),
+            Some(topic) => Self::open_scope(
+                home,
+                Scope::Topics([topic.clone()].into()),
+                Some(ChainId::Topic(topic.clone())),
+            ),
+        }
+    }
+
+    /// For a change to the roster alone, which may name these `topics` and add these `cards`. It reads no other
+    /// topic's chain.
+    pub fn open_roster(home: Home, topics: &[Name], cards: &[Card]) -> Result<Self> {
+        let scope = Scope::Topics(topics.iter().cloned().collect());
+        let mut authority = Self::open_scope(home, scope, Some(ChainId::Roster))?;
+        for card in cards {
+            // The key of a linked zone must be refused, and only the linked topic's chain names that zone.
+            let zone = ChainId::Zone.of(card.id());
+            if !authority.database.read(|db| chains::read(db, &zone, 0..1))?.is_empty() {
+                return Self::open(authority.home);
+            }
+        }
+        Ok(authority)
+    }
+
+    fn open_scope(home: Home, scope: Scope, subject: Option<ChainId>) -> Result<Self> {
         let home = home.require(Role::Authority)?;
         let steps = schema::steps(Role::Authority);
-        let (mut database, scope) = match topic {
-            None => (home.database(steps)?, Scope::All),
+        let mut database = match scope {
+            Scope::All => home.database(steps)?,
             // Checking the tables would read all of them. What is used of them is checked as it is read.
-            Some(topic) => {
-                (Database::open(&home.path.join(DATABASE), steps)?, Scope::Topics([topic.clone()].into()))
-            }
+            Scope::Topics(_) => Database::open(&home.path.join(DATABASE), steps)?,
         };
         secrets::seal_bare(&mut database, &home)?;
         let mut authority = Self {
@@ -114,7 +138,7 @@ impl Authority {
             home,
             database,
             scope,
-            subject: topic.cloned().map(ChainId::Topic),
+            subject,
             read_row: None,
             shown: BTreeMap::new(),
             signed: BTreeSet::new(),

@@ -166,7 +166,9 @@ mod tests {
     fn old_marks_give_way_to_their_publishers_horizons() {
         let folder = tempfile::tempdir().unwrap();
         let identity = Identity::authority("zone".parse().unwrap());
-        let home = Home::create(&folder.path().join("home"), identity, None, |_| Ok(())).unwrap();
+        let home =
+            Home::create(&folder.path().join("home"), identity, None, |home| Memory::open(home).map(drop))
+                .unwrap();
         let mut memory = Memory::open(&home).unwrap();
         let mark = |number: u64| {
             let newest = Newest { publisher: Digest([(number % 2) as u8; 32]), time_us: number };

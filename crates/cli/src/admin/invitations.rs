@@ -80,7 +80,8 @@ impl Invite {
         match command {
             Some(Command::List(view)) => return view.list(home, list).await,
             Some(Command::Withdraw { id, route }) => {
-                return route.announce(home, format!("withdrew {id}"), |draft| draft.withdraw(&id)).await;
+                let admin = route.open_roster(home, &[], &[]).await?;
+                return admin.announce(&say, format!("withdrew {id}"), |draft| draft.withdraw(&id)).await;
             }
             None if expires < Duration::from_secs(1) => {
                 return Err(error!(Invalid, "`--expires` is one second at least"));
@@ -90,7 +91,14 @@ impl Invite {
         if matches!(history, History::None) && !team.is_empty() {
             say("warning: `--history none` applies to `--grant`, and not to what a team is granted");
         }
-        let (mut admin, expires_s) = (route.open(home).await?, (now() + expires).as_secs());
+        let topics = Vec::from_iter(grant.iter().map(|(topic, _)| topic.clone()));
+        // A team may have grants on any topic.
+        let mut admin = if team.is_empty() {
+            route.open_roster(home, &topics, &[]).await?
+        } else {
+            route.open(home).await?
+        };
+        let expires_s = (now() + expires).as_secs();
         let (token, _) = admin.authority.commit(|draft| {
             team.iter().try_for_each(|team| draft.add_to_team(team, &[]))?;
             draft.invite(uses.into(), expires_s, grant, team)

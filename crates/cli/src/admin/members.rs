@@ -10,6 +10,7 @@ use super::{Route, view::View};
 use crate::{
     exchange::{fingerprint, read_cards},
     listing::{Style, names},
+    report::say,
 };
 
 #[derive(Subcommand)]
@@ -51,7 +52,8 @@ impl Command {
             Self::Add { cards, fingerprint, route } => {
                 let cards = read_cards(&cards, &fingerprint)?;
                 let done = format!("added {}", names(cards.iter().map(|card| &card.name)));
-                route.announce(home, done, |draft| draft.add_members(&cards)).await
+                let admin = route.open_roster(home, &[], &cards).await?;
+                admin.announce(&say, done, |draft| draft.add_members(&cards)).await
             }
             Self::List(view) => view.list(home, list).await,
             Self::Remove { members, route } => {

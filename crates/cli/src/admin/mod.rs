@@ -17,8 +17,8 @@ use std::{path::Path, time::Duration};
 use clap::Args;
 use veilbus_authority::{Authority, Draft, Lookout};
 use veilbus_envelope::{
-    Error, ErrorKind, Name, Result, error, ledger::Ledger, link::Trail, statement::ChainId, topic::Topic,
-    zone::Address,
+    Error, ErrorKind, Name, Result, error, identity::Card, ledger::Ledger, link::Trail, statement::ChainId,
+    topic::Topic, zone::Address,
 };
 use veilbus_home::Home;
 use veilbus_protocol::Connection;
@@ -57,16 +57,22 @@ impl Route {
 
     /// With a `topic`, it is only for changes to that one, and costs the same however many others there are.
     pub async fn open_for(self, home: &Path, topic: Option<&Name>) -> Result<Admin> {
-        let mut authority = Authority::open_for(Home::open(home)?, topic)?;
-        let connection = authority.connect(self.broker.as_ref()).await;
+        let admin = self.connect(Authority::open_for(Home::open(home)?, topic)?).await;
         // Nothing short of the authority's own signature may stop it, or a broker could veto a revocation.
-        if let Some(cause) =
-            topic.and_then(|topic| authority.outdated().remove(&ChainId::Topic(topic.clone())))
-        {
-            return Err(cause);
-        }
+        let outdated =
+            topic.and_then(|topic| admin.authority.outdated().remove(&ChainId::Topic(topic.clone())));
+        outdated.map_or(Ok(admin), Err)
+    }
+
+    /// See [`Authority::open_roster`].
+    async fn open_roster(self, home: &Path, topics: &[Name], cards: &[Card]) -> Result<Admin> {
+        Ok(self.connect(Authority::open_roster(Home::open(home)?, topics, cards)?).await)
+    }
+
+    async fn connect(self, mut authority: Authority) -> Admin {
+        let connection = authority.connect(self.broker.as_ref()).await;
         let opened = authority.ledger().clone();
-        Ok(Admin { authority, broker: self.broker, connection, opened })
+        Admin { authority, broker: self.broker, connection, opened }
     }
 
     /// Commits a change, puts it in force, and says what was `done`.
@@ -88,14 +94,22 @@ impl Route {
         done: String,
         change: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<()> {
-        let mut admin = self.open_for(home, topic).await?;
-        let ((), changed) = admin.authority.commit(change)?;
-        let has_revoked = admin.has_revoked();
-        admin.conclude(tell, changed.then_some(done), has_revoked).await.map(drop)
+        self.open_for(home, topic).await?.announce(tell, done, change).await
     }
 }
 
 impl Admin {
+    async fn announce(
+        mut self,
+        tell: Tell<'_>,
+        done: String,
+        change: impl FnOnce(&mut Draft) -> Result<()>,
+    ) -> Result<()> {
+        let ((), changed) = self.authority.commit(change)?;
+        let has_revoked = self.has_revoked();
+        self.conclude(tell, changed.then_some(done), has_revoked).await.map(drop)
+    }
+
     pub fn connection(&self) -> Result<Connection> {
         self.connection.clone()
     }

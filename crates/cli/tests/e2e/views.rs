@@ -66,12 +66,15 @@ fn none_warns_when_all_is_in_force() {
 }
 
 #[test]
-fn a_command_on_one_topic_reads_no_other_topics_chain() {
+fn a_command_on_one_topic_or_the_roster_reads_no_other_topics_chain() {
     let mut zone = Zone::with_topic("--lock compact", "carol");
     zone.hq("topic create other --lock compact");
+    zone.run("dave", "join hq/zone.pub --name dave").ok();
     zone.suspect = "hq";
     zone.store().execute_batch("UPDATE statements SET body = x'00' WHERE chain = 'topic/other'").unwrap();
     for command in [
+        "member add dave/card.pub",
+        "invite --grant t:subscribe",
         "grant t carol --subscribe",
         "revoke t bob",
         "topic rotate t",
