@@ -4,6 +4,7 @@ import json
 
 import pytest
 import veilbus
+from conftest import free_address
 
 
 def test_a_request_is_approved_or_refused(sandbox, topic):
@@ -53,7 +54,7 @@ def test_a_commands_warning_reaches_the_caller(sandbox):
 
 
 def test_a_locked_authority_needs_its_passphrase(tmp_path):
-    options = {"zone": "hq", "broker": "localhost:7420", "passphrase": "correct horse battery"}
+    options = {"zone": "hq", "broker": free_address(), "passphrase": "correct horse battery"}
     assert veilbus.Authority.init(tmp_path / "hq", **options).members() == []
     with pytest.raises(veilbus.DeniedError, match="passphrase"):
         veilbus.Authority(tmp_path / "hq").members()

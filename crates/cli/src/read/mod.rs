@@ -9,7 +9,7 @@ mod totals;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use veilbus_client::{Client, Event, Start, SubscribeOptions, Subscription};
+use veilbus_client::{Event, Start, SubscribeOptions, Subscription};
 use veilbus_envelope::{ErrorKind, Name, Result, error, identity::Role, statement::ChainId};
 use veilbus_home::{Home, memory::Memory};
 
@@ -153,14 +153,7 @@ impl Get {
         let Self { topic, seq, reach } = self;
         let options =
             SubscribeOptions::new().start(Start::Seq(seq)).stop_before(seq.saturating_add(1)).follow(false);
-        let absent = || {
-            error!(Gone, "{topic} has no message {seq}")
-                .with_hint(format!("`veilbus ls {topic}` lists those that it has"))
-        };
-        let mut subscription = match reader(home, &topic, &reach).await?.subscribe(&topic, options).await {
-            Err(past_the_end) if past_the_end.kind() == ErrorKind::Invalid => return Err(absent()),
-            subscribed => subscribed?,
-        };
+        let mut subscription = subscribe(home, &topic, &reach, options).await?;
         let (mut troubles, mut was_rejected) = (Troubles::default(), false);
         let ended = loop {
             match subscription.next().await? {
@@ -187,7 +180,10 @@ impl Get {
                         "ask the authority for a grant that covers its publisher or its attributes",
                     ));
                 }
-                None => break Err(absent()),
+                None => {
+                    break Err(error!(Gone, "{topic} has no message {seq}")
+                        .with_hint(format!("`veilbus ls {topic}` lists those that it has")));
+                }
             }
         };
         troubles.verdict(ended)
@@ -238,17 +234,13 @@ impl Selection {
     }
 }
 
+/// The authority first grants itself the topic, which leaves a signed trace that it reads there.
 async fn subscribe(
     home: &Path,
     topic: &Name,
     reach: &Reach,
     options: SubscribeOptions,
 ) -> Result<Subscription> {
-    reader(home, topic, reach).await?.subscribe(topic, options).await
-}
-
-/// The authority first grants itself the topic, which leaves a signed trace that it reads there.
-async fn reader(home: &Path, topic: &Name, reach: &Reach) -> Result<Client> {
     let (client, opened) = (reach.client(home)?, Home::open(home)?);
     if opened.identity.role() == Role::Authority {
         let ledger = Memory::open(&opened)?.ledger(&[ChainId::Topic(topic.clone())])?;
@@ -263,7 +255,7 @@ async fn reader(home: &Path, topic: &Name, reach: &Reach) -> Result<Client> {
             admin.put_in_force().await?;
         }
     }
-    Ok(client)
+    client.subscribe(topic, options).await
 }
 
 /// Writes messages out, and acknowledges them once they are delivered.

@@ -155,6 +155,9 @@ fn a_start_past_the_end_is_refused_and_founds_nothing() {
             zone.run("bob", &format!("sub t --from {seq} {options}")).exits(2, "past the end of t");
         }
     }
+    for seq in ["3", "4", "18446744073709551615"] {
+        zone.run("bob", &format!("get t {seq}")).exits(1, "has no message");
+    }
     zone.run("bob", "ls t --from 4").exits(2, "past the end of t");
     assert_eq!(zone.run("bob", "sub t --from 3 --no-follow").ok().stdout, b"");
     for options in ["--group g", "--durable d"] {

@@ -72,7 +72,7 @@ pub struct Subscription {
     /// Where the saved cursor stands.
     acknowledged: u64,
     from_now: bool,
-    /// The sequence number at which it was asked to start, or 0.
+    /// The sequence number at which it was asked to start, or 0. The log must have reached it.
     start_seq: u64,
     /// Whether the first stream has begun.
     is_attached: bool,
@@ -108,6 +108,8 @@ impl Subscription {
             let next_seq = start_seq.min(SEQ_MAX - 1);
             Cursor { next_seq, lost_before: next_seq, ..Cursor::default() }
         });
+        let is_look_up =
+            options.no_follow && seat.is_none() && options.stop_seq == Some(start_seq.saturating_add(1));
         let mut subscription = Self {
             patience: client.patience(!options.no_follow),
             checker: Checker {
@@ -131,7 +133,8 @@ impl Subscription {
             seat,
             acknowledged,
             from_now: start == Start::New,
-            start_seq,
+            // A look-up of one message may find none, which is no mistake of the caller's.
+            start_seq: if is_look_up { 0 } else { start_seq },
             is_attached: false,
             failure: None,
         };

@@ -12,7 +12,7 @@ pub enum Start {
     /// The next message to be published.
     New,
     /// The message with this sequence number. It is [`Invalid`](crate::ErrorKind::Invalid) if that is later than the
-    /// next message to be published.
+    /// next message to be published, unless the subscription only looks this one up and does not follow.
     Seq(u64),
 }
 
