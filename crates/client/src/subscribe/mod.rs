@@ -1,5 +1,6 @@
 //! Subscribing: one stream at a time, reopened where the last one broke.
 
+mod attach;
 mod checker;
 mod filter;
 mod marks;
@@ -9,12 +10,10 @@ mod seat;
 use std::{collections::VecDeque, fmt, ops::Range};
 
 use tonic::Streaming;
-use veilbus_envelope::{
-    Error, ErrorKind, Name, Result, error, lock::Lock, statement::ChainId, topic::denied,
-};
+use veilbus_envelope::{Error, ErrorKind, Name, Result, error};
 use veilbus_home::cursors::Cursor;
 use veilbus_protocol::{
-    Wanted, from_status, plain,
+    from_status,
     wire::{self, Delivery, item::Item},
 };
 
@@ -25,7 +24,7 @@ use self::{
     marks::Marks,
     seat::Seat,
 };
-use crate::{Client, Message, Window, keys::Keys, patience::Patience};
+use crate::{Client, Message, Window, patience::Patience};
 
 /// What a subscription has found, in the order of the log.
 #[derive(Clone, Debug)]
@@ -146,44 +145,6 @@ impl Subscription {
         };
         subscription.attached(start)?;
         Ok(subscription)
-    }
-
-    /// What only the first stream settles: the end, and a new cursor's place.
-    fn attached(&mut self, start: wire::Start) -> Result<()> {
-        if self.start_seq > start.end_seq {
-            let Self { start_seq, checker: Checker { topic, .. }, .. } = self;
-            let cause = error!(
-                Invalid,
-                "{start_seq} is past the end of {topic}, whose next message will be {}", start.end_seq
-            );
-            return Err(match &*start.trouble {
-                "" => cause.with_hint("give a message's number, which is not a date or a time"),
-                trouble => cause.with_hint(format!("this broker's copy has stopped: {}", plain(trouble))),
-            });
-        }
-        self.patience.progressed();
-        self.is_attached = true;
-        if !self.checker.follow {
-            self.checker.stop_seq = self.checker.stop_seq.min(start.end_seq);
-        }
-        if let Some(seat) = &mut self.seat {
-            seat.before = std::mem::replace(&mut self.checker.stop_seq, self.checker.next_seq);
-        }
-        if !start.trouble.is_empty() {
-            tracing::warn!(
-                "this broker's copy of {} has stopped: {}",
-                self.checker.topic,
-                plain(&start.trouble)
-            );
-        }
-        let topic = self.stream.as_ref().map(|(_, view)| &view.trail.origin);
-        for wire::Unfinished { publisher, bytes } in start.unfinished {
-            let known = topic.and_then(|topic| topic.publishers().find(|(id, _)| id.0 == *publisher));
-            self.checker
-                .events
-                .extend(known.map(|(_, name)| Event::Incomplete { publisher: name.to_string(), bytes }));
-        }
-        self.acknowledge_before(self.position())
     }
 
     /// The next event, or `None` at the end of a subscription that has one. An error ends the subscription;
@@ -389,62 +350,6 @@ impl Subscription {
             seat.had_events |= !checker.events.is_empty();
         }
         taken
-    }
-
-    async fn attach(&mut self) -> Result<wire::Start> {
-        let Checker { client, topic, next_seq, stop_seq, read, follow, log_end, .. } = &self.checker;
-        let from_seq = Some(*next_seq).filter(|seq| *seq > 0 || !self.from_now);
-        let wanted = if self.seat.is_some() { Wanted::Root } else { Wanted::Any };
-        let attempt = async {
-            let (connection, ledger) = client.topic_at(topic, wanted).await?;
-            if let Some(topic) = ledger.topic(topic).filter(|topic| topic.lock().is_ok_and(Lock::is_compact))
-            {
-                client.keep_keys(&connection, topic).await?;
-            }
-            let statements = ledger.length(&ChainId::Topic(topic.clone()));
-            let upstream = ledger.topic(topic).into_iter().flat_map(|topic| topic.upstream_chains());
-            let request = wire::SubscribeRequest {
-                topic: topic.to_string(),
-                statements,
-                from_seq,
-                end_seq: Some(*stop_seq),
-                read_seq: read.0,
-                read_key: read.1.to_vec().into(),
-                foreign: upstream.map(|chain| (chain.to_string(), ledger.length(&chain))).collect(),
-                // What is new, and where the log ends, are settled by the first stream.
-                fresh: from_seq.is_none() || !self.is_attached && (!follow || self.start_seq > 1),
-            };
-            let deliveries = match &mut self.seat {
-                Some(seat) => connection.rpc().share(seat.join(request)).await,
-                None => connection.rpc().subscribe(request).await,
-            };
-            let mut deliveries = deliveries.map_err(from_status)?.into_inner();
-            Ok((items_of(next_delivery(&mut deliveries).await?)?, deliveries, connection, ledger))
-        };
-        let (items, deliveries, connection, ledger) = self.patience.bound(attempt).await?;
-        let Ok([Item::Start(start)]) = <[Item; 1]>::try_from(items) else {
-            return Err(error!(Tampered, "the broker did not say where the stream starts"));
-        };
-        let name = ledger.zone().brokers.get(&connection.broker).map_or("", |name| name);
-        let trail = ledger.trail(ledger.topic(topic).ok_or_else(|| denied(topic, "subscribe to"))?)?;
-        let is_copy = connection.is_relay || trail.topic.upstream.is_some();
-        if is_copy && start.end_seq < *log_end {
-            return Err(error!(
-                Unavailable,
-                "this broker's copy of {topic} ends before what you have seen of it"
-            ));
-        }
-        let others = if is_copy { ", or one that it copies," } else { "" };
-        let keys = Keys::new(
-            format!("the broker {name} at {}{others}", connection.address),
-            trail.origin_zone.clone(),
-        );
-        // A copy may be behind the statements, and then still takes in records of epochs that have ended.
-        let present = (if is_copy { SEQ_MAX } else { start.end_seq }, trail.topic.epoch());
-        let view = View { connection, ledger, trail, keys, present, rest: None, window: None };
-        self.checker.start(&view, &start, from_seq.is_none())?;
-        self.stream = Some((deliveries, view));
-        Ok(start)
     }
 }
 
