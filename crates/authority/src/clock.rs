@@ -2,15 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use veilbus_envelope::{Result, topic::Topic};
+use veilbus_envelope::{CLOCK_SKEW_MAX, topic::Topic};
 use veilbus_home::{now, show_roughly};
 use veilbus_protocol::Connection;
-
-const SKEW_MAX: Duration = Connection::CLOCK_SKEW_MAX;
-
-pub async fn of_broker(connection: &Connection) -> Result<Duration> {
-    connection.time().await
-}
 
 /// Warns if this machine's clock and the broker's disagree.
 pub async fn compare_with_broker(connection: &Connection) {
@@ -26,7 +20,7 @@ pub async fn compare_with_broker(connection: &Connection) {
 /// Warns if something that is signed for the topic now would be dated before the last.
 pub fn compare_with_topic(topic: &Topic, now_s: u64) {
     let step_back = Duration::from_secs(topic.signed_s().saturating_sub(now_s));
-    if step_back > SKEW_MAX {
+    if step_back > CLOCK_SKEW_MAX {
         tracing::warn!(
             "the last signature for {} is dated {} from now, so this machine's clock is wrong now, or was then",
             topic.name,
@@ -51,10 +45,10 @@ impl JumpDetector {
         let expected = self.wall + self.monotonic.elapsed();
         *self = Self::new();
         let jump = self.wall.abs_diff(expected);
-        if jump > SKEW_MAX {
+        if jump > CLOCK_SKEW_MAX {
             let way = if self.wall > expected { "forward" } else { "back" };
             tracing::warn!("this machine's clock has jumped {way} by {}", show_roughly(jump));
         }
-        jump > SKEW_MAX
+        jump > CLOCK_SKEW_MAX
     }
 }

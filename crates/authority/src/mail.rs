@@ -17,7 +17,7 @@ use veilbus_protocol::{
     wire::{AnswerRequest, Letter, LettersRequest, Verdict},
 };
 
-use crate::{Allowance, Authority, Draft, Grantee, allow, clock};
+use crate::{Allowance, Authority, Draft, Grantee, allow};
 
 /// A request that an operator has to decide.
 pub struct Waiting {
@@ -80,7 +80,7 @@ impl Authority {
     /// up goes on waiting.
     pub async fn settle(&mut self, connection: &Connection, allowed: &[Allowance]) -> Result<Vec<String>> {
         let letters = fetch(connection).await?;
-        let broker_s = clock::of_broker(connection).await?.as_secs();
+        let broker_s = connection.time().await?.as_secs();
         // A letter may be from a member whom another command has just added.
         self.refresh()?;
         let letters = verify(&self.ledger, letters);

@@ -9,7 +9,7 @@ use veilbus_envelope::{
     statement::ChainId, zone::Address,
 };
 use veilbus_home::{CARD, DATABASE, Home, ZONE, chains, db::Database, now, schema};
-use veilbus_protocol::{Connection, Wanted, from_status, wire::ReadyRequest};
+use veilbus_protocol::{Connection, Wanted};
 
 use crate::{
     admin::Route,
@@ -139,9 +139,8 @@ async fn broker(home: &Home, ledger: &Ledger, address: &Address) -> Result<(i64,
         Connection::dial(std::slice::from_ref(address), &home.identity, None, ledger, Wanted::Any).await?;
     let traffic = connection.traffic();
     let asked = now();
-    let ready = async { connection.rpc().ready(ReadyRequest {}).await.map_err(from_status) };
-    let reply = traffic.unless_stalled(STALL_TIME_MAX, ready).await;
-    let reply = reply.map_err(|cause| cause.during(format_args!("{address} answers, and does not serve")))?;
+    let time = traffic.unless_stalled(STALL_TIME_MAX, connection.time()).await;
+    let time = time.map_err(|cause| cause.during(format_args!("{address} answers, and does not serve")))?;
     let took = now().saturating_sub(asked);
     if home.identity.role() == Role::Authority && !connection.is_relay {
         let heads = traffic.unless_stalled(STALL_TIME_MAX, connection.heads(ledger, None)).await?;
@@ -151,8 +150,7 @@ async fn broker(home: &Home, ledger: &Ledger, address: &Address) -> Result<(i64,
                 .with_hint("run `veilbus sync`"));
         }
     }
-    let ahead_ms =
-        reply.get_ref().time_ms.cast_signed().saturating_sub((asked + took / 2).as_millis() as i64);
+    let ahead_ms = (time.as_millis() as i64).saturating_sub((asked + took / 2).as_millis() as i64);
     Ok((
         ahead_ms,
         format!("{address} is one of the zone's, admits this home, and answered in {} ms", took.as_millis()),

@@ -7,7 +7,7 @@ use prost::Message;
 use tokio_stream::Stream;
 use tonic::{Response, Status, Streaming};
 use veilbus_envelope::{
-    Context, Name, Result, error,
+    CLOCK_SKEW_MAX, Context, Name, Result, error,
     identity::Identity,
     ledger::{Accepted, Ledger},
     signature::{KeyId, Unverified},
@@ -36,9 +36,6 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Two clocks that differ by no more than this agree.
-    pub const CLOCK_SKEW_MAX: Duration = veilbus_envelope::CLOCK_SKEW_MAX;
-
     /// [`Dialer::dial`], for a caller whose connection has its [`Traffic`] to itself.
     pub async fn dial(
         addresses: &[Address],
@@ -71,7 +68,7 @@ impl Connection {
         let theirs = self.time().await.ok()?;
         let nearest = theirs.max(asked).min(now());
         let skew = Duration::from_secs(nearest.abs_diff(theirs).as_secs());
-        (skew > Self::CLOCK_SKEW_MAX).then_some((skew, if nearest > theirs { "ahead of" } else { "behind" }))
+        (skew > CLOCK_SKEW_MAX).then_some((skew, if nearest > theirs { "ahead of" } else { "behind" }))
     }
 
     /// Brings one chain of `ledger` up to the broker's, and adds what was new to `entries` as it comes.
