@@ -33,6 +33,13 @@ pub fn failure(error: &Error) {
     }
 }
 
+/// Fails with the first of `causes`, if there is any, and warns of the others.
+pub fn fail_with_first(causes: &[Error]) -> Result<()> {
+    let Some((first, others)) = causes.split_first() else { return Ok(()) };
+    others.iter().for_each(|cause| say(format_args!("warning: {cause}")));
+    Err(first.clone())
+}
+
 pub fn exit_code(outcome: Result<()>) -> u8 {
     let Err(error) = outcome.and_then(|()| sync_output(&stdout_file()?)) else { return 0 };
     if !is_closed_output(&error) {

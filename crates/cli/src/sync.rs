@@ -27,7 +27,7 @@ use crate::{
     Reach,
     admin::{Admin, Route, not_in_force, note_pending},
     exchange,
-    report::say,
+    report::{fail_with_first, say},
 };
 
 #[derive(Args)]
@@ -141,9 +141,7 @@ async fn export(
         None => say("next: run `veilbus sync --in FILE` in the broker's home; guard the file like that \
                      folder, and then delete it"),
     }
-    let Some((first, others)) = unissued.split_first() else { return Ok(()) };
-    others.iter().for_each(|cause| say(format_args!("warning: {cause}")));
-    Err(first.clone())
+    fail_with_first(&unissued)
 }
 
 async fn import(home: Home, file: &Path, broker: Option<Address>) -> Result<()> {

@@ -81,7 +81,10 @@ impl Invite {
             Some(Command::List(view)) => return view.list(home, list).await,
             Some(Command::Withdraw { id, route }) => {
                 let admin = route.open_roster(home, &[], &[]).await?;
-                return admin.announce(&say, format!("withdrew {id}"), |draft| draft.withdraw(&id)).await;
+                return admin
+                    .announce(&say, format!("withdrew {id}"), |draft| draft.withdraw(&id))
+                    .await
+                    .map(drop);
             }
             None if expires < Duration::from_secs(1) => {
                 return Err(error!(Invalid, "`--expires` is one second at least"));

@@ -53,7 +53,7 @@ impl Command {
                 let cards = read_cards(&cards, &fingerprint)?;
                 let done = format!("added {}", names(cards.iter().map(|card| &card.name)));
                 let admin = route.open_roster(home, &[], &cards).await?;
-                admin.announce(&say, done, |draft| draft.add_members(&cards)).await
+                admin.announce(&say, done, |draft| draft.add_members(&cards)).await.map(drop)
             }
             Self::List(view) => view.list(home, list).await,
             Self::Remove { members, route } => {

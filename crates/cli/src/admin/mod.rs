@@ -94,7 +94,7 @@ impl Route {
         done: String,
         change: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<()> {
-        self.open_for(home, topic).await?.announce(tell, done, change).await
+        self.open_for(home, topic).await?.announce(tell, done, change).await.map(drop)
     }
 }
 
@@ -104,10 +104,10 @@ impl Admin {
         tell: Tell<'_>,
         done: String,
         change: impl FnOnce(&mut Draft) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Pushed> {
         let ((), changed) = self.authority.commit(change)?;
         let has_revoked = self.has_revoked();
-        self.conclude(tell, changed.then_some(done), has_revoked).await.map(drop)
+        self.conclude(tell, changed.then_some(done), has_revoked).await
     }
 
     pub fn connection(&self) -> Result<Connection> {

@@ -61,11 +61,9 @@ impl Command {
             }
             Self::Remove { team, members, route } => {
                 let done = format!("removed {} from @{team}", names(&members));
-                let mut admin = route.open(home).await?;
-                let ((), changed) =
-                    admin.authority.commit(|draft| draft.remove_from_team(&team, &members))?;
-                let has_revoked = admin.has_revoked();
-                let pushed = admin.conclude(&say, changed.then_some(done), has_revoked).await?;
+                let admin = route.open(home).await?;
+                let pushed =
+                    admin.announce(&say, done, |draft| draft.remove_from_team(&team, &members)).await?;
                 members.iter().for_each(|member| note_kept(&pushed.ledger, member));
                 Ok(())
             }

@@ -8,7 +8,10 @@ use veilbus_envelope::{Name, Result, ledger::Ledger};
 use veilbus_home::Home;
 
 use super::Route;
-use crate::{listing::Style, report::say};
+use crate::{
+    listing::Style,
+    report::{fail_with_first, say},
+};
 
 /// The options of a list.
 #[derive(Args)]
@@ -49,7 +52,6 @@ pub fn qualify(standing: &Standing) -> Result<()> {
     if let Some(unpushed) = &standing.unpushed {
         say(format_args!("warning: {unpushed}"));
     }
-    let Some((first, others)) = standing.outdated.split_first() else { return Ok(()) };
-    others.iter().for_each(|cause| say(format_args!("warning: {cause}")));
-    Err(first.clone().during("this leaves out statements that the broker has"))
+    fail_with_first(&standing.outdated)
+        .map_err(|cause| cause.during("this leaves out statements that the broker has"))
 }
