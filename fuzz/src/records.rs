@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use veilbus_envelope::{
+    Compression,
     aggregate::{ALL_FIELDS, Outcome, Sum, Window},
     batch::{Contents, Header},
     chunk::{ChunkHeader, ChunkSealer},
@@ -126,7 +127,7 @@ fn batch(zone: &Zone) -> Parser {
 
 fn chunk() -> Parser {
     let mut sealer = ChunkSealer::generate(&mut SystemRng);
-    let sealed = sealer.seal(b"the last piece");
+    let sealed = sealer.seal(b"the last piece", Compression::None);
     let manifest = sealer.finish();
     Parser::new("chunk", [sealed.clone()], move |bytes| {
         let _ = ChunkHeader::peek(bytes).inspect(assert_stable);

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use veilbus_core::frames::{FrameReader, Record};
 use veilbus_envelope::{
-    Digest, Result, ZoneId,
+    Compression, Digest, Result, ZoneId,
     batch::Contents,
     chunk::ChunkSealer,
     codec,
@@ -39,7 +39,7 @@ fn sealed_stream() -> Parser {
     let input_key = zone.member.input_key(&[0; 16], &mut SystemRng);
     frame::append(&codec::encode(&input_key.seal(&input_key.start())), &mut small);
     frame::append(&sealer.seal(ONE_MESSAGE, b"small"), &mut small);
-    frame::append(&chunks.seal(b"the only piece"), &mut large);
+    frame::append(&chunks.seal(b"the only piece", Compression::None), &mut large);
     let contents = Contents { upload: Some(chunks.finish().upload()), ..ONE_MESSAGE };
     frame::append(&sealer.seal(contents, b"large"), &mut large);
     Parser::new("sealed stream", [small, large], |bytes| is_whole(bytes).unwrap_or(false))

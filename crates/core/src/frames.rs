@@ -200,7 +200,9 @@ fn lost(cause: Error) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use veilbus_envelope::{Reason, batch::Contents, chunk::ChunkSealer, codec, frame, random::SystemRng};
+    use veilbus_envelope::{
+        Compression, Reason, batch::Contents, chunk::ChunkSealer, codec, frame, random::SystemRng,
+    };
 
     use super::*;
     use crate::testing::{Zone, compact, stream::Run};
@@ -236,7 +238,7 @@ mod tests {
     fn a_large_message_gets_its_chunks_however_the_input_is_cut() {
         let mut run = Run::new(&Zone::new(compact()));
         let mut chunks = ChunkSealer::generate(&mut SystemRng);
-        let chunk = chunks.seal(&[7; 300]);
+        let chunk = chunks.seal(&[7; 300], Compression::None);
         let small = run.seal(1);
         let contents = Contents { first: 1, count: 1, upload: Some(chunks.finish().upload()) };
         let large = run.key.sealer.seal(contents, b"manifest");
@@ -254,7 +256,7 @@ mod tests {
 
     #[test]
     fn a_large_message_that_is_never_finished_is_a_gap() {
-        let chunk = ChunkSealer::generate(&mut SystemRng).seal(b"piece");
+        let chunk = ChunkSealer::generate(&mut SystemRng).seal(b"piece", Compression::None);
         let records = read(&stream_of(&[&chunk]), 7).unwrap();
         assert!(matches!(&records[..], [Record::Damaged(cause)] if cause.reason() == Some(Reason::Gap)));
     }

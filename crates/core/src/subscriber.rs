@@ -1,6 +1,6 @@
 //! A subscription's decisions: what to ask each broker for, when it has ended, and what an acknowledgement saves.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::VecDeque, fmt, sync::Arc, time::Duration};
 
 use veilbus_envelope::{
     Name, Result, error,
@@ -28,6 +28,9 @@ use crate::{
     },
 };
 
+/// No further batch is opened while expansion has added this much to the events that the application has not taken.
+const EXPANSION_BYTES_MAX: usize = 1 << 20;
+
 /// One subscription, over any number of streams, one at a time.
 ///
 /// To drive it:
@@ -37,7 +40,8 @@ use crate::{
 ///    [`handle_start`](Self::handle_start).
 /// 3. Hand each further delivery to [`handle_delivery`](Self::handle_delivery), and give the application what
 ///    [`poll_event`](Self::poll_event) returns. When the application waits for more, stop if the subscription
-///    [has ended](Self::is_finished), and otherwise call [`handle_demand`](Self::handle_demand).
+///    [has ended](Self::is_finished), and otherwise call [`handle_demand`](Self::handle_demand). Then call
+///    [`open_backlog`](Self::open_backlog) if there [is one](Self::has_backlog), and otherwise wait for a delivery.
 /// 4. If the stream breaks or a step fails, call [`handle_disconnect`](Self::handle_disconnect). Go back to 1 if
 ///    the failure is `Unavailable`. Events that were queued before a failure are still sound.
 ///
@@ -73,6 +77,8 @@ enum Mode {
 struct Attached {
     broker: KeyId,
     stream: Stream,
+    /// The items that have come and are still sealed, because those before them have expanded so much.
+    backlog: VecDeque<Item>,
 }
 
 /// The call that opens a stream.
@@ -209,7 +215,7 @@ impl Subscriber {
         let stream = self.new_stream(&peer, ledger, &start)?;
         self.verifier.handle_start(&stream, &start, self.is_from_now())?;
         let origin = stream.provenance().origin.clone();
-        self.attached = Some(Attached { broker: peer.broker, stream });
+        self.attached = Some(Attached { broker: peer.broker, stream, backlog: VecDeque::new() });
         if self.has_started {
             // A follower may have nothing to receive for days, so a stream that begins is its progress.
             let is_progress = self.follows && self.next_seq() >= self.verifier.log_end;
@@ -228,20 +234,42 @@ impl Subscriber {
         delivery: Delivery,
         now: Moment,
     ) -> Result<()> {
-        let Some(Attached { stream, .. }) = &mut self.attached else {
+        let Some(Attached { backlog, .. }) = &mut self.attached else {
             return Err(
                 error!(Tampered: ProtocolViolation, "the broker did not say where the stream starts"),
             );
         };
-        let verifier = &mut self.verifier;
-        let mut member = self.mode.member();
-        if let Some(member) = &mut member {
+        if let Some(member) = self.mode.member() {
             member.handle_confirmation(delivery.acknowledged);
         }
-        let outcome = items_of(delivery)?.into_iter().try_for_each(|item| match &mut member {
-            Some(member) => handle_group_item(storage, verifier, stream, member, item, now),
-            None => verifier.handle_item(storage, stream, item),
-        });
+        backlog.extend(items_of(delivery)?);
+        self.open_backlog(storage, now)
+    }
+
+    /// Whether some of what has been delivered waits for [`Self::open_backlog`].
+    pub fn has_backlog(&self) -> bool {
+        self.attached.as_ref().is_some_and(|attached| !attached.backlog.is_empty())
+    }
+
+    /// Turns what has been delivered into events. A small delivery can expand to gigabytes, so it stops at a bound,
+    /// and goes on only after the application has taken the events. After an error the stream cannot go on.
+    pub fn open_backlog(&mut self, storage: &mut dyn Storage, now: Moment) -> Result<()> {
+        let Some(Attached { stream, backlog, .. }) = &mut self.attached else { return Ok(()) };
+        let verifier = &mut self.verifier;
+        let mut member = self.mode.member();
+        if verifier.events.is_empty() {
+            verifier.expansion_bytes = 0;
+        }
+        let mut outcome = Ok(());
+        while outcome.is_ok()
+            && verifier.expansion_bytes < EXPANSION_BYTES_MAX
+            && let Some(item) = backlog.pop_front()
+        {
+            outcome = match &mut member {
+                Some(member) => handle_group_item(storage, verifier, stream, member, item, now),
+                None => verifier.handle_item(storage, stream, item),
+            };
+        }
         verifier.events.extend(stream.keys.unannounced_strikes(verifier.wanted.start));
         if let Some(member) = member
             && !verifier.events.is_empty()
@@ -350,7 +378,7 @@ impl Subscriber {
     /// The strikes against this reader's keys that the topic's chain does not show yet. The driver sends them to
     /// the authority through the stream's broker.
     pub fn strike_reports(&self, storage: &mut dyn Storage) -> Result<Vec<Strike>> {
-        let Some(Attached { broker, stream }) = &self.attached else { return Ok(Vec::new()) };
+        let Some(Attached { broker, stream, .. }) = &self.attached else { return Ok(Vec::new()) };
         let topic = &stream.provenance().topic;
         let reader = self.reader.id();
         let mut reports = Vec::new();

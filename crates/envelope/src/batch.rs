@@ -4,8 +4,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Result, Token,
+    Error, Result, Token,
     codec::{self, Kind, Object},
+    compression::{self, Compression},
     digest::derive,
     error,
     random::Secret,
@@ -101,11 +102,12 @@ pub struct Sealer {
     key: KeyTag,
     chain: Chain,
     signer: RecordSigner,
+    compression: Compression,
 }
 
 impl Sealer {
-    pub(crate) fn new(key: KeyTag, link: Secret, signer: RecordSigner) -> Self {
-        Self { key, chain: Chain { link, index: 0 }, signer }
+    pub(crate) fn new(key: KeyTag, link: Secret, signer: RecordSigner, compression: Compression) -> Self {
+        Self { key, chain: Chain { link, index: 0 }, signer, compression }
     }
 
     /// Whether a new data key must be drawn before the next batch.
@@ -115,6 +117,9 @@ impl Sealer {
 
     /// Seals and signs the next batch. The caller checks [`Self::is_spent`] first.
     pub fn seal(&mut self, contents: Contents, plaintext: &[u8]) -> Bytes {
+        // A large message's batch holds a key, which must neither affect a size nor stay in zstd's buffers.
+        let shrunk = if contents.upload.is_some() { None } else { self.compression.shrink_batch(plaintext) };
+        let plaintext = shrunk.as_deref().unwrap_or(plaintext);
         let mut batch = Vec::with_capacity(plaintext.len() + 160);
         codec::encode_into(&Header { key: self.key, index: self.chain.index, contents }, &mut batch);
         self.chain.next_key().seal(plaintext, &mut batch);
@@ -127,16 +132,18 @@ impl Sealer {
 pub struct Opener {
     chain: Chain,
     verifier: RecordVerifier,
+    /// Whether the topic has ever had compression. Otherwise nothing that a publisher seals is expanded.
+    pub may_expand: bool,
 }
 
 impl Opener {
-    pub(crate) fn new(link: Secret, verifier: RecordVerifier) -> Self {
-        Self { chain: Chain { link, index: 0 }, verifier }
+    pub(crate) fn new(link: Secret, verifier: RecordVerifier, may_expand: bool) -> Self {
+        Self { chain: Chain { link, index: 0 }, verifier, may_expand }
     }
 
     /// Returns the plaintext. The signature is checked first, so only the publisher can move the chain on.
     pub fn open(&mut self, batch: &[u8]) -> Result<Vec<u8>> {
-        let index = Header::peek(batch)?.index;
+        let Header { index, contents, .. } = Header::peek(batch)?;
         let signed = self.verifier.check("batch", batch)?;
         let (_, sealed): (Header, _) = codec::decode_prefix(signed)?;
         if index < self.chain.index {
@@ -146,6 +153,19 @@ impl Opener {
             self.chain.step();
         }
         let plaintext = self.chain.next_key().open(&signed[..signed.len() - sealed.len()], sealed);
-        plaintext.ok_or_else(|| error!(Tampered: Altered, "the publisher sealed the batch with another key"))
+        let plaintext = plaintext
+            .ok_or_else(|| error!(Tampered: Altered, "the publisher sealed the batch with another key"))?;
+        match compression::batch_frame(&plaintext) {
+            None => Ok(plaintext),
+            Some(frame) if self.may_expand && contents.upload.is_none() => {
+                compression::expand_batch(frame).ok_or_else(malformed)
+            }
+            Some(_) => Err(malformed()),
+        }
     }
+}
+
+/// The failure of a batch whose seal is sound and whose inside is not.
+pub(crate) fn malformed() -> Error {
+    error!(Tampered: Altered, "the publisher sealed a malformed batch")
 }

@@ -12,6 +12,7 @@ use crate::{
     Reason, Result, Token,
     batch::Upload,
     codec::{self, Kind, Object},
+    compression::{self, Compression},
     error,
     random::{self, Random, Secret},
     seal::OneTimeKey,
@@ -70,6 +71,9 @@ pub struct Manifest {
     pub size: u64,
     key: Secret,
     signer: [u8; 32],
+    /// Whether the topic has ever had compression. The reader sets this, and the publisher has no say in it.
+    #[serde(skip)]
+    pub may_expand: bool,
 }
 
 impl Manifest {
@@ -81,11 +85,16 @@ impl Manifest {
     pub fn open(&self, index: u64, chunk: &[u8]) -> Result<Bytes> {
         let (header, sealed) = self.upload().split(index, chunk)?;
         let length =
-            self.size.saturating_sub(index.saturating_mul(CHUNK_BYTES as u64)).min(CHUNK_BYTES as u64);
-        match self.chunk_key(index).open(header, sealed) {
-            Some(plaintext) if plaintext.len() as u64 == length => Ok(plaintext.into()),
-            _ => Err(error!(Tampered: Altered, "the publisher sealed chunk {index} wrongly")),
-        }
+            self.size.saturating_sub(index.saturating_mul(CHUNK_BYTES as u64)).min(CHUNK_BYTES as u64)
+                as usize;
+        let plaintext = match self.chunk_key(index).open(header, sealed) {
+            Some(raw) if raw.len() == length => Some(raw),
+            Some(frame) if frame.len() < length && self.may_expand => compression::expand(&frame, length),
+            _ => None,
+        };
+        plaintext
+            .map(Bytes::from)
+            .ok_or_else(|| error!(Tampered: Altered, "the publisher sealed chunk {index} wrongly"))
     }
 
     fn chunk_key(&self, index: u64) -> OneTimeKey {
@@ -108,20 +117,23 @@ impl ChunkSealer {
             size: 0,
             key: random::secret(rng),
             signer: signer.public(),
+            may_expand: false,
         };
         Self { manifest: manifest.into(), signer }
     }
 
     /// Takes [`CHUNK_BYTES`] at a time, and 1 to [`CHUNK_BYTES`] the last time.
-    pub fn seal(&mut self, plaintext: &[u8]) -> Bytes {
+    pub fn seal(&mut self, plaintext: &[u8], compression: Compression) -> Bytes {
         assert!(
             (1..=CHUNK_BYTES).contains(&plaintext.len())
                 && self.manifest.size.is_multiple_of(CHUNK_BYTES as u64)
         );
         let Upload { id, chunks: index, .. } = self.manifest.upload();
-        let mut chunk = Vec::with_capacity(plaintext.len() + 128);
+        let shrunk = compression.shrink_chunk(plaintext);
+        let body = shrunk.as_deref().unwrap_or(plaintext);
+        let mut chunk = Vec::with_capacity(body.len() + 128);
         codec::encode_into(&ChunkHeader { upload: id, index }, &mut chunk);
-        self.manifest.chunk_key(index).seal(plaintext, &mut chunk);
+        self.manifest.chunk_key(index).seal(body, &mut chunk);
         self.signer.finish(&mut chunk);
         self.manifest.size += plaintext.len() as u64;
         chunk.into()
@@ -140,8 +152,8 @@ mod tests {
     #[test]
     fn a_repeated_chunk_a_missing_one_and_an_altered_one_have_different_reasons() {
         let mut sealer = ChunkSealer::generate(&mut SystemRng);
-        let first = sealer.seal(&vec![1; CHUNK_BYTES]);
-        let second = sealer.seal(b"end");
+        let first = sealer.seal(&vec![1; CHUNK_BYTES], Compression::None);
+        let second = sealer.seal(b"end", Compression::None);
         let manifest = sealer.finish();
         let reason = |index, chunk: &[u8]| manifest.open(index, chunk).unwrap_err().reason();
         assert_eq!(manifest.open(1, &second).unwrap(), &b"end"[..]);

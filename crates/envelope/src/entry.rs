@@ -7,7 +7,12 @@
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroize;
 
-use crate::{Error, Result, batch::Contents, chunk::Manifest, codec, error};
+use crate::{
+    Result,
+    batch::{Contents, malformed},
+    chunk::Manifest,
+    codec, error,
+};
 
 /// The limit on a message's subject, file name and headers together.
 pub const LABEL_BYTES_MAX: usize = 64 << 10;
@@ -127,8 +132,4 @@ fn take<'a, T: Deserialize<'a>>(rest: &mut &'a [u8]) -> Result<T> {
     let (value, after) = postcard::take_from_bytes(rest).map_err(|_| malformed())?;
     *rest = after;
     Ok(value)
-}
-
-fn malformed() -> Error {
-    error!(Tampered: Altered, "the publisher sealed a malformed batch")
 }

@@ -9,6 +9,7 @@ pub mod armor;
 pub mod batch;
 pub mod chunk;
 pub mod codec;
+pub mod compression;
 mod digest;
 pub mod entry;
 mod error;
@@ -37,6 +38,7 @@ pub mod topic;
 pub mod zone;
 
 pub use admin_remedy::AdminRemedy;
+pub use compression::Compression;
 pub use digest::{Digest, Token};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use name::Name;

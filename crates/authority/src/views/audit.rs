@@ -235,6 +235,7 @@ impl ChainReader<'_> {
                 retain_bytes: settings.retain_bytes,
                 expiry_s: settings.expiry_s,
             },
+            TopicStep::Compress(compression) => AuditEvent::Compress(compression),
             TopicStep::NewEpoch { .. } => {
                 self.epoch += 1;
                 AuditEvent::NewEpoch(self.epoch)

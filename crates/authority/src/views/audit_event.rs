@@ -1,6 +1,6 @@
 //! What one step of a statement did.
 
-use veilbus_envelope::{Name, grant::Rights, topic::Settings, zone::Address};
+use veilbus_envelope::{Compression, Name, grant::Rights, topic::Settings, zone::Address};
 
 use crate::{
     Direction, Timestamp,
@@ -105,6 +105,8 @@ pub enum AuditEvent {
         /// The hops that it has from here on.
         hops: u32,
     },
+    /// The topic's compression was set, from the next epoch on.
+    Compress(Compression),
     /// The topic's retention and expiry were set.
     Configure {
         /// For how many seconds a message is kept.
@@ -251,6 +253,7 @@ impl AuditEvent {
             Self::WithdrawInvitation(_) => "withdraw invitation",
             Self::CreateTopic { .. } => "create topic",
             Self::ChangeLock { .. } => "change lock",
+            Self::Compress(_) => "compress",
             Self::Configure { .. } => "configure",
             Self::NewEpoch(_) => "new epoch",
             Self::Confirm { .. } => "confirm",
@@ -313,6 +316,7 @@ impl AuditEvent {
             Self::ChangeLock { lock, parameters, hops } => {
                 format!("{lock} ({parameters}), two layers, {}", count((*hops).into(), "hop"))
             }
+            Self::Compress(compression) => compression.to_string(),
             &Self::Configure { retain_s, retain_bytes, expiry_s } => {
                 let retention = show_retention(&Settings { retain_s, retain_bytes, expiry_s });
                 format!("retention {retention}, expiry {}", expiry_s.map_or("never".into(), show_seconds))

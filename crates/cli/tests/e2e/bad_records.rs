@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
 use tokio::runtime::Runtime;
 use veilbus_envelope::{
-    Result, Token,
+    Compression, Result, Token,
     batch::{Contents, MESSAGES_MAX},
     chunk::ChunkSealer,
     entry::{Body, Labels, Writer},
@@ -103,7 +103,7 @@ fn malformed_batches_and_chunks_are_skipped_and_their_neighbours_delivered() {
 
     let mut large = run();
     let mut sealer = ChunkSealer::generate(&mut SystemRng);
-    let chunk = sealer.seal(b"bad");
+    let chunk = sealer.seal(b"bad", Compression::None);
     let manifest = sealer.finish();
     let contents = Contents { upload: Some(manifest.upload()), ..ONE };
     let batch = large.key.sealer.seal(contents, &plaintext(0, &Labels::default(), &Body::Large(manifest)));

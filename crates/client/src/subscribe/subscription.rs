@@ -160,10 +160,14 @@ impl Subscription {
         Ok(())
     }
 
-    /// Calls [`Self::receive`], and after a failure pauses or gives up.
+    /// Opens more of what has come, or else calls [`Self::receive`], and after a failure pauses or gives up.
     async fn advance(&mut self) {
         let before = self.subscriber.next_seq();
-        let received = self.receive().await;
+        let received = if self.subscriber.has_backlog() {
+            self.subscriber.open_backlog(&mut self.client.storage(), clock::moment())
+        } else {
+            self.receive().await
+        };
         if self.subscriber.next_seq() != before {
             self.retrier.progressed();
         }

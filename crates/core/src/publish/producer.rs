@@ -304,6 +304,7 @@ impl<H: Host> Producer<H> {
         self.outputs.push_back(Output::KeepEpochKey { topic: topic.clone(), signed: opened.epoch_key });
 
         let stored = Stored::from_wire(opened.next, &opened.checkpoint)?;
+        self.queue.set_compression(topic.compression);
         let uncompared = self.queue.opened(stored, self.batch_bytes_max(&topic), now.wall)?;
         self.outputs.extend(uncompared.map(Output::Warning));
         self.unacknowledged.settle_stored_chunks(stored.count, &self.queue, now.wall);
@@ -345,6 +346,7 @@ impl<H: Host> Producer<H> {
 
     fn close_stream(&mut self) {
         self.is_awaiting = false;
+        self.queue.doubt_compression();
         self.outputs.push_back(Output::CloseStream);
     }
 

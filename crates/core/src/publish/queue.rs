@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Error, Name, Remedy, Result,
+    Compression, Error, Name, Remedy, Result,
     chunk::{CHUNK_BYTES, ChunkSealer},
     entry::Labels,
     error,
@@ -50,7 +50,9 @@ struct State<H: Host> {
     batches: Batches<H>,
     acknowledged: u64,
     named: Option<NamedRun>,
-    /// Whether a caller waits for a named run to find its place.
+    /// How chunks are compressed; `None` while no stream is there to tell of compression being switched off.
+    compression: Option<Compression>,
+    /// Whether a caller waits for a named run to find its place, or to learn the compression.
     wants_stream: bool,
     is_closed: bool,
     /// The last time-out, or the failure that has ended the publisher.
@@ -178,7 +180,13 @@ impl<H: Host> Queue<H> {
             };
         }
         if let Upload::Sealing { sealer, waiting } = &mut draft.upload {
-            let chunk = waiting.get_or_insert_with(|| sealer.seal(piece));
+            let chunk = match waiting {
+                Some(chunk) => chunk,
+                None => {
+                    let compression = ready!(self.poll_compression(&mut draft.began))?;
+                    waiting.insert(sealer.seal(piece, compression))
+                }
+            };
             let mut state = ready!(self.poll_room(&mut draft.began))?;
             state.batches.add_chunk(std::mem::take(chunk));
             *waiting = None;
@@ -293,6 +301,20 @@ impl<H: Host> Queue<H> {
         Poll::Ready(Ok(state))
     }
 
+    /// How to compress the next chunk. A chunk's key is used once, so it cannot be sealed again after a change.
+    fn poll_compression(&self, began: &mut Option<Generation>) -> Poll<Result<Compression>> {
+        if let Some(compression) = self.lock().compression {
+            return Poll::Ready(Ok(compression));
+        }
+        let mut state = ready!(self.poll_room(began))?;
+        if let Some(compression) = state.compression {
+            return Poll::Ready(Ok(compression));
+        }
+        state.wants_stream = true;
+        H::raise(&self.work);
+        Poll::Pending
+    }
+
     /// Unlocks the state before it wakes the producer. A message that a named run has refused ends the publisher.
     fn finish_adding<T>(&self, mut state: MutexGuard<State<H>>, added: Result<T>) -> Result<T> {
         let has_new_work = std::mem::take(&mut state.batches.has_new_work);
@@ -319,6 +341,7 @@ impl<H: Host> Queue<H> {
             batches: Batches::new(),
             acknowledged: 0,
             named: input_key.clone().map(NamedRun::new),
+            compression: Some(Compression::None),
             wants_stream: false,
             is_closed: false,
             loss: None,
@@ -350,6 +373,16 @@ impl<H: Host> Queue<H> {
         }
         Err(error!(Denied, "{} was deleted, and made again with other attributes", topic.name)
             .with_hint("start a new publisher"))
+    }
+
+    /// Sets how chunks are compressed from here on.
+    pub(super) fn set_compression(&self, compression: Compression) {
+        self.lock().compression = Some(compression);
+    }
+
+    /// Notes that the stream has ended, perhaps with its epoch. No chunk is compressed until the next one has opened.
+    pub(super) fn doubt_compression(&self) {
+        self.lock().compression.take_if(|compression| *compression != Compression::None);
     }
 
     /// Whether nothing calls for a stream.

@@ -117,6 +117,7 @@ impl<H: Host> Recorder<H> {
         let topic = publishable(ledger, name, &self.run.publisher, wall)?;
         self.queue.bind(&topic)?;
         let wrapper = kept_key(&topic)?.ok_or_else(no_key)?;
+        self.queue.set_compression(topic.compression);
         if self.epoch.is_none() {
             // Each message is a batch of its own, so a carrier that loses one loses no other.
             let batch_bytes_max = 0;

@@ -53,6 +53,8 @@ pub struct Opened {
     pub substream_seq: Option<u64>,
     pub origin: Arc<Origin>,
     pub messages: Vec<Message>,
+    /// How much longer the plaintext is than the sealed batch; 0 unless the batch was compressed.
+    pub expansion_bytes: usize,
 }
 
 impl KeyOpener {
@@ -188,11 +190,20 @@ impl DataKey {
             labels: entry.labels,
             payload: match entry.body {
                 Body::Inline(bytes) => Payload::Inline(shared.slice_ref(bytes)),
-                Body::Large(manifest) => Payload::Large(Arc::new(LargePayload { manifest })),
+                Body::Large(mut manifest) => {
+                    manifest.may_expand = self.opener.may_expand;
+                    Payload::Large(Arc::new(LargePayload { manifest }))
+                }
             },
             is_late: false,
         });
-        Ok(Opened { messages: messages.collect(), header, substream_seq, origin: self.origin.clone() })
+        Ok(Opened {
+            messages: messages.collect(),
+            header,
+            substream_seq,
+            origin: self.origin.clone(),
+            expansion_bytes: text.len().saturating_sub(batch.len()),
+        })
     }
 }
 

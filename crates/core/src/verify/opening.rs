@@ -45,6 +45,8 @@ pub struct Verifier {
     pub log_end: u64,
     pub last_read: LastRead,
     pub events: VecDeque<Event>,
+    /// What expansion has added to the batches that were opened since the subscriber last set this to 0.
+    pub expansion_bytes: usize,
     /// The newest epoch of the reader's own zone that it has read from.
     epoch: u64,
     /// The end of the newest stretch that the reader was not shown. A run may have a gap there.
@@ -160,6 +162,7 @@ impl Stream {
                 substream_seq: opened.substream_seq,
                 origin: opened.origin.clone(),
                 messages: opened.messages.split_off(count),
+                expansion_bytes: 0,
             };
             self.rest = Some(Rest { seq, opened: Ok(rest) });
         }
@@ -190,6 +193,7 @@ impl Verifier {
             log_end: 0,
             last_read: cursor.place.last_read,
             events: VecDeque::new(),
+            expansion_bytes: 0,
             epoch: cursor.place.epoch,
             lost_before: cursor.place.lost_before,
             began_under: None,
@@ -367,6 +371,7 @@ impl Verifier {
     /// Checks a batch whole, and then queues those of its messages that are wanted.
     fn open_messages(&mut self, stream: &mut Stream, batch: &PlacedBatch) -> Result<Span> {
         let opened = stream.open(batch)?;
+        self.expansion_bytes += opened.expansion_bytes;
         let origin = &opened.origin;
         let epoch = self.check_epoch(stream, batch, &opened)?;
         let provenance = stream.provenance();

@@ -87,7 +87,7 @@ impl UnsignedKey {
         Ok(DataKey {
             record,
             capsule: capsule.into(),
-            sealer: Sealer::new(digest.prefix(), chain, batch_signer),
+            sealer: Sealer::new(digest.prefix(), chain, batch_signer, topic.compression),
         })
     }
 }

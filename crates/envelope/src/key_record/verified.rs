@@ -19,6 +19,7 @@ pub struct VerifiedKeyRecord {
     scope: Option<KeyId>,
     context: Context,
     commitment: Digest,
+    ever_had_compression: bool,
 }
 
 impl VerifiedKeyRecord {
@@ -54,6 +55,7 @@ impl VerifiedKeyRecord {
             scope: topic.scope(&publisher),
             context,
             commitment,
+            ever_had_compression: topic.ever_had_compression,
         })
     }
 
@@ -106,6 +108,6 @@ impl VerifiedKeyRecord {
         if !primitives::is_equal(&commitment.0, &self.commitment.0) {
             return None;
         }
-        Some(Opener::new(chain, verifier))
+        Some(Opener::new(chain, verifier, self.ever_had_compression))
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::chain_id::ChainId;
 use crate::{
-    Digest, Name, ZoneId,
+    Compression, Digest, Name, ZoneId,
     aggregate::FieldSet,
     codec::{Kind, Object},
     grant::{Rights, TeamGrant},
@@ -151,6 +151,8 @@ pub enum TopicStep {
     },
     /// From the epoch that this statement starts, the topic has this lock. See [`Lock::may_become`].
     Relock(Lock),
+    /// From the epoch that this statement starts, publishers compress in this way.
+    Compress(Compression),
 }
 
 /// The order in which changes are brought to a broker.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Epoch, Held, Reader, Source, Tenure, Topic, UNENDED};
 use crate::{
-    Digest, Name, ZoneId,
+    Compression, Digest, Name, ZoneId,
     aggregate::{ALL_FIELDS, FieldSet},
     grant::Rights,
     link::{Coverage, Hop, Keying, Link, Upstream},
@@ -40,7 +40,7 @@ impl Topic {
         self.note_statement(time_s);
         require(
             !context.epoch_due,
-            "making a topic, changing its lock and revoking a member each start an epoch",
+            "making a topic, changing its lock or its compression, and revoking a member each start an epoch",
         )
     }
 
@@ -63,6 +63,12 @@ impl Topic {
             TopicStep::Configure(settings) => {
                 self.ever_had_retention |= settings.has_retention();
                 self.settings = settings;
+            }
+            TopicStep::Compress(compression) => {
+                require(!self.has_lock(LockKind::Aggregate), "an aggregate topic has nothing to compress")?;
+                self.ever_had_compression |= compression != Compression::None;
+                self.compression = compression;
+                context.epoch_due = true;
             }
             TopicStep::NewEpoch { .. } => {
                 require(!self.is_epoch_from(context), "a statement starts one epoch at most")?;
@@ -145,7 +151,8 @@ impl Topic {
                     link.ended.get_or_insert(context.index);
                 }
                 let empty = Self::new(self.zone, self.name.clone());
-                *self = Self { epochs, links, first_epoch: next_epoch, ..empty };
+                let ever_had_compression = self.ever_had_compression;
+                *self = Self { epochs, links, ever_had_compression, first_epoch: next_epoch, ..empty };
             }
             TopicStep::Follow(path) => self.follow(path)?,
             TopicStep::Unfollow => {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use self::expiry::SignedTime;
 pub use self::{expiry::Confirmation, reader::Reader};
 use crate::{
-    Digest, Error, Name, Result, ZoneId,
+    Compression, Digest, Error, Name, Result, ZoneId,
     aggregate::Layout,
     error,
     grant::{Rights, TeamGrant},
@@ -28,7 +28,7 @@ use crate::{
     statement::ChainId,
 };
 
-/// What `topic set` can change. `None` is unlimited.
+/// A topic's limits. `None` is unlimited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     pub retain_s: Option<u64>,
@@ -49,6 +49,10 @@ pub struct Topic {
     pub zone: ZoneId,
     pub name: Name,
     pub settings: Settings,
+    /// How publishers compress in the current epoch. A linked topic has no publishers, so its origin's counts.
+    pub compression: Compression,
+    /// Whether readers accept compressed records. It outlasts a deletion, as a publisher's sealed chunks can.
+    pub ever_had_compression: bool,
     /// Epochs count from 1 and go on counting when a deleted topic is made again.
     pub first_epoch: u64,
     /// The members who may read, and the zones that have a link.
@@ -121,6 +125,8 @@ impl Topic {
             zone,
             name,
             settings: Settings::default(),
+            compression: Compression::None,
+            ever_had_compression: false,
             first_epoch: 1,
             readers: BTreeMap::new(),
             ever_had_retention: false,
