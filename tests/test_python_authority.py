@@ -78,6 +78,18 @@ def test_hops_are_raised_and_never_lowered(sandbox, topic):
         authority.set_topic(topic, hops=2)
 
 
+def test_compression_is_switched_on_and_off(sandbox, topic):
+    authority = sandbox.authority
+    assert describe(authority, topic)["compress"] == "none"
+    for choice in ["zstd", "none"]:
+        authority.set_topic(topic, compress=choice)
+        assert describe(authority, topic)["compress"] == choice
+    authority.create_topic(f"{topic}-small", compress="zstd")
+    assert describe(authority, f"{topic}-small")["compress"] == "zstd"
+    with pytest.raises(veilbus.InvalidError, match="zstd, none"):
+        authority.set_topic(topic, compress="gzip")
+
+
 def test_teams_invitations_and_the_audit(sandbox, topic):
     authority = sandbox.authority
     sandbox.home("nina")

@@ -112,7 +112,7 @@ class Authority:
         _result(self._sdk(broker).create_topic(text("topic", topic), _command.flags(options)))
 
     def set_topic(self, topic: str, *, broker: str | None = None, **options: object) -> None:
-        """Changes a topic's retention, expiry or hops, as in `set_topic("vitals", hops=3)`."""
+        """Changes a topic's retention, expiry, hops or compression, as in `set_topic("vitals", hops=3)`."""
         _result(self._sdk(broker).change_topic(text("topic", topic), _command.flags(options)))
 
     def rotate(self, topic: str, *, reissue: Names | None = None) -> None:

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use veilbus_envelope::{
-    Error, Name, Result,
+    Compression, Error, Name, Result,
     grant::{Grant, Rights},
     identity::Identity,
     ledger::Ledger,
@@ -36,7 +36,7 @@ impl Zone {
 
     pub fn with_topic(mut self, topic: &str, lock: Lock) -> Self {
         let lock = lock_for(&TopicOptions::new().lock(lock)).unwrap();
-        self.change(|draft| draft.create_topic(&name(topic), lock, Settings::default()));
+        self.change(|draft| draft.create_topic(&name(topic), lock, Settings::default(), Compression::None));
         self
     }
 

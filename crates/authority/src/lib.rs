@@ -95,7 +95,7 @@ pub use key_server::KeyServer;
 pub use outcome::{Outcome, Pending, PublishersBehind, Status, WaitingLink};
 pub use reach::LaggingRelay;
 pub use veilbus_envelope::{
-    Error, ErrorKind, Name, Reason, Result,
+    Compression, Error, ErrorKind, Name, Reason, Result,
     aggregate::Field,
     grant::{History, Rights},
     identity::Card,

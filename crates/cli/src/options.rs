@@ -11,7 +11,7 @@ use crate::admin::{invitations::Invite, topics, zone};
 /// Reads the options of `veilbus topic create`.
 pub fn create_topic(flags: Vec<String>) -> Result<TopicOptions> {
     match parse_subcommand("create", flags)? {
-        topics::Command::Create { lock, limits, .. } => lock.options(&limits),
+        topics::Command::Create { lock, settings, .. } => lock.options(&settings),
         _ => unreachable!("the subcommand is `create`"),
     }
 }
@@ -19,7 +19,7 @@ pub fn create_topic(flags: Vec<String>) -> Result<TopicOptions> {
 /// Reads the options of `veilbus topic set`.
 pub fn set_topic(flags: Vec<String>) -> Result<TopicChanges> {
     match parse_subcommand("set", flags)? {
-        topics::Command::Set { limits, hops, .. } => limits.changes(hops),
+        topics::Command::Set { settings, hops, .. } => settings.changes(hops),
         _ => unreachable!("the subcommand is `set`"),
     }
 }

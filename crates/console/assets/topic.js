@@ -56,6 +56,7 @@ function describe(owner, topic) {
     `${topic.lock} lock`,
     topic.links.some((link) => link.direction === "upstream") && `from the zone ${topic.zone}`,
     `epoch ${topic.epoch}`,
+    topic.compress !== "none" && `compressed with ${topic.compress}`,
     topic.messages !== null && count(topic.messages, topic.aggregate ? "window" : "message"),
     topic.rotation_due && "a rotation is due",
     own && !own.authority && limits(own) && `you read ${limits(own)}`,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use veilbus_envelope::{
-    AdminRemedy, Error, Result, error,
+    AdminRemedy, Compression, Error, Result, error,
     lock::{self, NevSet, check_hops},
     policy::Schema,
     topic::Settings,
@@ -16,7 +16,7 @@ use crate::Aggregate;
 const EXPIRY_DEFAULT_S: u64 = 7 * 24 * 3600;
 
 /// How a new topic is made. Unless something is set it is delegated, has one hop and 128 bits of security, and
-/// keeps its messages for ever.
+/// keeps its messages for ever, uncompressed.
 #[derive(Clone, Debug)]
 pub struct TopicOptions {
     lock: Lock,
@@ -24,6 +24,7 @@ pub struct TopicOptions {
     hops: u32,
     delivery_budget: Option<u64>,
     per_publisher_keys: bool,
+    pub(super) compression: Compression,
     /// The retention and the expiry, where they differ from the defaults.
     settings: TopicChanges,
 }
@@ -60,6 +61,7 @@ pub struct TopicChanges {
     retention: Option<Retention>,
     expiry: Expiry,
     pub(super) hops: Option<u32>,
+    pub(super) compression: Option<Compression>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,6 +80,7 @@ impl Default for TopicOptions {
             hops: 1,
             delivery_budget: None,
             per_publisher_keys: false,
+            compression: Compression::None,
             settings: TopicChanges::default(),
         }
     }
@@ -132,6 +135,13 @@ impl TopicOptions {
     #[must_use]
     pub fn expiry(self, expiry: Option<Duration>) -> Self {
         Self { settings: self.settings.expiry(expiry), ..self }
+    }
+
+    /// Has publishers compress what they seal. The broker sees the compressed sizes, which can give away content.
+    /// An aggregate topic cannot have it.
+    #[must_use]
+    pub fn compress(self, compression: Compression) -> Self {
+        Self { compression, ..self }
     }
 
     pub(super) fn has_expiry_chosen(&self) -> bool {
@@ -235,6 +245,12 @@ impl TopicChanges {
     #[must_use]
     pub fn hops(self, hops: u32) -> Self {
         Self { hops: Some(hops), ..self }
+    }
+
+    /// Switches [compression](TopicOptions::compress) on or off for the messages to come. That starts an epoch.
+    #[must_use]
+    pub fn compress(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
     }
 
     /// Refuses a limit of nothing, which would remove every message or stop every publisher at once.

@@ -22,7 +22,7 @@ impl Authority {
         }
         let mut workflow = self.begin_topic(&topic).await?;
         let settings = options.settings(key_server::is_running(&self.home)?)?;
-        workflow.home.commit(|draft| draft.create_topic(&topic, lock, settings))?;
+        workflow.home.commit(|draft| draft.create_topic(&topic, lock, settings, options.compression))?;
         let mut done = format!("created {topic}");
         if let Some(seconds) = settings.expiry_s
             && !options.has_expiry_chosen()
@@ -32,7 +32,7 @@ impl Authority {
         Ok(workflow.conclude(true, done, AwaitRelays::Never).await)
     }
 
-    /// Changes a topic's retention, expiry or hops.
+    /// Changes a topic's retention, expiry, hops or compression.
     pub async fn change_topic(&self, topic: &str, changes: TopicChanges) -> Result<Outcome> {
         let topic: Name = topic.parse()?;
         changes.check()?;
@@ -40,6 +40,9 @@ impl Authority {
         workflow
             .change(format!("changed {topic}"), |draft| {
                 draft.configure(&topic, |settings| changes.applied_to(settings))?;
+                if let Some(compression) = changes.compression {
+                    draft.set_compression(&topic, compression)?;
+                }
                 match changes.hops {
                     Some(hops) => draft.raise_hops(&topic, hops),
                     None => Ok(()),

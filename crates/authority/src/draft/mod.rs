@@ -142,13 +142,14 @@ impl<'a> Draft<'a> {
     }
 
     fn carry_out(&mut self, topic: &Topic, plan: Plan) -> Result<()> {
-        let Plan { revoke: mut steps, new_epoch, mut lock, allow, lent } = plan;
+        let Plan { revoke: mut steps, new_epoch, mut lock, compression, allow, lent } = plan;
         // Nothing can be sealed in an epoch with one layer, so any new epoch brings the upgrade.
         if new_epoch && lock.is_none() {
             lock = self.due_lock(topic);
         }
         let is_relocked = lock.is_some();
         steps.extend(lock.map(TopicStep::Relock));
+        steps.extend(compression.map(TopicStep::Compress));
         if new_epoch {
             let secret = random::secret(self.rng);
             steps.push(self.new_epoch(&topic.name, secret));

@@ -1,7 +1,7 @@
 //! The steps of one statement about a topic's grants.
 
 use veilbus_envelope::{
-    AdminRemedy, Name, Remedy,
+    AdminRemedy, Compression, Name, Remedy,
     grant::Rights,
     identity::Card,
     lock::Lock,
@@ -28,6 +28,8 @@ pub struct Plan {
     pub new_epoch: bool,
     /// The new epoch's lock, if it is not the one that is due anyway.
     pub lock: Option<Lock>,
+    /// The new epoch's compression, if it changes.
+    pub compression: Option<Compression>,
     pub allow: Vec<TopicStep>,
     pub lent: Vec<TopicStep>,
 }

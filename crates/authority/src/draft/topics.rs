@@ -1,9 +1,9 @@
 //! Making, changing, rotating and deleting topics.
 
 use veilbus_envelope::{
-    Name, Result, error,
+    Compression, Name, Result, error,
     grant::Rights,
-    lock::Lock,
+    lock::{Lock, LockKind},
     random,
     request::Strike,
     signature::KeyId,
@@ -15,15 +15,25 @@ use super::{Draft, Plan, links::check_own};
 
 impl Draft<'_> {
     /// Makes a topic, with its first epoch.
-    pub fn create_topic(&mut self, name: &Name, lock: Lock, settings: Settings) -> Result<()> {
+    pub fn create_topic(
+        &mut self,
+        name: &Name,
+        lock: Lock,
+        settings: Settings,
+        compression: Compression,
+    ) -> Result<()> {
         if self.ledger.topic(name).is_some() {
             return Err(error!(Invalid, "the topic {name} exists").with_hint(
                 "change it with `veilbus topic set`; `veilbus sync` pushes it if it is not yet in force",
             ));
         }
+        check_compressible(name, &lock, compression)?;
+        let mut steps = vec![TopicStep::Create(lock), TopicStep::Configure(settings)];
+        if compression != Compression::None {
+            steps.push(TopicStep::Compress(compression));
+        }
         let secret = random::secret(self.rng);
-        let epoch = self.new_epoch(name, secret);
-        let steps = vec![TopicStep::Create(lock), TopicStep::Configure(settings), epoch];
+        steps.push(self.new_epoch(name, secret));
         self.sign(Change::Topic(name.clone(), steps))?;
         self.list_if_linkable(name)
     }
@@ -39,6 +49,18 @@ impl Draft<'_> {
             return Ok(());
         }
         self.sign(Change::Topic(name.clone(), vec![TopicStep::Configure(settings)]))
+    }
+
+    /// Switches compression on or off. That starts an epoch, so the broker stores no batch from a publisher who has
+    /// not seen the change.
+    pub fn set_compression(&mut self, name: &Name, compression: Compression) -> Result<()> {
+        let topic = self.topic(name)?;
+        check_own(&topic, "a compression setting")?;
+        check_compressible(name, topic.lock()?, compression)?;
+        if compression == topic.compression {
+            return Ok(());
+        }
+        self.carry_out(&topic, Plan { new_epoch: true, compression: Some(compression), ..Plan::default() })
     }
 
     /// Starts an epoch. The readers in `reissue` get new keys for their whole history, which clears strikes.
@@ -81,4 +103,15 @@ impl Draft<'_> {
         self.carry_out(&topic, Plan { new_epoch: epoch == topic.epoch(), allow, ..Plan::default() })?;
         Ok(Some(name))
     }
+}
+
+fn check_compressible(name: &Name, lock: &Lock, compression: Compression) -> Result<()> {
+    if lock.kind() == LockKind::Aggregate && compression != Compression::None {
+        return Err(error!(
+            Invalid,
+            "{name} cannot be compressed: an aggregate topic's readings are ciphertexts of one size, which the \
+             broker sums"
+        ));
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use clap::{Args, Subcommand, ValueEnum};
-use veilbus_authority::{Authority, Lock, Retention, TopicChanges, TopicOptions};
+use veilbus_authority::{Authority, Compression, Lock, Retention, TopicChanges, TopicOptions};
 use veilbus_envelope::{AdminRemedy, Context, Name, Result, error};
 
 use super::{Route, announce, fields, strs, topic_views, view::show, wording};
@@ -24,7 +24,7 @@ pub enum Command {
     Create {
         topic: Name,
         #[command(flatten)]
-        limits: Limits,
+        settings: Settings,
         #[command(flatten)]
         route: Route,
         #[command(flatten)]
@@ -45,12 +45,12 @@ pub enum Command {
         #[command(flatten)]
         route: Route,
     },
-    /// Change a topic's retention, expiry or hops
-    #[command(group(clap::ArgGroup::new("change").args(["retain", "expiry", "hops"]).required(true).multiple(true)))]
+    /// Change a topic's retention, expiry, hops or compression
+    #[command(group(clap::ArgGroup::new("change").args(["retain", "expiry", "hops", "compress"]).required(true).multiple(true)))]
     Set {
         topic: Name,
         #[command(flatten)]
-        limits: Limits,
+        settings: Settings,
         /// Raise the re-encryptions that a key can pass through, the final delivery included; starts an epoch
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
         hops: Option<u32>,
@@ -107,8 +107,17 @@ enum LockName {
     Aggregate,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum CompressionName {
+    /// Compress each batch, and each piece of a file, with Zstandard
+    Zstd,
+    /// Seal messages as they are; the default
+    None,
+}
+
+// The options that `topic create` and `topic set` share. A doc comment would replace their help.
 #[derive(Args)]
-pub struct Limits {
+pub struct Settings {
     /// Keep messages this long (30d), or this much of them (10GiB), or `unlimited`; give it twice for both
     #[arg(long, value_name = "TIME|SIZE", value_parser = values::retention, value_delimiter = ',')]
     retain: Vec<Limit>,
@@ -116,13 +125,17 @@ pub struct Limits {
     /// server runs, a new topic has 7d unless it is compact
     #[arg(long, value_name = "TIME", value_parser = values::time_limit)]
     expiry: Option<Limit>,
+    /// Have publishers compress before they seal; the broker sees the sizes, which can give away content, and
+    /// a change starts an epoch
+    #[arg(long, value_name = "HOW", ignore_case = true)]
+    compress: Option<CompressionName>,
 }
 
 impl Command {
     pub async fn run(self, home: &Path) -> Result<()> {
         match self {
-            Self::Create { topic, lock, limits, route } => {
-                let options = lock.options(&limits)?;
+            Self::Create { topic, lock, settings, route } => {
+                let options = lock.options(&settings)?;
                 announce(route.open(home)?.create_topic(&topic, options).await?)
             }
             Self::List { style, route } => {
@@ -131,8 +144,8 @@ impl Command {
             Self::Info { topic, style, route } => show(route.viewer(home)?.topic(&topic).await?, |details| {
                 topic_views::print_details(&details, style)
             }),
-            Self::Set { topic, limits, hops, route } => {
-                announce(route.open(home)?.change_topic(&topic, limits.changes(hops)?).await?)
+            Self::Set { topic, settings, hops, route } => {
+                announce(route.open(home)?.change_topic(&topic, settings.changes(hops)?).await?)
             }
             Self::Rotate { topic, reissue, route } => {
                 announce(route.open(home)?.reissue(&topic, &strs(&reissue)).await?)
@@ -144,14 +157,17 @@ impl Command {
 
 impl LockChoice {
     /// The options of `topic create`.
-    pub fn options(&self, limits: &Limits) -> Result<TopicOptions> {
+    pub fn options(&self, settings: &Settings) -> Result<TopicOptions> {
         let mut options =
             self.strength.options().lock(self.lock()?).per_publisher_keys(self.per_publisher_keys);
-        if let Some(retention) = limits.retention()? {
+        if let Some(retention) = settings.retention()? {
             options = options.retention(retention);
         }
-        if let Some(expiry) = limits.expiry {
+        if let Some(expiry) = settings.expiry {
             options = options.expiry(time(expiry));
+        }
+        if let Some(name) = settings.compress {
+            options = options.compress(name.into());
         }
         Ok(options)
     }
@@ -184,7 +200,7 @@ impl LockChoice {
     }
 }
 
-impl Limits {
+impl Settings {
     /// The changes of `topic set`.
     pub fn changes(&self, hops: Option<u32>) -> Result<TopicChanges> {
         let mut changes = TopicChanges::new();
@@ -193,6 +209,9 @@ impl Limits {
         }
         if let Some(expiry) = self.expiry {
             changes = changes.expiry(time(expiry));
+        }
+        if let Some(name) = self.compress {
+            changes = changes.compress(name.into());
         }
         if let Some(hops) = hops {
             changes = changes.hops(hops);
@@ -218,6 +237,15 @@ impl Limits {
             }
         }
         Ok(Some(retention))
+    }
+}
+
+impl From<CompressionName> for Compression {
+    fn from(name: CompressionName) -> Self {
+        match name {
+            CompressionName::Zstd => Self::Zstd,
+            CompressionName::None => Self::None,
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use veilbus_authority::{
 use veilbus_broker::rules::{Image, Peer};
 use veilbus_core::{MemoryStorage, storage::Storage, subscriber};
 use veilbus_envelope::{
-    Result,
+    Compression, Result,
     identity::{Credential, Identity},
     ledger::Accepted,
     lock::{Lock, LockKind},
@@ -176,7 +176,12 @@ fn sign_zone(
     let committed = rules.commit(world.clock.now().wall.as_secs(), &mut world.rng, |draft| {
         let broker = draft.add_broker("broker".parse()?, None)?;
         draft.add_members(&cards)?;
-        draft.create_topic(topic, lock.clone(), Settings { retain_s, ..Settings::default() })?;
+        draft.create_topic(
+            topic,
+            lock.clone(),
+            Settings { retain_s, ..Settings::default() },
+            Compression::None,
+        )?;
         for &node in members.keys().filter(|node| **node != Node::LateReader) {
             authority::grant(draft, topic, kind, node)?;
         }
