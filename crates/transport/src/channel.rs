@@ -11,7 +11,7 @@ use tonic::{
 };
 use tower::Service;
 
-use crate::{Traffic, stated_time};
+use crate::{Traffic, codec::prefixes_first, stated_time};
 
 /// The calls that may rightly be silent for days, once their first message has come.
 const STANDING_CALLS: [&str; 3] = ["/Publish", "/Subscribe", "/Share"];
@@ -39,7 +39,7 @@ impl Service<Request<Body>> for Channel {
         let answer = self.transport.call(request);
         Box::pin(async move {
             let _awaiting = traffic.awaiting();
-            Ok(answer.await?.map(|body| awaited(body, traffic, is_standing)))
+            Ok(answer.await?.map(|body| prefixes_first(awaited(body, traffic, is_standing))))
         })
     }
 }

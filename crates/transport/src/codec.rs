@@ -4,17 +4,24 @@
 use std::{any::TypeId, marker::PhantomData};
 
 use bytes::Buf;
+use futures_util::{StreamExt, stream};
+use http_body_util::{BodyStream, StreamBody};
+use hyper::body::Frame;
 use prost::Message;
 use tonic::{
     Status,
-    codec::{BufferSettings, Codec, DecodeBuf, Decoder},
+    body::Body,
+    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
 };
-use tonic_prost::ProstEncoder;
 
 use crate::wire::{Delivery, PublishReply, ShareRequest};
 
 const FIELDS_MAX: usize = 500_000;
 const LENGTH_DELIMITED: usize = 2;
+/// What gRPC puts before a message: a flag, and the length.
+const PREFIX_BYTES: usize = 5;
+/// A second copy of a smaller frame costs less than splitting it.
+const SPLIT_BYTES_MIN: usize = 16 << 10;
 
 /// Sends a `T`, and receives a `U`.
 pub struct Counted<T, U>(PhantomData<(T, U)>);
@@ -28,15 +35,26 @@ impl<T, U> Default for Counted<T, U> {
 impl<T: Message + 'static, U: Message + Default + 'static> Codec for Counted<T, U> {
     type Encode = T;
     type Decode = U;
-    type Encoder = ProstEncoder<T>;
+    type Encoder = Self;
     type Decoder = Self;
 
-    fn encoder(&mut self) -> Self::Encoder {
-        ProstEncoder::new(BufferSettings::default())
+    fn encoder(&mut self) -> Self {
+        Self::default()
     }
 
     fn decoder(&mut self) -> Self {
         Self::default()
+    }
+}
+
+impl<T: Message, U> Encoder for Counted<T, U> {
+    type Item = T;
+    type Error = Status;
+
+    fn encode(&mut self, message: T, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        // A buffer that grew field by field would be copied each time.
+        buffer.reserve(message.encoded_len());
+        message.encode(buffer).map_err(|cause| Status::internal(cause.to_string()))
     }
 }
 
@@ -47,6 +65,18 @@ impl<T, U: Message + Default + 'static> Decoder for Counted<T, U> {
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
         decode(buffer.copy_to_bytes(buffer.remaining())).map(Some)
     }
+}
+
+/// Passes the first bytes of each large frame on by themselves. Tonic makes room for a whole message on top of what it
+/// has gathered when it learns the length, so a message that came with its prefix would be copied twice, into a buffer
+/// of twice its size.
+pub fn prefixes_first(body: Body) -> Body {
+    let frames = BodyStream::new(body).flat_map(|mut frame| {
+        let data = frame.as_mut().ok().and_then(Frame::data_mut).filter(|data| data.len() >= SPLIT_BYTES_MIN);
+        let prefix = data.map(|data| Ok(Frame::data(data.split_to(PREFIX_BYTES))));
+        stream::iter(prefix.into_iter().chain([frame]))
+    });
+    Body::new(StreamBody::new(frames))
 }
 
 fn decode<U: Message + Default + 'static>(bytes: bytes::Bytes) -> Result<U, Status> {

@@ -32,6 +32,9 @@ const STAGGER: Duration = Duration::from_millis(300);
 /// The silence after which an address is given up.
 const SILENCE_MAX: Duration = Duration::from_secs(10);
 
+/// What TLS seals for one write to the socket: a whole frame, so that the broker is woken once for it.
+const WRITE_BYTES_MAX: usize = FRAME_BYTES_MAX as usize + 1024;
+
 /// Which of a zone's brokers will do.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wanted {
@@ -137,7 +140,8 @@ impl Dialer {
         liveness: &Liveness,
     ) -> io::Result<Connection> {
         let name = ServerName::from(socket.peer_addr()?.ip());
-        let stream = self.connector.connect(name, Socket::new(socket, liveness.clone())?).await?;
+        let mut stream = self.connector.connect(name, Socket::new(socket, liveness.clone())?).await?;
+        stream.get_mut().1.set_buffer_limit(Some(WRITE_BYTES_MAX));
         let credential = tls::peer(stream.get_ref().1).ok_or(io::ErrorKind::InvalidData)?;
         let mut stream = Some(TokioIo::new(Watched::new(stream, liveness.clone())));
         let once = tower::service_fn(move |_| {

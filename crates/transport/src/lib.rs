@@ -9,6 +9,7 @@ mod confirmations;
 mod dial;
 mod dial_failure;
 mod dialer;
+mod heap;
 mod keepalive;
 mod listen;
 mod pending;
@@ -46,7 +47,8 @@ pub mod grpc {
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 /// A connection's window is so large that stalled streams never hold up the others on their connection.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
-const FRAME_BYTES_MAX: u32 = 256 << 10;
+/// A frame holds a full batch with its seal.
+const FRAME_BYTES_MAX: u32 = 260 << 10;
 /// A handshake has about 25 KB, which pass in this time at 4 kbit/s.
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(60);
 

@@ -20,6 +20,7 @@ use veilbus_envelope::{
 
 use crate::{
     CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, STREAM_WINDOW_BYTES,
+    codec::prefixes_first,
     grpc::broker_server::{Broker, BrokerServer},
     pending::{self, ConnectionState},
     permits::{PERMITS_PER_KEY_MAX, Permits},
@@ -86,7 +87,7 @@ pub async fn serve<Caller: Clone + Send + Sync + 'static, F: Future<Output = Res
                 let _ = &permit;
                 frame
             };
-            let answer = service.oneshot(request).await;
+            let answer = service.oneshot(request.map(prefixes_first)).await;
             answer.map(|answer| answer.map(|body| Body::new(body.map_frame(holding_permit))))
         }
     });

@@ -12,7 +12,7 @@ use std::{
 };
 
 use tokio::{
-    io::{AsyncRead, AsyncWrite, BufReader, ReadBuf},
+    io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
     sync::{Notify, mpsc, oneshot},
     task::JoinHandle,
@@ -41,11 +41,11 @@ const CROWDED_IDLE_TIME_MAX: Duration = Duration::from_secs(2);
 /// Any other pending connection makes room after this time. It is enough for a handshake at 32 kbit/s, so that a crowd
 /// of slow members does not push itself out for ever, and less than a client waits for the broker's first byte.
 const CROWDED_TIME_MAX: Duration = Duration::from_secs(8);
-/// By itself, rustls reads 4 KiB at a time.
-const READ_BYTES: usize = 32 << 10;
+/// What TLS seals for one write to the socket. A caller that does not read makes the broker hold this much.
+const WRITE_BYTES_MAX: usize = 128 << 10;
 
 type Accepted = mpsc::Sender<io::Result<Authenticated>>;
-type Stream = Watched<TlsStream<BufReader<Socket>>>;
+type Stream = Watched<TlsStream<Socket>>;
 
 /// What the calls of one connection share.
 pub struct ConnectionState {
@@ -111,9 +111,10 @@ async fn authenticate(
     accepted: Accepted,
 ) -> Option<()> {
     timeout(STEP_TIME_MAX, socket.readable()).await.ok()?.ok()?;
-    let socket = BufReader::with_capacity(READ_BYTES, Socket::new(socket, liveness.clone()).ok()?);
+    let socket = Socket::new(socket, liveness.clone()).ok()?;
     // Silence says nothing here: the broker's part of the handshake may be on its way for most of this time.
-    let stream = timeout(HANDSHAKE_TIME_MAX, acceptor.accept(socket)).await.ok()?.ok()?;
+    let mut stream = timeout(HANDSHAKE_TIME_MAX, acceptor.accept(socket)).await.ok()?.ok()?;
+    stream.get_mut().1.set_buffer_limit(Some(WRITE_BYTES_MAX));
     let credential = Arc::new(tls::peer(stream.get_ref().1)?);
     let peer = Peer { id: credential.key.id(), credential, time: None };
     let stream = Watched::new(stream, liveness.clone());

@@ -2,25 +2,30 @@
 
 use std::{
     io,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::{Arc, Mutex, MutexGuard},
     task::{Context, Poll, ready},
     time::Duration,
 };
 
+use bytes::{Buf, BytesMut};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
     net::TcpStream,
+    task::yield_now,
     time::Instant,
 };
 
 use crate::{
-    Traffic,
+    Traffic, heap,
     keepalive::{KeepAlive, Pace},
     lock,
     traffic::until,
 };
 
+/// By itself, rustls reads 4 KiB at a time. A socket reads twice what it got the last time, within these limits.
+const READ_BYTES_MIN: usize = 1 << 10;
+const READ_BYTES_MAX: usize = 256 << 10;
 /// What is read ahead of HTTP/2 while a write is blocked.
 const AHEAD_BYTES_MAX: usize = 16 << 10;
 
@@ -63,22 +68,54 @@ impl Liveness {
 pub struct Socket {
     stream: TcpStream,
     liveness: Liveness,
-    ahead: Vec<u8>,
+    /// What is left of the last read. Its memory is freed with its last byte, so an idle connection holds none.
+    unread: BytesMut,
+    /// What was read after that, while a write was blocked.
+    ahead: BytesMut,
+    /// The size of the next read.
+    read_bytes: usize,
+    /// What has been read since the task last gave way to others.
+    turn_bytes: usize,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream, liveness: Liveness) -> io::Result<Self> {
+        heap::keep_buffers();
         stream.set_nodelay(true)?;
-        Ok(Self { stream, liveness, ahead: Vec::new() })
+        Ok(Self {
+            stream,
+            liveness,
+            unread: BytesMut::new(),
+            ahead: BytesMut::new(),
+            read_bytes: READ_BYTES_MIN,
+            turn_bytes: 0,
+        })
     }
 
-    fn poll_stream(&mut self, task: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(task, buffer))?;
-        if buffer.filled().len() > before {
-            self.liveness.received(buffer.filled().len() - before);
+    /// Reads up to `capacity` bytes. It gives none at the end of the stream.
+    fn poll_stream(&mut self, task: &mut Context, capacity: usize) -> Poll<io::Result<BytesMut>> {
+        ready!(self.stream.poll_read_ready(task))?;
+        let mut bytes = BytesMut::with_capacity(capacity);
+        if ready!(pin!(self.stream.read_buf(&mut bytes)).poll(task))? > 0 {
+            self.liveness.received(bytes.len());
         }
-        Poll::Ready(Ok(()))
+        Poll::Ready(Ok(bytes))
+    }
+
+    /// The bytes that follow those which have been handed on.
+    fn poll_more(&mut self, task: &mut Context) -> Poll<io::Result<BytesMut>> {
+        if !self.ahead.is_empty() {
+            return Poll::Ready(Ok(std::mem::take(&mut self.ahead)));
+        }
+        let turn_bytes = std::mem::take(&mut self.turn_bytes);
+        if turn_bytes >= READ_BYTES_MAX {
+            // A bulk sender would otherwise keep this thread from looking at the other sockets.
+            ready!(pin!(yield_now()).poll(task));
+        }
+        let bytes = ready!(self.poll_stream(task, self.read_bytes))?;
+        self.turn_bytes = turn_bytes + bytes.len();
+        self.read_bytes = (2 * bytes.len()).max(self.read_bytes / 2).clamp(READ_BYTES_MIN, READ_BYTES_MAX);
+        Poll::Ready(Ok(bytes))
     }
 
     /// HTTP/2 stops reading while the answer to a probe waits behind a blocked write. On a slow link that lasts for
@@ -87,10 +124,10 @@ impl Socket {
         if self.ahead.len() >= AHEAD_BYTES_MAX {
             return Ok(());
         }
-        let mut bytes = [0; 1024];
-        let mut buffer = ReadBuf::new(&mut bytes);
-        if self.poll_stream(task, &mut buffer)?.is_ready() && !buffer.filled().is_empty() {
-            self.ahead.extend_from_slice(buffer.filled());
+        if let Poll::Ready(bytes) = self.poll_stream(task, READ_BYTES_MIN)?
+            && !bytes.is_empty()
+        {
+            self.ahead.extend_from_slice(&bytes);
             task.waker().wake_by_ref();
         }
         Ok(())
@@ -99,11 +136,15 @@ impl Socket {
 
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, task: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if self.ahead.is_empty() {
-            return self.poll_stream(task, buffer);
+        if self.unread.is_empty() {
+            self.unread = ready!(self.poll_more(task))?;
         }
-        let length = self.ahead.len().min(buffer.remaining());
-        buffer.put_slice(self.ahead.drain(..length).as_slice());
+        let length = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread[..length]);
+        self.unread.advance(length);
+        if self.unread.is_empty() {
+            self.unread = BytesMut::new();
+        }
         Poll::Ready(Ok(()))
     }
 }
@@ -141,7 +182,7 @@ impl AsyncWrite for Socket {
 
 #[tokio::test]
 async fn a_peer_is_heard_while_a_write_is_blocked_and_nobody_reads() {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::io::AsyncWriteExt;
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let mut peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
