@@ -1,9 +1,13 @@
-//! Where payloads come from: files, standard input, and their lines.
+//! Where payloads come from: files, and standard input.
 
 use std::{
-    fmt, io,
+    fmt,
+    fs::File,
+    io::{self, IsTerminal},
+    os::fd::AsFd,
     path::{Path, PathBuf},
     pin::Pin,
+    sync::Arc,
     task::{Context as Task, Poll, ready},
 };
 
@@ -11,9 +15,15 @@ use futures_util::{
     FutureExt,
     future::{Fuse, LocalBoxFuture},
 };
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, ReadBuf};
-use veilbus_client::{Labels, Publisher};
-use veilbus_envelope::{Context, Result, chunk::CHUNK_BYTES, error};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::retry_on_intr,
+};
+use tokio::{
+    io::{AsyncRead, ReadBuf},
+    task::{JoinHandle, coop, spawn_blocking},
+};
+use veilbus_envelope::{Context, Result, error};
 use veilbus_home::files::unreadable;
 
 use crate::signals;
@@ -38,20 +48,24 @@ impl Source {
         }
         // Opening a pipe twice would lose what is in it.
         if metadata.is_file() {
-            std::fs::File::open(path).map_err(failed)?;
+            File::open(path).map_err(failed)?;
         }
         Ok(Self::File(path.to_owned()))
     }
 
     /// Returns the source's bytes, and their number if that is known.
     pub async fn open(&self) -> Result<(Input, Option<u64>)> {
-        let Self::File(path) = self else { return Ok((Box::new(tokio::io::stdin()), None)) };
+        let Self::File(path) = self else {
+            let stdin =
+                io::stdin().as_fd().try_clone_to_owned().context(format_args!("cannot read {self}"))?;
+            return Ok((Direct::input(stdin.into()), None));
+        };
         let file = tokio::fs::File::open(path).await.context(format_args!("cannot read {self}"))?;
         let size = match file.metadata().await {
             Ok(metadata) if metadata.is_file() => Some(metadata.len()),
             _ => None,
         };
-        Ok((Box::new(file), size))
+        Ok((Direct::input(file.into_std().await), size))
     }
 
     pub fn file_name(&self) -> Option<String> {
@@ -99,52 +113,47 @@ impl<R: AsyncRead + Unpin> AsyncRead for UntilSignal<R> {
     }
 }
 
-/// Splits at `\n` alone. A line of any length takes constant memory.
-pub struct Lines<R>(BufReader<R>);
+/// A file or a pipe that is read on the command's own thread, which has nothing else to do. Tokio's files would cost a
+/// copy and two changes of thread for each read. Only a long wait for input goes to another thread.
+struct Direct {
+    file: Arc<File>,
+    wait: Option<JoinHandle<io::Result<bool>>>,
+}
 
-impl<R: AsyncRead + Unpin> Lines<R> {
-    pub fn new(input: R) -> Self {
-        Self(BufReader::with_capacity(256 << 10, input))
-    }
+impl Direct {
+    /// How long the command's thread waits for a pipe's writer, which is usually about to write more.
+    const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
-    pub async fn send(mut self, publisher: &Publisher, labels: &Labels) -> Result<()> {
-        let mut line = Vec::new();
-        loop {
-            line.clear();
-            let mut start = (&mut self.0).take(CHUNK_BYTES as u64);
-            let length = start.read_until(b'\n', &mut line).await.context("cannot read a line")?;
-            match line.strip_suffix(b"\n") {
-                Some(whole) => publisher.send(whole, labels).await?,
-                None if length == 0 => return Ok(()),
-                None if length < CHUNK_BYTES => return publisher.send(&line, labels).await.map(drop),
-                None => {
-                    let rest = RestOfLine { input: &mut self.0, ended: false };
-                    publisher.send_stream(line.as_slice().chain(rest), labels).await?
-                }
-            };
+    /// A terminal is left to Tokio, since `poll` cannot watch one on every system.
+    fn input(file: File) -> Input {
+        if file.is_terminal() {
+            return Box::new(tokio::fs::File::from_std(file));
         }
+        Box::new(Self { file: Arc::new(file), wait: None })
     }
 }
 
-/// Reads up to the next newline, and drops that.
-struct RestOfLine<'a, R> {
-    input: &'a mut BufReader<R>,
-    ended: bool,
-}
-
-impl<R: AsyncRead + Unpin> AsyncRead for RestOfLine<'_, R> {
+impl AsyncRead for Direct {
     fn poll_read(mut self: Pin<&mut Self>, task: &mut Task, out: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if self.ended {
-            return Poll::Ready(Ok(()));
+        // A file is always ready, and the task must still give way to a signal at times.
+        ready!(coop::poll_proceed(task)).made_progress();
+        if self.wait.is_none() && !await_input(&self.file, Some(&Self::PATIENCE))? {
+            let file = self.file.clone();
+            self.wait = Some(spawn_blocking(move || await_input(&file, None)));
         }
-        let available = ready!(Pin::new(&mut *self.input).poll_fill_buf(task))?;
-        let piece = &available[..available.len().min(out.remaining())];
-        let newline = piece.iter().position(|byte| *byte == b'\n');
-        let length = newline.unwrap_or(piece.len());
-        out.put_slice(&piece[..length]);
-        let has_ended = newline.is_some() || available.is_empty();
-        self.input.consume(length + usize::from(newline.is_some()));
-        self.ended = has_ended;
+        if let Some(wait) = &mut self.wait {
+            let waited = ready!(wait.poll_unpin(task));
+            self.wait = None;
+            waited??;
+        }
+        let length = retry_on_intr(|| rustix::io::read(&self.file, out.initialize_unfilled()))?;
+        out.advance(length);
         Poll::Ready(Ok(()))
     }
+}
+
+/// Returns whether a read would return at once, which it waits for up to `limit`.
+fn await_input(file: &File, limit: Option<&Timespec>) -> io::Result<bool> {
+    let mut watched = [PollFd::new(file, PollFlags::IN)];
+    Ok(retry_on_intr(|| poll(&mut watched, limit))? > 0)
 }

@@ -15,6 +15,7 @@ mod hints;
 mod import;
 mod input;
 mod kem;
+mod lines;
 mod listing;
 mod manual;
 mod mqtt;

@@ -14,7 +14,8 @@ use veilbus_envelope::{Name, Result, error};
 
 use crate::{
     Nearby, Reach,
-    input::{Lines, Source, UntilSignal},
+    input::{Source, UntilSignal},
+    lines::Lines,
     policy::Attributes,
     read_report::ReadReport,
     readings::Readings,

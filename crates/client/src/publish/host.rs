@@ -29,6 +29,10 @@ impl Host for Tokio {
 
 /// Polls now, and again each time that `signal` is raised, until the result is ready.
 pub async fn wait<T>(signal: &Notify, mut poll: impl FnMut() -> Poll<T>) -> T {
+    // Most polls are ready at once, and beginning a wait would cost as much as they do.
+    if let Poll::Ready(result) = poll() {
+        return result;
+    }
     loop {
         // The wait begins before the poll, so no signal can fall between the two.
         let raised = signal.notified();
