@@ -44,6 +44,7 @@ pub enum Event {
 
 impl Event {
     /// `chunks` says where the payload is to be had, and is called only for a large message.
+    #[inline]
     pub(crate) fn new(event: Verified, chunks: impl FnOnce() -> ChunkSource) -> Self {
         match event {
             Verified::Message(message) => Self::Message(Message::new(message, chunks)),

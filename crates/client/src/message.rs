@@ -67,7 +67,7 @@ pub struct Message {
     origin: Arc<Origin>,
     seq: u64,
     time_us: u64,
-    labels: entry::Labels,
+    labels: entry::SharedLabels,
     pub(crate) payload: Payload,
     is_late: bool,
 }
@@ -90,6 +90,7 @@ pub(crate) enum ChunkSource {
 }
 
 impl Message {
+    #[inline]
     pub(crate) fn new(message: event::Message, source: impl FnOnce() -> ChunkSource) -> Self {
         let event::Message { origin, seq, time_us, labels, payload, is_late } = message;
         let payload = match payload {

@@ -3,7 +3,9 @@
 use std::{fmt, ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use veilbus_envelope::{Error, Name, Token, chunk::Manifest, entry::Labels, policy::Value, signature::KeyId};
+use veilbus_envelope::{
+    Error, Name, Token, chunk::Manifest, entry::SharedLabels, policy::Value, signature::KeyId,
+};
 
 use crate::window::Window;
 
@@ -42,7 +44,7 @@ pub struct Message {
     pub seq: u64,
     /// The publisher's clock, in microseconds since 1970.
     pub time_us: u64,
-    pub labels: Labels,
+    pub labels: SharedLabels,
     pub payload: Payload,
     /// Whether the message arrived after the epoch in which it was sealed had ended.
     pub is_late: bool,

@@ -312,6 +312,7 @@ impl Subscriber {
     }
 
     /// The next event for the application.
+    #[inline]
     pub fn poll_event(&mut self) -> Option<Event> {
         self.verifier.events.pop_front()
     }

@@ -4,6 +4,8 @@
 //! the sequence number of its first message in that substream. A reader who is shown only some of a run can tell by
 //! that number whether a message that it may read is missing.
 
+use std::{ops::Deref, sync::Arc};
+
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroize;
 
@@ -51,6 +53,25 @@ impl Labels {
     }
 }
 
+/// Labels as they are read. Neighbouring messages with the same labels share them, and empty ones take no memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SharedLabels(Option<Arc<Labels>>);
+
+impl From<Labels> for SharedLabels {
+    fn from(labels: Labels) -> Self {
+        Self((labels != Labels::default()).then(|| Arc::new(labels)))
+    }
+}
+
+impl Deref for SharedLabels {
+    type Target = Labels;
+
+    fn deref(&self) -> &Labels {
+        static EMPTY: Labels = Labels { subject: None, name: None, headers: Vec::new() };
+        self.0.as_deref().unwrap_or(&EMPTY)
+    }
+}
+
 /// A message's payload, or the manifest of its chunks.
 #[derive(Serialize, Deserialize)]
 pub enum Body<'a> {
@@ -62,7 +83,7 @@ pub enum Body<'a> {
 pub struct Entry<'a> {
     /// The publisher's clock, in microseconds since 1970.
     pub time_us: u64,
-    pub labels: Labels,
+    pub labels: SharedLabels,
     pub body: Body<'a>,
 }
 
@@ -83,6 +104,7 @@ impl Writer {
         Self { time_us, bytes }
     }
 
+    #[inline]
     pub fn push(&mut self, time_us: u64, labels: &Labels, body: &Body) {
         codec::append(&(time_us.saturating_sub(self.time_us), labels, body), &mut self.bytes);
     }
@@ -107,16 +129,17 @@ pub fn read<'a>(
     let substream_seq: Option<u64> = if has_substreams { Some(take(&mut rest)?) } else { None };
     let start_us: u64 = take(&mut rest)?;
     let mut entries = Vec::with_capacity(contents.count as usize);
+    let mut label_reader = LabelReader::default();
     for _ in 0..contents.count {
         let delay_us: u64 = take(&mut rest)?;
-        let labels: Labels = take(&mut rest)?;
+        let labels = label_reader.take(&mut rest)?;
         let body: Body = take(&mut rest)?;
         let time_us = start_us.saturating_add(delay_us);
         let upload = match &body {
             Body::Inline(_) => None,
             Body::Large(manifest) => Some(manifest.upload()),
         };
-        if time_us > TIME_US_MAX || upload != contents.upload || labels.checked_bytes().is_err() {
+        if time_us > TIME_US_MAX || upload != contents.upload {
             return Err(malformed());
         }
         entries.push(Entry { time_us, labels, body });
@@ -127,9 +150,68 @@ pub fn read<'a>(
     Ok((substream_seq, entries))
 }
 
+/// Decodes labels, and checks their limits, unless their bytes repeat those of the last.
+#[derive(Default)]
+struct LabelReader<'a> {
+    /// The bytes of `last`; none before the first labels.
+    last_bytes: &'a [u8],
+    last: SharedLabels,
+}
+
+impl<'a> LabelReader<'a> {
+    #[inline]
+    fn take(&mut self, rest: &mut &'a [u8]) -> Result<SharedLabels> {
+        if !self.last_bytes.is_empty()
+            && let Some(after) = rest.strip_prefix(self.last_bytes)
+        {
+            *rest = after;
+        } else {
+            let before = *rest;
+            let labels: Labels = take(rest)?;
+            labels.checked_bytes().map_err(|_| malformed())?;
+            self.last = labels.into();
+            self.last_bytes = &before[..before.len() - rest.len()];
+        }
+        Ok(self.last.clone())
+    }
+}
+
 /// Decodes the value at the start of `rest`, and moves `rest` past it.
+#[inline]
 fn take<'a, T: Deserialize<'a>>(rest: &mut &'a [u8]) -> Result<T> {
     let (value, after) = postcard::take_from_bytes(rest).map_err(|_| malformed())?;
     *rest = after;
     Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read_back(all_labels: &[Labels]) -> Result<Vec<SharedLabels>> {
+        let mut writer = Writer::new(None, 0, 0);
+        for labels in all_labels {
+            writer.push(0, labels, &Body::Inline(b"payload"));
+        }
+        let contents = Contents { first: 0, count: all_labels.len() as u32, upload: None };
+        let (_, entries) = read(writer.bytes(), &contents, false)?;
+        Ok(entries.into_iter().map(|entry| entry.labels).collect())
+    }
+
+    #[test]
+    fn neighbours_share_their_labels_only_if_those_are_the_same() {
+        let subject = Labels { subject: Some("a".into()), ..Labels::default() };
+        let with_header = Labels { headers: vec![("k".into(), "v".into())], ..subject.clone() };
+        let written =
+            [Labels::default(), subject.clone(), subject.clone(), with_header, subject, Labels::default()];
+        let labels = read_back(&written).unwrap();
+        assert!(labels.iter().map(Deref::deref).eq(&written));
+        assert!(std::ptr::eq::<Labels>(&*labels[1], &*labels[2]));
+    }
+
+    #[test]
+    fn labels_past_the_limit_are_refused_after_sound_ones() {
+        let long = Labels { subject: Some("a".repeat(LABEL_BYTES_MAX + 1)), ..Labels::default() };
+        assert_eq!(read_back(&[Labels::default(), long]), Err(malformed()));
+    }
 }

@@ -255,13 +255,22 @@ async fn copy(
     report: &mut ReadReport,
 ) -> Result<()> {
     let mut left = count.unwrap_or(u64::MAX);
-    while left > 0
-        && let Some(event) = handover.next(subscription, output).await?
-    {
+    while left > 0 {
+        let event = match subscription.next_ready() {
+            Some(event) => event,
+            None => match handover.next(subscription, output).await? {
+                Some(event) => event,
+                None => break,
+            },
+        };
         let start = output.bytes_written();
         let seq = match event {
-            Event::Message(message) => {
-                if let Err(cause) = output.write(&message).await {
+            Event::Message(ref message) => {
+                let written = match output.write_plain(message) {
+                    Some(written) => written,
+                    None => output.write(message).await,
+                };
+                if let Err(cause) = written {
                     report.note_incomplete(cause, output.is_streamed())?;
                     continue;
                 }

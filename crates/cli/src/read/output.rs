@@ -73,11 +73,24 @@ impl Output {
         let is_terminal = file.is_terminal();
         Ok(Self {
             shape,
-            out: BufWriter::with_capacity(64 << 10, Counted { file, bytes: 0 }),
+            out: BufWriter::with_capacity(256 << 10, Counted { file, bytes: 0 }),
             is_terminal,
             written: 0,
             is_mid_message: false,
         })
+    }
+
+    /// Writes a message that needs neither a download nor escaping, as most do; `None` for any other.
+    #[inline]
+    pub fn write_plain(&mut self, message: &Message) -> Option<Result<()>> {
+        let end: &[u8] = match self.shape {
+            Shape::Payloads(Format::Lines) if !self.is_terminal => b"\n",
+            Shape::Payloads(Format::Raw) if !self.is_terminal => b"",
+            _ => return None,
+        };
+        let payload = message.inline()?;
+        self.written += 1;
+        Some(self.put(payload).and_then(|()| self.put(end)))
     }
 
     pub async fn write(&mut self, message: &Message) -> Result<()> {
@@ -176,6 +189,7 @@ impl Output {
         self.out.flush().map_err(output_failed)
     }
 
+    #[inline]
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
         self.out.write_all(bytes).map_err(output_failed)
     }

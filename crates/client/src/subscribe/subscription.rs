@@ -58,7 +58,9 @@ impl Subscription {
     ///
     /// Dropping the future loses nothing, so it can be used in `select!`.
     pub async fn next(&mut self) -> Result<Option<Event>> {
-        self.wait_past(u64::MAX).await?;
+        if !self.subscriber.has_events() || self.subscriber.owes_strike_report() {
+            self.wait_past(u64::MAX).await?;
+        }
         Ok(self.next_ready())
     }
 
@@ -87,6 +89,7 @@ impl Subscription {
     }
 
     /// The next event if it has arrived already. `None` is a good moment to flush and acknowledge.
+    #[inline]
     pub fn next_ready(&mut self) -> Option<Event> {
         let event = self.subscriber.poll_event()?;
         let chunks = || ChunkSource::Broker {
