@@ -34,6 +34,8 @@ class Reason(StrEnum):
     """The messages that are stored under this id are not the start of this input."""
     EPOCH_EXPIRED = "epoch_expired"
     """The authority has not confirmed the topic's epoch within its expiry, by this machine's clock."""
+    DISK_FULL = "disk_full"
+    """The broker's disk is down to its reserve, so it takes no messages."""
     OTHER_ZONE = "other_zone"
     """A file belongs to another zone than the home."""
 

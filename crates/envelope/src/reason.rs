@@ -37,6 +37,8 @@ pub enum Reason {
     EpochExpired,
     /// A file belongs to another zone than the home.
     OtherZone,
+    /// The broker's disk is down to its reserve, so it takes no messages.
+    DiskFull,
     /// The program that was reading the command's standard output has closed it.
     OutputClosed,
 }
@@ -60,6 +62,7 @@ impl Reason {
             Self::OtherInput => "other_input",
             Self::EpochExpired => "epoch_expired",
             Self::OtherZone => "other_zone",
+            Self::DiskFull => "disk_full",
             Self::OutputClosed => "output_closed",
         }
     }

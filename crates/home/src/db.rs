@@ -41,7 +41,7 @@ impl From<Error> for Fault {
 }
 
 /// One connection. All work goes through [`Self::read`], [`Self::write`] or [`Self::erase`], each of which is one
-/// transaction.
+/// transaction. [`Self::hold`] lets several share one.
 #[derive(Debug)]
 pub struct Database {
     connection: Connection,
@@ -99,7 +99,7 @@ impl Database {
     fn prepare(&mut self, schema: Option<&Schema>) -> Sql<()> {
         let db = &mut self.connection;
         db.busy_timeout(BUSY_TIME_MAX)?;
-        db.set_prepared_statement_cache_capacity(64);
+        db.set_prepared_statement_cache_capacity(128);
         db.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
         let found = version(db)?;
         let is_in_home =
@@ -143,15 +143,46 @@ impl Database {
 
     /// Runs `work` on one snapshot.
     pub fn read<T>(&mut self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
+        if self.is_holding() {
+            return work(&self.connection).map_err(|fault| self.explain(fault));
+        }
         self.transact(TransactionBehavior::Deferred, work)
     }
 
     /// Runs `work` as the only writer, and returns once it is on disk. An error undoes all of it.
     pub fn write<T>(&mut self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
+        if self.is_holding() {
+            return self.hold(|db| {
+                let value = work(db)?;
+                db.execute_batch("COMMIT")?;
+                Ok(value)
+            });
+        }
         if self.owes_checkpoint {
             self.empty_log(Duration::ZERO)?;
         }
         self.transact(TransactionBehavior::Immediate, work)
+    }
+
+    /// Runs `work` as the only writer, and leaves the transaction open: [`Self::read`] sees its changes, and the next
+    /// [`Self::write`] commits them. An error in either `work` undoes all that is held.
+    pub fn hold<T>(&mut self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
+        let attempt = || {
+            if !self.is_holding() {
+                self.connection.execute_batch("BEGIN IMMEDIATE")?;
+            }
+            work(&self.connection)
+        };
+        attempt().map_err(|fault| {
+            // SQLite has rolled back by itself after some faults, and then refuses this.
+            drop(self.connection.execute_batch("ROLLBACK"));
+            self.explain(fault)
+        })
+    }
+
+    /// Whether [`Self::hold`] has left a transaction open, and no fault has ended it.
+    pub fn is_holding(&self) -> bool {
+        !self.connection.is_autocommit()
     }
 
     /// Like [`Self::write`], and what it deletes is overwritten in the file and in the write-ahead log.

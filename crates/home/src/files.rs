@@ -10,7 +10,7 @@ use std::{
 use tempfile::NamedTempFile;
 use veilbus_envelope::{Context, Error, Result, error};
 
-use crate::{CARD, DATABASE, IDENTITY, ZONE};
+use crate::{CARD, DATABASE, IDENTITY, STORE, WRITE_AHEAD, ZONE};
 
 pub const SECRET_MODE: u32 = 0o600;
 /// The mode of a public file, which the user's umask narrows.
@@ -162,10 +162,15 @@ pub fn belongs_to_home(path: &Path) -> bool {
     let is_gateways = stem.starts_with("mqtt") && (stem.ends_with(".db") || stem.ends_with(".lock"));
     let home = match stem {
         "working.db" => folder_of(path).join(".."),
+        _ if folder_of(path).canonicalize().is_ok_and(|folder| is_brokers_store(&folder)) => return true,
         _ if is_own || is_gateways => folder_of(path).to_owned(),
         _ => return false,
     };
     home.join(IDENTITY).exists()
+}
+
+fn is_brokers_store(folder: &Path) -> bool {
+    folder.ends_with(STORE) && folder.join(WRITE_AHEAD).exists() && folder.with_file_name(IDENTITY).exists()
 }
 
 /// Opens the file whose lock keeps two authorities, or two brokers, out of one home.
@@ -183,6 +188,7 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn sync_folder(folder: &Path) -> io::Result<()> {
+/// Makes the names in a folder durable.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }

@@ -38,6 +38,10 @@ pub const IDENTITY: &str = "identity.key";
 pub const DATABASE: &str = "state.db";
 pub const CARD: &str = "card.pub";
 pub const ZONE: &str = "zone.pub";
+/// The folder in which a broker keeps its segments and keys.
+pub const STORE: &str = "store";
+/// The write-ahead segment, in [`STORE`].
+pub const WRITE_AHEAD: &str = "write-ahead";
 
 /// An open home. [`Self::create`] makes one, [`Self::open`] opens one, and [`Self::database`] gives its database.
 #[derive(Clone, Debug)]
