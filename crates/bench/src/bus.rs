@@ -9,14 +9,14 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::Child,
 };
-use veilbus_client::{Client, Event, Labels, PublishOptions, Start, SubscribeOptions};
+use veilbus_client::{Client, Labels, PublishOptions};
 use veilbus_envelope::{Context, Result, error};
 use veilbus_sandbox::{Sandbox, succeeded};
 
 use crate::{
     Error, Figures, Notice, Notify, cluster, crowd, memory, sweep,
     timing::{median_of, rounded},
-    workload::{Rig, SMALL_BYTES, noise, publish},
+    workload::{Numbered, Rig, SMALL_BYTES, noise},
 };
 
 const LARGE_BYTES: usize = 16 << 10;
@@ -118,13 +118,10 @@ impl Options {
             ),
         ];
         for (topic, bytes, count, [published, consumed]) in workloads {
-            let payload = noise(bytes);
+            let messages = Numbered::new(bytes, count);
             let rate = |took: Duration| (count as f64 / took.as_secs_f64()) as u64;
-            figures.add(
-                published,
-                rate(publish(&writer, topic, &payload, count, self.rig.in_flight as usize).await?),
-            );
-            figures.add(consumed, rate(consume(&reader, topic, &payload, count).await?));
+            figures.add(published, rate(messages.publish(&writer, topic).await?));
+            figures.add(consumed, rate(messages.consume(&reader, topic).await?));
         }
         figures.add("lone_ack_us", lone_ack_us(&writer, self.messages.div_ceil(250)).await?);
         // The file comes last, since the disk stays slow for a while after it. The broker's peak thus covers every workload.
@@ -133,22 +130,6 @@ impl Options {
         }
         Ok(())
     }
-}
-
-async fn consume(client: &Client, topic: &str, payload: &[u8], count: u64) -> Result<Duration> {
-    let started = Instant::now();
-    let mut subscription =
-        client.subscribe(topic, SubscribeOptions::new().start(Start::Beginning).follow(false)).await?;
-    let mut intact = 0;
-    while let Some(event) = subscription.next().await? {
-        intact += u64::from(
-            matches!(event, Event::Message(message) if message.inline().is_some_and(|bytes| bytes[..] == *payload)),
-        );
-    }
-    if intact != count {
-        return Err(error!(Failed, "{count} messages were published, but {intact} arrived intact"));
-    }
-    Ok(started.elapsed())
 }
 
 async fn lone_ack_us(client: &Client, count: u64) -> Result<f64> {

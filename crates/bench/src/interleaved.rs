@@ -1,6 +1,6 @@
 //! What a message costs when many publishers, or many combinations of attributes, take turns.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -12,7 +12,7 @@ use veilbus_client::{Labels, PublishOptions, Publisher};
 use veilbus_envelope::{Context, Result, error};
 use veilbus_sandbox::{Sandbox, SlowLink};
 
-use crate::{timing::rounded, workload::add_members};
+use crate::{timing::rounded, usage::cpu_us, workload::add_members};
 
 const TOPIC: &str = "turns";
 const PAYLOAD: &[u8] = b"twenty bytes of data";
@@ -20,8 +20,6 @@ const PAYLOAD: &[u8] = b"twenty bytes of data";
 const IN_FLIGHT: usize = 50;
 /// Well within what a broker lets one member have open.
 const PUBLISHERS_PER_MEMBER: u32 = 2500;
-/// The unit of the times in `/proc`.
-const TICK_US: f64 = 10_000.0;
 
 /// What to measure.
 pub struct Options {
@@ -167,13 +165,4 @@ fn counting_link(zone: &Sandbox) -> Result<SlowLink> {
 fn bytes(link: &SlowLink) -> f64 {
     let carried = link.carried();
     (carried.bytes_up + carried.bytes_down) as f64
-}
-
-/// A process's user and system time, as Linux reports it.
-fn cpu_us(pid: Option<u32>) -> Result<f64> {
-    let pid = pid.ok_or_else(|| error!(Failed, "a process has ended early"))?;
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).context("cannot read a process's CPU time")?;
-    let after_name = stat.rsplit(')').next().unwrap_or_default();
-    let ticks: Result<f64, _> = after_name.split_whitespace().skip(11).take(2).map(str::parse::<f64>).sum();
-    Ok(ticks.context("cannot read a process's CPU time")? * TICK_US)
 }

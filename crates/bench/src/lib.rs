@@ -11,6 +11,7 @@ pub mod cluster;
 mod crowd;
 pub mod homomorphic;
 pub mod interleaved;
+pub mod log;
 mod memory;
 pub mod mqtt;
 mod mqtt_client;
@@ -21,6 +22,7 @@ pub mod papers;
 pub mod pre;
 pub mod sweep;
 mod timing;
+mod usage;
 mod workload;
 pub mod zones;
 

@@ -6,7 +6,16 @@ use crate::timing::rounded;
 
 /// The most that a live process has held, in megabytes.
 pub fn peak_mb(pid: u32) -> Option<f64> {
-    Some(rounded(reported_bytes(&format!("/proc/{pid}/status"), "VmHWM:")? as f64 / 1e6))
+    status_mb(pid, "VmHWM:")
+}
+
+/// What a live process holds, in megabytes.
+pub fn resident_mb(pid: u32) -> Option<f64> {
+    status_mb(pid, "VmRSS:")
+}
+
+fn status_mb(pid: u32, label: &str) -> Option<f64> {
+    Some(rounded(reported_bytes(&format!("/proc/{pid}/status"), label)? as f64 / 1e6))
 }
 
 /// What can be allocated without swapping.

@@ -1,4 +1,4 @@
-//! Medians of repeated calls.
+//! Rates, and medians of repeated calls.
 
 use std::{
     hint::black_box,
@@ -6,8 +6,39 @@ use std::{
 };
 
 use veilbus_envelope::{Result, error};
+use veilbus_sandbox::Sandbox;
+
+use crate::usage::cpu_us;
 
 const SAMPLES_MIN: usize = 3;
+
+/// Measures the time that passes, and the CPU time that a zone's broker takes meanwhile.
+pub struct Stopwatch {
+    broker: Option<u32>,
+    cpu_before_us: f64,
+    started: Instant,
+}
+
+impl Stopwatch {
+    pub fn start(zone: &Sandbox) -> Result<Self> {
+        let broker = zone.broker_pid();
+        Ok(Self { broker, cpu_before_us: cpu_us(broker)?, started: Instant::now() })
+    }
+
+    pub fn milliseconds(&self) -> f64 {
+        rounded(self.started.elapsed().as_secs_f64() * 1e3)
+    }
+
+    pub fn per_second(&self, count: u64) -> f64 {
+        count as f64 / self.started.elapsed().as_secs_f64()
+    }
+
+    /// The broker's CPU-seconds so far for each gigabyte of `bytes`.
+    pub fn cpu_s_per_gb(&self, bytes: u64) -> Result<f64> {
+        let seconds = (cpu_us(self.broker)? - self.cpu_before_us) / 1e6;
+        Ok(rounded(seconds / (bytes as f64 / 1e9)))
+    }
+}
 
 /// The median time of `call` in microseconds, over `budget` or three calls, whichever is longer.
 pub fn median_us<T, E: std::fmt::Display>(

@@ -4,7 +4,9 @@ mod options;
 mod show;
 
 use clap::{Args, Subcommand};
-use veilbus_bench::{abe, aggregate, bus, homomorphic, interleaved, mqtt, network, nev, papers, pre, zones};
+use veilbus_bench::{
+    abe, aggregate, bus, homomorphic, interleaved, log, mqtt, network, nev, papers, pre, zones,
+};
 use veilbus_envelope::{Context, Result};
 
 use crate::{listing::Style, report::say};
@@ -24,6 +26,8 @@ enum Suite {
     Pre(options::Pre),
     /// Time real brokers: messages, a large file, a cluster beside plain JetStream, and a crowd of readers
     Bus(options::Bus),
+    /// Time the log: throughput, a quiet topic beside bulk work, many topics, and recovery from a crash
+    Log(options::Log),
     /// Time messages that cross a link to another zone, beside those that pass one broker
     Zones(options::Zones),
     /// Time transfers over a slow link and the move from a hung broker, and count an idle publisher's bytes
@@ -56,6 +60,7 @@ impl Bench {
             Suite::Bus(args) => {
                 show::bus(style, bus::Options::from(args).run(show::notice).await.map_err(show::failure)?)
             }
+            Suite::Log(args) => show::log(style, log::Options::from(args).run().await?),
             Suite::Zones(args) => show::figures(style, zones::Options::from(args).run().await?),
             Suite::Network(args) => show::figures(style, network::Options::from(args).run().await?),
             Suite::Interleaved(args) => {

@@ -4,7 +4,7 @@ use std::{num::NonZeroU16, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 use veilbus_abe::circuit::{Device, Digits, Modulus};
-use veilbus_bench::{abe, aggregate, bus, cluster, interleaved, mqtt, network, nev, papers, pre, zones};
+use veilbus_bench::{abe, aggregate, bus, cluster, interleaved, log, mqtt, network, nev, papers, pre, zones};
 
 use crate::{strength::ModeName, values};
 
@@ -81,6 +81,78 @@ impl From<Bus> for bus::Options {
             payload: args.payload,
             cluster: args.cluster.into(),
             rig: args.rig.into(),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Log {
+    /// Run just these parts [default: all]
+    #[arg(long, value_name = "PART", value_delimiter = ',', ignore_case = true)]
+    only: Vec<LogPart>,
+    /// How much to publish, in each part that needs a large log
+    #[arg(long, value_name = "SIZE", default_value = "2GB", value_parser = data_size)]
+    data: u64,
+    /// The size of each of those messages
+    #[arg(long, value_name = "SIZE", default_value = "16KiB", value_parser = message_size)]
+    message_size: usize,
+    /// How many members read the log at once, for its throughput
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    readers: u32,
+    /// How many publishers share one topic, or have one each
+    #[arg(long, value_name = "N", default_value_t = 500, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    publishers: u32,
+    /// How long to take samples for, where no other work sets the time
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = values::duration)]
+    time: Duration,
+    /// Where the broker's temporary folder goes; use a real disk, or fsync costs nothing
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    dir: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogPart {
+    /// Publishing and consuming with the SDK
+    Throughput,
+    /// One message at a time
+    Lone,
+    /// A quiet topic beside a bulk publisher
+    Bulk,
+    /// A quiet topic while a large one is deleted
+    Delete,
+    /// A quiet topic while retention removes a large file
+    Expire,
+    /// Many slow publishers on one topic
+    OneTopic,
+    /// The same publishers, each on a topic of its own
+    ManyTopics,
+    /// From `kill -9` to serving, with a small log and a large one
+    Recovery,
+    /// An idle broker's memory and disk
+    Idle,
+}
+
+impl From<Log> for log::Options {
+    fn from(args: Log) -> Self {
+        let part = |part| match part {
+            LogPart::Throughput => log::Part::Throughput,
+            LogPart::Lone => log::Part::Lone,
+            LogPart::Bulk => log::Part::Bulk,
+            LogPart::Delete => log::Part::Delete,
+            LogPart::Expire => log::Part::Expire,
+            LogPart::OneTopic => log::Part::OneTopic,
+            LogPart::ManyTopics => log::Part::ManyTopics,
+            LogPart::Recovery => log::Part::Recovery,
+            LogPart::Idle => log::Part::Idle,
+        };
+        Self {
+            only: args.only.into_iter().map(part).collect(),
+            data: args.data,
+            message_size: args.message_size,
+            readers: args.readers,
+            publishers: args.publishers,
+            time: args.time,
+            dir: args.dir,
         }
     }
 }
@@ -307,10 +379,10 @@ impl From<Aggregate> for aggregate::Options {
     }
 }
 
-/// What every benchmark with a broker takes.
+/// What the benchmarks with a window of messages take.
 #[derive(Args)]
 struct Rig {
-    /// Unacknowledged messages allowed at once
+    /// Unacknowledged messages allowed at once, through a cluster or a link
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
     in_flight: u32,
     /// Where the broker's temporary folder goes; use a real disk, or fsync costs nothing
@@ -372,6 +444,20 @@ fn digits(text: &str) -> Result<Digits, &'static str> {
 
 fn file_size(text: &str) -> Result<u64, String> {
     if text == "0" { Ok(0) } else { values::size(text).map_err(|cause| cause.to_string()) }
+}
+
+fn data_size(text: &str) -> Result<u64, String> {
+    match values::size(text)? {
+        size @ 1..=100_000_000_000 => Ok(size),
+        _ => Err("write a size from 1B to 100GB".into()),
+    }
+}
+
+fn message_size(text: &str) -> Result<usize, String> {
+    match values::size(text)? {
+        size @ 8..=262_144 => Ok(size as usize),
+        _ => Err("write a size from 8B to 256KiB".into()),
+    }
 }
 
 fn payload_size(text: &str) -> Result<usize, String> {

@@ -46,13 +46,16 @@ pub fn failure(cause: veilbus_bench::Error) -> Error {
     }
 }
 
-pub fn figures(style: Style, Figures(figures): Figures) -> Result<()> {
-    let object: Map<_, _> = figures.iter().map(|(name, value)| ((*name).into(), value.clone())).collect();
+fn object(Figures(figures): &Figures) -> Map<String, Value> {
+    figures.iter().map(|(name, value)| ((*name).into(), value.clone())).collect()
+}
+
+pub fn figures(style: Style, figures: Figures) -> Result<()> {
     let text = |value| match value {
         Value::String(text) => text,
         other => other.to_string(),
     };
-    style.show(&object, figures.into_iter().map(|(name, value)| (name, text(value))))
+    style.show(&object(&figures), figures.0.into_iter().map(|(name, value)| (name, text(value))))
 }
 
 pub fn bus(style: Style, mut report: bus::Report) -> Result<()> {
@@ -72,6 +75,20 @@ pub fn bus(style: Style, mut report: bus::Report) -> Result<()> {
             point.subscribe_mb_per_s.to_string(),
         ]
     })
+}
+
+pub fn log(style: Style, parts: Vec<(&'static str, Figures)>) -> Result<()> {
+    if style.json {
+        return figures(
+            style,
+            Figures(parts.iter().map(|(name, part)| (*name, object(part).into())).collect()),
+        );
+    }
+    let mut rows = Vec::new();
+    for (part, Figures(figures)) in parts {
+        rows.extend(figures.into_iter().map(|(name, value)| [part.into(), name.into(), value.to_string()]));
+    }
+    style.list(&rows, ["PART", "FIGURE", "VALUE"], <[String; 3]>::clone)
 }
 
 pub fn interleaved(style: Style, rows: &[interleaved::Row]) -> Result<()> {

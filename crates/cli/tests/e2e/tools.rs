@@ -120,6 +120,24 @@ fn the_benchmarks_print_their_figures() {
 }
 
 #[test]
+fn the_benchmark_of_the_log_runs_every_part() {
+    let small = "--data 2MB --message-size 1KiB --readers 2 --publishers 3 --time 50ms";
+    let log = run(&format!("bench log --json {small}")).ok().json();
+    has_figures(&log["throughput"], "publish_per_s consume_per_s broker_peak_mb");
+    has_figures(&log["lone"], "median_us");
+    for part in ["bulk", "delete", "expire"] {
+        has_figures(&log[part], "samples alone_median_us alone_worst_us median_us worst_us");
+    }
+    has_figures(&log["one-topic"], "publish_per_s median_us");
+    has_figures(&log["many-topics"], "publish_per_s median_us");
+    has_figures(&log["recovery"], "small_log_ms large_log_ms");
+    has_figures(&log["idle"], "broker_resident_mb broker_disk_mb");
+    let table = run("bench log --only lone --time 1ms").ok().lines();
+    assert!(table.len() == 3 && table[1].starts_with("lone  median_us"), "{table:?}");
+    run("bench log --message-size 7").exits(2, "from 8B to 256KiB");
+}
+
+#[test]
 fn every_row_of_the_papers_runs_and_decrypts() {
     let rows = run("bench papers --json --time 1ms").ok().json();
     let mut tables: Vec<_> =
