@@ -131,7 +131,7 @@ impl Broker {
                 () = replication.run() => Ok(()),
                 never = monitoring => match never {},
                 never = sight_leases => match never {},
-                never = keep_up(&rules.upkeep) => match never {},
+                never = keep_up(&rules.upkeep, &rules.uploads) => match never {},
                 never = keep_clocks(&rules.clocks, &rules.store, &sources, time_notes) => match never {},
             };
             rules.removals.log_all();

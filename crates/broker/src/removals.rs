@@ -13,7 +13,7 @@ use std::{
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use veilbus_envelope::Name;
 use veilbus_home::lock;
-use veilbus_store::{Swept, Trimmed};
+use veilbus_store::{DropCause, DroppedUpload, Swept, Trimmed};
 
 /// A full topic loses messages all the time, so it gets one line for this long.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
@@ -55,6 +55,16 @@ impl Removals {
             "removed as too old: {uploads} unfinished uploads, {runs} runs with no messages left, and {requests} \
              answered letters"
         );
+    }
+
+    pub fn dropped(&self, DroppedUpload { topic, bytes, cause, .. }: DroppedUpload) {
+        self.uploads.inc();
+        let cause = match cause {
+            DropCause::SizeLimit => "the topic is over its size limit",
+            DropCause::AgeLimit => "it has been idle for longer than the topic's age limit",
+            DropCause::DiskFull => "the disk is full",
+        };
+        tracing::info!("dropped an abandoned upload of {bytes} bytes to {topic}: {cause}");
     }
 
     pub fn request_sweep(&self) {

@@ -107,6 +107,7 @@ impl Signals {
             Event::Answer => self.answered.send_replace(()),
             Event::Trimmed(topic, trimmed) => removals.trimmed(topic, trimmed),
             Event::Swept(swept) => removals.swept(swept),
+            Event::UploadDropped(dropped) => removals.dropped(dropped),
             // Nobody listens until the broker serves.
             Event::Time(note) => drop(self.time_notes.send(note)),
             Event::Anything => {

@@ -22,8 +22,12 @@ pub struct TopicStatus {
     pub may_subscribe: bool,
     /// The sequence numbers of the messages that the log holds.
     pub seqs: Range<u64>,
-    /// The size of the log.
+    /// The topic's size: its messages, its unfinished uploads and its keys.
     pub bytes: u64,
+    /// The part of the size that is unfinished uploads.
+    pub upload_bytes: u64,
+    /// The part of the size that is keys from the authority.
+    pub key_bytes: u64,
     /// The distinct re-encryptions that the broker has made in the current epoch.
     pub deliveries: u64,
     /// If the log is a copy of another broker's, and the copy has stopped or refused a record: why.
@@ -52,6 +56,8 @@ impl Client {
                 may_subscribe: topic.reader(&self.identity.id()).is_ok(),
                 seqs: log.first_seq..log.end_seq.max(log.first_seq),
                 bytes: log.bytes,
+                upload_bytes: log.upload_bytes,
+                key_bytes: log.key_bytes,
                 deliveries: log.deliveries,
                 trouble: (!log.trouble.is_empty()).then(|| plain(&log.trouble)),
             });

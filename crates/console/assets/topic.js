@@ -3,7 +3,7 @@
 import { compose } from "./compose.js";
 import { card, empty, fill, h, heading, view } from "./dom.js";
 import { follow } from "./follow.js";
-import { count, lookUp } from "./format.js";
+import { count, lookUp, size } from "./format.js";
 import { access, limits, readButton } from "./grants.js";
 import { messages } from "./messages.js";
 import { askButton } from "./requests.js";
@@ -58,10 +58,16 @@ function describe(owner, topic) {
     `epoch ${topic.epoch}`,
     topic.compress !== "none" && `compressed with ${topic.compress}`,
     topic.messages !== null && count(topic.messages, topic.aggregate ? "window" : "message"),
+    topic.bytes !== null && describeSize(topic),
     topic.rotation_due && "a rotation is due",
     own && !own.authority && limits(own) && `you read ${limits(own)}`,
   ];
   return facts.filter(Boolean).join(" · ");
+}
+
+function describeSize({ bytes, key_bytes, upload_bytes }) {
+  const uploads = upload_bytes ? ` and ${size(upload_bytes)} in unfinished uploads` : "";
+  return `${size(bytes)}, of which ${size(key_bytes)} in keys${uploads}`;
 }
 
 function whyUnread(owner, name, isKnown) {

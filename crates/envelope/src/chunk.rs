@@ -122,6 +122,11 @@ impl ChunkSealer {
         Self { manifest: manifest.into(), signer }
     }
 
+    /// The id that each chunk carries.
+    pub fn upload(&self) -> Token {
+        self.manifest.upload
+    }
+
     /// Takes [`CHUNK_BYTES`] at a time, and 1 to [`CHUNK_BYTES`] the last time.
     pub fn seal(&mut self, plaintext: &[u8], compression: Compression) -> Bytes {
         assert!(

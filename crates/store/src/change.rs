@@ -11,10 +11,10 @@ use veilbus_envelope::{Name, ledger::Ledger, lock::Holder};
 use veilbus_home::db::Sql;
 
 use crate::{
-    NoteTime, Swept, Trimmed, append,
+    DroppedUpload, NoteTime, Swept, Trimmed, append,
     clock::{self, Timeline},
-    cluster, confirmations, deliveries, groups, keys, named_runs, receipts, relay_leases, replica, requests,
-    retention, statements, uploads, windows,
+    cluster, confirmations, deliveries, groups, keys, named_runs, open_uploads, receipts, relay_leases,
+    replica, requests, retention, statements, uploads, windows,
 };
 
 /// What a change has done that others may be waiting for.
@@ -38,6 +38,8 @@ pub enum Event {
     Trimmed(Name, Trimmed),
     /// A sweep has removed something.
     Swept(Swept),
+    /// An abandoned upload has been dropped before the sweep would have.
+    UploadDropped(DroppedUpload),
     /// A broker has stated its time.
     Time(NoteTime),
     /// A snapshot has taken the place of any number of changes.
@@ -153,6 +155,8 @@ changes! {
     named_runs::AddNamedReadings,
     groups::RestartGroup,
     clock::NoteTime,
+    open_uploads::RenewUpload,
+    open_uploads::DropUpload,
 }
 
 #[cfg(test)]
@@ -166,7 +170,8 @@ mod tests {
             CountRelayed BeginReplica ReplicateBatch ReplicateGap Rewind PostRequest AnswerRequests Trim Sweep \
             JoinGroup TakeLease Acknowledge HoldLeases ForgetBlobs TakeDuty AddReadings CloseWindow \
             ReplicateBatchWithPassage CountLinked PutReceipt RenewRelayLease HoldRelayLease EndRelayLease \
-            BeginRelayLeases Confirm ClaimRun PutNamedBatch AddNamedReadings RestartGroup NoteTime";
+            BeginRelayLeases Confirm ClaimRun PutNamedBatch AddNamedReadings RestartGroup NoteTime \
+            RenewUpload DropUpload";
         assert_eq!(AnyChange::NAMES.join(" "), pinned);
     }
 }

@@ -70,8 +70,12 @@ pub struct TopicInfo {
     pub first_seq: Option<u64>,
     /// The sequence number of the next message.
     pub next_seq: Option<u64>,
-    /// The size of the log.
+    /// The topic's size: its messages, its unfinished uploads and its keys.
     pub bytes: Option<u64>,
+    /// The part of the size that is unfinished uploads.
+    pub upload_bytes: Option<u64>,
+    /// The part of the size that is keys from the authority.
+    pub key_bytes: Option<u64>,
     /// The distinct re-encryptions that the broker has made in the current epoch.
     pub deliveries: Option<u64>,
     /// How many of those one epoch withstands.
@@ -151,6 +155,8 @@ pub struct AggregateInfo {
 pub(super) struct Log {
     pub seqs: Range<u64>,
     pub bytes: u64,
+    pub upload_bytes: u64,
+    pub key_bytes: u64,
     pub deliveries: u64,
     pub trouble: Option<String>,
 }
@@ -199,6 +205,8 @@ impl TopicInfo {
             first_seq: log.map(|log| log.seqs.start),
             next_seq: log.map(|log| log.seqs.end),
             bytes: log.map(|log| log.bytes),
+            upload_bytes: log.map(|log| log.upload_bytes),
+            key_bytes: log.map(|log| log.key_bytes),
             deliveries,
             delivery_budget: budget.map(|budget| budget.0),
             deliveries_left: budget.zip(deliveries).map(|(budget, made)| budget.0.saturating_sub(made)),
@@ -263,10 +271,12 @@ impl AggregateInfo {
 impl Log {
     pub fn by_topic(logs: Vec<TopicLog>) -> BTreeMap<String, Self> {
         let mut by_topic = BTreeMap::new();
-        for TopicLog { topic, first_seq, end_seq, bytes, deliveries, trouble } in logs {
+        for TopicLog { topic, first_seq, end_seq, bytes, upload_bytes, key_bytes, deliveries, trouble } in
+            logs
+        {
             let trouble = Some(plain(&trouble)).filter(|trouble| !trouble.is_empty());
-            by_topic
-                .insert(topic, Self { seqs: first_seq..end_seq.max(first_seq), bytes, deliveries, trouble });
+            let seqs = first_seq..end_seq.max(first_seq);
+            by_topic.insert(topic, Self { seqs, bytes, upload_bytes, key_bytes, deliveries, trouble });
         }
         by_topic
     }

@@ -241,7 +241,14 @@ impl Viewer {
         for it in self.client()?.topics().await? {
             logs.insert(
                 it.name,
-                Log { seqs: it.seqs, bytes: it.bytes, deliveries: it.deliveries, trouble: it.trouble },
+                Log {
+                    seqs: it.seqs,
+                    bytes: it.bytes,
+                    upload_bytes: it.upload_bytes,
+                    key_bytes: it.key_bytes,
+                    deliveries: it.deliveries,
+                    trouble: it.trouble,
+                },
             );
         }
         Ok(logs)

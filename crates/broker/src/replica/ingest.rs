@@ -23,7 +23,7 @@ use veilbus_envelope::{
     statement::ChainId,
     topic::{Source, Topic},
 };
-use veilbus_store::{Absence, Append, Copied, Gap, NewKey, PassageOfKey, Refusal, RunId};
+use veilbus_store::{Absence, Append, Copied, Gap, NewKey, PassageOfKey, Refusal, RunId, UploadId};
 use veilbus_transport::{Connection, from_status};
 use veilbus_wire::{self as wire, FetchRequest, item::Item};
 
@@ -281,6 +281,8 @@ impl<'a> Ingest<'a> {
 
     /// `seq` is the source's number of the large message.
     async fn fetch_chunks(&mut self, run: &RunId, seq: u64, upload: Upload) -> Result<()> {
+        let id = UploadId { topic: run.topic.clone(), publisher: run.publisher, token: upload.id };
+        let _hold = self.replica.uploads.hold(id);
         // A failure of this broker's store must not pass for a fault of the record.
         let own_failure = |failure: Error| error!(Unavailable, "{failure}");
         self.settle(0).await.map_err(own_failure)?;

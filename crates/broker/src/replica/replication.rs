@@ -106,6 +106,7 @@ impl Replication {
             store: self.rules.store.clone(),
             status: self.rules.replica_status.clone(),
             signals: self.rules.signals.clone(),
+            uploads: self.rules.uploads.clone(),
             compute: self.rules.compute.clone(),
             sources: self.sources.clone(),
         }

@@ -11,7 +11,11 @@ use veilbus_store::{ReplicaId, Store};
 use veilbus_transport::Connection;
 
 use super::sources::Sources;
-use crate::{compute::Compute, rules::ReplicaStatus, signals::Signals};
+use crate::{
+    compute::Compute,
+    rules::{ReplicaStatus, Uploads},
+    signals::Signals,
+};
 
 pub struct Replica {
     pub id: ReplicaId,
@@ -19,6 +23,7 @@ pub struct Replica {
     pub lane: usize,
     pub store: Arc<Store>,
     pub status: Arc<ReplicaStatus>,
+    pub uploads: Arc<Uploads>,
     pub signals: Arc<Signals>,
     pub compute: Compute,
     pub sources: Arc<Sources>,

@@ -29,6 +29,7 @@ mod statements;
 mod stop;
 mod updates;
 mod upkeep;
+mod uploads;
 
 use std::sync::Arc;
 
@@ -54,6 +55,7 @@ pub use self::{
     stop::Stop,
     updates::{Origin, Push, Updates},
     upkeep::Upkeep,
+    uploads::{UploadHold, Uploads},
 };
 pub use crate::compute::Compute;
 use crate::{metrics::Metrics, removals::Removals, signals::Signals, time::Time};
@@ -77,6 +79,7 @@ pub struct Rules {
     pub statements: Statements,
     pub updates: Updates,
     pub upkeep: Upkeep,
+    pub uploads: Arc<Uploads>,
     pub(crate) compute: Compute,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) removals: Arc<Removals>,
@@ -95,11 +98,12 @@ impl Rules {
         let keys = Arc::new(Keys::new(&store, &signals, &access));
         let key_cache = Arc::new(KeyCache::new(&store, &keys, &compute, &metrics));
         let feeds = Arc::new(Feeds::new(&store, &access, &keys, &key_cache, &replica_status, &metrics));
+        let uploads = Arc::new(Uploads::new(&store));
         Self {
             budgets: Budgets::new(&store, &access),
             clocks: Arc::new(Clocks::new(identity.id(), &store, &signals, &removals)),
             groups: Groups::new(&store, &access, &feeds),
-            publishing: Arc::new(Publishing::new(&store, &access, &keys, &compute, &metrics)),
+            publishing: Arc::new(Publishing::new(&store, &access, &keys, &uploads, &compute, &metrics)),
             readings: Arc::new(Readings::new(&store, &access, &keys, &compute, &metrics)),
             relay_leases: RelayLeases::new(&store),
             requests: AuthorityRequests::new(&store, &compute),
@@ -112,6 +116,7 @@ impl Rules {
             feeds,
             keys,
             replica_status,
+            uploads,
             compute,
             metrics,
             removals,

@@ -15,7 +15,7 @@ use veilbus_envelope::{
     signature::KeyId,
     topic::Topic,
 };
-use veilbus_store::{Append, NewKey, Refusal, Resumed, RunId, Store};
+use veilbus_store::{Append, NewKey, Refusal, Resumed, RunId, Store, UploadId};
 use veilbus_wire::{
     self as wire, PublishReply, PublishRequest, STREAM_KEYS_MAX, publish_reply::Reply,
     publish_request::Request,
@@ -25,6 +25,7 @@ use super::{
     access::Access,
     keys::{Halt, Keys},
     stop::Stop,
+    uploads::{UploadHold, Uploads},
 };
 use crate::{
     compute::Compute,
@@ -37,6 +38,7 @@ pub struct Publishing {
     store: Arc<Store>,
     access: Arc<Access>,
     keys: Arc<Keys>,
+    uploads: Arc<Uploads>,
     compute: Compute,
     metrics: Arc<Metrics>,
 }
@@ -56,7 +58,9 @@ pub struct PublishStream {
     /// The epoch of the stream's keys: the current one, unless the records are late.
     sealed_in: u64,
     keys: CurrentKeys,
-    /// Each write gives the sequence number of its batch's first message, or 0 for a chunk.
+    /// The uploads that the stream is writing.
+    uploads: HashMap<Token, UploadHold>,
+    /// Each write gives the sequence number of its batch's first message, or 0 for any other request.
     in_flight: InFlight<Result<Result<u64, Refusal>>>,
     is_reading: bool,
     /// The error to end with, once all that was taken is acknowledged.
@@ -76,6 +80,7 @@ impl Publishing {
         store: &Arc<Store>,
         access: &Arc<Access>,
         keys: &Arc<Keys>,
+        uploads: &Arc<Uploads>,
         compute: &Compute,
         metrics: &Arc<Metrics>,
     ) -> Self {
@@ -83,6 +88,7 @@ impl Publishing {
             store: store.clone(),
             access: access.clone(),
             keys: keys.clone(),
+            uploads: uploads.clone(),
             compute: compute.clone(),
             metrics: metrics.clone(),
         }
@@ -108,6 +114,11 @@ impl Publishing {
             _ => return Err(error!(Invalid, "the run is malformed").into()),
         };
         let run = RunId { topic: topic.name.clone(), publisher, token };
+        let mut uploads = HashMap::new();
+        for upload in &open.uploads {
+            let upload = upload_token(upload)?;
+            uploads.insert(upload, self.hold(&run, upload));
+        }
         let naming = if open.is_named { Naming::Claimed(random::bytes(rng)) } else { Naming::Unnamed };
         // Each of the three may write, and they share a commit if they do.
         let (epoch_key, (), claimed) = join3(
@@ -136,12 +147,17 @@ impl Publishing {
             acknowledged: open.unacknowledged,
             sealed_in,
             keys: CurrentKeys::default(),
+            uploads,
             in_flight: InFlight::new(),
             is_reading: true,
             failure: None,
             _open: self.metrics.publishers.open(),
         };
         Ok((stream, PublishReply { reply: Some(Reply::Opened(opened)) }))
+    }
+
+    fn hold(&self, run: &RunId, token: Token) -> UploadHold {
+        self.uploads.hold(UploadId { topic: run.topic.clone(), publisher: run.publisher, token })
     }
 
     async fn claim(&self, run: &RunId, naming: Naming) -> Result<()> {
@@ -178,6 +194,7 @@ impl PublishStream {
         let queued = match request.request {
             Some(Request::Append(append)) => self.queue_batch(append).await,
             Some(Request::Chunk(chunk)) if chunk.len() <= RECORD_BYTES_MAX => self.queue_chunk(chunk),
+            Some(Request::Abandon(upload)) => self.abandon(&upload),
             _ => Err(error!(
                 Invalid,
                 "the request is neither a batch nor a chunk of at most {RECORD_BYTES_MAX} bytes"
@@ -231,6 +248,9 @@ impl PublishStream {
             key = Some(self.check_key(&header.key, key_record, capsule).await?);
         }
         let attributes = *self.keys.attributes.get(&header.key).ok_or_else(under_no_key)?;
+        if let Some(upload) = header.contents.upload {
+            self.uploads.remove(&upload.id);
+        }
         let count = header.contents.count.into();
         let bytes = batch.len();
         let append = Append {
@@ -255,10 +275,17 @@ impl PublishStream {
 
     fn queue_chunk(&mut self, chunk: Bytes) -> Result<()> {
         let header = ChunkHeader::peek(&chunk)?;
+        self.uploads.entry(header.upload).or_insert_with(|| self.parts.hold(&self.run, header.upload));
         let bytes = chunk.len();
         let stored = self.parts.store.put_chunk(self.run.clone(), Some(self.topic.epoch()), header, chunk);
         let stored = self.parts.metrics.count_stored(0, bytes, stored);
         self.in_flight.push(async { Ok(stored.await?.map(|()| 0)) });
+        Ok(())
+    }
+
+    fn abandon(&mut self, upload: &[u8]) -> Result<()> {
+        self.uploads.remove(&upload_token(upload)?);
+        self.in_flight.push(async { Ok(Ok(0)) });
         Ok(())
     }
 
@@ -315,6 +342,10 @@ pub fn check_checkpoint(checkpoint: &[u8]) -> Result<()> {
         return Err(error!(Invalid, "a run's checkpoint may have {CHECKPOINT_BYTES_MAX} bytes"));
     }
     Ok(())
+}
+
+fn upload_token(bytes: &[u8]) -> Result<Token> {
+    Token::try_from(bytes).map_err(|_| error!(Invalid, "the id of an upload is malformed"))
 }
 
 fn under_no_key() -> Error {

@@ -29,8 +29,9 @@ impl From<Refusal> for Stop {
             Refusal::KeyMissing => Self::Reopen("the broker does not have the batch's key record"),
             Refusal::WindowFull => Self::Reopen("the window has no room for the readings"),
             Refusal::UploadMissing => Self::Failed(
-                error!(Gone, "the broker no longer has the earlier chunks of a large message")
-                    .with_hint("publish it again; an upload may pause for a day at most"),
+                error!(Gone, "the broker no longer has the earlier chunks of a large message").with_hint(
+                    "publish it again; the broker drops an upload whose publisher has been away for too long",
+                ),
             ),
         }
     }

@@ -65,7 +65,8 @@ impl Exposition {
             family
         };
         let messages = register("topic_messages", "Messages in the topic's log");
-        let bytes = register("topic_bytes", "Bytes in the topic's log");
+        let bytes = register("topic_bytes", "Bytes of the topic's messages, unfinished uploads and keys");
+        let upload_bytes = register("topic_upload_bytes", "Bytes of the topic's unfinished uploads");
         let key_bytes =
             register("topic_key_bytes", "Bytes of the keys that the authority has issued for the topic");
         let epochs = register("topic_epoch", "The topic's epoch");
@@ -77,8 +78,10 @@ impl Exposition {
             };
             let log = self.store.extent(topic.name.clone()).await?;
             set(&messages, log.end_seq - log.first_seq);
-            set(&bytes, log.bytes);
-            set(&key_bytes, self.store.key_bytes(topic.name.clone()).await?);
+            let size = self.store.topic_size(topic.name.clone()).await?;
+            set(&bytes, size.total());
+            set(&upload_bytes, size.upload_bytes);
+            set(&key_bytes, size.key_bytes);
             set(&epochs, log.epoch);
             set(&deliveries, self.store.deliveries(topic.name.clone(), log.epoch).await?);
         }

@@ -1,4 +1,4 @@
-//! The timers behind retention, windows and the store's clock.
+//! The timers behind retention, uploads, windows and the store's clock.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -14,15 +14,16 @@ use veilbus_transport::Connection;
 
 use crate::{
     replica::Sources,
-    rules::{Clocks, Upkeep},
+    rules::{Clocks, Upkeep, Uploads},
 };
 
 /// While its clock is unconfirmed, a broker asks those that it copies from, at first soon and then ever less often.
 const ASKING_PAUSE_MAX: Duration = Duration::from_secs(60);
 
-pub async fn keep_up(upkeep: &Upkeep) -> Infallible {
+pub async fn keep_up(upkeep: &Upkeep, uploads: &Uploads) -> Infallible {
     tokio::select! {
         never = repeat(|| upkeep.apply_retention()) => never,
+        never = repeat(|| uploads.tend()) => never,
         never = repeat(|| upkeep.close_windows()) => never,
     }
 }

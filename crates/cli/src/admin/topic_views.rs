@@ -112,10 +112,21 @@ fn aggregate_lines(aggregate: &AggregateInfo) -> Vec<Line> {
 
 fn log_lines(topic: &TopicInfo) -> Vec<Line> {
     let mut lines = Vec::new();
-    if let TopicInfo { messages: Some(messages), next_seq: Some(next_seq), bytes: Some(bytes), .. } = topic {
+    if let TopicInfo { messages: Some(messages), next_seq: Some(next_seq), .. } = topic {
         let messages = count(*messages, "message");
+        lines.push(("log", format!("{messages}; the next is number {next_seq}")));
+    }
+    if let TopicInfo {
+        bytes: Some(bytes),
+        upload_bytes: Some(upload_bytes),
+        key_bytes: Some(key_bytes),
+        ..
+    } = topic
+    {
         let size = show_size(*bytes);
-        lines.push(("log", format!("{messages} in {size}, keys included; the next is number {next_seq}")));
+        let uploads = show_size(*upload_bytes);
+        let keys = show_size(*key_bytes);
+        lines.push(("size", format!("{size}, of which {keys} in keys and {uploads} in unfinished uploads")));
     }
     if let TopicInfo {
         deliveries: Some(made),

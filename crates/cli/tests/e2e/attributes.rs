@@ -268,7 +268,9 @@ fn retention_keeps_a_key_record_until_its_last_batch_goes() {
     assert_eq!((ended.lines().join(" "), key_records(&zone)), ("m2 m3 m4".into(), 2));
     let stored = "SELECT (SELECT sum(length(body)) FROM batches) + sum(length(record) + length(capsule))
                   FROM key_records";
-    assert_eq!(zone.info()["bytes"], zone.store().query_row(stored, [], |row| row.get::<_, u64>(0)).unwrap());
+    let info = zone.info();
+    let message_bytes = info["bytes"].as_u64().unwrap() - info["key_bytes"].as_u64().unwrap();
+    assert_eq!(message_bytes, zone.store().query_row(stored, [], |row| row.get::<_, u64>(0)).unwrap());
     publish_levels(&zone, PublishOptions::new(), &[1, 2, 3, 4, 1, 1]);
     assert_eq!(zone.history("bob"), ["m3", "m4", "m5"]);
 }

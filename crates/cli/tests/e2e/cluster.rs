@@ -6,6 +6,8 @@ use veilbus_testkit::{
     Zone, contains, eventually, files_under, free_address, http_get, nats, noise, numbered,
 };
 
+use crate::uploads::{begin_upload, unfinished_chunks};
+
 const ALWAYS: [&str; 2] = ["sync_interval: always", ""];
 
 /// The topic `t` in new NATS servers, with the brokers `srv` and `srv2`. Also returns the latter's address.
@@ -346,4 +348,16 @@ fn a_confirmation_goes_with_a_broker_into_a_cluster() {
     zone.nats = Some(nats::start(1, ALWAYS));
     zone.start_broker();
     assert_eq!(zone.run("bob", "topic info t --json").ok().json()["expires"], zone.info()["expires"]);
+}
+
+#[test]
+fn a_broker_drops_an_abandoned_upload_and_spares_one_that_is_paused_at_another() {
+    let (mut zone, second) = cluster(1, ["", ""], "");
+    let paused = begin_upload(&zone, &format!("--broker {second}"), 3);
+    begin_upload(&zone, "", 2).kill();
+    zone.hq("topic set t --retain 1MB");
+    eventually(|| unfinished_chunks(&zone) < 5);
+    paused.finish().ok();
+    assert_eq!(unfinished_chunks(&zone), 0);
+    zone.kill("srv2").says("dropped an abandoned upload");
 }

@@ -49,5 +49,6 @@ mod teams;
 mod terminals;
 mod tools;
 mod upgrades;
+mod uploads;
 mod views;
 mod waiting;

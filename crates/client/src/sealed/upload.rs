@@ -346,6 +346,8 @@ impl<F: FnMut(Error)> Uploader<F> {
             late_from: if is_late { claim.epoch } else { 0 },
             receipt,
             is_named: pending.checkpoint.is_some(),
+            // Each stream sends a large message from its first chunk.
+            uploads: Vec::new(),
         };
         let mut call = Call::open(&connection, PublishRequest { request: Some(Request::Open(open)) }).await?;
         let Some(Reply::Opened(opened)) = call.receive().await?.reply else { return Err(out_of_turn()) };

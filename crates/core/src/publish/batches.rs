@@ -9,6 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use veilbus_envelope::{
+    Token,
     batch::{Contents, MESSAGES_MAX},
     chunk::Manifest,
     entry::{Body, LABEL_BYTES_MAX, Labels, Writer},
@@ -33,6 +34,8 @@ pub struct Batches<H: Host> {
     filling: Option<Batch<H>>,
     /// The outcome of the newest batch.
     pub newest: Option<Arc<Outcome<H>>>,
+    /// The ids of the large messages that have begun, and are neither acknowledged nor given up.
+    pub uploads: Vec<Token>,
     next_number: u64,
     /// How many messages each substream has had. A substream is the run's messages with one set of attributes.
     substream_lengths: HashMap<u64, u64>,
@@ -50,6 +53,8 @@ pub enum Item<H: Host> {
     Batch(Batch<H>),
     /// A sealed piece of a large message, whose batch follows its last piece.
     Chunk(Bytes),
+    /// The id of a large message whose batch will never follow.
+    Abandon(Token),
 }
 
 pub struct Batch<H: Host> {
@@ -85,6 +90,7 @@ impl<H: Host> Batches<H> {
             ready: VecDeque::new(),
             filling: None,
             newest: None,
+            uploads: Vec::new(),
             next_number: 0,
             substream_lengths: HashMap::new(),
             bytes: 0,
@@ -123,10 +129,21 @@ impl<H: Host> Batches<H> {
         receipt
     }
 
-    pub fn add_chunk(&mut self, chunk: Bytes) {
+    pub fn add_chunk(&mut self, upload: Token, chunk: Bytes) {
+        if !self.uploads.contains(&upload) {
+            self.uploads.push(upload);
+        }
         self.bytes += chunk.len();
         self.ready.push_back(Item::Chunk(chunk));
         self.has_new_work = true;
+    }
+
+    /// Gives a large message up. The broker is told after the last of its chunks.
+    pub fn abandon(&mut self, upload: Token) {
+        if let Some(position) = self.uploads.iter().position(|begun| *begun == upload) {
+            self.uploads.remove(position);
+            self.ready.push_back(Item::Abandon(upload));
+        }
     }
 
     /// The next full batch or chunk, or else the filling batch if it is large or `even_unfilled`.
@@ -141,7 +158,11 @@ impl<H: Host> Batches<H> {
     pub fn release(&mut self, item: &Item<H>) {
         match item {
             Item::Chunk(chunk) => self.bytes -= chunk.len(),
+            Item::Abandon(_) => {}
             Item::Batch(batch) => {
+                if let Some(upload) = batch.contents.upload {
+                    self.uploads.retain(|begun| *begun != upload.id);
+                }
                 self.bytes -= batch.weight;
                 self.messages -= u64::from(batch.contents.count);
             }
@@ -151,6 +172,7 @@ impl<H: Host> Batches<H> {
     /// Releases `taken` and all that is still here, gives their substream numbers back, and returns their batches.
     pub fn give_up(&mut self, taken: impl IntoIterator<Item = Item<H>>) -> Vec<Batch<H>> {
         self.close_filling();
+        self.uploads.clear();
         let waiting = std::mem::take(&mut self.ready);
         let mut batches = Vec::new();
         for item in taken.into_iter().chain(waiting) {

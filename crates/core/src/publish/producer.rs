@@ -34,6 +34,8 @@ use crate::{
 
 /// Retention removes whole batches, so a size limit should hold many.
 const BATCHES_PER_SIZE_LIMIT: u64 = 16;
+/// A broker keeps an unfinished upload for some seconds without a stream, so an idle producer that has one tries this often.
+const UPLOAD_RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
 /// An idempotent producer: it gets the messages of its [`Queue`] stored at a broker, in order, each once.
 ///
@@ -92,7 +94,10 @@ enum State {
     /// An attempt has failed, and the next waits for this moment.
     Pausing(Moment),
     /// The stream has broken with this failure. With nothing to send there is no hurry, and an outage is no failure.
-    Dormant(Error),
+    Dormant {
+        failure: Error,
+        since: Moment,
+    },
     Ended,
 }
 
@@ -166,9 +171,9 @@ impl<H: Host> Producer<H> {
                         Err(failure) => self.handle_failure(failure, now, rng),
                     }
                 }
-                State::Dormant(_) if self.queue.is_finished() => self.finish(),
-                State::Dormant(_) if self.queue.is_idle() => return None,
-                State::Dormant(failure) => {
+                State::Dormant { .. } if self.queue.is_finished() => self.finish(),
+                State::Dormant { .. } if self.queue.is_idle() => return None,
+                State::Dormant { failure, .. } => {
                     let failure = failure.clone();
                     self.retry.progressed();
                     self.retry_after(failure, now, rng);
@@ -182,6 +187,9 @@ impl<H: Host> Producer<H> {
     pub fn poll_timeout(&self) -> Option<Moment> {
         match self.state {
             State::Pausing(until) => Some(until),
+            State::Dormant { since, .. } if !self.queue.uploads().is_empty() => {
+                Some(since + UPLOAD_RECONNECT_PAUSE)
+            }
             _ if self.is_awaiting => self.retry.deadline(self.activity),
             _ => None,
         }
@@ -208,6 +216,11 @@ impl<H: Host> Producer<H> {
         }
         match self.state {
             State::Pausing(_) => self.state = State::Due,
+            State::Dormant { .. } => {
+                self.outputs.push_back(Output::Disconnect);
+                self.retry.progressed();
+                self.state = State::Due;
+            }
             _ => self.handle_failure(self.retry.silence(), now, rng),
         }
     }
@@ -244,16 +257,16 @@ impl<H: Host> Producer<H> {
 
     /// Takes the failure of the stream, or of the attempt to connect. With neither under way it does nothing.
     pub fn handle_failure(&mut self, failure: Error, now: Now, rng: &mut Random) {
-        let was_streaming = match self.state {
+        let has_streamed = match self.state {
             State::Streaming(_) => true,
-            State::Connecting | State::Opening(_) => false,
-            State::Due | State::Pausing(_) | State::Dormant(_) | State::Ended => return,
+            State::Connecting | State::Opening(_) => self.stage == Stage::Running,
+            State::Due | State::Pausing(_) | State::Dormant { .. } | State::Ended => return,
         };
         self.close_stream();
         if !is_transient(&failure) {
             self.stop(failure);
-        } else if was_streaming && self.queue.is_idle() {
-            self.state = State::Dormant(failure);
+        } else if has_streamed && self.queue.is_idle() {
+            self.state = State::Dormant { failure, since: now.steady };
         } else {
             self.retry_after(failure, now, rng);
         }
@@ -291,6 +304,7 @@ impl<H: Host> Producer<H> {
             unacknowledged: self.unacknowledged.first,
             late_from: 0,
             is_named: self.run.is_named,
+            uploads: self.queue.uploads().iter().map(|upload| upload.to_vec().into()).collect(),
             receipt: receipt::sign(&self.run.publisher, &topic)?,
         };
         self.outputs.push_back(Output::Open(PublishRequest { request: Some(Request::Open(open)) }));
@@ -360,7 +374,7 @@ impl<H: Host> Producer<H> {
             }
             Err(gave_up) if self.stage == Stage::Running => {
                 self.time_out(gave_up, rng);
-                self.state = State::Dormant(failure);
+                self.state = State::Dormant { failure, since: now.steady };
             }
             Err(gave_up) => self.stop(gave_up),
         }

@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Compression, Error, Name, Remedy, Result,
+    Compression, Error, Name, Remedy, Result, Token,
     chunk::{CHUNK_BYTES, ChunkSealer},
     entry::Labels,
     error,
@@ -79,7 +79,8 @@ pub struct Draft<'a> {
 }
 
 /// A larger message on its way into the queue, one chunk at a time.
-pub struct LargeDraft<'a> {
+pub struct LargeDraft<'a, H: Host = Polled> {
+    queue: &'a Queue<H>,
     attributes: Option<u64>,
     labels: &'a Labels,
     /// The hash of the pieces so far; `None` unless the run is named.
@@ -163,14 +164,18 @@ impl<H: Host> Queue<H> {
 
     /// Begins a message of more than [`CHUNK_BYTES`]. Give its pieces to [`Self::poll_chunk`], and end with
     /// [`Self::poll_send_large`]. Readers never see a draft that is dropped before that.
-    pub fn prepare_large<'a>(&self, attributes: Option<u64>, labels: &'a Labels) -> Result<LargeDraft<'a>> {
+    pub fn prepare_large<'a>(
+        &'a self,
+        attributes: Option<u64>,
+        labels: &'a Labels,
+    ) -> Result<LargeDraft<'a, H>> {
         labels.checked_bytes()?;
         let hasher = self.input_key.as_ref().map(InputKey::hasher);
-        Ok(LargeDraft { attributes, labels, hasher, upload: Upload::Undecided, began: None })
+        Ok(LargeDraft { queue: self, attributes, labels, hasher, upload: Upload::Undecided, began: None })
     }
 
     /// Seals the next piece, and queues it if there is room. Every piece but the last has [`CHUNK_BYTES`].
-    pub fn poll_chunk(&self, draft: &mut LargeDraft, piece: &[u8], rng: &mut Random) -> Poll<Result<()>> {
+    pub fn poll_chunk(&self, draft: &mut LargeDraft<H>, piece: &[u8], rng: &mut Random) -> Poll<Result<()>> {
         if let Upload::Undecided = draft.upload {
             let is_stored = ready!(self.poll_room(&mut draft.began))?.is_skipping();
             draft.upload = if is_stored {
@@ -188,7 +193,7 @@ impl<H: Host> Queue<H> {
                 }
             };
             let mut state = ready!(self.poll_room(&mut draft.began))?;
-            state.batches.add_chunk(std::mem::take(chunk));
+            state.batches.add_chunk(sealer.upload(), std::mem::take(chunk));
             *waiting = None;
             self.finish_adding(state, Ok(()))?;
         }
@@ -199,7 +204,7 @@ impl<H: Host> Queue<H> {
     }
 
     /// Queues the message whose pieces have been given, if there is room. The draft is used up once this is ready.
-    pub fn poll_send_large(&self, draft: &mut LargeDraft, wall: Duration) -> Poll<Result<Receipt<H>>> {
+    pub fn poll_send_large(&self, draft: &mut LargeDraft<H>, wall: Duration) -> Poll<Result<Receipt<H>>> {
         let mut state = ready!(self.poll_room(&mut draft.began))?;
         let hash = draft.hasher.take().map(PayloadHasher::finish);
         let admitted = state.admit(draft.attributes, draft.labels, hash.as_ref(), wall);
@@ -391,6 +396,11 @@ impl<H: Host> Queue<H> {
         state.batches.bytes == 0 && !state.wants_stream
     }
 
+    /// See [`Batches::uploads`].
+    pub(super) fn uploads(&self) -> Vec<Token> {
+        self.lock().batches.uploads.clone()
+    }
+
     /// Whether the queue is closed, and nothing in it is unacknowledged.
     pub fn is_finished(&self) -> bool {
         let state = self.lock();
@@ -480,6 +490,15 @@ impl<H: Host> Queue<H> {
         state.lose(&self.topic, taken, first_cause);
         state.has_ended = true;
         H::raise(&self.changed);
+    }
+}
+
+impl<H: Host> Drop for LargeDraft<'_, H> {
+    fn drop(&mut self) {
+        if let Upload::Sealing { sealer, .. } = &self.upload {
+            self.queue.lock().batches.abandon(sealer.upload());
+            H::raise(&self.queue.work);
+        }
     }
 }
 

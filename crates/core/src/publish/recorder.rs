@@ -77,6 +77,7 @@ impl<H: Host> Recorder<H> {
         {
             match &*self.unwritten.push_mut(item) {
                 Item::Chunk(chunk) => frame::append(chunk, &mut frames),
+                Item::Abandon(_) => {}
                 Item::Batch(batch) => {
                     let sealed = epoch.keys.seal(
                         &self.run,

@@ -54,6 +54,7 @@ impl Stream {
             let request = match unacknowledged.items.get(self.in_flight) {
                 None => return Ok(None),
                 Some(Item::Chunk(chunk)) => Request::Chunk(chunk.clone()),
+                Some(Item::Abandon(upload)) => Request::Abandon(upload.to_vec().into()),
                 Some(Item::Batch(batch)) if batch.end() <= self.stored => {
                     // The batch was stored before a break, and its acknowledgement was lost.
                     let seq = self.place_of(batch);

@@ -75,11 +75,14 @@ impl Feeds {
     /// Where a topic's log stands.
     pub async fn describe(&self, topic: Name) -> Result<TopicLog> {
         let extent = self.store.extent(topic.clone()).await?;
+        let size = self.store.topic_size(topic.clone()).await?;
         Ok(TopicLog {
             topic: topic.to_string(),
             first_seq: extent.first_seq,
             end_seq: extent.end_seq,
-            bytes: extent.bytes,
+            bytes: size.total(),
+            upload_bytes: size.upload_bytes,
+            key_bytes: size.key_bytes,
             deliveries: self.store.deliveries(topic.clone(), extent.epoch).await?,
             trouble: self.replica_status.describe(&topic).await?,
         })

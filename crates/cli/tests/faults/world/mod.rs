@@ -196,7 +196,7 @@ impl World {
         let home = exit.name.split(':').next().unwrap();
         exit.excused.extend(self.revoked.contains(home).then_some(3));
         // A broker whose clock jumps by a day takes an upload for abandoned.
-        exit.excused.extend(exit.stderr.contains("an upload may pause for a day").then_some(1));
+        exit.excused.extend(exit.stderr.contains("the broker drops an upload whose").then_some(1));
         assert_eq!(check_exit(&exit), Ok(()));
         self.history.exits.push(exit);
     }

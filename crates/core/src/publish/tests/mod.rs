@@ -5,3 +5,4 @@ mod pair;
 mod producer;
 mod queue;
 mod recorder;
+mod uploads;

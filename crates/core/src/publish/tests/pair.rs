@@ -105,6 +105,7 @@ impl Pair {
             ready(self.queue().poll_chunk(&mut draft, &vec![7; CHUNK_BYTES], &mut SystemRng)).unwrap();
         }
         let receipt = ready(self.queue().poll_send_large(&mut draft, self.now.wall)).unwrap();
+        drop(draft);
         self.poll();
         receipt
     }
