@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, ops::Range, sync::Arc, time::Duration};
 
 use serde::{Serialize, Serializer};
 use veilbus_envelope::{
-    Name, Result,
+    Compression, Name, Result,
     aggregate::Field,
     grant::Rights,
     ledger::Ledger,
@@ -40,6 +40,8 @@ pub struct TopicInfo {
     pub attributes: Vec<String>,
     /// What an aggregate topic computes.
     pub aggregate: Option<AggregateInfo>,
+    /// How publishers compress, in the zone where it is published.
+    pub compress: Compression,
     /// The current epoch.
     pub epoch: u64,
     /// For how many seconds a message is kept.
@@ -187,6 +189,7 @@ impl TopicInfo {
             per_publisher_keys: lock.has_publisher_keys(),
             attributes: topic.schema().iter().flat_map(|schema| schema.definitions()).collect(),
             aggregate: AggregateInfo::of(lock)?,
+            compress: origin.compression,
             epoch: topic.epoch(),
             retain_s: topic.settings.retain_s,
             retain_bytes: topic.settings.retain_bytes,

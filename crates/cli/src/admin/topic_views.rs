@@ -1,7 +1,7 @@
 //! Printing topics, for `veilbus topic list` and `topic info`.
 
 use veilbus_authority::{AggregateInfo, Direction, Field, LinkInfo, Subscriber, TopicDetails, TopicInfo};
-use veilbus_envelope::{Result, topic::Settings};
+use veilbus_envelope::{Compression, Result, topic::Settings};
 
 use super::wording;
 use crate::{
@@ -14,7 +14,8 @@ use crate::{
 type Line = (&'static str, String);
 
 pub fn print_list(topics: &[TopicInfo], style: Style) -> Result<()> {
-    let titles = ["NAME", "LOCK", "EPOCH", "MESSAGES", "SIZE", "RETAIN", "PUBLISHERS", "SUBSCRIBERS"];
+    let titles =
+        ["NAME", "LOCK", "EPOCH", "MESSAGES", "SIZE", "RETAIN", "PUBLISHERS", "SUBSCRIBERS", "COMPRESS"];
     style.list(topics, titles, |topic| {
         [
             topic.name.to_string(),
@@ -25,6 +26,7 @@ pub fn print_list(topics: &[TopicInfo], style: Style) -> Result<()> {
             retention(topic),
             topic.publishers.len().to_string(),
             topic.subscribers.len().to_string(),
+            topic.compress.to_string(),
         ]
     })?;
     for warning in topics.iter().filter_map(TopicInfo::warning) {
@@ -67,6 +69,9 @@ fn settings_lines(topic: &TopicInfo) -> Vec<Line> {
     lines.push(("expiry", expiry));
     lines.push(("publishers", names(&topic.publishers)));
     lines.push(("subscribers", names(topic.grants.iter().map(describe_subscriber))));
+    if topic.compress != Compression::None {
+        lines.push(("compression", topic.compress.to_string()));
+    }
     if topic.hops > 1 {
         lines.push(("hops", topic.hops.to_string()));
     }
