@@ -166,4 +166,20 @@ mod tests {
         assert_eq!(reason(0, &second), Some(Reason::Gap));
         assert_eq!(reason(1, &second[1..]), Some(Reason::Altered));
     }
+
+    #[test]
+    fn chunks_open_in_any_mix_and_order_but_only_where_the_topic_has_had_compression() {
+        let piece = vec![1; CHUNK_BYTES];
+        let mut sealer = ChunkSealer::generate(&mut SystemRng);
+        let small = sealer.seal(&piece, Compression::Zstd);
+        let raw = sealer.seal(&piece, Compression::None);
+        let unshrinkable = sealer.seal(b"end", Compression::Zstd);
+        assert!(small.len() < 200 && raw.len() > CHUNK_BYTES);
+        let mut manifest = sealer.finish();
+        assert_eq!(manifest.open(0, &small).unwrap_err().reason(), Some(Reason::Altered));
+        manifest.may_expand = true;
+        assert_eq!(manifest.open(2, &unshrinkable).unwrap(), &b"end"[..]);
+        assert!(manifest.open(1, &raw).unwrap() == piece);
+        assert!(manifest.open(0, &small).unwrap() == piece);
+    }
 }

@@ -3,12 +3,12 @@
 //! Each record is one zstd frame of its own, with no dictionary. A frame is expanded in one call, for which the output
 //! is also the window. So whatever window the frame asks for, a reader allocates only the output.
 
-use std::{cell::RefCell, fmt, io::Cursor, str::FromStr};
+use std::{cell::RefCell, fmt, io::Cursor};
 
 use serde::{Deserialize, Serialize};
 use zstd::zstd_safe::{self, CCtx, DCtx};
 
-use crate::{Error, Result, batch::RECORD_BYTES_MAX, error};
+use crate::batch::RECORD_BYTES_MAX;
 
 /// What a compressed batch's plaintext starts with. A raw one starts with a varint, and these bytes are none.
 const BATCH_MARK: [u8; 10] = [0xff; 10];
@@ -69,18 +69,6 @@ impl fmt::Display for Compression {
     }
 }
 
-impl FromStr for Compression {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text.to_ascii_lowercase().as_str() {
-            "none" => Ok(Self::None),
-            "zstd" => Ok(Self::Zstd),
-            _ => Err(error!(Invalid, "there is no compression {text:?}; the choices are zstd and none")),
-        }
-    }
-}
-
 /// The frame in what a batch's seal held; `None` if the batch is raw.
 pub(crate) fn batch_frame(opened: &[u8]) -> Option<&[u8]> {
     opened.strip_prefix(&BATCH_MARK)
@@ -103,4 +91,81 @@ pub fn expand(frame: &[u8], length: usize) -> Option<Vec<u8>> {
     let mut plaintext = Vec::with_capacity(length);
     let written = EXPANDER.with_borrow_mut(|context| context.decompress(&mut plaintext, frame)).ok()?;
     (written == length).then_some(plaintext)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    fn frame(plaintext: &[u8]) -> Vec<u8> {
+        zstd::bulk::compress(plaintext, LEVEL).unwrap()
+    }
+
+    /// Noise, of which a random share repeats what came before.
+    fn sample(rng: &mut StdRng) -> Vec<u8> {
+        let length_max = RECORD_BYTES_MAX >> rng.random_range(0..18);
+        let mut bytes = vec![0; rng.random_range(1..=length_max)];
+        rng.fill_bytes(&mut bytes);
+        for _ in 0..rng.random_range(0..8) {
+            let to = rng.random_range(0..bytes.len());
+            let length = rng.random_range(0..=to.min(bytes.len() - to));
+            bytes.copy_within(..length, to);
+        }
+        bytes
+    }
+
+    #[test]
+    fn whatever_is_compressed_is_shorter_and_comes_back_whole() {
+        let rng = &mut StdRng::seed_from_u64(0);
+        let mut raw = 0;
+        for _ in 0..300 {
+            let plaintext = sample(rng);
+            assert_eq!(Compression::None.shrink_batch(&plaintext), None);
+            if let Some(chunk) = Compression::Zstd.shrink_chunk(&plaintext) {
+                assert!(chunk.len() < plaintext.len());
+                assert!(expand(&chunk, plaintext.len()).unwrap() == plaintext);
+            }
+            match Compression::Zstd.shrink_batch(&plaintext) {
+                Some(batch) => {
+                    assert!(batch.len() < plaintext.len());
+                    assert!(expand_batch(batch_frame(&batch).unwrap()).unwrap() == plaintext);
+                }
+                None => raw += 1,
+            }
+        }
+        assert!((50..250).contains(&raw), "{raw} samples stayed raw");
+    }
+
+    #[test]
+    fn no_raw_batch_starts_with_the_mark() {
+        assert!(postcard::take_from_bytes::<u64>(&[&BATCH_MARK[..], &[0; 8]].concat()).is_err());
+    }
+
+    #[test]
+    fn a_batch_expands_to_no_more_than_a_raw_one_holds() {
+        assert!(expand_batch(&frame(&vec![0; RECORD_BYTES_MAX])).is_some());
+        assert!(expand_batch(&frame(&vec![0; RECORD_BYTES_MAX + 1])).is_none());
+    }
+
+    #[test]
+    fn a_frame_of_another_length_or_with_anything_after_it_is_refused() {
+        let sound = frame(&[7; 100]);
+        for length in [99, 101] {
+            assert_eq!(expand(&sound, length), None);
+        }
+        assert_eq!(expand(&sound[..sound.len() - 1], 100), None);
+        assert_eq!(expand(&sound.repeat(2), 200), None);
+        assert_eq!(expand(&sound, 100).unwrap(), [7; 100], "the context outlasts the failures");
+    }
+
+    #[test]
+    fn a_frame_that_asks_for_a_huge_window_gets_none() {
+        // The magic number, no stated size, a window of 1 GiB, and a last block that repeats 7 a hundred times.
+        let greedy = [0x28, 0xb5, 0x2f, 0xfd, 0, 20 << 3, 0x23, 0x03, 0, 7];
+        assert_eq!(expand(&greedy, 100).unwrap(), [7; 100]);
+        assert!(EXPANDER.with_borrow(DCtx::sizeof) < 1 << 20);
+        assert_eq!(expand_batch(&greedy), None, "a batch must state its size");
+    }
 }

@@ -1,11 +1,17 @@
 use std::ops::Range;
 
-use veilbus_envelope::{ErrorKind, Reason, statement::TopicStep};
+use veilbus_envelope::{
+    Compression, ErrorKind, Reason,
+    batch::Contents,
+    chunk::CHUNK_BYTES,
+    entry::{Body, Labels, Writer},
+    statement::TopicStep,
+};
 use veilbus_wire::share_request::Request;
 
 use super::*;
 use crate::testing::{
-    Zone, compact, delegated, name,
+    NEW_EPOCH, Zone, compact, delegated, name,
     stream::{
         Reading, Run,
         Seen::{Incomplete, Message, Rejected},
@@ -265,4 +271,48 @@ fn a_break_gives_the_rest_of_a_lease_back_and_keeps_what_was_read() {
     let confirmation = Delivery { items: Vec::new(), acknowledged: 1 };
     reading.subscriber.handle_delivery(&mut reading.storage, confirmation, reading.now).unwrap();
     assert!(!reading.subscriber.has_unconfirmed());
+}
+
+/// A batch of one message at `seq`, whose payload is `length` zeros.
+fn zeros(run: &mut Run, seq: u64, length: usize) -> Item {
+    let mut writer = Writer::new(None, 1, 0);
+    writer.push(1, &Labels::default(), &Body::Inline(&vec![0; length]));
+    let batch = run.key.sealer.seal(Contents { first: seq - 1, count: 1, upload: None }, writer.bytes());
+    Item::Batch(wire::Batch { seq, count: 1, batch, ..wire::Batch::default() })
+}
+
+fn compressed_zone() -> Zone {
+    let mut zone = Zone::new(compact());
+    zone.change(vec![TopicStep::Compress(Compression::Zstd), NEW_EPOCH]);
+    zone
+}
+
+#[test]
+fn a_delivery_that_expands_a_great_deal_is_opened_as_the_application_takes_it() {
+    let zone = compressed_zone();
+    let mut reading = Reading::started(&zone, options(), 21);
+    let mut run = Run::new(&zone);
+    let mut items = run.keys(&zone);
+    items.extend((1..=19).map(|seq| zeros(&mut run, seq, CHUNK_BYTES)));
+    reading.deliver(items).unwrap();
+    // A group's member that waits for a confirmation takes deliveries, and no events.
+    reading.deliver([zeros(&mut run, 20, CHUNK_BYTES)]).unwrap();
+    let mut seen = reading.events();
+    assert_eq!(seen.len(), 3);
+    while reading.subscriber.has_backlog() {
+        reading.subscriber.open_backlog(&mut reading.storage, reading.now).unwrap();
+        let events = reading.events();
+        assert!((1..=3).contains(&events.len()));
+        seen.extend(events);
+    }
+    assert_eq!(seen, Vec::from_iter((1..=20).map(Message)));
+}
+
+#[test]
+fn a_batch_that_expands_past_the_limit_is_malformed() {
+    let zone = compressed_zone();
+    let mut reading = Reading::started(&zone, options(), 2);
+    let mut run = Run::new(&zone);
+    reading.take(run.keys(&zone));
+    assert_eq!(reading.take([zeros(&mut run, 1, 2 * CHUNK_BYTES)]), [Rejected(1..2, Reason::Altered)]);
 }

@@ -1,5 +1,6 @@
 //! Tests that drive a producer or a recorder through its public methods.
 
+mod compression;
 mod named_runs;
 mod pair;
 mod producer;
