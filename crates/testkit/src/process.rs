@@ -10,6 +10,8 @@ use std::{
 
 use serde_json::Value;
 
+use crate::contains;
+
 /// Only a hung test waits this long.
 const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -82,6 +84,13 @@ impl Running {
         let found =
             self.stderr.wait(|seen| seen.last().is_some_and(|line| line.starts_with(start.as_bytes())));
         assert!(found, "no `{start}` in: {}", self.stop().stderr);
+    }
+
+    /// Waits until any line so far has the words.
+    #[track_caller]
+    pub fn await_stderr_containing(&mut self, words: &str) {
+        let found = self.stderr.wait(|seen| seen.iter().any(|line| contains(line, words.as_bytes())));
+        assert!(found, "no `{words}` in: {}", self.stop().stderr);
     }
 
     #[track_caller]

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -58,14 +59,20 @@ static ino_t file_of(int fd) {
 }
 
 static void remember(int fd, ino_t file, off64_t offset, size_t length) {
+    // The file may be open for writing alone.
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    int is_readable = (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR;
+    int reader = is_readable ? fd : open(path, O_RDONLY);
     for (off64_t end = offset + length; offset < end;) {
         off64_t next = (offset / SECTOR + 1) * SECTOR;
         struct unsynced *sector = malloc(sizeof *sector);
         *sector = (struct unsynced){unsynced, fd, file, offset, (next < end ? next : end) - offset, {0}};
-        if (pread64(fd, sector->before, sector->length, offset) < 0) abort();
+        if (pread64(reader, sector->before, sector->length, offset) < 0) abort();
         unsynced = sector;
         offset = next;
     }
+    if (!is_readable) close(reader);
 }
 
 static void forget(ino_t file) {
@@ -122,6 +129,8 @@ static ssize_t put(int fd, ino_t file, const void *bytes, size_t length, off64_t
     if (trouble == KILL || trouble == LOST_OUTPUT) die(trouble);
     if (trouble != SOUND) length = length / 2 / SECTOR * SECTOR;
     if (trouble == FULL && (length == 0 || control->spared < -1)) return errno = ENOSPC, end(-1);
+    // Direct I/O would refuse the pieces that are read and written here.
+    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) & ~O_DIRECT);
     if (offset >= 0) remember(fd, file, offset, length);
     ssize_t written = offset < 0 ? REAL(write)(fd, bytes, length) : REAL(pwrite64)(fd, bytes, length, offset);
     if (trouble == POWER_CUT) die(trouble);
