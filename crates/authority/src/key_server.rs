@@ -160,6 +160,9 @@ impl KeyServer {
     /// Does a round whenever the broker has news or one is due, until the connection fails.
     async fn attend(&self, connection: &Connection, told: &mut Told) -> Result<Infallible> {
         let observer = &self.authority.observer;
+        if timeout(STALL_TIME_MAX, connection.restore_report()).await.map_err(|_| unanswered())??.is_some() {
+            observer.warn(Warning::RestoreWaits);
+        }
         let mut version = watch(connection, 0).await?;
         let mut is_ready = false;
         let mut clock = JumpDetector::new();

@@ -1,6 +1,6 @@
 //! What needs an operator's attention, and stops nothing.
 
-use std::{fmt, time::Duration};
+use std::{fmt, ops::Range, time::Duration};
 
 use veilbus_envelope::{Error, Name};
 use veilbus_home::show_roughly;
@@ -117,6 +117,15 @@ pub enum Warning {
         /// Whether it was set forward.
         is_forward: bool,
     },
+    /// The broker says that its store was restored, and the authority has signed a new generation of a log for that.
+    NewGeneration {
+        /// The topic.
+        topic: Name,
+        /// The numbers from the end of the restored log to the generation's first. Any message that had one is lost.
+        lost: Range<u64>,
+    },
+    /// The broker says that its store was restored. A key server signs no loss of messages.
+    RestoreWaits,
     /// A topic's last signature is dated in the future.
     SignatureInFuture {
         /// The topic.
@@ -295,6 +304,16 @@ impl fmt::Display for Warning {
                 "this machine's clock has jumped {} by {}",
                 if *is_forward { "forward" } else { "back" },
                 show_roughly(*jump)
+            ),
+            Self::NewGeneration { topic, lost } => write!(
+                f,
+                "the broker says that it was restored: signed that any messages of {topic} from {} on are lost, and \
+                 that its numbers go on at {}",
+                lost.start, lost.end
+            ),
+            Self::RestoreWaits => f.write_str(
+                "the broker says that it was restored, and takes no messages; if that is true, run `veilbus sync`, \
+                 which signs that the messages after the backup are lost",
             ),
             Self::SignatureInFuture { topic, ahead } => write!(
                 f,

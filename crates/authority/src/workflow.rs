@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use veilbus_envelope::{Name, Result, ledger::Ledger, topic::Topic, zone::Address};
+use veilbus_envelope::{
+    Name, Result, generation::RestoreReport, ledger::Ledger, topic::Topic, zone::Address,
+};
 use veilbus_transport::Connection;
 
 use crate::{
@@ -118,6 +120,12 @@ impl<'a> Workflow<'a> {
     async fn push_over(&mut self, connection: Connection) -> Result<()> {
         self.connection = Ok(connection.clone());
         connection.traffic().unless_stalled(PUSH_STALL_TIME_MAX, self.home.push(&connection)).await
+    }
+
+    /// The broker's report, if its store waits for new generations.
+    pub async fn restore_report(&mut self) -> Result<Option<RestoreReport>> {
+        let connection = self.connection.clone()?;
+        connection.traffic().unless_stalled(PUSH_STALL_TIME_MAX, connection.restore_report()).await
     }
 
     fn has_other_brokers(&self, chosen: Option<&Address>) -> bool {

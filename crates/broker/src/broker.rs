@@ -13,6 +13,7 @@ use futures_util::Stream;
 use tokio::{net::TcpListener, sync::SetOnce, time::sleep};
 use veilbus_envelope::{
     Context, Result, error,
+    generation::RestoreReport,
     identity::{Credential, Identity, Role},
     ledger::Accepted,
     random::SystemRng,
@@ -79,6 +80,18 @@ impl Broker {
         first.ok_or_else(|| error!(Tampered: Damaged, "the broker's home has lost the zone's statements"))
     }
 
+    /// Notes that another store may have gone further than this one, which then takes no messages until the authority
+    /// has signed new generations.
+    pub async fn mark_restored(&self) -> Result<()> {
+        self.rules.store.check_not_moved(&self.home).await?;
+        self.rules.store.mark_restored().await
+    }
+
+    /// What the authority needs to sign new generations, if the store waits for that.
+    pub async fn restore_report(&self) -> Result<Option<RestoreReport>> {
+        self.rules.store.restore_report().await
+    }
+
     /// Stores what the authority signed, as if it had been pushed. Returns the first epoch of each topic that
     /// still lacks keys.
     pub async fn import(&self, updates: impl Stream<Item = Result<Update>>) -> Result<Vec<Want>> {
@@ -102,6 +115,12 @@ impl Broker {
             Uplink { identity: self.home.identity.clone(), appointment: appointment.clone(), parent };
         let sources = Arc::new(Sources::new(rules.store.clone(), rules.replica_status.clone(), uplink));
         let replication = Replication::new(self.home.identity.id(), rules.clone(), sources.clone());
+        if rules.store.is_restored().await? {
+            tracing::warn!(
+                "this store was restored or is a replacement, and takes no messages until `veilbus sync` has run in \
+                 the authority's home"
+            );
+        }
         rules.clocks.start();
         let time_notes = rules.signals.time_notes.subscribe();
         Ok(async move {
@@ -195,7 +214,11 @@ pub async fn copy_store(home: &Home, from: &Location, to: &Location) -> Result<S
         Location::Home(own) => Some(lock(own)?.ok_or_else(|| busy(own))?),
         _ => None,
     };
-    veilbus_store::transfer(home, from, to).await
+    let source_lock = match (from, to) {
+        (Location::Home(own), Location::Nats(_)) => lock(own)?,
+        _ => None,
+    };
+    veilbus_store::transfer(home, from, to, source_lock.is_some()).await
 }
 
 /// Locks the home, or returns `None` if a broker has it.

@@ -27,5 +27,5 @@ pub use veilbus_store::{Durability, Location, Nats, SCHEMA, Summary};
 
 pub use crate::{
     broker::{Broker, DRAIN_TIME_MAX, copy_store},
-    import::import_file,
+    import::{import_file, restore_report},
 };

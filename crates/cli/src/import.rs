@@ -12,7 +12,16 @@ const LEARNT: &str = "this home knows all that the file says";
 
 pub async fn sync_file(home: Home, file: &Path, broker: Option<Address>) -> Result<()> {
     let imported = match home.identity.role() {
-        Role::Broker => Imported::IntoBroker(veilbus_broker::import_file(home, file, broker.as_ref()).await?),
+        Role::Broker => {
+            let missing = veilbus_broker::import_file(home.clone(), file, broker.as_ref()).await?;
+            if veilbus_broker::restore_report(&home, broker.as_ref()).await?.is_some() {
+                say(
+                    "warning: this store was restored, and takes no messages until the authority has signed that; \
+                     write its report with `veilbus sync --out FILE` in this home",
+                );
+            }
+            Imported::IntoBroker(missing)
+        }
         _ => Reach::impatient(broker).client(&home.path)?.import(file).await?,
     };
     if let Imported::IntoBroker(missing) = imported {

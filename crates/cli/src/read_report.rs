@@ -39,6 +39,13 @@ impl ReadReport {
                 self.fault(&cause.during(format_args!("skipped {}", range(&seqs))))
             }
             Event::Expired { seqs } => say(format_args!("warning: retention has removed {}", range(&seqs))),
+            Event::Lost { seqs } => say(format_args!(
+                "warning: the broker was restored: any messages from {} on are lost, and the numbers go on at {}",
+                seqs.start, seqs.end
+            )),
+            Event::Repeated { seqs } => {
+                say(format_args!("warning: left out {}, published again after a restore", range(&seqs)))
+            }
             Event::NotGranted { seqs } => say(format_args!(
                 "warning: your grant does not cover {}, or the topic was deleted since",
                 range(&seqs)

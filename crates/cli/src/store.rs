@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use veilbus_broker::{Location, Nats, Summary};
+use veilbus_broker::{Broker, Location, Nats, Summary};
 use veilbus_envelope::{Result, error, identity::Role};
 use veilbus_home::{Home, IDENTITY};
 
 use crate::report::{count, say};
+
+const NEXT_AFTER_RESTORE: &str =
+    "next: start the broker, and run `veilbus sync` in the authority's home; until then it takes no messages";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -15,7 +18,8 @@ pub enum Command {
     ///
     /// Each side is a broker's home, a backup file, or a nats:// or tls:// URL. The source may be in use. A
     /// target that holds messages is never overwritten. Unless one side is a home, `--home` names the broker
-    /// whose zone is meant.
+    /// whose zone is meant. Unless the copy moves a stopped zone into NATS or back, it is a restore, and
+    /// takes no messages until `veilbus sync` has run in the authority's home.
     Copy {
         #[arg(value_name = "FROM")]
         from: PathBuf,
@@ -24,6 +28,11 @@ pub enum Command {
         #[command(flatten)]
         access: NatsAccess,
     },
+    /// Tell a stopped broker that its home was put back from a plain copy of the folder
+    ///
+    /// The broker then takes no messages until `veilbus sync` in the authority's home has signed a new
+    /// generation of each log, so that no sequence number is used twice.
+    MarkRestored,
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -93,15 +102,38 @@ impl NatsAccess {
 
 impl Command {
     pub async fn run(self, home: &Path) -> Result<()> {
-        let Self::Copy { from, to, access } = self;
+        match self {
+            Self::Copy { from, to, access } => Self::copy(home, from, to, &access).await,
+            Self::MarkRestored => Self::mark_restored(home).await,
+        }
+    }
+
+    async fn mark_restored(home: &Path) -> Result<()> {
+        let broker = Broker::open(Home::open(home)?, None).await?.ok_or_else(|| {
+            error!(Failed, "a broker is running in {}", home.display()).with_hint("stop it first")
+        })?;
+        if broker.is_relay() {
+            say("a relay needs no mark: it copies again what it lacks");
+            return Ok(());
+        }
+        broker.mark_restored().await?;
+        say(NEXT_AFTER_RESTORE);
+        Ok(())
+    }
+
+    async fn copy(home: &Path, from: PathBuf, to: PathBuf, access: &NatsAccess) -> Result<()> {
         let from = access.locate(from)?;
         let to = access.locate(to)?;
         let home = match (&from, &to) {
             (_, Location::Home(home)) | (Location::Home(home), _) => home.clone(),
             _ => Home::open(home)?.require(Role::Broker)?,
         };
-        let Summary { topics, messages, keys_lost } = veilbus_broker::copy_store(&home, &from, &to).await?;
+        let Summary { topics, messages, keys_lost, is_restored } =
+            veilbus_broker::copy_store(&home, &from, &to).await?;
         say(format_args!("copied {} in {}", count(messages, "message"), count(topics, "topic")));
+        if is_restored && !matches!(to, Location::File(_)) {
+            say(NEXT_AFTER_RESTORE);
+        }
         if keys_lost > 0 {
             say(format_args!(
                 "warning: the source lacked {}; once a broker serves the copy, run `veilbus sync` in the \

@@ -1,11 +1,20 @@
 //! `veilbus sync`: carrying what the authority signed to a broker or a member.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use clap::Args;
 use veilbus_authority::{Authority, SyncFileOptions};
-use veilbus_envelope::{Name, Result, error, identity::Role};
-use veilbus_home::Home;
+use veilbus_envelope::{
+    Name, Result,
+    codec::{self, Kind},
+    error,
+    identity::Role,
+};
+use veilbus_home::{Home, files::SECRET_MODE, outfile::Outfile};
 
 use crate::{
     Reach,
@@ -17,7 +26,8 @@ use crate::{
 #[derive(Args)]
 #[command(group(clap::ArgGroup::new("file").args(["out", "input", "zone"])))]
 pub struct Sync {
-    /// In the authority's home: write the changes to a file, to carry across an air gap
+    /// In the authority's home: write the changes to a file, to carry across an air gap. In a restored broker's
+    /// home: write its report for `--restored`
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// With `--out`: write just what this member needs to seal and open with no broker
@@ -26,6 +36,9 @@ pub struct Sync {
     /// With `--out`: add the topic's keys from this epoch on, when `--in` has asked for them; may repeat
     #[arg(long, value_name = "TOPIC:EPOCH", value_parser = topic_and_epoch, requires = "out", conflicts_with = "member")]
     keys_from: Vec<(Name, u64)>,
+    /// With `--out`: sign the new generations that a restored broker's report asks for
+    #[arg(long, value_name = "FILE", requires = "out", conflicts_with = "member")]
+    restored: Option<PathBuf>,
     /// Put such a file in force: in the member's home that it is for, or else in any home that reaches the broker
     #[arg(long = "in", value_name = "FILE")]
     input: Option<PathBuf>,
@@ -42,10 +55,19 @@ fn topic_and_epoch(text: &str) -> Result<(Name, u64)> {
     Ok((topic.parse()?, epoch))
 }
 
+fn is_restore_report(mut file: File) -> bool {
+    let mut start = [0; 2];
+    file.read_exact(&mut start).is_ok() && start == [codec::VERSION, Kind::RestoreReport as u8]
+}
+
 impl Sync {
     pub async fn run(self, home: &Path) -> Result<()> {
         let home = Home::open(home)?;
-        if let Some(file) = &self.out {
+        if let Some(file) = &self.out
+            && home.identity.role() == Role::Broker
+        {
+            self.report_restore(&home, file).await
+        } else if let Some(file) = &self.out {
             self.export(&self.route.apply(Authority::from_home(home)?)?, file).await
         } else if let Some(file) = &self.input {
             import::sync_file(home, file, self.route.broker).await
@@ -60,6 +82,17 @@ impl Sync {
         }
     }
 
+    async fn report_restore(&self, home: &Home, file: &Path) -> Result<()> {
+        let Some(report) = veilbus_broker::restore_report(home, self.route.broker.as_ref()).await? else {
+            return Err(error!(Denied, "this is a broker's home, and its store has no restore to report")
+                .with_hint("a sync file is written in the authority's home; name that with `--home DIR`"));
+        };
+        Outfile::replacing(file, SECRET_MODE, is_restore_report)?.finish_with(&codec::encode(&report))?;
+        say(format_args!("wrote {}", file.display()));
+        say("next: run `veilbus sync --restored FILE --out CHANGES` in the authority's home");
+        Ok(())
+    }
+
     async fn export(&self, authority: &Authority, file: &Path) -> Result<()> {
         let mut options = SyncFileOptions::new();
         if let Some(member) = &self.member {
@@ -67,6 +100,9 @@ impl Sync {
         }
         for (topic, epoch) in &self.keys_from {
             options = options.keys_from(topic.to_string(), *epoch);
+        }
+        if let Some(report) = &self.restored {
+            options = options.restore_report(report);
         }
         let written = authority.write_sync_file(file, options).await?;
         say(format_args!("wrote {}", file.display()));

@@ -33,6 +33,16 @@ pub enum Event {
         /// The messages that are left out.
         seqs: Range<u64>,
     },
+    /// The broker was restored from a backup, and the authority has signed that its log goes on at `seqs.end`.
+    Lost {
+        /// The numbers that were skipped. Any message that had one is lost; most never stood for a message.
+        seqs: Range<u64>,
+    },
+    /// After a restore, a publisher has stored messages again whose first copies this subscription is past.
+    Repeated {
+        /// The second copies, which are not delivered.
+        seqs: Range<u64>,
+    },
     /// The broker says that it holds the beginning of a large message. It is delivered if it is finished.
     Incomplete {
         /// Who is sending it, or was.
@@ -52,6 +62,8 @@ impl Event {
             Verified::Rejected { seqs, cause } => Self::Rejected { seqs, cause },
             Verified::Expired { seqs } => Self::Expired { seqs },
             Verified::NotGranted { seqs } => Self::NotGranted { seqs },
+            Verified::Lost { seqs } => Self::Lost { seqs },
+            Verified::Repeated { seqs } => Self::Repeated { seqs },
             Verified::Incomplete { publisher, bytes } => Self::Incomplete { publisher, bytes },
         }
     }

@@ -20,6 +20,8 @@ pub enum Found {
     OutsideGrant,
     /// Retention has removed the message.
     Expired,
+    /// A restore has skipped that number, and lost any message that had it.
+    Lost,
     /// The log ends before that number.
     Absent,
 }
@@ -39,7 +41,8 @@ impl Client {
                 Event::Window(window) => return Ok(Found::Window(window)),
                 Event::NotGranted { .. } => return Ok(Found::OlderThanGrant),
                 Event::Expired { .. } => return Ok(Found::Expired),
-                Event::Incomplete { .. } => {}
+                Event::Lost { .. } => return Ok(Found::Lost),
+                Event::Repeated { .. } | Event::Incomplete { .. } => {}
                 Event::Rejected { seqs, cause } => {
                     if seqs.contains(&seq) {
                         rejection = Some(cause.clone());

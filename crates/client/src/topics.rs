@@ -22,6 +22,10 @@ pub struct TopicStatus {
     pub may_subscribe: bool,
     /// The sequence numbers of the messages that the log holds.
     pub seqs: Range<u64>,
+    /// How many messages those are. After a restore they are fewer than the numbers in `seqs`.
+    pub messages: u64,
+    /// The ranges within `seqs` that restores have skipped, in order.
+    pub lost: Vec<Range<u64>>,
     /// The topic's size: its messages, its unfinished uploads and its keys.
     pub bytes: u64,
     /// The part of the size that is unfinished uploads.
@@ -50,6 +54,8 @@ impl Client {
             };
             let Some(topic) = ledger.topic(&name) else { continue };
             topics.push(TopicStatus {
+                messages: log.messages(),
+                lost: log.losses(),
                 name: log.topic,
                 first_epoch: topic.first_epoch,
                 may_publish: topic.may_publish(&self.identity.id()),

@@ -76,8 +76,16 @@ export function follow(name, display) {
     }
   }
 
+  /** The number that lies `count` messages before `end`. What restores have skipped does not count. */
+  function stepBack(end, count) {
+    let start = end - count;
+    for (const lost of [...(log.lost ?? [])].reverse())
+      if (start < lost.end && lost.start < end) start -= Math.min(lost.end, end) - lost.start;
+    return Math.max(1, start);
+  }
+
   function show(end, isLive) {
-    position = from = Math.max(1, end - display.length);
+    position = from = stepBack(end, display.length);
     [events, before, isPaused, ended] = [[], isLive ? null : end, false, null];
     run();
   }
@@ -93,7 +101,7 @@ export function follow(name, display) {
 
   function update(topic) {
     log = topic;
-    if (!events || (!before && !isPaused && !ended && log.next_seq - position > LAG_MAX)) newest();
+    if (!events || (!before && !isPaused && !ended && position < stepBack(log.next_seq, LAG_MAX))) newest();
   }
 
   function close() {
@@ -114,6 +122,11 @@ export function remark({ kind, seqs, failure, publisher, bytes }) {
     rejected: () => [chip("Rejected", "bad"), `${end > start ? `Skipped ${range}: ` : ""}${failure.cause}`],
     expired: () => [chip("Expired", "warn"), `Retention has removed ${range}.`],
     not_granted: () => [chip("Not granted"), `Your grant does not cover ${range}.`],
+    lost: () => [
+      chip("Lost", "warn"),
+      `The broker was restored. Any messages from ${exact(start)} on are lost, and the numbers go on at ${exact(end)}.`,
+    ],
+    repeated: () => [chip("Repeated"), `Left out ${range}, published again after a restore.`],
     incomplete: () => [
       chip("Incomplete", "warn"),
       `A large message of ${publisher} was unfinished at ${size(bytes)}. It appears here if it is finished.`,

@@ -32,6 +32,8 @@ enum Line<'a> {
     Rejected { seqs: &'a Range<u64>, failure: Failure },
     Expired { seqs: &'a Range<u64> },
     NotGranted { seqs: &'a Range<u64> },
+    Lost { seqs: &'a Range<u64> },
+    Repeated { seqs: &'a Range<u64> },
     Incomplete { publisher: &'a str, bytes: u64 },
     Ended { failure: Failure },
 }
@@ -88,6 +90,8 @@ impl<'a> Line<'a> {
             Event::Rejected { seqs, cause } => Self::Rejected { seqs, failure: cause.into() },
             Event::Expired { seqs } => Self::Expired { seqs },
             Event::NotGranted { seqs } => Self::NotGranted { seqs },
+            Event::Lost { seqs } => Self::Lost { seqs },
+            Event::Repeated { seqs } => Self::Repeated { seqs },
             Event::Incomplete { publisher, bytes } => Self::Incomplete { publisher, bytes: *bytes },
             _ => return None,
         })

@@ -29,6 +29,14 @@ pub enum Event {
     NotGranted {
         seqs: Range<u64>,
     },
+    /// A restore has skipped these numbers, and lost whichever messages had them. The authority has signed that.
+    Lost {
+        seqs: Range<u64>,
+    },
+    /// A publisher has stored these messages again after a restore. The reader is past their first copies.
+    Repeated {
+        seqs: Range<u64>,
+    },
     /// The broker says that it holds this many bytes of a large message that is not finished.
     Incomplete {
         publisher: String,
@@ -85,9 +93,11 @@ impl Event {
         match self {
             Self::Message(message) => Some(message.seq),
             Self::Window(window) => Some(window.seq),
-            Self::Rejected { seqs, .. } | Self::Expired { seqs } | Self::NotGranted { seqs } => {
-                Some(seqs.start)
-            }
+            Self::Rejected { seqs, .. }
+            | Self::Expired { seqs }
+            | Self::NotGranted { seqs }
+            | Self::Lost { seqs }
+            | Self::Repeated { seqs } => Some(seqs.start),
             Self::Incomplete { .. } => None,
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use veilbus_envelope::{
-    Error, ErrorKind, Remedy, Result, error,
+    Error, ErrorKind, Reason, Remedy, Result, error,
     random::{self, Random},
 };
 
@@ -123,9 +123,9 @@ impl Retry {
         if self.failures > 0 {
             pause = self.backoff.pause(rng);
             match self.limit {
-                Some(Duration::ZERO) => return Err(failure),
+                Some(Duration::ZERO) => return Err(final_form(failure)),
                 Some(limit) if waited >= limit => {
-                    return Err(failure.during(format_args!("gave up after {limit:?}")));
+                    return Err(final_form(failure).during(format_args!("gave up after {limit:?}")));
                 }
                 Some(limit) => pause = pause.min(limit - waited),
                 None => {}
@@ -152,6 +152,18 @@ impl Retry {
 /// Whether another attempt, on a new connection, may succeed.
 pub fn is_transient(failure: &Error) -> bool {
     failure.kind() == ErrorKind::Unavailable
+}
+
+/// What a transient failure is to a caller that gives up. A restore which the authority has not signed is a rollback.
+fn final_form(failure: Error) -> Error {
+    if failure.reason() != Some(Reason::Rollback) {
+        return failure;
+    }
+    let rollback = error!(Tampered: Rollback, "{failure}");
+    match failure.hint() {
+        Some(hint) => rollback.with_hint(hint),
+        None => rollback,
+    }
 }
 
 /// Pauses that grow exponentially up to a ceiling, for a loop that decides for itself when to stop.

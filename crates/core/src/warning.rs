@@ -14,6 +14,8 @@ pub enum Warning {
     EpochExpiring { topic: Name, left: Duration, diagnosis: String },
     /// The first messages of a named run were stored without a digest, so a repeat cannot be compared with them.
     SkippedUncompared { messages: u64 },
+    /// The broker was restored, and lacks this many of the messages that it had acknowledged to this publisher.
+    LostInRestore { topic: Name, messages: u64 },
 }
 
 impl fmt::Display for Warning {
@@ -24,6 +26,10 @@ impl fmt::Display for Warning {
                 f,
                 "publishing to {topic} stops in {} unless the authority confirms its epoch; {diagnosis}",
                 format_duration(*left)
+            ),
+            Self::LostInRestore { topic, messages } => write!(
+                f,
+                "the broker was restored, and has lost the last {messages} of this publisher's messages to {topic}"
             ),
             Self::SkippedUncompared { messages } => write!(
                 f,

@@ -43,6 +43,7 @@ pub enum Kind {
     Passage = 29,
     Confirmation = 30,
     Checkpoint = 31,
+    RestoreReport = 32,
 }
 
 impl Kind {

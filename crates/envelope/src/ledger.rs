@@ -325,6 +325,11 @@ impl Ledger {
         self.topic_ever(name).map_or(0, |topic| topic.epoch()) + 1
     }
 
+    /// The topics that exist or have been deleted.
+    pub fn topics_ever(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.topics.values().filter(|topic| topic.exists())
     }

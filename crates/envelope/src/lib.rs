@@ -14,6 +14,7 @@ mod digest;
 pub mod entry;
 mod error;
 pub mod frame;
+pub mod generation;
 pub mod grant;
 pub mod identity;
 pub mod input;

@@ -230,6 +230,21 @@ impl<S: Sink> Feed<S> {
                     Event::Expired { seqs } if seqs.end > start.next_seq.max(start.history_end) => {
                         tracing::warn!("retention removed unread messages of {topic}, before {}", seqs.end);
                     }
+                    Event::Lost { seqs } if seqs.end > start.next_seq.max(start.history_end) => {
+                        tracing::warn!(
+                            "the broker was restored: any messages of {topic} from {} on are lost, and the numbers go \
+                             on at {}",
+                            seqs.start.max(start.next_seq),
+                            seqs.end
+                        );
+                    }
+                    Event::Repeated { seqs } if seqs.end > start.next_seq => {
+                        tracing::info!(
+                            "messages {} to {} of {topic} were published again after a restore, and are left out",
+                            seqs.start,
+                            seqs.end - 1
+                        );
+                    }
                     _ => {}
                 }
             }

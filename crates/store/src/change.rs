@@ -13,8 +13,8 @@ use veilbus_home::db::Sql;
 use crate::{
     DroppedUpload, NoteTime, Swept, Trimmed, append,
     clock::{self, Timeline},
-    cluster, confirmations, deliveries, groups, keys, named_runs, open_uploads, receipts, relay_leases,
-    replica, requests, retention, statements, uploads, windows,
+    cluster, confirmations, deliveries, generations, groups, keys, named_runs, open_uploads, receipts,
+    relay_leases, replica, requests, retention, statements, uploads, windows,
 };
 
 /// What a change has done that others may be waiting for.
@@ -157,6 +157,7 @@ changes! {
     clock::NoteTime,
     open_uploads::RenewUpload,
     open_uploads::DropUpload,
+    generations::MarkRestored,
 }
 
 #[cfg(test)]
@@ -171,7 +172,8 @@ mod tests {
             JoinGroup TakeLease Acknowledge HoldLeases ForgetBlobs TakeDuty AddReadings CloseWindow \
             ReplicateBatchWithPassage CountLinked PutReceipt RenewRelayLease HoldRelayLease EndRelayLease \
             BeginRelayLeases Confirm ClaimRun PutNamedBatch AddNamedReadings RestartGroup NoteTime \
-            RenewUpload DropUpload";
+            RenewUpload DropUpload \
+            MarkRestored";
         assert_eq!(AnyChange::NAMES.join(" "), pinned);
     }
 }

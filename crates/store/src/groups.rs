@@ -16,6 +16,7 @@ use veilbus_home::db::Sql;
 use crate::{
     Extent, Store,
     change::{Change, Event, Step},
+    generations,
 };
 
 /// How long a member keeps its leases after it was last heard of.
@@ -108,10 +109,17 @@ impl Store {
         let work = |db: &Connection| {
             let mut select = db.prepare_cached(
                 "SELECT topics.name, groups.name, max(0, topics.end_seq - max(next, first_seq))
-                    + (SELECT coalesce(sum(turns.end_seq - seq), 0) FROM turns WHERE grp = groups.id)
+                    + (SELECT coalesce(sum(turns.end_seq - seq), 0) FROM turns WHERE grp = groups.id),
+                    groups.id, next
                  FROM groups JOIN topics ON topics.id = topic",
             )?;
-            Ok(select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+            let mut backlogs = Vec::new();
+            for row in select.query_map([], |row| row.try_into())? {
+                let (topic, group, numbers, id, next): (String, String, u64, i64, u64) = row?;
+                let lost = generations::lost_in_backlog(db, &topic, id, next)?;
+                backlogs.push((topic, group, numbers.saturating_sub(lost)));
+            }
+            Ok(backlogs)
         };
         self.engine.read(work).await
     }
@@ -236,7 +244,8 @@ impl TakeLease {
         let (start, end) = select.query_row(free, |row| row.try_into()).optional()?.unwrap_or((next, before));
         let start = member.granted_seq.max(start);
         // What retention has removed goes with the lease, and does not count.
-        let end = end.min(before).min(start.max(extent.first_seq) + u64::from(*count));
+        let end =
+            end.min(before).min(generations::lease_end(db, &extent, start.max(extent.first_seq), *count)?);
         Ok((start < end).then_some(start..end))
     }
 }

@@ -17,6 +17,7 @@ mod confirmations;
 mod deliveries;
 mod engine;
 mod extent;
+mod generations;
 mod groups;
 mod inline;
 mod keys;

@@ -51,6 +51,10 @@ folder.join(WORKING_COPY).display())));
         cluster.keep_tidy();
         let store = Self { engine, cluster: Some(cluster) };
         own.check_nothing_is_left(Some(&store), home).await?;
+        // A home that replaces a broker must not count from 1 in a cluster that it has just made.
+        if !has_moved && own.is_restored().await? && store.ledger().topics_ever().next().is_none() {
+            store.mark_restored().await?;
+        }
         store.absorb(&own).await?;
         // No later revocation would reach the keys that stayed here.
         let sql = "DELETE FROM keys; UPDATE journal SET has_moved = 1";

@@ -21,7 +21,7 @@ pub struct Page {
     pub extent: Extent,
     /// The batches, among which an error stands for one that is damaged.
     pub batches: Vec<Result<StoredBatch>>,
-    /// The replica's gap in which the page starts, if it does. Such a page has no batches.
+    /// The gap in which the page starts, if it does. Such a page has no batches.
     pub gap: Option<Gap>,
     /// No batch from here on was looked for.
     pub end_seq: u64,
@@ -76,8 +76,7 @@ impl Store {
             if start >= end {
                 return Ok(Page { extent, batches, gap: None, end_seq: end });
             }
-            let gap = if extent.is_replica() { next_gap(db, &extent, start)? } else { None };
-            match gap {
+            match next_gap(db, &extent, start)? {
                 Some(gap) if gap.seqs.start <= start.max(extent.first_seq) => {
                     return Ok(Page { extent, batches, end_seq: end.min(gap.seqs.end), gap: Some(gap) });
                 }

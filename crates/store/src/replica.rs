@@ -17,6 +17,9 @@ use crate::{
 
 /// Stands for a place in the log that a replica has not reached.
 pub(crate) const NOT_YET: u64 = 1 << 62;
+/// The values of the column `expired` of `gaps`, besides 0.
+const EXPIRED: u8 = 1;
+pub(crate) const LOST: u8 = 2;
 
 /// The replica of one life of a topic. What was meant for it must not reach a later topic of that name.
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,14 +45,14 @@ pub struct Copied {
     pub batch: Append,
 }
 
-/// Messages that a replica lacks.
+/// Messages that a log lacks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gap {
     pub seqs: Range<u64>,
     pub why: Absence,
 }
 
-/// Why a replica lacks messages.
+/// Why a log lacks messages. Only a replica has gaps that are not [`Self::Lost`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Absence {
     /// The source's retention had removed the messages.
@@ -58,6 +61,8 @@ pub enum Absence {
     Withheld,
     /// The messages were missing or failed their checks, for this cause. A later batch may repair the gap.
     Damaged(String),
+    /// A restore has skipped these numbers, and lost whichever messages had them.
+    Lost,
 }
 
 impl Store {
@@ -231,10 +236,11 @@ fn extent(db: &Connection, replica: &ReplicaId) -> Sql<Option<Extent>> {
 }
 
 fn gap(row: &Row) -> rusqlite::Result<Gap> {
-    let (seq, end_seq, expired, cause): (u64, u64, bool, Option<String>) = row.try_into()?;
+    let (seq, end_seq, expired, cause): (u64, u64, u8, Option<String>) = row.try_into()?;
     let why = match cause {
         Some(cause) => Absence::Damaged(cause),
-        None if expired => Absence::Expired,
+        None if expired == EXPIRED => Absence::Expired,
+        None if expired == LOST => Absence::Lost,
         None => Absence::Withheld,
     };
     Ok(Gap { seqs: seq..end_seq, why })
@@ -249,9 +255,14 @@ pub(crate) fn next_gap(db: &Connection, extent: &Extent, seq: u64) -> Sql<Option
     Ok(select.query_row(params![extent.id, seq.max(extent.first_seq)], gap).optional()?)
 }
 
-fn put_gap(db: &Connection, topic: i64, Gap { seqs, why }: &Gap) -> Sql<()> {
+pub(crate) fn put_gap(db: &Connection, topic: i64, Gap { seqs, why }: &Gap) -> Sql<()> {
     let cause = if let Absence::Damaged(cause) = why { Some(cause) } else { None };
-    let row = params![topic, seqs.start, seqs.end, *why == Absence::Expired, cause];
+    let expired = match why {
+        Absence::Expired => EXPIRED,
+        Absence::Lost => LOST,
+        Absence::Withheld | Absence::Damaged(_) => 0,
+    };
+    let row = params![topic, seqs.start, seqs.end, expired, cause];
     if !seqs.is_empty() {
         db.prepare_cached("INSERT INTO gaps VALUES (?1, ?2, ?3, ?4, ?5)")?.execute(row)?;
     }

@@ -17,7 +17,7 @@ use veilbus_home::{chains, db::Sql};
 use crate::{
     Extent, Store,
     change::{Change, Event, Step},
-    keys,
+    generations, keys,
     replica::NOT_YET,
 };
 
@@ -120,12 +120,15 @@ impl Change for Accept {
     fn apply(&self, step: &mut Step) -> Sql<Option<Name>> {
         let Some((ledger, entry)) = self.extend(&step.ledger)? else { return Ok(None) };
         chains::save(step.db, &entry)?;
-        step.ledger = Arc::new(ledger);
+        let before = std::mem::replace(&mut step.ledger, Arc::new(ledger));
         step.events.push(Event::Statement(entry.chain.to_string(), entry.index));
-        let ChainId::Topic(name) = entry.chain else { return Ok(None) };
-        if let Some(topic) = step.ledger.topic_ever(&name) {
+        if let ChainId::Topic(name) = &entry.chain
+            && let Some(topic) = step.ledger.topic_ever(name)
+        {
             follow(step.db, topic, step.is_relay)?;
         }
+        generations::follow(step, &before, &entry.chain)?;
+        let ChainId::Topic(name) = entry.chain else { return Ok(None) };
         Ok(keys::has_unneeded(step.db, Extent::of(step.db, &name)?.id)?.then_some(name))
     }
 }

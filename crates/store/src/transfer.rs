@@ -21,7 +21,6 @@ use crate::{
     keys::key_checksum,
     machine::Machine,
     recovery::CHECKED_TABLES,
-    relay_leases,
     scratch::Scratch,
 };
 
@@ -40,30 +39,41 @@ pub struct Summary {
     pub messages: u64,
     /// Keys that the source named and did not have.
     pub keys_lost: u64,
+    /// Whether a broker that serves the copy takes no messages until the authority has signed a new generation.
+    pub is_restored: bool,
 }
 
 /// Copies the zone of the broker whose `home` this is, as it stands at one moment. The source may be in use,
 /// and nothing that holds messages is overwritten.
-pub async fn transfer(home: &Home, from: &Location, to: &Location) -> Result<Summary> {
+///
+/// Only a move keeps the logs' numbering: from a home that `is_source_stopped` into NATS, or from NATS back into a
+/// home that has served from there. Any other source may go further than its copy, which is thus a restore.
+pub async fn transfer(
+    home: &Home,
+    from: &Location,
+    to: &Location,
+    is_source_stopped: bool,
+) -> Result<Summary> {
     let target = Target::check(home, to).await?;
+    let is_move = match (from, &target) {
+        (Location::Home(_), Target::Nats(_)) => is_source_stopped,
+        (Location::Nats(_), Target::Home(_, store)) => store.has_moved().await?,
+        _ => false,
+    };
     Scratch::clear(&home.path)?;
     let scratch = Scratch::within(&home.path)?;
     let keys_lost = extract(home, from, &scratch.file).await?;
-    if !matches!((from, to), (Location::Home(_), Location::Nats(_)) | (Location::Nats(_), Location::Home(_)))
-    {
-        // The source goes on to release its open windows. If a copy did too, the difference would show readings.
-        Database::open(&scratch.file, SCHEMA)?.erase(|db| {
-            db.execute("UPDATE windows SET sum = NULL", [])?;
-            relay_leases::forget(db, home.identity.zone_id())
-        })?;
-    }
     let copy = Store { engine: Engine::embedded(&scratch.file, &home.identity)?, cluster: None };
+    if !is_move {
+        copy.mark_restored().await?;
+    }
     if let Target::Home(_, store) = &target {
         copy.absorb(store).await?;
     }
     let topics = copy.ledger().topics().count() as u64;
     let sql = "SELECT coalesce(sum(count), 0) FROM batches";
     let messages = copy.engine.read(|db| Ok(db.query_row(sql, [], |row| row.get(0))?)).await?;
+    let is_restored = copy.is_restored().await?;
     drop(copy);
     match target {
         Target::Nats(server) => upload(home, &server, &scratch.file).await?,
@@ -76,7 +86,7 @@ pub async fn transfer(home: &Home, from: &Location, to: &Location) -> Result<Sum
             outfile.finish()?;
         }
     }
-    Ok(Summary { topics, messages, keys_lost })
+    Ok(Summary { topics, messages, keys_lost, is_restored })
 }
 
 /// A place with nothing in it that would be lost.

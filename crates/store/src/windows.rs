@@ -24,7 +24,7 @@ use crate::{
     checksum::checksum,
     clock::Timeline,
     cluster::Position,
-    keys,
+    generations, keys,
     named_runs::{self, AddNamedReadings},
 };
 
@@ -96,7 +96,10 @@ impl Store {
         let name = topic.name.clone();
         let timeline = self.clock().timeline();
         let is_due = move |db: &Connection| Ok(Newest::due(db, &name, &timeline)?.is_some());
-        if !topic.has_lock(LockKind::Aggregate) || !self.engine.read(is_due).await? {
+        if !topic.has_lock(LockKind::Aggregate)
+            || !self.engine.read(is_due).await?
+            || self.awaits_generation(topic).await?
+        {
             return Ok(());
         }
         self.engine.write(CloseWindow(topic.name.clone())).await
@@ -198,6 +201,9 @@ impl AddReadings {
         let timeline = step.timeline()?;
         let Some(topic) = ledger.topic(&self.topic) else { return Ok(Err(Refusal::EpochEnded)) };
         let Some(layout) = topic.layout() else { return Ok(Err(Refusal::EpochEnded)) };
+        if generations::is_awaited(db, topic)? {
+            return Ok(Err(Refusal::EpochEnded));
+        }
         let id = Extent::of(db, &self.topic)?.id;
         let lock = topic.lock()?;
         let mut window = Newest::of(db, id)?;
@@ -278,7 +284,9 @@ impl Change for CloseWindow {
 
     fn apply(&self, step: &mut Step) -> Sql<()> {
         let Some(topic) = step.ledger.topic(&self.0).cloned() else { return Ok(()) };
-        if let Some(window) = Newest::due(step.db, &self.0, &step.timeline()?)? {
+        if !generations::is_awaited(step.db, &topic)?
+            && let Some(window) = Newest::due(step.db, &self.0, &step.timeline()?)?
+        {
             close(step, &topic, &window)?;
         }
         Ok(())

@@ -14,6 +14,7 @@ mod keepalive;
 mod listen;
 mod pending;
 mod permits;
+mod restore;
 mod socket;
 mod stated_time;
 mod status;

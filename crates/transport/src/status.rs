@@ -75,6 +75,9 @@ pub fn from_status(status: Status) -> Error {
     if kind == ErrorKind::Tampered {
         let stated = REASONS.into_iter().find(|reason| has_entry(&status, REASON_KEY, reason.name()));
         error = error.with_reason(stated.unwrap_or(Reason::Damaged));
+    } else if kind == ErrorKind::Unavailable && has_entry(&status, REASON_KEY, Reason::Rollback.name()) {
+        // A restored broker waits for its authority, and the caller reports a rollback if it gives up first.
+        error = error.with_reason(Reason::Rollback);
     }
     if let Some((_, remedy)) = REMEDIES.iter().find(|(name, _)| has_entry(&status, REMEDY_KEY, name)) {
         error = error.with_remedy(remedy.clone());

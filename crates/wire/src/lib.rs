@@ -6,6 +6,7 @@ pub mod bundle;
 mod catch_up;
 mod convert;
 mod key_table;
+mod topic_log;
 
 pub use key_table::{KeyTable, STREAM_KEYS_MAX};
 

@@ -9,6 +9,7 @@ use std::{
 use veilbus_broker::Broker;
 use veilbus_envelope::{
     Context, Name, Result, error,
+    ledger::Ledger,
     zone::{Address, LEASE_DEFAULT},
 };
 use veilbus_home::Home;
@@ -109,6 +110,9 @@ impl Authority {
         let updates = bundle::Reader::new(BufReader::new(scratch), &home.ledger().id())?;
         let broker =
             Broker::open(new_home, None).await?.ok_or_else(|| error!(Failed, "{FAILED}: it is in use"))?;
+        if has_had_logs(home.ledger()) && !broker.is_relay() {
+            broker.mark_restored().await?;
+        }
         broker.import(tokio_stream::iter(updates)).await.map(drop)
     }
 
@@ -133,4 +137,11 @@ impl Authority {
         let address: Address = address.parse()?;
         self.begin().await?.change(format!("removed {address}"), |draft| draft.remove_address(&address)).await
     }
+}
+
+/// Whether another main broker than the newest may have numbered messages, so that an empty store must not count from 1.
+fn has_had_logs(ledger: &Ledger) -> bool {
+    let zone = ledger.zone();
+    let main_brokers = zone.brokers.keys().chain(zone.removed.keys()).filter(|id| !zone.relays.contains(id));
+    main_brokers.count() > 1 && ledger.topics_ever().next().is_some()
 }

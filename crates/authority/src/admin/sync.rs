@@ -1,9 +1,16 @@
 //! Putting saved changes in force, over the network or through a file.
 
-use std::{io::BufWriter, path::Path};
+use std::{
+    fs,
+    io::BufWriter,
+    path::{Path, PathBuf},
+};
 
-use veilbus_envelope::{Context, Error, Name, Result, error};
-use veilbus_home::{files::SECRET_MODE, outfile::Outfile};
+use veilbus_envelope::{Context, Error, Name, Result, codec, error, generation::RestoreReport};
+use veilbus_home::{
+    files::{SECRET_MODE, unreadable},
+    outfile::Outfile,
+};
 use veilbus_wire::bundle;
 
 use crate::{
@@ -20,6 +27,7 @@ pub struct SyncFileOptions {
     member: Option<String>,
     /// Topics, each with the first epoch whose keys are wanted in any case.
     keys_from: Vec<(String, u64)>,
+    restore_report: Option<PathBuf>,
 }
 
 /// A sync file that has been written.
@@ -49,16 +57,32 @@ impl SyncFileOptions {
         self.keys_from.push((topic.into(), epoch));
         self
     }
+
+    /// First signs the new generations that a restored broker has asked for in this file.
+    #[must_use]
+    pub fn restore_report(self, file: impl Into<PathBuf>) -> Self {
+        Self { restore_report: Some(file.into()), ..self }
+    }
 }
 
 impl Authority {
     /// Puts every saved change in force. It also does one round of a key server's work: it upgrades topics, confirms
     /// epochs, lets invitees in, re-keys links and acts on strikes.
+    ///
+    /// If the broker says that it was restored, this signs a new generation of each log, and tells of it with
+    /// [`Warning::NewGeneration`].
     pub async fn sync(&self) -> Result<Outcome> {
         let mut workflow = self.begin().await?;
         self.renew(&mut workflow).await?;
         let done = vec!["every change is in force".into()];
-        if let Err(cause) = workflow.push().await {
+        let mut pushed = workflow.push().await;
+        if pushed.is_ok()
+            && let Some(report) = workflow.restore_report().await?
+        {
+            self.accept_restore(&mut workflow.home, &report)?;
+            pushed = workflow.push().await;
+        }
+        if let Err(cause) = pushed {
             return Ok(Outcome::new(workflow.home.has_signed(), Err(Pending::NotPushed(cause)), done));
         }
         let connection = workflow.connection.clone()?;
@@ -86,6 +110,9 @@ impl Authority {
             return Err(error!(Invalid, "only a file for the broker takes the keys of further epochs"));
         }
         let out = BufWriter::new(Outfile::replacing(file, SECRET_MODE, bundle::is_bundle)?);
+        if let Some(report) = &options.restore_report {
+            self.accept_restore_file(report)?;
+        }
         let Exported { out, unissued } = match &options.member {
             Some(member) => self.export_for_member(out, member.parse()?).await?,
             None => self.export_for_broker(out, &options.keys_from).await?,
@@ -126,6 +153,24 @@ impl Authority {
             epochs.entry(topic.name.clone()).or_default().extend(*first..topic.epoch());
         }
         home.export(out, &epochs)
+    }
+
+    fn accept_restore_file(&self, file: &Path) -> Result<()> {
+        let bytes = fs::read(file).map_err(|cause| unreadable(file, cause))?;
+        let report: RestoreReport = codec::decode(&bytes)
+            .map_err(|_| error!(Invalid, "{} is no restore report of a broker", file.display()))?;
+        let mut home = self.open_home(None)?;
+        // A report that has been answered is out of date, and would give up the messages of newer topics.
+        if home.ledger().zone().restores.contains_key(&report.restore) {
+            return Ok(());
+        }
+        self.accept_restore(&mut home, &report)
+    }
+
+    fn accept_restore(&self, home: &mut OpenHome, report: &RestoreReport) -> Result<()> {
+        let (events, _) = home.commit(|draft| draft.accept_restore(report))?;
+        self.observer.tell_all(events);
+        Ok(())
     }
 
     /// Refreshes the topics, after learning of any confirmation that only the broker has.

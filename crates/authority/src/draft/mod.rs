@@ -3,6 +3,7 @@
 mod allow;
 mod brokers;
 mod fields;
+mod generations;
 mod grants;
 mod invitations;
 mod links;

@@ -186,6 +186,7 @@ impl ChainReader<'_> {
             ZoneStep::MakeRelay(id) => AuditEvent::MakeRelay(self.name(&id)),
             ZoneStep::Lease { relay, seconds } => AuditEvent::SetLease { relay: self.name(&relay), seconds },
             ZoneStep::RemoveBroker(id) => AuditEvent::RemoveBroker(self.name(&id)),
+            ZoneStep::AcceptRestore { topics, .. } => AuditEvent::AcceptRestore { topics },
             ZoneStep::Linkable(_) => return None,
         })
     }
@@ -240,6 +241,7 @@ impl ChainReader<'_> {
                 self.epoch += 1;
                 AuditEvent::NewEpoch(self.epoch)
             }
+            TopicStep::NewGeneration { lost, .. } => AuditEvent::NewGeneration { lost },
             TopicStep::Delete => AuditEvent::DeleteTopic,
             TopicStep::AllowPublish { name, member, .. } => {
                 AuditEvent::GrantPublish { member: self.meet(member, name), through_team: self.is_lent }

@@ -1,5 +1,7 @@
 //! What one step of a statement did.
 
+use std::ops::Range;
+
 use veilbus_envelope::{Compression, Name, grant::Rights, topic::Settings, zone::Address};
 
 use crate::{
@@ -42,6 +44,11 @@ pub enum AuditEvent {
     },
     /// The broker of that name was shut out.
     RemoveBroker(String),
+    /// The broker's word was taken that its store had been restored.
+    AcceptRestore {
+        /// How many topics got a new generation for that, deleted ones included.
+        topics: u64,
+    },
     /// A member was added.
     AddMember {
         /// The member.
@@ -118,6 +125,11 @@ pub enum AuditEvent {
     },
     /// The epoch with that number started.
     NewEpoch(u64),
+    /// A generation of the topic's log began, after a restore.
+    NewGeneration {
+        /// The numbers that were skipped. Any message that had one is lost.
+        lost: Range<u64>,
+    },
     /// The current epoch was confirmed by a statement.
     Confirm {
         /// The epoch.
@@ -243,6 +255,7 @@ impl AuditEvent {
             Self::MakeRelay(_) => "make relay",
             Self::SetLease { .. } => "set lease",
             Self::RemoveBroker(_) => "remove broker",
+            Self::AcceptRestore { .. } => "accept restore",
             Self::AddMember { .. } => "add member",
             Self::RemoveMember { .. } => "remove member",
             Self::CreateTeam(_) => "create team",
@@ -256,6 +269,7 @@ impl AuditEvent {
             Self::Compress(_) => "compress",
             Self::Configure { .. } => "configure",
             Self::NewEpoch(_) => "new epoch",
+            Self::NewGeneration { .. } => "new generation",
             Self::Confirm { .. } => "confirm",
             Self::DeleteTopic => "delete topic",
             Self::GrantPublish { .. } | Self::GrantSubscribe { .. } | Self::GrantTeam { .. } => "grant",
@@ -322,6 +336,10 @@ impl AuditEvent {
                 format!("retention {retention}, expiry {}", expiry_s.map_or("never".into(), show_seconds))
             }
             Self::NewEpoch(epoch) => epoch.to_string(),
+            Self::AcceptRestore { topics } => format!("new generations of {}", count(*topics, "topic")),
+            Self::NewGeneration { lost } => {
+                format!("any messages from {} on are lost, and the numbers go on at {}", lost.start, lost.end)
+            }
             Self::Confirm { epoch } => format!("epoch {epoch}"),
             Self::GrantPublish { through_team, .. } => format!("publish{}", lent(through_team)),
             Self::GrantSubscribe { from_epoch, limit, through_team, .. } => {

@@ -72,6 +72,8 @@ pub struct TopicInfo {
     pub first_seq: Option<u64>,
     /// The sequence number of the next message.
     pub next_seq: Option<u64>,
+    /// The ranges between those two that restores have skipped, in order. They hold no messages.
+    pub lost: Vec<Range<u64>>,
     /// The topic's size: its messages, its unfinished uploads and its keys.
     pub bytes: Option<u64>,
     /// The part of the size that is unfinished uploads.
@@ -156,6 +158,8 @@ pub struct AggregateInfo {
 /// The broker's word on one topic.
 pub(super) struct Log {
     pub seqs: Range<u64>,
+    pub messages: u64,
+    pub lost: Vec<Range<u64>>,
     pub bytes: u64,
     pub upload_bytes: u64,
     pub key_bytes: u64,
@@ -204,9 +208,10 @@ impl TopicInfo {
             zone: topic.path().first().map_or(ledger.zone().name(), |hop| &hop.name).into(),
             links: LinkInfo::of(ledger, topic, log.and_then(|log| log.trouble.as_deref()))?,
             pending_upstream: provenance.is_some_and(|it| it.pending_at.is_some() && it.cut.is_none()),
-            messages: log.map(|log| log.seqs.end - log.seqs.start),
+            messages: log.map(|log| log.messages),
             first_seq: log.map(|log| log.seqs.start),
             next_seq: log.map(|log| log.seqs.end),
+            lost: log.map(|log| log.lost.clone()).unwrap_or_default(),
             bytes: log.map(|log| log.bytes),
             upload_bytes: log.map(|log| log.upload_bytes),
             key_bytes: log.map(|log| log.key_bytes),
@@ -274,12 +279,26 @@ impl AggregateInfo {
 impl Log {
     pub fn by_topic(logs: Vec<TopicLog>) -> BTreeMap<String, Self> {
         let mut by_topic = BTreeMap::new();
-        for TopicLog { topic, first_seq, end_seq, bytes, upload_bytes, key_bytes, deliveries, trouble } in
-            logs
-        {
+        for log in logs {
+            let messages = log.messages();
+            let lost = log.losses();
+            let TopicLog {
+                topic,
+                first_seq,
+                end_seq,
+                bytes,
+                upload_bytes,
+                key_bytes,
+                deliveries,
+                trouble,
+                ..
+            } = log;
             let trouble = Some(plain(&trouble)).filter(|trouble| !trouble.is_empty());
             let seqs = first_seq..end_seq.max(first_seq);
-            by_topic.insert(topic, Self { seqs, bytes, upload_bytes, key_bytes, deliveries, trouble });
+            by_topic.insert(
+                topic,
+                Self { seqs, messages, lost, bytes, upload_bytes, key_bytes, deliveries, trouble },
+            );
         }
         by_topic
     }

@@ -243,6 +243,8 @@ impl Viewer {
                 it.name,
                 Log {
                     seqs: it.seqs,
+                    messages: it.messages,
+                    lost: it.lost,
                     bytes: it.bytes,
                     upload_bytes: it.upload_bytes,
                     key_bytes: it.key_bytes,

@@ -8,6 +8,7 @@ use veilbus_envelope::{
     Error, ErrorKind, Result,
     batch::Header,
     error,
+    generation::unsigned_restore,
     random::SystemRng,
     statement::ChainId,
     topic::{Topic, denied},
@@ -104,9 +105,16 @@ impl<'a> Follower<'a> {
             }
         }
         let extent = replica.store.extent(name.clone()).await?;
+        // The numbers of a topic that was made again go on from those that the lost store had reached.
+        if !extent.is_replica() && topic.first_epoch > 1 && replica.store.awaits_generation(topic).await? {
+            return Err(unsigned_restore());
+        }
         let request = self.request_from_end(topic, &extent).await?;
         let from_seq = request.from_seq();
         let (start, deliveries) = attach(&source, request).await?;
+        if start.end_seq < from_seq && start.awaits_generation {
+            return Err(unsigned_restore());
+        }
         if start.end_seq < from_seq {
             let end_seq = start.end_seq.saturating_add_signed(extent.shift.unwrap_or(0));
             if replica.store.rewind(replica.id.clone(), end_seq).await? {

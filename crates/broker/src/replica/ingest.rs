@@ -13,7 +13,7 @@ use veilbus_core::verify::{
     Absent, LogVerifier, PlacedBatch, Receiver, SignedBatch, Step, UncheckedKey, Why, check_sum, items_of,
 };
 use veilbus_envelope::{
-    Error, ErrorKind, Result,
+    Digest, Error, ErrorKind, Result, Token,
     batch::Upload,
     chunk::ChunkHeader,
     error,
@@ -79,10 +79,11 @@ impl<'a> Ingest<'a> {
     ) -> Result<Self> {
         let first_seq = replica.store.epoch_start(replica.id.topic.clone(), replica.id.first_epoch).await?;
         let provenance = replica.provenance()?;
+        let skipped = provenance.origin.generations.last().map_or(0, |newest| newest.lost.end);
         let receiver = Receiver::Replica {
             source: source_name(replica, source, &provenance.topic),
             shift,
-            seq_max: first_seq + MESSAGES_MAX,
+            seq_max: first_seq + skipped + MESSAGES_MAX,
         };
         Ok(Self {
             replica,
@@ -194,6 +195,7 @@ impl<'a> Ingest<'a> {
         let why = match why {
             Why::Withheld => Absence::Withheld,
             Why::Expired => Absence::Expired,
+            Why::Lost => Absence::Lost,
             Why::FalselyWithheld => self.blame_source("withholds it", "the link covers it"),
             Why::FalselyExpired => self.blame_source("claims expiry", "the topic has no retention"),
             Why::Missing => self.blame_source("left it out", "the record is missing"),
@@ -230,7 +232,8 @@ impl<'a> Ingest<'a> {
         let claim = key.claim();
         let topic = self.replica.topic()?;
         let epoch = epoch_here(&topic, &batch.wire, claim.epoch)?;
-        let run = RunId { topic: topic.name.clone(), publisher: claim.publisher, token: claim.run };
+        let token = run_here(&self.verifier.provenance().origin, claim.run, claim.epoch);
+        let run = RunId { topic: topic.name.clone(), publisher: claim.publisher, token };
         if let Some(upload) = header.contents.upload {
             self.fetch_chunks(&run, batch.wire.seq, upload).await?;
         }
@@ -348,6 +351,17 @@ fn source_name(replica: &Replica, source: &Connection, topic: &Topic) -> String 
     let zone = ledger.foreign(&replica.sources.zone_of(topic)).unwrap_or(&ledger).zone();
     let name = zone.brokers.get(&source.broker).map_or("?", |name| name);
     format!("the broker {name} of the zone {}", zone.name())
+}
+
+/// The token under which a replica files a run's batches of this epoch. A run may use its numbers again after a
+/// restore, and a replica may hold both copies, so in each generation it counts as another run.
+fn run_here(origin: &Topic, run: Token, epoch: u64) -> Token {
+    match origin.generations.iter().rfind(|generation| generation.epoch <= epoch) {
+        Some(generation) => {
+            Digest::of("veilbus 1 run in a generation", &[&run, &generation.restore]).prefix()
+        }
+        None => run,
+    }
 }
 
 /// The epoch of `topic` that a batch's capsule is under, given the batch's epoch in the publishers' zone.

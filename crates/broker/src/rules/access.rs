@@ -9,7 +9,8 @@ use std::{
 };
 
 use veilbus_envelope::{
-    Name, Result, error,
+    ErrorKind, Name, Result, error,
+    generation::unsigned_restore,
     identity::Credential,
     ledger::Ledger,
     lock::LockKind,
@@ -26,6 +27,8 @@ use super::{
 };
 use crate::signals::Signals;
 
+const SYNC_HINT: &str = "run `veilbus sync` in the authority's home";
+
 /// Access control, by the ledger in force.
 ///
 /// An answer holds only until the next statement. An open stream therefore asks again whenever
@@ -36,6 +39,8 @@ pub struct Access {
     signals: Arc<Signals>,
     replica_status: Arc<ReplicaStatus>,
     is_draining: AtomicBool,
+    /// Whether the store awaited the authority's generations at the last call. It is true until the first.
+    is_restored: AtomicBool,
     /// The chains of which a caller has shown a statement that this broker lacks, each with its proven length.
     proven: Mutex<BTreeMap<ChainId, u64>>,
 }
@@ -53,6 +58,7 @@ impl Access {
             signals: signals.clone(),
             replica_status: replica_status.clone(),
             is_draining: AtomicBool::new(false),
+            is_restored: AtomicBool::new(true),
             proven: Mutex::default(),
         }
     }
@@ -64,6 +70,21 @@ impl Access {
     pub async fn admit(&self, key: KeyId, credential: &Credential, is_lease_call: bool) -> Result<Caller> {
         self.check_available()?;
         self.store.refresh().await?;
+        if self.is_restored.load(Ordering::Relaxed) && !self.store.is_restored().await? {
+            self.is_restored.store(false, Ordering::Relaxed);
+        }
+        let is_restored = self.is_restored.load(Ordering::Relaxed);
+        match self.identify(key, credential, is_lease_call) {
+            // The caller may have joined after the backup was made.
+            Err(refusal) if is_restored && refusal.kind() == ErrorKind::Denied => {
+                Err(error!(Unavailable, "the broker was restored, and does not know you yet")
+                    .with_hint(SYNC_HINT))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn identify(&self, key: KeyId, credential: &Credential, is_lease_call: bool) -> Result<Caller> {
         let ledger = self.store.ledger();
         let caller = |kind| Caller { kind, id: key, key };
         if key == ledger.id().key_id() {
@@ -125,6 +146,19 @@ impl Access {
         })
     }
 
+    /// Refuses to add to a restored log, whose next numbers the lost one may have used.
+    pub async fn check_has_generation(&self, topic: &Topic) -> Result<()> {
+        if !self.store.awaits_generation(topic).await? {
+            return Ok(());
+        }
+        Err(error!(
+            Unavailable,
+            "the broker was restored, and adds nothing to {} until the authority has signed a new generation",
+            topic.name
+        )
+        .with_hint(SYNC_HINT))
+    }
+
     /// Refuses further calls, and ends the open ones at their next safe point.
     pub fn drain(&self) {
         self.is_draining.store(true, Ordering::Relaxed);
@@ -184,6 +218,9 @@ impl Access {
                 Unavailable,
                 "the relay has yet to get statements of `{chain}` from its parent"
             ));
+        }
+        if self.is_restored.load(Ordering::Relaxed) {
+            return Err(unsigned_restore());
         }
         Err(error!(
             Tampered: Rollback,

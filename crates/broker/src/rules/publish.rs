@@ -109,6 +109,7 @@ impl Publishing {
         if open.epoch != topic.epoch() {
             return Err(Stop::EPOCH_ENDED.into());
         }
+        self.access.check_has_generation(&topic).await?;
         let token = match Token::try_from(&*open.run) {
             Ok(token) if open.unacknowledged < RUN_LENGTH_MAX => token,
             _ => return Err(error!(Invalid, "the run is malformed").into()),

@@ -72,6 +72,7 @@ impl Readings {
     /// Tells a publisher of the window that would take its readings now.
     pub async fn window(&self, publisher: KeyId, request: &WindowRequest) -> Result<WindowReply, Halt> {
         let (topic, run) = self.admit_run(&request.topic, publisher, &request.run)?;
+        self.access.check_has_generation(&topic).await?;
         if request.epoch == topic.epoch() {
             self.keys.keep_receipt(&topic, publisher, request.receipt.clone()).await;
         }

@@ -76,8 +76,9 @@ impl Exposition {
             let set = |family: &Family<_, Gauge>, value: u64| {
                 family.get_or_create(&labels).set(value as i64);
             };
-            let log = self.store.extent(topic.name.clone()).await?;
-            set(&messages, log.end_seq - log.first_seq);
+            let (log, losses) = self.store.extent_and_losses(topic.name.clone()).await?;
+            let skipped: u64 = losses.iter().map(|lost| lost.end - lost.start).sum();
+            set(&messages, log.end_seq - log.first_seq - skipped);
             let size = self.store.topic_size(topic.name.clone()).await?;
             set(&bytes, size.total());
             set(&upload_bytes, size.upload_bytes);

@@ -8,7 +8,7 @@ use futures_util::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
-use veilbus_envelope::{Result, lock::Holder, random::SystemRng};
+use veilbus_envelope::{Result, codec, lock::Holder, random::SystemRng};
 use veilbus_transport::{Liveness, all, from_status, grpc::broker_server::Broker, to_status};
 use veilbus_wire::{self as wire, share_request};
 
@@ -278,6 +278,16 @@ impl Broker for Service {
     async fn receipts(&self, request: Request<wire::ReceiptsRequest>) -> Answer<Self::ReceiptsStream> {
         caller(&request, &[Authority])?;
         listed(self.rules.keys.receipts(&request.get_ref().topic).await.map_err(to_status)?)
+    }
+
+    async fn restore(&self, request: Request<wire::RestoreRequest>) -> Answer<wire::RestoreReply> {
+        let store = &self.rules.store;
+        if !store.ledger().zone().brokers.contains_key(&caller(&request, KNOWN)?.id) {
+            caller(&request, &[Authority])?;
+        }
+        let report = store.restore_report().await.map_err(to_status)?;
+        let report = report.as_ref().map(codec::encode).unwrap_or_default();
+        Ok(Response::new(wire::RestoreReply { report: report.into() }))
     }
 
     async fn spend(&self, request: Request<wire::SpendRequest>) -> Answer<wire::SpendReply> {

@@ -173,6 +173,9 @@ impl Get {
                 .with_hint("ask the authority for a grant with `--history all`")),
             Found::OutsideGrant => Err(error!(Denied, "your grant does not cover message {seq}")
                 .with_hint("ask the authority for a grant that covers its publisher or its attributes")),
+            Found::Lost => {
+                Err(error!(Gone, "a restore has skipped the number {seq}, and lost any message that had it"))
+            }
             Found::Expired => Err(error!(Gone, "retention has removed message {seq}")),
             _ => Err(error!(Gone, "{topic} has no message {seq}")
                 .with_hint(format!("`veilbus ls {topic}` lists those that it has"))),

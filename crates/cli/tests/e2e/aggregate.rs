@@ -219,6 +219,7 @@ fn a_restored_backup_never_releases_the_window_that_was_open() {
     zone.run("heir", "store copy zone.backup heir").ok();
     zone.run("heir", "store copy zone.backup heir").exits(1, "holds messages of t");
     zone.serve("heir", "broker");
+    zone.hq("sync");
     zone.run("alice", "pub t --values n=2").ok();
     assert_eq!(zone.run("bob", "sub t --no-follow").exits(4, "restored from a backup").stdout, b"");
 

@@ -273,6 +273,7 @@ fn a_home_that_took_messages_after_it_was_copied_is_not_left_behind() {
     zone.hq("authority new-broker srv2");
     zone.kill_broker();
     zone.serve("srv2", &format!("broker {}", servers.options()));
+    zone.hq("sync");
     zone.publish(&numbered(0..3));
     zone.run("srv", &format!("broker {}", servers.options())).exits(1, "holds messages of t that NATS lacks");
 }

@@ -166,6 +166,7 @@ service! {
         watch(WatchRequest) -> WatchReply,
         answer(AnswerRequest) -> AnswerReply,
         lease(LeaseRequest) -> LeaseReply,
+        restore(RestoreRequest) -> RestoreReply,
         spend(SpendRequest) -> SpendReply,
     }
 

@@ -81,8 +81,10 @@ fn a_cluster_and_a_backup_of_format_2_open_whole() {
     zone.kill("far-srv");
     zone.run("heir", "store copy far.backup heir").ok();
     zone.serve("heir", "broker");
-    zone.run("far", "sync").ok();
-    assert_eq!(zone.history("dan"), ["moved"]);
+    zone.run("far", "sync").ok().says("from 2 on are lost");
+    zone.run("dan", "pub t restored").ok();
+    assert_eq!(zone.history("dan"), ["moved", "restored"]);
+    assert_eq!(zone.run("dan", "get t 10000000000000").ok().stdout, b"restored");
 }
 
 #[test]

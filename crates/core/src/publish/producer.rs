@@ -52,6 +52,8 @@ pub struct Producer<H: Host = Polled> {
     unacknowledged: Unacknowledged<H>,
     state: State,
     stage: Stage,
+    /// How many generations the topic's log had begun when the last stream opened.
+    generations: usize,
     retry: Retry,
     /// Whether the broker owes an answer, so that the retry's deadline is running.
     is_awaiting: bool,
@@ -128,6 +130,7 @@ impl<H: Host> Producer<H> {
             unacknowledged: Unacknowledged { items: VecDeque::new(), first: 0 },
             state: State::Due,
             stage: Stage::Starting,
+            generations: 0,
             retry: Retry::new(Some(timeout)),
             is_awaiting: false,
             activity: Activity::default(),
@@ -323,6 +326,8 @@ impl<H: Host> Producer<H> {
         self.outputs.extend(uncompared.map(Output::Warning));
         self.unacknowledged.settle_stored_chunks(stored.count, &self.queue, now.wall);
 
+        self.report_loss(&topic, stored.count);
+
         let mut expiry = ExpiryWatch::default();
         self.outputs.extend(expiry.look(&topic, now.wall).map(Output::Warning));
         self.state = State::Streaming(Box::new(Stream {
@@ -339,6 +344,18 @@ impl<H: Host> Producer<H> {
             self.outputs.push_back(Output::Ready);
         }
         Ok(())
+    }
+
+    /// Warns if a restore since the last stream has left the broker with fewer of the run's messages than it had
+    /// acknowledged. A named run fails instead.
+    fn report_loss(&mut self, topic: &Topic, stored: u64) {
+        let is_restored = topic.generations.len() > self.generations;
+        self.generations = topic.generations.len();
+        let messages = self.unacknowledged.first.saturating_sub(stored);
+        if is_restored && messages > 0 && !self.run.is_named {
+            let warning = Warning::LostInRestore { topic: topic.name.clone(), messages };
+            self.outputs.push_back(Output::Warning(warning));
+        }
     }
 
     fn batch_bytes_max(&self, topic: &Topic) -> usize {

@@ -110,6 +110,8 @@ pub enum Seen {
     Rejected(Range<u64>, Reason),
     Expired(Range<u64>),
     NotGranted(Range<u64>),
+    Lost(Range<u64>),
+    Repeated(Range<u64>),
     Incomplete(String),
 }
 
@@ -122,6 +124,8 @@ impl From<Event> for Seen {
             Event::Rejected { seqs, cause } => Self::Rejected(seqs, cause.reason().unwrap()),
             Event::Expired { seqs } => Self::Expired(seqs),
             Event::NotGranted { seqs } => Self::NotGranted(seqs),
+            Event::Lost { seqs } => Self::Lost(seqs),
+            Event::Repeated { seqs } => Self::Repeated(seqs),
             Event::Incomplete { publisher, .. } => Self::Incomplete(publisher),
         }
     }

@@ -97,6 +97,11 @@ impl<K> LogVerifier<K> {
             }
             Item::WithheldBefore(seq) => (self.local_seq(seq)?, self.judge_withholding()?),
             Item::ExpiredBefore(seq) => (self.local_seq(seq)?, Why::expiry(&self.provenance)),
+            Item::LostBefore(seq) => {
+                let end_seq = self.local_seq(seq)?;
+                check_loss(&self.provenance, wanted.start..end_seq, 0)?;
+                (end_seq, Why::Lost)
+            }
             Item::Damaged(wire::Damaged { end_seq, cause }) => {
                 (self.record_seq(end_seq)?, Why::Damaged(plain(&cause)))
             }
@@ -263,6 +268,20 @@ pub(crate) fn find_key<K>(keys: &mut KeyTable<Result<K>>, tag: KeyTag) -> Result
             "the batch's key record is missing, or the batch was altered or forged"
         )),
     }
+}
+
+/// Refuses a loss that no authority has signed. That ends the stream, since going on would take the receiver's place
+/// far past the end of the true log. [`Provenance::is_lost`] explains `epoch_read`.
+pub(super) fn check_loss(provenance: &Provenance, seqs: Range<u64>, epoch_read: u64) -> Result<()> {
+    if seqs.is_empty() || provenance.is_lost(&seqs, epoch_read) {
+        return Ok(());
+    }
+    Err(error!(
+        Tampered: Rollback,
+        "the broker says that a restore lost the messages of {} from {} on, which no authority has signed",
+        provenance.topic.name,
+        seqs.start
+    ))
 }
 
 /// Moves past the messages before `seq`, and returns those of them that were wanted.

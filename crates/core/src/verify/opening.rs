@@ -7,6 +7,7 @@ use veilbus_envelope::{
     Digest, Name, Result,
     batch::Header,
     error,
+    generation::unsigned_restore,
     identity::Identity,
     ledger::Ledger,
     link::{Coverage, Provenance},
@@ -17,11 +18,11 @@ use veilbus_envelope::{
 use veilbus_wire::{self as wire, item::Item};
 
 use super::{
-    keyless::{LogVerifier, Receiver, SEQ_MAX, skip_to},
+    keyless::{LogVerifier, Receiver, SEQ_MAX, check_loss, skip_to},
     keys::{DataKey, KeyOpener, Opened},
     span::{Epoch, Series, Span},
     step::{Absent, PlacedBatch, Step, UncheckedKey, Why},
-    watermarks::{OriginId, Watermark, Watermarks, latest_rows},
+    watermarks::{OriginId, Progress, Watermark, Watermarks, latest_rows},
 };
 use crate::{
     cursor::{Cursor, LastRead, Newest, Place},
@@ -54,6 +55,8 @@ pub struct Verifier {
     /// The serial number of the grant under which this process began at the log's first message, if it did.
     began_under: Option<u64>,
     watermarks: Watermarks,
+    /// Whether the reader has had a group's lease.
+    is_in_group: bool,
     /// For a durable subscription: the batches that have not been wholly acknowledged.
     unacknowledged: Option<VecDeque<Span>>,
 }
@@ -198,6 +201,7 @@ impl Verifier {
             lost_before: cursor.place.lost_before,
             began_under: None,
             watermarks: Watermarks::new(cursor.watermarks, cursor.horizons),
+            is_in_group: false,
             unacknowledged: is_durable.then(VecDeque::new),
         }
     }
@@ -212,6 +216,9 @@ impl Verifier {
                 "{} is an aggregate topic, whose windows have no subject to filter on", topic.name
             ));
         }
+        if start.end_seq < self.log_end && start.awaits_generation {
+            return Err(unsigned_restore());
+        }
         if start.end_seq < self.log_end || start.end_seq.max(start.seq) > SEQ_MAX {
             return Err(error!(
                 Tampered: Rollback,
@@ -221,8 +228,8 @@ impl Verifier {
                 self.log_end.saturating_sub(1)
             )
             .with_hint(
-                "if the broker was restored from a backup, subscribe afresh, under a new durable name if \
-                 you used one",
+                "if a copy of the broker's home was put back, its operator must stop it and run `veilbus store \
+                 mark-restored` there",
             ));
         }
         self.log_end = start.end_seq;
@@ -246,6 +253,11 @@ impl Verifier {
 
     /// Takes any later item. A fault in a record becomes an event, and an error ends the stream.
     pub fn handle_item(&mut self, storage: &mut dyn Storage, stream: &mut Stream, item: Item) -> Result<()> {
+        if let Item::LostBefore(end_seq) = item {
+            let provenance = stream.provenance();
+            let epoch_read = self.watermarks.origin_epoch(OriginId::new(provenance.topic.first_epoch));
+            check_loss(provenance, self.wanted.start..end_seq, epoch_read)?;
+        }
         match stream.log.handle_item(&mut self.wanted, item)? {
             Step::Nothing => {}
             Step::Statement { chain, statement } => stream.take_statement(storage, &chain, statement)?,
@@ -279,6 +291,7 @@ impl Verifier {
         if lease.start != self.wanted.start {
             self.lost_before = lease.start;
         }
+        self.is_in_group = true;
         self.wanted = lease;
     }
 
@@ -309,7 +322,7 @@ impl Verifier {
 
     fn report_absent(&mut self, provenance: &Provenance, Absent { seqs, why }: Absent) {
         let end_seq = seqs.end;
-        if matches!(why, Why::Withheld | Why::FalselyWithheld) {
+        if matches!(why, Why::Withheld | Why::FalselyWithheld | Why::Lost) {
             self.log_end = self.log_end.max(end_seq);
         }
         let event = match why {
@@ -317,6 +330,7 @@ impl Verifier {
             Why::Withheld if provenance.coverage != Coverage::Broken => return,
             Why::Withheld => Event::NotGranted { seqs },
             Why::Expired => Event::Expired { seqs },
+            Why::Lost => Event::Lost { seqs },
             Why::FalselyExpired => Event::Rejected { seqs, cause: faults::false_expiry() },
             Why::FalselyWithheld => {
                 let cause = error!(Tampered: Gap, "the broker withholds what your grant covers");
@@ -335,12 +349,13 @@ impl Verifier {
     fn take_batch(&mut self, stream: &mut Stream, batch: PlacedBatch) {
         self.log_end = self.log_end.max(batch.seqs.end);
         let outcome = if stream.provenance().topic.has_lock(LockKind::Aggregate) {
-            self.open_window(stream, &batch)
+            self.open_window(stream, &batch).map(Some)
         } else {
             self.open_messages(stream, &batch)
         };
         match outcome {
-            Ok(span) => {
+            Ok(None) => {}
+            Ok(Some(span)) => {
                 self.epoch = self.epoch.max(span.own_epoch());
                 self.last_read = span.last_before(span.seqs.end);
                 if let Some(unacknowledged) = &mut self.unacknowledged {
@@ -368,8 +383,8 @@ impl Verifier {
         })
     }
 
-    /// Checks a batch whole, and then queues those of its messages that are wanted.
-    fn open_messages(&mut self, stream: &mut Stream, batch: &PlacedBatch) -> Result<Span> {
+    /// Checks a batch whole, and then queues those of its messages that are wanted. Returns `None` if all are repeats.
+    fn open_messages(&mut self, stream: &mut Stream, batch: &PlacedBatch) -> Result<Option<Span>> {
         let opened = stream.open(batch)?;
         self.expansion_bytes += opened.expansion_bytes;
         let origin = &opened.origin;
@@ -377,11 +392,15 @@ impl Verifier {
         let provenance = stream.provenance();
         let grant = provenance.topic.reader(&self.reader.id())?;
 
-        let skipped = batch.wanted.start - batch.seqs.start;
+        let seqs = self.pass_repeats(provenance, batch, &opened);
+        if seqs.is_empty() {
+            return Ok(None);
+        }
+        let skipped = seqs.start - batch.seqs.start;
         let run = Series { id: origin.run, first_number: opened.header.contents.first + skipped };
         let time_us = opened.messages.iter().map(|message| message.time_us).max().unwrap_or(0);
         let span = Span {
-            seqs: batch.wanted.clone(),
+            seqs,
             run,
             substream: substream_of(grant, &opened, run, skipped),
             key: opened.header.key,
@@ -404,7 +423,30 @@ impl Verifier {
                 self.events.push_back(Event::Message(Message { is_late, ..message }));
             }
         }
-        Ok(span)
+        Ok(Some(span))
+    }
+
+    /// Deals with a batch whose run the reader has followed into messages that a restore has lost. The publisher may
+    /// have stored those again. Returns the wanted messages that are to be delivered.
+    fn pass_repeats(&mut self, provenance: &Provenance, batch: &PlacedBatch, opened: &Opened) -> Range<u64> {
+        let wanted = batch.wanted.clone();
+        let run = &opened.origin.run;
+        let Some(Progress { next_number, last_seq }) = self.watermarks.progress(run) else { return wanted };
+        let first_new = batch.seqs.start + next_number.saturating_sub(opened.header.contents.first);
+        if first_new <= wanted.start
+            || last_seq >= self.lost_before
+            || !provenance.is_lost(&(last_seq..last_seq + 1), 0)
+        {
+            return wanted;
+        }
+        if self.is_in_group {
+            // Another member may have left the first copies unhandled, so the group gets these too.
+            self.watermarks.forget(run);
+            return wanted;
+        }
+        let first_new = first_new.min(wanted.end);
+        self.events.push_back(Event::Repeated { seqs: wanted.start..first_new });
+        first_new..wanted.end
     }
 
     /// Epochs never go back along the log, which is what keeps a revoked publisher's old keys out of it.

@@ -53,6 +53,8 @@ pub enum Why {
     Withheld,
     /// The topic has had retention, which may have removed them.
     Expired,
+    /// The authority has signed that a restore lost them.
+    Lost,
     /// The sender withholds them, but the receiver is entitled to every message.
     FalselyWithheld,
     /// The sender says that they expired, but the topic never had retention.

@@ -100,6 +100,10 @@ impl Watermarks {
         }
     }
 
+    pub fn forget(&mut self, series: &Token) {
+        self.rows.remove(series);
+    }
+
     pub fn clear(&mut self) {
         self.rows.clear();
         self.horizons.clear();

@@ -1,6 +1,6 @@
 //! A topic's way from its publishers to this zone, by the word of each authority along it.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::{Coverage, Hop, Link};
 use crate::{Error, Name, Result, ZoneId, error, ledger::Ledger, topic::Topic};
@@ -22,6 +22,30 @@ pub struct Provenance {
     pub cut: Option<Error>,
     /// The nearest zone that has yet to re-key its link before this zone's newest epoch is used.
     pub pending_at: Option<Name>,
+}
+
+impl Provenance {
+    /// Whether the publishers' authority has signed that a restore lost the messages `seqs`.
+    ///
+    /// A link that began in the middle of a log has numbers of its own, which nobody signs. There it is enough that a
+    /// restore lost as many, and did so after `epoch_read`, the newest of the publishers' epochs that has been read.
+    pub fn is_lost(&self, seqs: &Range<u64>, epoch_read: u64) -> bool {
+        let mut generations = self.origin.generations.iter();
+        if self.has_origins_numbers() {
+            return generations.any(|it| it.lost.start <= seqs.start && seqs.end <= it.lost.end);
+        }
+        let epoch_min = self.origin.first_epoch.max(epoch_read);
+        let count = seqs.end.saturating_sub(seqs.start);
+        generations.any(|it| it.epoch > epoch_min && count <= it.lost.end - it.lost.start)
+    }
+
+    fn has_origins_numbers(&self) -> bool {
+        let path = self.topic.path();
+        path.is_empty()
+            || self.coverage == Coverage::Whole
+                && self.topic.first_epoch == 1
+                && path.iter().all(|hop| hop.first_epoch == 1)
+    }
 }
 
 /// The zone that a hop feeds, and its view of the topic.

@@ -2,14 +2,14 @@
 
 mod chain_id;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use self::chain_id::ChainId;
 use crate::{
-    Compression, Digest, Name, ZoneId,
+    Compression, Digest, Name, Token, ZoneId,
     aggregate::FieldSet,
     codec::{Kind, Object},
     grant::{Rights, TeamGrant},
@@ -62,6 +62,11 @@ pub enum ZoneStep {
     Lease {
         relay: KeyId,
         seconds: u64,
+    },
+    /// Accepts that a store was restored. It takes messages on every topic once this many have their new generation.
+    AcceptRestore {
+        restore: Token,
+        topics: u64,
     },
 }
 
@@ -153,6 +158,12 @@ pub enum TopicStep {
     Relock(Lock),
     /// From the epoch that this statement starts, publishers compress in this way.
     Compress(Compression),
+    /// Begins a [`Generation`](crate::generation::Generation) of the log. A deleted topic can have one too, since its
+    /// numbers go on if it is made again.
+    NewGeneration {
+        restore: Token,
+        lost: Range<u64>,
+    },
 }
 
 /// The order in which changes are brought to a broker.

@@ -6,6 +6,7 @@ use super::{Epoch, Held, Reader, Source, Tenure, Topic, UNENDED};
 use crate::{
     Compression, Digest, Name, ZoneId,
     aggregate::{ALL_FIELDS, FieldSet},
+    generation::{Generation, START_MAX},
     grant::Rights,
     link::{Coverage, Hop, Keying, Link, Upstream},
     lock::LockKind,
@@ -45,7 +46,12 @@ impl Topic {
     }
 
     fn step(&mut self, context: &mut Context, step: TopicStep) -> Result<(), Broken> {
-        require(self.exists() != matches!(step, TopicStep::Create(_)), "a topic is made once, and first")?;
+        if !matches!(step, TopicStep::NewGeneration { .. }) {
+            require(
+                self.exists() != matches!(step, TopicStep::Create(_)),
+                "a topic is made once, and first",
+            )?;
+        }
         let epoch = self.epoch();
         let next_epoch = epoch + 1;
         match step {
@@ -152,7 +158,23 @@ impl Topic {
                 }
                 let empty = Self::new(self.zone, self.name.clone());
                 let ever_had_compression = self.ever_had_compression;
-                *self = Self { epochs, links, ever_had_compression, first_epoch: next_epoch, ..empty };
+                let generations = std::mem::take(&mut self.generations);
+                *self = Self {
+                    epochs,
+                    links,
+                    generations,
+                    ever_had_compression,
+                    first_epoch: next_epoch,
+                    ..empty
+                };
+            }
+            TopicStep::NewGeneration { restore, lost } => {
+                let is_published_here = self.exists() && self.source() == Source::Publishers;
+                require(!is_published_here || self.is_epoch_from(context), "a generation starts an epoch")?;
+                let last_start = self.generations.last().map_or(0, |last| last.lost.end);
+                let is_ahead = last_start.max(lost.start) < lost.end && lost.end < START_MAX;
+                require(is_ahead && !self.has_generation(&restore), "the generation is not new")?;
+                self.generations.push(Generation { restore, lost, epoch });
             }
             TopicStep::Follow(path) => self.follow(path)?,
             TopicStep::Unfollow => {

@@ -17,9 +17,10 @@ use serde::{Deserialize, Serialize};
 use self::expiry::SignedTime;
 pub use self::{expiry::Confirmation, reader::Reader};
 use crate::{
-    Compression, Digest, Error, Name, Result, ZoneId,
+    Compression, Digest, Error, Name, Result, Token, ZoneId,
     aggregate::Layout,
     error,
+    generation::Generation,
     grant::{Rights, TeamGrant},
     link::{Hop, Link, Upstream},
     lock::{Holder, Lock, LockKind},
@@ -70,6 +71,8 @@ pub struct Topic {
     pub revoked: BTreeMap<KeyId, Rights>,
     /// The reader, epoch and publisher of each strike that the authority has acted on.
     pub strikes: BTreeSet<(KeyId, u64, KeyId)>,
+    /// The generations that restores have begun, oldest first. They outlast a deletion, as the log's numbers do.
+    pub generations: Vec<Generation>,
     /// What members hold [in their own right](Self::own), for those to whom a team has lent something.
     own: BTreeMap<KeyId, Held>,
     /// Each lock that the topic has had, with its first epoch. The list is empty if the topic does not exist.
@@ -136,6 +139,7 @@ impl Topic {
             conditions: BTreeMap::new(),
             revoked: BTreeMap::new(),
             strikes: BTreeSet::new(),
+            generations: Vec::new(),
             own: BTreeMap::new(),
             locks: Vec::new(),
             epochs: Vec::new(),
@@ -199,6 +203,11 @@ impl Topic {
     /// When the epoch before the current one started, by the authority's clock.
     pub fn previous_epoch_started_s(&self) -> Option<u64> {
         self.epochs.iter().nth_back(1).map(|epoch| epoch.started_s)
+    }
+
+    /// Whether the authority has signed a generation for the store that drew this id.
+    pub fn has_generation(&self, restore: &Token) -> bool {
+        self.generations.iter().any(|generation| generation.restore == *restore)
     }
 
     /// The member's tenure that covers the epoch; `None` if it could not publish then.

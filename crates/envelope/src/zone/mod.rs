@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 pub use self::{address::Address, file::ZoneFile, id::ZoneId};
 use crate::{
-    Name, Remedy, Result, error,
+    Name, Remedy, Result, Token, error,
     signature::KeyId,
     statement::{Broken, ZoneStep, require},
 };
@@ -33,6 +33,8 @@ pub struct Zone {
     /// The parameter sets of topics that other zones could link to, oldest first.
     pub linkable: Vec<Bytes>,
     pub removed: BTreeMap<KeyId, Name>,
+    /// The restores that the authority has accepted, each with the number of topics that got a new generation.
+    pub restores: BTreeMap<Token, u64>,
 }
 
 impl Zone {
@@ -80,6 +82,9 @@ impl Zone {
                     self.leases_s.insert(relay, seconds);
                 }
                 ZoneStep::Linkable(params) => self.linkable.push(params),
+                ZoneStep::AcceptRestore { restore, topics } => {
+                    require(self.restores.insert(restore, topics).is_none(), "a restore is accepted once")?
+                }
                 ZoneStep::RemoveBroker(id) => {
                     let name = self.brokers.remove(&id).ok_or("no such broker")?;
                     self.removed.insert(id, name);

@@ -32,3 +32,7 @@ ALTER TABLE batches ADD COLUMN arrival_age_ms INTEGER NOT NULL DEFAULT 0;
 
 -- When the newest window was opened, and how much of it was left then. One of an earlier format has no row.
 CREATE TABLE window_times (topic INTEGER PRIMARY KEY, opened_ms INTEGER NOT NULL, left_ms INTEGER NOT NULL);
+
+-- The id that the store drew when it was restored. The row stays until the authority has signed its generations.
+-- The numbers that a generation skips are a row of `gaps` whose `expired` is 2.
+CREATE TABLE restore (id BLOB NOT NULL);

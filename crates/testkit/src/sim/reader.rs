@@ -232,6 +232,7 @@ fn hand_over(world: &mut World, reader: Node, event: Event) {
             world.note(reader, format_args!("is not granted {seqs:?}"));
             world.checker.skip_reported(reader);
         }
+        Event::Lost { .. } | Event::Repeated { .. } => unreachable!("no store is restored"),
         Event::Incomplete { .. } => unreachable!("no payload is large"),
     }
 }

@@ -42,6 +42,8 @@ impl Opening {
         }
         store.close_window(topic).await?;
         store.trim(topic).await?;
+        // This is asked first, so that a log which is still short is never said to await nothing.
+        let awaits_generation = store.awaits_generation(topic).await?;
         let extent = check_last_read(parts, topic, caller, request).await?;
         if store.is_relay() && !extent.is_replica() && topic.first_epoch > 1 {
             return Err(error!(Unavailable, "the relay has yet to learn where the log of {name} begins"));
@@ -51,6 +53,7 @@ impl Opening {
         let mut start = wire::Start {
             seq: request.from_seq.unwrap_or(extent.end_seq).max(granted_seq),
             end_seq: extent.end_seq,
+            awaits_generation,
             ..wire::Start::default()
         };
         for (publisher, bytes) in store.unfinished(name.clone()).await? {
@@ -85,7 +88,7 @@ async fn check_last_read(
             topic.name
         )
         .with_hint(
-            "if the broker was restored or replaced, subscribe afresh, under a new durable name if you used one",
+            "the broker has used these numbers twice; subscribe afresh, under a new durable name if you used one",
         ));
     }
     Ok(page.extent)

@@ -81,11 +81,15 @@ impl Cursor {
         self.skip_expired(extent.first_seq, outbox);
         match gap.map(|gap| gap.why) {
             Some(Absence::Expired) => self.skip_expired(page_end, outbox),
+            Some(Absence::Lost) if self.seqs.start < page_end => {
+                self.seqs.start = page_end;
+                outbox.add(Item::LostBefore(page_end));
+            }
             Some(Absence::Withheld) => self.withhold(page_end, outbox),
             Some(Absence::Damaged(cause)) => {
                 self.skip_damaged(page_end, Some(error!(Tampered: Damaged, "{cause}")), outbox);
             }
-            None => {}
+            Some(Absence::Lost) | None => {}
         }
         let mut damage = None;
         let mut has_sound_batch = false;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use veilbus_envelope::{Name, Result};
 use veilbus_store::{Store, StoredChunk};
-use veilbus_wire::{Chunk, TopicLog};
+use veilbus_wire::{Chunk, TopicLog, Turn};
 
 use crate::{
     metrics::Metrics,
@@ -74,12 +74,13 @@ impl Feeds {
 
     /// Where a topic's log stands.
     pub async fn describe(&self, topic: Name) -> Result<TopicLog> {
-        let extent = self.store.extent(topic.clone()).await?;
+        let (extent, losses) = self.store.extent_and_losses(topic.clone()).await?;
         let size = self.store.topic_size(topic.clone()).await?;
         Ok(TopicLog {
             topic: topic.to_string(),
             first_seq: extent.first_seq,
             end_seq: extent.end_seq,
+            lost: losses.into_iter().map(|lost| Turn { seq: lost.start, end_seq: lost.end }).collect(),
             bytes: size.total(),
             upload_bytes: size.upload_bytes,
             key_bytes: size.key_bytes,

@@ -12,7 +12,7 @@ use crate::{
         NEW_EPOCH, Zone, attribute, compact, delegated, name,
         stream::{
             Reading, Run,
-            Seen::{Expired, Late, Message, NotGranted, Rejected},
+            Seen::{Expired, Late, Lost, Message, NotGranted, Rejected, Repeated},
             flip_last_bit,
         },
     },
@@ -243,4 +243,48 @@ fn a_filter_leaves_out_messages_and_still_follows_their_run() {
     reading.take(run.keys(&zone));
     assert_eq!(reading.take_batch(run.batch(1..4)), [Message(2)]);
     assert_eq!(reading.take_batch(run.batch(4..6)), [Message(4)]);
+}
+
+/// Signs that a restore has lost the messages from `end_seq` on, and that the log goes on at 100.
+fn restore(zone: &mut Zone, end_seq: u64) -> Item {
+    let generation = TopicStep::NewGeneration { restore: [1; 16], lost: end_seq..100 };
+    Item::Statement(zone.change(vec![NEW_EPOCH, generation]))
+}
+
+#[test]
+fn a_loss_is_believed_only_within_what_is_signed_and_a_false_one_moves_nothing() {
+    let mut zone = Zone::new(compact());
+    let (mut reading, mut run) = following(&zone);
+    assert_eq!(reading.take_batch(run.batch(1..2)), [Message(1)]);
+    let refuses = |reading: &mut Reading, end_seq| {
+        let next_seq = reading.subscriber.next_seq();
+        assert_eq!(
+            reading.deliver([Item::LostBefore(end_seq)]).unwrap_err().reason(),
+            Some(Reason::Rollback)
+        );
+        assert_eq!(reading.subscriber.next_seq(), next_seq);
+    };
+    refuses(&mut reading, 100);
+    assert_eq!(reading.take([restore(&mut zone, 3)]), []);
+    refuses(&mut reading, 100);
+    assert_eq!(reading.take_batch(run.batch(2..3)), [Message(2)]);
+    refuses(&mut reading, 101);
+    assert_eq!(reading.take([Item::LostBefore(100)]), [Lost(3..100)]);
+}
+
+#[test]
+fn a_run_may_repeat_what_a_restore_has_lost_and_nothing_else() {
+    for (end_seq, is_lost) in [(1, true), (3, false)] {
+        let mut zone = Zone::new(compact());
+        let (mut reading, mut run) = following(&zone);
+        assert_eq!(reading.take_batch(run.batch(1..3)), [Message(1), Message(2)]);
+        assert_eq!(reading.take([restore(&mut zone, end_seq), Item::LostBefore(100)]), [Lost(3..100)]);
+        run.next = 1;
+        let events = reading.take_batch(run.batch(100..102));
+        if is_lost {
+            assert_eq!(events, [Repeated(100..101), Message(101)]);
+        } else {
+            assert_eq!(events, [Rejected(100..102, Reason::Replay)]);
+        }
+    }
 }
