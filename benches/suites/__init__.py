@@ -1,0 +1,1 @@
+"""The comparisons that `benches/compare.py` runs, and the servers that they start."""
