@@ -10,6 +10,7 @@ use veilbus_envelope::{
     entry::{Body, Labels, Writer},
     key_record::{DataKey, UnsignedKey},
     random::{self, SystemRng},
+    topic::Topic,
 };
 use veilbus_home::{Home, member_db::MemberDb};
 use veilbus_testkit::{Zone, files_under};
@@ -47,14 +48,24 @@ fn with_mallory(options: &str) -> Zone {
 impl Run {
     /// Signs a capsule that `edit` has had its way with.
     fn new(zone: &Zone, edit: impl FnOnce(&mut Vec<u8>)) -> Self {
+        Self::on(zone, &zone.topic("mallory"), edit)
+    }
+
+    /// Compresses, whatever the topic says.
+    fn compressing(zone: &Zone) -> Self {
+        let mut topic = Topic::clone(&zone.topic("mallory"));
+        topic.compression = Compression::Zstd;
+        Self::on(zone, &topic, |_| ())
+    }
+
+    fn on(zone: &Zone, topic: &Topic, edit: impl FnOnce(&mut Vec<u8>)) -> Self {
         let home = Home::open(&zone.path("mallory")).unwrap();
-        let topic = zone.topic("mallory");
-        let wrapper = MemberDb::open(&home).unwrap().wrapper(&home.identity, &topic).unwrap().unwrap();
+        let wrapper = MemberDb::open(&home).unwrap().wrapper(&home.identity, topic).unwrap().unwrap();
         let token = random::bytes(&mut SystemRng);
         let mut unsigned =
-            UnsignedKey::draw(&home.identity, &topic, &wrapper, token, None, &mut SystemRng).unwrap();
+            UnsignedKey::draw(&home.identity, topic, &wrapper, token, None, &mut SystemRng).unwrap();
         edit(&mut unsigned.capsule);
-        let key = unsigned.sign(&home.identity, &topic).unwrap();
+        let key = unsigned.sign(&home.identity, topic).unwrap();
         Self { token, key }
     }
 
@@ -161,4 +172,15 @@ fn records_past_the_formats_limits_are_not_stored() {
         refusal(Run::new(&zone, |capsule| capsule.push(0)).publish(&zone, ONE, &text())).contains("capsule")
     );
     assert_eq!(zone.history("bob"), ["m"]);
+}
+
+#[test]
+fn a_batch_that_expands_too_far_or_on_a_topic_without_compression_is_malformed() {
+    for (options, length) in [("--compress zstd", 20 << 20), ("", 1000)] {
+        let zone = with_mallory(options);
+        let zeros = plaintext(0, &Labels::default(), &Body::Inline(&vec![0; length]));
+        Run::compressing(&zone).publish(&zone, ONE, &zeros).unwrap();
+        zone.run("alice", "pub t after").ok();
+        assert_eq!(zone.run("bob", "sub t --no-follow").exits(4, "malformed batch").lines(), ["m", "after"]);
+    }
 }

@@ -30,4 +30,15 @@ macro_rules! conformance {
     )*};
 }
 
-conformance!(access, aggregate, crashes, groups, invitations, messages, named_runs, retention, stores);
+conformance!(
+    access,
+    aggregate,
+    compression,
+    crashes,
+    groups,
+    invitations,
+    messages,
+    named_runs,
+    retention,
+    stores
+);

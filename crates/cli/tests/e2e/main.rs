@@ -7,6 +7,7 @@ mod audit;
 mod bad_records;
 mod cluster;
 mod compact;
+mod compression;
 mod crashes;
 mod databases;
 mod enrolment;
