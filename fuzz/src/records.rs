@@ -5,9 +5,10 @@ use std::rc::Rc;
 use veilbus_envelope::{
     Compression,
     aggregate::{ALL_FIELDS, Outcome, Sum, Window},
-    batch::{Contents, Header},
+    batch::{Contents, Header, RECORD_BYTES_MAX},
     chunk::{ChunkHeader, ChunkSealer},
     codec::{self, Kind},
+    compression,
     entry::{self, Body, Labels, Writer},
     key_record::{Claim, DataKey, VerifiedKeyRecord},
     lock::LockKind,
@@ -30,6 +31,8 @@ pub fn parsers() -> Vec<Parser> {
         short_key_record(zone.clone()),
         batch(&zone),
         chunk(),
+        compressed_batch(),
+        compressed_chunk(),
         window(zone.clone()),
         totals(&zone),
     ];
@@ -135,6 +138,34 @@ fn chunk() -> Parser {
         assert_eq!(opened, sealed == bytes, "only what was sealed opens");
         opened
     })
+}
+
+/// Frames that hold `length` bytes: text, and zeros.
+fn frames(length: usize) -> [Vec<u8>; 2] {
+    let text: Vec<u8> =
+        (0..).flat_map(|number| format!("pulse {}\n", number % 97).into_bytes()).take(length).collect();
+    [text, vec![0; length]].map(|plaintext| zstd::bulk::compress(&plaintext, 1).unwrap())
+}
+
+/// The frame inside a batch's seal, which a publisher chooses freely.
+fn compressed_batch() -> Parser {
+    let parser =
+        Parser::new("compressed batch", [frames(2000), frames(RECORD_BYTES_MAX)].concat(), |bytes| {
+            let Some(plaintext) = compression::expand_batch(bytes) else { return false };
+            assert!(plaintext.len() <= RECORD_BYTES_MAX);
+            true
+        });
+    parser.taking(RECORD_BYTES_MAX)
+}
+
+fn compressed_chunk() -> Parser {
+    const LENGTH: usize = 2000;
+    let parser = Parser::new("compressed chunk", frames(LENGTH), |bytes| {
+        let Some(piece) = compression::expand(bytes, LENGTH) else { return false };
+        assert_eq!(piece.len(), LENGTH);
+        true
+    });
+    parser.taking(LENGTH)
 }
 
 /// The inside of a batch, which a publisher chooses freely.

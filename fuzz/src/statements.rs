@@ -3,7 +3,7 @@
 use std::{rc::Rc, time::Duration};
 
 use veilbus_envelope::{
-    Digest,
+    Compression, Digest,
     codec::{self, Kind},
     grant::{Grant, History, Rights, TeamGrant},
     invitation::{Invitation, Promise},
@@ -157,6 +157,7 @@ fn topic_changes(zone: &Zone) -> Vec<Change> {
     let strike = NoteStrike { reader: member, epoch: 1, publisher: member, broker: member };
     let changes = [
         ("delegated", lending),
+        ("delegated", vec![Compress(Compression::Zstd), NEW_EPOCH]),
         ("compact", vec![strike, RevokePublish(member), RevokeSubscribe(member), NEW_EPOCH]),
         ("attribute", vec![AllowPolicy { name: alice(), member, from_epoch: 1, policy: "level<2".into() }]),
         ("aggregate", vec![AllowFields { name: alice(), member, from_epoch: 1, fields: 1 }]),
