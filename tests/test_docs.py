@@ -21,6 +21,7 @@ CONTINUATIONS = [
     "using/access",
     "using/attribute-topics",
     "using/command",
+    "using/compression",
     "using/files",
     "using/groups",
     "using/locks",
