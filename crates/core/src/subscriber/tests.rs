@@ -121,7 +121,7 @@ fn unfinished_messages_are_reported_once_and_only_of_known_publishers() {
         seq: 1,
         end_seq: 1,
         unfinished: vec![unfinished(&zone.alice), unfinished(&zone.bob)],
-        trouble: String::new(),
+        ..wire::Start::default()
     };
     let mut reading = Reading::new(&zone, zone.storage(), options());
     for _ in 0..2 {
