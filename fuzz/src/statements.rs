@@ -5,6 +5,7 @@ use std::{rc::Rc, time::Duration};
 use veilbus_envelope::{
     Compression, Digest,
     codec::{self, Kind},
+    generation::{RestoreReport, RestoredLog, numbers_to_skip},
     grant::{Grant, History, Rights, TeamGrant},
     invitation::{Invitation, Promise},
     ledger::Ledger,
@@ -59,7 +60,7 @@ pub fn chains() -> Vec<Parser> {
         };
         Parser::new(noun, samples, read).taking(TABLES_BYTES_MAX)
     };
-    changes.map(parser).into_iter().chain([confirmation()]).collect()
+    changes.map(parser).into_iter().chain([confirmation(), restore_report()]).collect()
 }
 
 fn confirmation() -> Parser {
@@ -117,6 +118,7 @@ fn zone_change() -> Change {
         ZoneStep::MakeRelay(broker),
         ZoneStep::Lease { relay: broker, seconds: 60 },
         ZoneStep::RemoveBroker(broker),
+        ZoneStep::AcceptRestore { restore: [4; 16], topics: 1 },
         ZoneStep::Linkable(linkable().params_bytes().unwrap().clone()),
     ])
 }
@@ -136,6 +138,21 @@ fn roster_changes(zone: &Zone) -> Vec<Change> {
         vec![Remove(member), Add(card.into())],
     ];
     changes.map(Change::Roster).into()
+}
+
+fn restore_report() -> Parser {
+    let log = RestoredLog { end_seq: 41, replica_since: Some(1) };
+    let report =
+        RestoreReport { zone: Zone::new(1).ledger.id(), restore: [4; 16], logs: [(name("t"), log)].into() };
+    Parser::new("restore report", [codec::encode(&report)], |bytes| {
+        let Ok(report) = codec::decode::<RestoreReport>(bytes) else { return false };
+        assert_stable(&report);
+        for log in report.logs.values() {
+            let lost = numbers_to_skip(&[], log.end_seq);
+            assert!(lost.is_none_or(|lost| log.end_seq < lost.end && lost.end < 1 << 53));
+        }
+        true
+    })
 }
 
 fn topic_changes(zone: &Zone) -> Vec<Change> {
@@ -158,6 +175,7 @@ fn topic_changes(zone: &Zone) -> Vec<Change> {
     let changes = [
         ("delegated", lending),
         ("delegated", vec![Compress(Compression::Zstd), NEW_EPOCH]),
+        ("delegated", vec![NEW_EPOCH, NewGeneration { restore: [4; 16], lost: 3..100 }]),
         ("compact", vec![strike, RevokePublish(member), RevokeSubscribe(member), NEW_EPOCH]),
         ("attribute", vec![AllowPolicy { name: alice(), member, from_epoch: 1, policy: "level<2".into() }]),
         ("aggregate", vec![AllowFields { name: alice(), member, from_epoch: 1, fields: 1 }]),

@@ -14,7 +14,8 @@ pub async fn sync_file(home: Home, file: &Path, broker: Option<Address>) -> Resu
     let imported = match home.identity.role() {
         Role::Broker => {
             let missing = veilbus_broker::import_file(home.clone(), file, broker.as_ref()).await?;
-            if veilbus_broker::restore_report(&home, broker.as_ref()).await?.is_some() {
+            // The file is in force by now, even if it has shut out the broker that is asked here.
+            if let Ok(Some(_)) = veilbus_broker::restore_report(&home, broker.as_ref()).await {
                 say(
                     "warning: this store was restored, and takes no messages until the authority has signed that; \
                      write its report with `veilbus sync --out FILE` in this home",

@@ -13,6 +13,7 @@ mod databases;
 mod enrolment;
 mod false_keys;
 mod false_logs;
+mod generations;
 mod groups;
 mod growth;
 mod hidden_epochs;

@@ -28,6 +28,7 @@ fn a_backup_of_a_running_broker_restores_messages_keys_groups_and_runs_into_a_ne
     assert_eq!(zone.run("bob", "sub t --group g --count 1").ok().lines(), ["two"]);
     assert!(zone.run("bob", "get t 3").ok().stdout == file);
     zone.run("carol", "sub t --no-follow").denied();
+    zone.hq("sync");
     zone.run("alice", "pub t one --id first").ok();
     assert_eq!(zone.info()["messages"], 3);
 }
