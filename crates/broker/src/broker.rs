@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::Stream;
-use tokio::{net::TcpListener, sync::SetOnce, time::sleep};
+use tokio::{net::TcpListener, sync::SetOnce, task::spawn_blocking, time::sleep};
 use veilbus_envelope::{
     Context, Result, error,
     generation::RestoreReport,
@@ -54,10 +54,19 @@ impl Broker {
         let Some(lock) = lock(&home)? else { return Ok(None) };
         let store = match nats {
             Some(nats) => Store::open_cluster(&home, nats).await?,
-            None => Store::open(&home)?,
+            None => {
+                // A migration can take minutes, and a signal may end the process at any moment of it.
+                let home = home.clone();
+                spawn_blocking(move || Store::open(&home)).await.context("cannot open the store")??
+            }
         };
         let rules = Rules::new(home.identity.clone(), store, Compute::threads(), &mut SystemRng);
         Ok(Some(Self { home, rules: Arc::new(rules), _lock: lock }))
+    }
+
+    /// Sets how much of the logs the embedded store keeps in memory, for readers near their ends.
+    pub fn set_cache_bytes(&self, bytes: usize) {
+        self.rules.store.set_cache_bytes(bytes);
     }
 
     /// What an acknowledgement means in the broker's cluster, or `None` for the embedded store.

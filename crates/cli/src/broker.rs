@@ -13,6 +13,7 @@ use crate::{
     report::{LogFormat, READY},
     signals,
     store::NatsAccess,
+    values,
 };
 
 #[derive(Args)]
@@ -26,6 +27,9 @@ pub struct Serve {
     /// Serve /health and /metrics over plain HTTP here
     #[arg(long, value_name = "ADDR")]
     metrics: Option<Address>,
+    /// Memory for the messages that were last written or read [default: 32MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, conflicts_with = "store")]
+    cache: Option<u64>,
     /// error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: Level,
@@ -67,6 +71,9 @@ impl Serve {
             error!(Failed, "a broker is already running in {}", home.display())
                 .with_hint("stop that one first")
         })?;
+        if let Some(bytes) = self.cache {
+            broker.set_cache_bytes(bytes.try_into().unwrap_or(usize::MAX));
+        }
         if self.parent.is_some() && !broker.is_relay() {
             return Err(error!(Invalid, "only a relay has a parent")
                 .with_hint("make one with `veilbus authority new-broker DIR --relay`"));

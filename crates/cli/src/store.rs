@@ -128,9 +128,14 @@ impl Command {
             (_, Location::Home(home)) | (Location::Home(home), _) => home.clone(),
             _ => Home::open(home)?.require(Role::Broker)?,
         };
-        let Summary { topics, messages, keys_lost, is_restored } =
+        let Summary { topics, messages, keys_lost, is_tail_lost, is_restored } =
             veilbus_broker::copy_store(&home, &from, &to).await?;
         say(format_args!("copied {} in {}", count(messages, "message"), count(topics, "topic")));
+        if is_tail_lost {
+            say(
+                "warning: the source's write-ahead segment is damaged or lost, so its newest messages may be missing",
+            );
+        }
         if is_restored && !matches!(to, Location::File(_)) {
             say(NEXT_AFTER_RESTORE);
         }

@@ -9,7 +9,8 @@ use veilbus_home::db::Sql;
 use crate::{
     Append, Extent, Refusal, RunId, Store,
     batches::{KeyLookup, Place, find_run, insert},
-    change::{Change, Event, Step},
+    body::Staged,
+    change::{Change, Content, Event, Placed, Record, Step},
     keys, named_runs,
 };
 
@@ -77,13 +78,24 @@ pub struct PutBatch {
 impl Change for PutBatch {
     type Output = Result<u64, Refusal>;
 
+    fn record(&mut self) -> Option<Record<'_>> {
+        Some(Record { topic: &self.run.topic, content: Content::Batch(&mut self.batch) })
+    }
+
     fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
         step.events.push(Event::Readable(self.run.topic.clone()));
-        append(step.db, &self.run, &self.batch, step.now_ms)
+        let placed = append(step.db, &self.run, &self.batch, step.staged, step.now_ms)?;
+        Ok(placed.map(|placed| step.placed.insert(placed).seqs.start))
     }
 }
 
-fn append(db: &Connection, run_id: &RunId, batch: &Append, stored_ms: u64) -> Sql<Result<u64, Refusal>> {
+fn append(
+    db: &Connection,
+    run_id: &RunId,
+    batch: &Append,
+    staged: Option<Staged>,
+    stored_ms: u64,
+) -> Sql<Result<Placed, Refusal>> {
     let Extent { id: topic, epoch, end_seq: seq, .. } = Extent::of(db, &run_id.topic)?;
     if epoch != batch.epoch {
         return Ok(Err(Refusal::EpochEnded));
@@ -97,12 +109,12 @@ fn append(db: &Connection, run_id: &RunId, batch: &Append, stored_ms: u64) -> Sq
         Some(_) => KeyLookup::Named(batch.tag.to_vec()),
         None => KeyLookup::Newest,
     };
-    let place = Place { topic, seq, late_in, stored_ms, arrival_age_ms: 0, key_lookup };
+    let place = Place { topic, seq, late_in, stored_ms, arrival_age_ms: 0, key_lookup, staged };
     let inserted = insert(db, &place, run_id, run, batch)?;
     if late_in > 0 && inserted.is_ok() {
         keys::keep(db, topic, batch.sealed_in, seq)?;
     }
-    Ok(inserted.map(|()| seq))
+    Ok(inserted)
 }
 
 #[cfg(test)]
@@ -137,7 +149,7 @@ mod tests {
             publisher: veilbus_envelope::Digest([1; 32]),
             token: [2; 16],
         };
-        let store = |batch| append(&db, &run, &batch, 0).unwrap();
+        let store = |batch| append(&db, &run, &batch, None, 0).unwrap().map(|placed| placed.seqs.start);
 
         assert_eq!(store(batch(0, 1, true)), Ok(1));
         assert_eq!(store(batch(0, 2, true)), Err(Refusal::OutOfTurn));

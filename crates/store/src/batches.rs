@@ -11,7 +11,11 @@ use veilbus_envelope::{
 };
 use veilbus_home::db::Sql;
 
-use crate::checksum::{batch_place, checksum};
+use crate::{
+    body::{NewBody, Staged},
+    change::Placed,
+    checksum::{batch_place, checksum},
+};
 
 /// One publisher process on one topic.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +52,12 @@ pub struct NewKey {
     pub capsule: Bytes,
 }
 
+impl NewKey {
+    pub(crate) fn bytes(&self) -> usize {
+        self.record.len() + self.capsule.len()
+    }
+}
+
 /// Why a batch, a chunk or a reading was not stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -73,6 +83,8 @@ pub(crate) struct Place {
     /// How old the batch is already, if this log is a replica.
     pub arrival_age_ms: u64,
     pub key_lookup: KeyLookup,
+    /// Where the body is, if it has left the batch.
+    pub staged: Option<Staged>,
 }
 
 /// How a batch's key record is found among those of its run.
@@ -152,10 +164,11 @@ pub(crate) fn insert(
     run_id: &RunId,
     run: Option<Run>,
     batch: &Append,
-) -> Sql<Result<(), Refusal>> {
+) -> Sql<Result<Placed, Refusal>> {
     let &Place { topic, seq, late_in, stored_ms, arrival_age_ms, .. } = place;
     let Contents { first, count, upload } = batch.contents;
-    let mut bytes = batch.body.len() as u64;
+    let body = NewBody::of(&batch.body, place.staged);
+    let mut bytes = body.length();
     let upload = match upload {
         None => None,
         Some(upload) => match OpenUpload::find(db, topic, &run_id.publisher, &upload.id)? {
@@ -174,8 +187,8 @@ pub(crate) fn insert(
     let key = match (&batch.key, known) {
         // A stream that is opened again may repeat its key record.
         (_, Some(key)) => key,
-        (Some(NewKey { record, capsule }), _) => {
-            key_bytes = (record.len() + capsule.len()) as u64;
+        (Some(key @ NewKey { record, capsule }), _) => {
+            key_bytes = key.bytes() as u64;
             db.prepare_cached(
                 "INSERT INTO key_records (topic, checksum, record, capsule) VALUES (?1, ?2, ?3, ?4)",
             )?
@@ -209,28 +222,38 @@ pub(crate) fn insert(
     let sealed_in = batch.sealed_in;
     let publisher = run_id.publisher.0;
     let place = batch_place([seq, count.into(), sealed_in, late_in, key], batch.attributes);
-    let sum = checksum(&place, &[&publisher, &batch.body]);
-    db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
-        .execute(params![
-            topic,
-            seq,
-            count,
-            sealed_in,
-            key,
-            run,
-            first,
-            upload,
-            stored_ms,
-            // An attribute key may outlive its first batch by far, so it counts until it goes itself.
-            if batch.attributes.is_some() { bytes } else { bytes + key_bytes },
-            late_in,
-            publisher,
-            sum,
-            &*batch.body,
-            batch.attributes.map(u64::cast_signed),
-            arrival_age_ms
-        ])?;
-    db.prepare_cached("UPDATE topics SET end_seq = max(end_seq, ?2), bytes = bytes + ?3 WHERE id = ?1")?
-        .execute(params![topic, seq + u64::from(count), bytes + key_bytes])?;
-    Ok(Ok(()))
+    let sum = body.checksum(checksum(&place, &[&publisher]));
+    let location = body.location();
+    db.prepare_cached(
+        "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    )?
+    .execute(params![
+        topic,
+        seq,
+        count,
+        sealed_in,
+        key,
+        run,
+        first,
+        upload,
+        stored_ms,
+        // An attribute key may outlive its first batch by far, so it counts until it goes itself.
+        if batch.attributes.is_some() { bytes } else { bytes + key_bytes },
+        late_in,
+        publisher,
+        sum,
+        body.in_row(),
+        batch.attributes.map(u64::cast_signed),
+        arrival_age_ms,
+        location.map(|at| at.segment),
+        location.map(|at| at.position),
+        location.map(|at| at.length)
+    ])?;
+    let seqs = seq..seq + u64::from(count);
+    db.prepare_cached(
+        "UPDATE topics SET end_seq = max(end_seq, ?2), bytes = bytes + ?3, unpacked_bytes = unpacked_bytes + ?4
+         WHERE id = ?1",
+    )?
+    .execute(params![topic, seqs.end, bytes + key_bytes, body.unpacked_bytes()])?;
+    Ok(Ok(Placed { topic, seqs }))
 }

@@ -3,17 +3,19 @@
 //! Brokers that apply the same changes in the same order must reach the same state, so a change uses no clock
 //! or randomness of its own. The order of [`AnyChange`]'s variants and of their fields is a stored format.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, ops::Range, sync::Arc};
 
+use bytes::Bytes;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
-use veilbus_envelope::{Name, ledger::Ledger, lock::Holder};
+use veilbus_envelope::{Name, Token, ledger::Ledger, lock::Holder};
 use veilbus_home::db::Sql;
 
 use crate::{
-    DroppedUpload, NoteTime, Swept, Trimmed, append,
+    Append, DroppedUpload, NewKey, NoteTime, Swept, Trimmed, append,
+    body::Staged,
     clock::{self, Timeline},
-    cluster, confirmations, deliveries, generations, groups, keys, named_runs, open_uploads, receipts,
+    cluster, confirmations, deliveries, generations, groups, keys, named_runs, open_uploads, purge, receipts,
     relay_leases, replica, requests, retention, statements, uploads, windows,
 };
 
@@ -53,8 +55,42 @@ pub struct Step<'a> {
     pub now_ms: u64,
     pub ledger: Arc<Ledger>,
     pub is_relay: bool,
-    pub isolation: Isolation,
     pub events: Vec<Event>,
+    /// Where the body of the change's [record](Change::record) is, if it has left the change.
+    pub staged: Option<Staged>,
+    /// The change sets this if it has given a record its numbers.
+    pub placed: Option<Placed>,
+}
+
+/// The numbers that a record has taken.
+#[derive(Serialize, Deserialize)]
+pub struct Placed {
+    /// The topic's row.
+    pub topic: i64,
+    pub seqs: Range<u64>,
+}
+
+/// What a change adds to a topic's log.
+pub struct Record<'a> {
+    pub topic: &'a Name,
+    pub content: Content<'a>,
+}
+
+pub enum Content<'a> {
+    Batch(&'a mut Append),
+    Chunk { upload: Token, body: &'a mut Bytes },
+    Gap,
+}
+
+impl Content<'_> {
+    /// How much the change holds, but for its small fields.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Batch(batch) => batch.body.len() + batch.key.as_ref().map_or(0, NewKey::bytes),
+            Self::Chunk { body, .. } => body.len(),
+            Self::Gap => 0,
+        }
+    }
 }
 
 /// What the failure of one change does to the others of its transaction.
@@ -75,8 +111,12 @@ impl Step<'_> {
 /// One kind of write. To add one, implement this trait and name the type at the end of `changes!` below.
 pub trait Change: Into<AnyChange> {
     type Output: Send + 'static;
-    /// Whether the change may delete keys, which must then leave the disk too.
-    const ERASES: bool = false;
+
+    /// What the change adds to a log. The embedded store keeps such changes of one topic in order, takes turns between
+    /// topics, refuses them on a full disk, and commits them in its write-ahead segment.
+    fn record(&mut self) -> Option<Record<'_>> {
+        None
+    }
 
     /// Applies the change. An error undoes this change alone.
     fn apply(&self, step: &mut Step) -> Sql<Self::Output>;
@@ -101,9 +141,9 @@ macro_rules! changes {
             #[cfg(test)]
             const NAMES: &[&str] = &[$(stringify!($name),)*];
 
-            pub fn erases(&self) -> bool {
+            pub fn record(&mut self) -> Option<Record<'_>> {
                 match self {
-                    $(Self::$name(_) => $module::$name::ERASES,)*
+                    $(Self::$name(change) => change.record(),)*
                 }
             }
         }
@@ -157,6 +197,7 @@ changes! {
     clock::NoteTime,
     open_uploads::RenewUpload,
     open_uploads::DropUpload,
+    purge::Purge,
     generations::MarkRestored,
 }
 
@@ -172,7 +213,7 @@ mod tests {
             JoinGroup TakeLease Acknowledge HoldLeases ForgetBlobs TakeDuty AddReadings CloseWindow \
             ReplicateBatchWithPassage CountLinked PutReceipt RenewRelayLease HoldRelayLease EndRelayLease \
             BeginRelayLeases Confirm ClaimRun PutNamedBatch AddNamedReadings RestartGroup NoteTime \
-            RenewUpload DropUpload \
+            RenewUpload DropUpload Purge \
             MarkRestored";
         assert_eq!(AnyChange::NAMES.join(" "), pinned);
     }

@@ -14,6 +14,20 @@ pub fn checksum(place: &[u64], parts: &[&[u8]]) -> u32 {
     crc.finalize()
 }
 
+/// The checksum of what has the checksum `head`, followed by `body`.
+pub fn extend(head: u32, body: &[u8]) -> u32 {
+    let mut crc = crc32fast::Hasher::new_with_initial(head);
+    crc.update(body);
+    crc.finalize()
+}
+
+/// Like [`extend`], for a body of which only the checksum and the length are at hand.
+pub fn join(head: u32, body: u32, body_bytes: u64) -> u32 {
+    let mut crc = crc32fast::Hasher::new_with_initial(head);
+    crc.combine(&crc32fast::Hasher::new_with_initial_len(body, body_bytes));
+    crc.finalize()
+}
+
 /// A batch's attributes count as one more of the numbers that place it.
 pub fn batch_place(place: [u64; 5], attributes: Option<u64>) -> Vec<u64> {
     place.into_iter().chain(attributes).collect()

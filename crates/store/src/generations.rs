@@ -72,7 +72,6 @@ pub struct MarkRestored(Token);
 
 impl Change for MarkRestored {
     type Output = ();
-    const ERASES: bool = true;
 
     fn apply(&self, step: &mut Step) -> Sql<()> {
         mark(step, self.0)

@@ -1,6 +1,7 @@
 //! A store in memory that works on its caller's thread, for tests and simulations.
 //!
-//! It applies the same changes with the same machine as the embedded store, and its futures are ready at once.
+//! It applies the same changes with the same machine as the embedded store, keeps bodies and keys in their rows, and
+//! its futures are ready at once.
 
 use std::sync::{Arc, Mutex};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 use veilbus_envelope::{
     Name, Result, Token,
@@ -14,8 +14,8 @@ use veilbus_home::db::Sql;
 use crate::{
     Extent, Store,
     change::{Change, Event, Step},
-    checksum::checksum,
     engine::stopped,
+    key_rows::{KeyPlace, KeyRow},
 };
 
 /// The epochs of topic `?1` that can still need keys: the current one, those with records left, and those
@@ -37,18 +37,21 @@ impl Store {
     pub async fn put_key(&self, topic: Name, epoch: u64, holder: Holder, key: Issued) -> Result<()> {
         let slot = Slot { topic, epoch, holder };
         let engine = self.engine.clone();
-        let Some(cluster) = &self.cluster else {
+        let Some(vault) = self.vault() else {
             return engine.write(PutKey { slot, key, blob: None }).await;
         };
-        let blobs = cluster.blobs.clone();
-        // This runs in a task of its own, so that a caller who hangs up leaves no blob that nothing names.
+        // This runs in a task of its own, so that a caller who hangs up leaves no key that nothing names.
         let store = tokio::spawn(async move {
             let wanted = slot.clone();
             if !engine.read(move |db| wanted.is_open(db)).await? {
                 return Ok(());
             }
-            let (key, blob) = blobs.put_key(&key).await?;
-            engine.write(PutKey { slot, key, blob: Some(blob) }).await
+            let (key, blob) = vault.put(key).await?;
+            let stored = engine.write(PutKey { slot, key, blob: Some(blob) }).await;
+            if stored.is_err() {
+                vault.abandon(blob).await?;
+            }
+            stored
         });
         store.await.map_err(|_| stopped())?
     }
@@ -57,12 +60,14 @@ impl Store {
     pub async fn key(&self, topic: Name, epoch: u64, holder: Holder) -> Result<Option<Issued>> {
         let slot = Slot { topic, epoch, holder };
         let wanted = slot.clone();
-        let Some(Row { key, blob }) = self.engine.read(move |db| wanted.get(db)).await? else {
+        let Some(KeyRow { key, blob, .. }) = self.engine.read(move |db| wanted.place(db)?.get(db)).await?
+        else {
             return Ok(None);
         };
-        let key = match (key, &self.cluster) {
-            (Some(reference), Some(cluster)) => cluster.blobs.key(&reference.signed).await?,
-            (key, _) => key,
+        let key = match (key, blob, self.vault()) {
+            (key, None, _) => key,
+            (Some(reference), Some(blob), Some(vault)) => vault.get(reference, blob).await?,
+            _ => None,
         };
         if key.is_none() {
             self.engine.write(DropKey { slot, blob }).await?;
@@ -81,13 +86,10 @@ impl Store {
 
     /// The size of all the keys that are kept for the topic.
     pub async fn key_bytes(&self, topic: Name) -> Result<u64> {
-        let size = match self.cluster {
-            Some(_) => "CAST(broker_part AS INTEGER)",
-            None => "length(signed) + length(broker_part)",
-        };
-        let sql = format!("SELECT coalesce(sum({size}), 0) FROM keys WHERE topic = ?1");
+        let sql = "SELECT coalesce(sum(iif(blob IS NULL, length(signed) + length(broker_part),
+                   CAST(broker_part AS INTEGER))), 0) FROM keys WHERE topic = ?1";
         let work = move |db: &Connection| {
-            Ok(db.prepare_cached(&sql)?.query_row([Extent::of(db, &topic)?.id], |row| row.get(0))?)
+            Ok(db.prepare_cached(sql)?.query_row([Extent::of(db, &topic)?.id], |row| row.get(0))?)
         };
         self.engine.read(work).await
     }
@@ -119,39 +121,21 @@ struct Slot {
     holder: Holder,
 }
 
-/// A row of `keys`.
-struct Row {
-    /// The key, or in a cluster the reference to its blob; `None` if the row is damaged.
-    key: Option<Issued>,
-    /// The blob that holds the key in a cluster.
-    blob: Option<Token>,
-}
-
 impl Slot {
     /// Whether the slot's epoch is live, and the slot has no sound key.
     fn is_open(&self, db: &Connection) -> Sql<bool> {
         let mut live = db.prepare_cached(&format!("{LIVE_EPOCHS} AND this.epoch = ?2"))?;
         Ok(live.exists(params![Extent::of(db, &self.topic)?.id, self.epoch])?
-            && self.get(db)?.is_none_or(|row| row.key.is_none() && row.blob.is_none()))
+            && self.place(db)?.get(db)?.is_none_or(|row| row.key.is_none() && row.blob.is_none()))
     }
 
-    fn get(&self, db: &Connection) -> Sql<Option<Row>> {
-        let id = Extent::of(db, &self.topic)?.id;
-        let holder = self.holder.to_bytes();
-        let mut select = db.prepare_cached(
-            "SELECT checksum, signed, broker_part, blob FROM keys
-             WHERE topic = ?1 AND epoch = ?2 AND holder = ?3",
-        )?;
-        let row = select.query_row(params![id, self.epoch, holder], |row| row.try_into()).optional()?;
-        Ok(row.map(|(sum, signed, broker_part, blob): (u32, Vec<u8>, Vec<u8>, _)| {
-            let key = Issued { signed: signed.into(), broker_part: broker_part.into() };
-            Row { key: (sum == key_checksum(self.epoch, &holder, &key)).then_some(key), blob }
-        }))
+    fn place(&self, db: &Connection) -> Sql<KeyPlace> {
+        Ok(KeyPlace {
+            topic: Extent::of(db, &self.topic)?.id,
+            epoch: self.epoch,
+            holder: self.holder.to_bytes().to_vec(),
+        })
     }
-}
-
-pub(crate) fn key_checksum(epoch: u64, holder: &[u8], key: &Issued) -> u32 {
-    checksum(&[epoch], &[holder, &key.signed, &key.broker_part])
 }
 
 #[derive(Serialize, Deserialize)]
@@ -168,15 +152,11 @@ impl Change for PutKey {
         let Self { slot, key, blob } = self;
         let Slot { topic, epoch, holder } = slot;
         let db = step.db;
-        let id = Extent::of(db, topic)?.id;
         if step.ledger.topic(topic).is_some_and(|topic| topic.calls_for(*epoch, holder))
             && slot.is_open(db)?
         {
             step.events.push(Event::Key(*holder));
-            let holder = holder.to_bytes();
-            let sum = key_checksum(*epoch, &holder, key);
-            db.prepare_cached("INSERT OR REPLACE INTO keys VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)")?
-                .execute(params![id, epoch, holder, sum, &*key.signed, &*key.broker_part, blob])?;
+            slot.place(db)?.insert(db, key, *blob)?;
         } else if let Some(blob) = blob {
             db.prepare_cached("INSERT OR IGNORE INTO dropped_blobs VALUES (?1)")?.execute([blob])?;
         }
@@ -193,7 +173,6 @@ pub struct DropKey {
 
 impl Change for DropKey {
     type Output = ();
-    const ERASES: bool = true;
 
     fn apply(&self, &mut Step { db, .. }: &mut Step) -> Sql<()> {
         let Slot { topic, epoch, holder } = &self.slot;
@@ -224,7 +203,6 @@ pub struct DropUnneededKeys(pub Name);
 
 impl Change for DropUnneededKeys {
     type Output = ();
-    const ERASES: bool = true;
 
     fn apply(&self, step: &mut Step) -> Sql<()> {
         let delete = format!("DELETE FROM keys WHERE topic = ?1 AND epoch NOT IN ({LIVE_EPOCHS})");

@@ -1,31 +1,36 @@
 //! The broker's store: each topic's log, the statements, the keys and the groups' cursors.
 //!
-//! Every write is a [`change::Change`] that is applied to a SQLite database. In the embedded store that
-//! database is the truth. In a cluster the truth is a journal of changes in NATS JetStream, which each broker
-//! applies to a working copy of its own.
+//! Every write is a [`change::Change`] that is applied to a SQLite database. In the embedded store that database, with
+//! the segments and keys beside it, is the truth. In a cluster the truth is a journal of changes in NATS JetStream,
+//! which each broker applies to a working copy of its own.
 //!
-//! Every change is stored when its future resolves, and every record carries a checksum, because
-//! SQLite would return a flipped bit unnoticed. This crate is not a stable interface.
+//! Every change is stored when its future resolves, and every record carries a checksum, because neither SQLite nor a
+//! file system would notice a flipped bit. This crate is not a stable interface.
 
 mod append;
 mod batches;
+mod body;
 mod change;
 mod checksum;
 mod clock;
 mod cluster;
 mod confirmations;
 mod deliveries;
+mod embedded;
 mod engine;
 mod extent;
+mod files;
 mod generations;
 mod groups;
 mod inline;
+mod key_rows;
 mod keys;
 mod machine;
 mod moving;
 mod named_runs;
 mod open_uploads;
 mod passages;
+mod purge;
 mod read;
 mod receipts;
 mod recovery;
@@ -35,9 +40,11 @@ mod requests;
 mod retention;
 mod scratch;
 mod size;
+mod source;
 mod statements;
 mod transfer;
 mod uploads;
+mod vault;
 mod windows;
 
 use std::sync::Arc;
@@ -48,11 +55,12 @@ pub use change::Event;
 pub use clock::{Clock, NOTE_INTERVAL, NoteTime, TimeSource};
 pub use cluster::{Durability, Nats};
 pub use extent::Extent;
+pub use files::DiskUse;
 pub use groups::{LEASE, MemberId};
 pub use inline::Image;
 pub use open_uploads::{DropCause, DroppedUpload, UnfinishedUpload, UploadId, UploadVersion};
 pub use passages::PassageOfKey;
-pub use read::{Page, StoredBatch, StoredChunk, StoredKey};
+pub use read::{Page, StoredBatch, StoredKey};
 pub use relay_leases::Renewal;
 pub use replica::{Absence, Copied, Gap, ReplicaId};
 pub use requests::{Answer, Posted, StoredRequest};
@@ -60,12 +68,13 @@ pub use retention::{Swept, Trimmed};
 pub use size::TopicSize;
 use tokio::sync::watch;
 pub use transfer::{Location, Summary, transfer};
+pub use uploads::StoredChunk;
 use veilbus_envelope::{
     Result,
     ledger::{Accepted, Ledger},
 };
 use veilbus_home::{
-    DATABASE, Home,
+    Home,
     schema::{STATEMENTS, Schema},
 };
 pub use windows::{Contribution, Vacancy};
@@ -82,7 +91,8 @@ pub const SCHEMA: &Schema = &Schema {
 /// A handle on the store.
 ///
 /// Open one with [`Self::open`], [`Self::open_cluster`] or [`Self::open_inline`], and start its [clock](Self::clock).
-/// Changes are applied in the order in which their methods are called. [`Self::observe`] tells of each as it commits,
+/// A topic's records are applied in the order in which their methods are called, and so are all other changes.
+/// [`Self::observe`] tells of each as it commits,
 /// and [`Self::ledger`] gives what the stored statements say.
 pub struct Store {
     engine: Engine,
@@ -96,10 +106,10 @@ impl Store {
         home.database(SCHEMA)?.write(|db| statements::save_all(db, zone_chain))
     }
 
-    /// Opens the home's embedded store.
+    /// Opens the home's embedded store, which must not be in use. This migrates one of an earlier format.
     pub fn open(home: &Home) -> Result<Self> {
         scratch::Scratch::clear(&home.path)?;
-        Ok(Self { engine: Engine::embedded(&home.path.join(DATABASE), &home.identity)?, cluster: None })
+        Ok(Self { engine: embedded::open(&home.path, &home.identity)?, cluster: None })
     }
 
     /// A watch on the ledger, which changes only after the statement behind it is stored. Take a clone and let go:

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use rusqlite::ErrorCode;
+use rusqlite::{Connection, ErrorCode};
 use tokio::sync::watch;
 use veilbus_envelope::{Result, identity::Identity, ledger::Ledger};
 use veilbus_home::{
@@ -15,6 +15,7 @@ use veilbus_home::{
 
 use crate::{
     SCHEMA,
+    body::Staged,
     change::{AnyChange, AnyOutput, Event, Isolation, Step},
     clock::{Clock, SystemClocks, TimeSource, Timeline},
 };
@@ -30,6 +31,22 @@ pub struct Outlet {
 }
 
 impl Outlet {
+    fn apply<T>(&self, db: &Connection, work: impl FnOnce(&mut Step) -> Sql<T>) -> Sql<Applied<T>> {
+        let before = self.ledgers.borrow().clone();
+        let mut step = Step {
+            db,
+            now_ms: 0,
+            ledger: before.clone(),
+            is_relay: self.is_relay,
+            events: Vec::new(),
+            staged: None,
+            placed: None,
+        };
+        let value = work(&mut step)?;
+        let ledger = (!Arc::ptr_eq(&step.ledger, &before)).then_some(step.ledger);
+        Ok(Applied { value, ledger, events: step.events })
+    }
+
     /// Publishes a commit's ledger, if that has changed, and lets reads return.
     fn settle(&self, ledger: Option<Arc<Ledger>>) {
         if let Some(ledger) = ledger {
@@ -39,22 +56,12 @@ impl Outlet {
     }
 }
 
-/// What becomes of the bytes that a commit deletes.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Deleted {
-    /// They stay in the file until their room is used again.
-    Left,
-    /// They are overwritten, in the file and in its write-ahead log.
-    Overwritten,
-}
-
-/// What a transaction leaves to be made known.
-struct Committed<T> {
+/// Work that has been applied, with what is to be made known once it is durable.
+pub struct Applied<T> {
     value: T,
     /// The new ledger; `None` if it has not changed.
     ledger: Option<Arc<Ledger>>,
     events: Vec<Event>,
-    timeline: Timeline,
 }
 
 /// The database's writer. Whoever owns it takes changes from a queue or a journal, and runs them in [`Self::commit`].
@@ -81,57 +88,32 @@ impl Machine {
         Ok(Self { database, outlet: outlet.into() })
     }
 
-    /// Runs `work` in one transaction, and makes its effects known once that is committed.
-    pub fn commit<T>(
-        &mut self,
-        deleted: Deleted,
-        isolation: Isolation,
-        work: impl Fn(&mut Step) -> Sql<T>,
-    ) -> Result<T> {
+    /// Runs `work` in one transaction, with all that is [held](Self::hold), and makes its effects known once that is
+    /// committed.
+    pub fn commit<T>(&mut self, work: impl FnOnce(&mut Step) -> Sql<T>) -> Result<T> {
         let outlet = &self.outlet;
-        let before = outlet.ledgers.borrow().clone();
-        let work = |db: &rusqlite::Connection| {
-            let mut step = Step {
-                db,
-                now_ms: 0,
-                ledger: before.clone(),
-                is_relay: outlet.is_relay,
-                isolation,
-                events: Vec::new(),
-            };
-            let value = work(&mut step)?;
+        let committed = self.database.write(|db| {
+            let applied = outlet.apply(db, work)?;
             let timeline = Timeline::read(db)?;
-            let has_new_ledger = !Arc::ptr_eq(&step.ledger, &before);
-            outlet.is_ahead.send_replace(has_new_ledger);
-            Ok(Committed {
-                value,
-                ledger: has_new_ledger.then_some(step.ledger),
-                events: step.events,
-                timeline,
-            })
-        };
-        let committed = match deleted {
-            Deleted::Left => self.database.write(work),
-            Deleted::Overwritten => self.database.begin_erasing(work),
-        };
-        let outcome = match committed {
-            Ok(Committed { value, ledger, mut events, timeline }) => {
-                outlet.settle(ledger);
-                outlet.clock.adopt(timeline);
-                events.dedup();
-                self.tell(events);
-                Ok(value)
-            }
-            Err(cause) => {
-                outlet.settle(None);
-                Err(cause)
-            }
-        };
-        if deleted == Deleted::Overwritten {
-            // A revocation is in force by now, and does not wait for this.
-            self.database.finish_erasing()?;
-        }
-        outcome
+            outlet.is_ahead.send_replace(applied.ledger.is_some());
+            Ok((applied, timeline))
+        });
+        let (mut applied, timeline) = committed.inspect_err(|_| outlet.settle(None))?;
+        outlet.settle(applied.ledger.take());
+        outlet.clock.adopt(timeline);
+        Ok(self.announce(applied))
+    }
+
+    /// Runs `work`, which must not change the ledger, and leaves the transaction open. Once the work is durable some
+    /// other way, [announce](Self::announce) it.
+    pub fn hold<T>(&mut self, work: impl FnOnce(&mut Step) -> Sql<T>) -> Result<Applied<T>> {
+        self.database.hold(|db| self.outlet.apply(db, work))
+    }
+
+    pub fn announce<T>(&self, Applied { value, mut events, .. }: Applied<T>) -> T {
+        events.dedup();
+        self.tell(events);
+        value
     }
 
     /// Takes the contents of the database in `file`, whose statements are checked first.
@@ -156,10 +138,19 @@ impl Machine {
 }
 
 impl Step<'_> {
+    /// Applies a change whose body may have gone to a segment ahead of it.
+    pub fn apply_staged(&mut self, change: &AnyChange, staged: Option<Staged>) -> Sql<AnyOutput> {
+        self.staged = staged;
+        self.placed = None;
+        let output = change.apply(self);
+        self.staged = None;
+        output
+    }
+
     /// Applies one change. The inner error is the change's own, which every broker meets alike. The outer one is
     /// this disk's.
-    pub fn attempt(&mut self, change: &AnyChange) -> Sql<Sql<AnyOutput>> {
-        if self.isolation == Isolation::None {
+    pub fn attempt(&mut self, change: &AnyChange, isolation: Isolation) -> Sql<Sql<AnyOutput>> {
+        if isolation == Isolation::None {
             return change.apply(self).map(Ok);
         }
         let db = self.db;

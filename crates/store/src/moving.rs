@@ -6,12 +6,14 @@ use std::{
 };
 
 use futures_util::{TryStreamExt, stream};
+use rusqlite::Connection;
 use veilbus_envelope::{Context, Name, Remedy, Result, error};
-use veilbus_home::{Home, chains, files};
+use veilbus_home::{Home, STORE, chains, db::Sql, files};
 
 use crate::{
     Nats, Page, SCHEMA, Store,
     cluster::{self, Cluster, Server},
+    files::KeyFile,
     scratch::Scratch,
 };
 
@@ -56,9 +58,11 @@ folder.join(WORKING_COPY).display())));
             store.mark_restored().await?;
         }
         store.absorb(&own).await?;
+        drop(own);
         // No later revocation would reach the keys that stayed here.
         let sql = "DELETE FROM keys; UPDATE journal SET has_moved = 1";
         home.database(SCHEMA)?.erase(|db| Ok(db.execute_batch(sql)?))?;
+        KeyFile::destroy(&home.path.join(STORE)).context("cannot overwrite the keys in the broker's home")?;
         Ok(store)
     }
 
@@ -93,7 +97,7 @@ folder.join(WORKING_COPY).display())));
 
     /// Whether this is the embedded store of a broker that has gone over to a cluster.
     pub async fn has_moved(&self) -> Result<bool> {
-        self.engine.read(|db| Ok(db.query_row("SELECT has_moved FROM journal", [], |row| row.get(0))?)).await
+        self.engine.read(has_moved).await
     }
 
     /// Refuses a home whose broker has joined a cluster, since it lacks every revocation and message since.
@@ -148,6 +152,11 @@ folder.join(WORKING_COPY).display())));
         Err(error!(Failed, "{} holds messages of {topic}, and is not overwritten", home.path.display())
             .with_hint("copy into a new home, which `veilbus authority new-broker DIR` makes"))
     }
+}
+
+/// See [`Store::has_moved`]. The database may be of any format.
+pub(crate) fn has_moved(db: &Connection) -> Sql<bool> {
+    Ok(db.query_row("SELECT has_moved FROM journal", [], |row| row.get(0))?)
 }
 
 /// Returns the working copy's file. Unless the home `has_moved`, one that is there is from an earlier time.

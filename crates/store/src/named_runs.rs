@@ -13,7 +13,7 @@ use crate::{
     Append, Extent, Refusal, RunId, Store,
     append::PutBatch,
     batches::{Run, find_run},
-    change::{Change, Step},
+    change::{Change, Record, Step},
     windows::AddReadings,
 };
 
@@ -91,6 +91,10 @@ pub struct PutNamedBatch {
 
 impl Change for PutNamedBatch {
     type Output = Result<u64, Refusal>;
+
+    fn record(&mut self) -> Option<Record<'_>> {
+        self.put.record()
+    }
 
     fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
         let db = step.db;

@@ -8,8 +8,9 @@ use veilbus_envelope::{Digest, Name, Result, Token, signature::KeyId};
 use veilbus_home::db::Sql;
 
 use crate::{
-    Store,
+    Extent, Store,
     change::{Change, Event, Step},
+    purge::discard_upload,
 };
 
 /// An upload, as its publisher names it.
@@ -79,6 +80,21 @@ impl Store {
         self.engine.read(work).await
     }
 
+    /// The publisher and size so far of the topic's newest unfinished uploads.
+    pub async fn unfinished(&self, topic: Name) -> Result<Vec<(KeyId, u64)>> {
+        let work = move |db: &Connection| {
+            let mut select = db.prepare_cached(
+                "SELECT publisher, bytes FROM uploads INDEXED BY open_uploads
+                 WHERE topic = ?1 AND touched_ms NOT NULL
+                 ORDER BY touched_ms DESC LIMIT 16",
+            )?;
+            let rows = select
+                .query_map([Extent::of(db, &topic)?.id], |row| Ok((Digest(row.get(0)?), row.get(1)?)))?;
+            Ok(rows.collect::<Result<_, _>>()?)
+        };
+        self.engine.read(work).await
+    }
+
     /// Notes that a stream is still writing the upload, for the sweep and for the other brokers of a cluster.
     pub fn renew_upload(&self, upload: UploadVersion) -> impl Future<Output = Result<()>> + use<> {
         self.engine.write(RenewUpload(upload))
@@ -128,8 +144,7 @@ impl Change for DropUpload {
             .query_row(params![row, touched_ms], |row| row.try_into())
             .optional()?;
         let Some((topic, bytes)) = found else { return Ok(()) };
-        db.execute("DELETE FROM chunks WHERE upload = ?1", [row])?;
-        db.execute("DELETE FROM uploads WHERE id = ?1", [row])?;
+        discard_upload(db, row)?;
         let dropped = DroppedUpload { upload: self.upload, topic: topic.parse()?, bytes, cause: self.cause };
         step.events.push(Event::UploadDropped(dropped));
         Ok(())

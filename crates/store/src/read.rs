@@ -1,19 +1,23 @@
-//! Reading a log, a bounded piece at a time.
+//! Reading a log, a bounded piece at a time: first the rows, and then the bodies that they name.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use veilbus_envelope::{Digest, Name, Result, error, signature::KeyId};
+use veilbus_home::db::Sql;
 
 use crate::{
     Extent, Gap, Store,
+    body::{BODY_COLUMNS, Body},
     checksum::{batch_place, verify},
+    clock::Timeline,
+    engine::blocking,
     replica::next_gap,
 };
 
 /// A page ends at whichever of these it reaches first.
-const PAGE_BYTES: usize = 256 << 10;
+const PAGE_BYTES: u64 = 256 << 10;
 const PAGE_BATCHES: usize = 128;
 
 /// The next batches of a log, and where the log stood when they were read.
@@ -47,14 +51,6 @@ pub struct StoredBatch {
     pub body: Bytes,
 }
 
-/// A chunk of a large message, or `None` after the last, with what decides who may read it.
-pub struct StoredChunk {
-    pub epoch: u64,
-    pub publisher: KeyId,
-    pub attributes: Option<u64>,
-    pub body: Option<Bytes>,
-}
-
 /// A key record as the log holds it.
 pub struct StoredKey {
     pub record: Bytes,
@@ -67,46 +63,44 @@ impl Store {
     /// The first batches that hold messages in `seqs`. Unless the log has none, one of them is sound or
     /// all are damaged up to the end of `seqs`.
     pub async fn read(&self, topic: Name, seqs: Range<u64>) -> Result<Page> {
-        let timeline = self.clock().timeline();
-        let work = move |db: &Connection| {
-            let extent = Extent::of(db, &topic)?;
-            let start = seqs.start;
-            let mut end = seqs.end.min(extent.end_seq);
-            let mut batches = Vec::new();
-            if start >= end {
-                return Ok(Page { extent, batches, gap: None, end_seq: end });
-            }
-            match next_gap(db, &extent, start)? {
-                Some(gap) if gap.seqs.start <= start.max(extent.first_seq) => {
-                    return Ok(Page { extent, batches, end_seq: end.min(gap.seqs.end), gap: Some(gap) });
-                }
-                Some(gap) => end = end.min(gap.seqs.start),
-                None => {}
-            }
-            let mut select = db.prepare_cached(&format!(
-                "SELECT {BATCH_COLUMNS} FROM batches WHERE topic = ?1 AND seq < ?3
-                 AND seq >= coalesce((SELECT max(seq) FROM batches WHERE topic = ?1 AND seq <= ?2), ?2)
-                 ORDER BY seq"
-            ))?;
-            let mut rows = select.query(params![extent.id, start, end])?;
-            let mut bytes = 0;
-            while (bytes == 0 || bytes < PAGE_BYTES && batches.len() < PAGE_BATCHES)
-                && let Some(row) = rows.next()?
-            {
-                match batch(row) {
-                    Ok(batch) if batch.seq + batch.count <= start => {}
-                    Ok(mut batch) => {
-                        batch.age_ms += timeline.age(db, batch.stored_ms)?.as_millis() as u64;
-                        bytes += batch.body.len();
-                        batches.push(Ok(batch));
-                    }
+        let mut query = PageQuery { topic, seqs, skipped_rows: 0, timeline: self.clock().timeline() };
+        let mut batches: Vec<Result<StoredBatch>> = Vec::new();
+        loop {
+            let asked = query.clone();
+            let (page, rows) = self.engine.read(move |db| asked.run(db)).await?;
+            let is_cut_short = PageQuery::is_full(&rows);
+            query.skipped_rows += rows.len();
+            let mut bodies =
+                self.load(rows.iter().flatten().map(|row| row.body.clone()).collect()).await?.into_iter();
+            for row in rows {
+                match row.and_then(|row| row.check(bodies.next().unwrap_or_default())) {
                     Err(_) if matches!(batches.last(), Some(Err(_))) => {}
-                    damaged => batches.push(damaged),
+                    batch => batches.push(batch),
                 }
             }
-            Ok(Page { extent, batches, gap: None, end_seq: end })
-        };
-        self.engine.read(work).await
+            if batches.iter().any(Result::is_err) && self.has_lost_rows(&query.topic, &page.extent).await? {
+                // The bodies may have gone since their rows were read, which is no damage.
+                query.skipped_rows = 0;
+                batches.clear();
+            } else if !is_cut_short || batches.iter().any(Result::is_ok) {
+                return Ok(Page { batches, ..page });
+            }
+        }
+    }
+
+    /// Whether retention or a deletion has removed batches since the log stood at `earlier`.
+    pub(crate) async fn has_lost_rows(&self, topic: &Name, earlier: &Extent) -> Result<bool> {
+        let now = self.extent(topic.clone()).await?;
+        Ok(now.id != earlier.id || now.first_seq != earlier.first_seq)
+    }
+
+    /// The bytes of each body, unchecked.
+    pub(crate) async fn load(&self, bodies: Vec<Body>) -> Result<Vec<Bytes>> {
+        let segments = self.engine.embedded().map(|embedded| embedded.files.segments.clone());
+        if let Some(at_hand) = bodies.iter().map(|body| body.at_hand(segments.as_deref())).collect() {
+            return Ok(at_hand);
+        }
+        blocking(move || bodies.iter().map(|body| body.load(segments.as_deref())).collect()).await
     }
 
     pub async fn key_record(&self, key: u64) -> Result<StoredKey> {
@@ -121,77 +115,102 @@ impl Store {
         };
         self.engine.read(work).await
     }
+}
 
-    /// One chunk of the large message at `seq`.
-    pub async fn chunk(&self, topic: Name, seq: u64, index: u64) -> Result<StoredChunk> {
-        let work = move |db: &Connection| {
-            let extent = Extent::of(db, &topic)?;
-            if !(extent.first_seq..extent.end_seq).contains(&seq) {
-                return Err(error!(Gone, "retention has removed it").into());
+#[derive(Clone)]
+struct PageQuery {
+    topic: Name,
+    seqs: Range<u64>,
+    /// How many of the first rows have turned out to be damaged.
+    skipped_rows: usize,
+    timeline: Timeline,
+}
+
+impl PageQuery {
+    /// Returns a page without batches, and their rows.
+    fn run(&self, db: &Connection) -> Sql<(Page, Vec<Result<BatchRow>>)> {
+        let extent = Extent::of(db, &self.topic)?;
+        let start = self.seqs.start;
+        let mut page =
+            Page { extent, batches: Vec::new(), gap: None, end_seq: self.seqs.end.min(extent.end_seq) };
+        let mut found = Vec::new();
+        if start >= page.end_seq {
+            return Ok((page, found));
+        }
+        match next_gap(db, &extent, start)? {
+            Some(gap) if gap.seqs.start <= start.max(extent.first_seq) => {
+                page.end_seq = page.end_seq.min(gap.seqs.end);
+                page.gap = Some(gap);
+                return Ok((page, found));
             }
-            let lost = || error!(Tampered: Damaged, "the broker has lost chunk {index}");
-            let mut select = db.prepare_cached(
-                "SELECT epoch, batches.publisher, attributes, upload, chunks FROM batches
-                 JOIN uploads ON uploads.id = upload
-                 WHERE batches.topic = ?1 AND seq = ?2",
-            )?;
-            let (epoch, publisher, attributes, upload, chunks): (u64, _, Option<i64>, u64, u64) = select
-                .query_row(params![extent.id, seq], |row| row.try_into())
-                .optional()?
-                .ok_or_else(lost)?;
-            let publisher = Digest(publisher);
-            let attributes = attributes.map(i64::cast_unsigned);
-            if index >= chunks {
-                return Ok(StoredChunk { epoch, publisher, attributes, body: None });
+            Some(gap) => page.end_seq = page.end_seq.min(gap.seqs.start),
+            None => {}
+        }
+        let mut select = db.prepare_cached(&format!(
+            "SELECT {BATCH_COLUMNS}, {BODY_COLUMNS} FROM batches WHERE topic = ?1 AND seq < ?3
+             AND seq >= coalesce((SELECT max(seq) FROM batches WHERE topic = ?1 AND seq <= ?2), ?2)
+             AND seq + count > ?2 ORDER BY seq LIMIT -1 OFFSET ?4"
+        ))?;
+        let mut rows = select.query(params![extent.id, start, page.end_seq, self.skipped_rows])?;
+        while !Self::is_full(&found)
+            && let Some(row) = rows.next()?
+        {
+            let mut row = BatchRow::read(row);
+            if let Ok(BatchRow { batch, .. }) = &mut row {
+                batch.age_ms += self.timeline.age(db, batch.stored_ms)?.as_millis() as u64;
             }
-            let mut select =
-                db.prepare_cached("SELECT checksum, body FROM chunks WHERE upload = ?1 AND number = ?2")?;
-            let (sum, body): (u32, Vec<u8>) =
-                select.query_row([upload, index], |row| row.try_into()).optional()?.ok_or_else(lost)?;
-            verify("chunk", sum, &[upload, index], &[&body])?;
-            Ok(StoredChunk { epoch, publisher, attributes, body: Some(body.into()) })
-        };
-        self.engine.read(work).await
+            found.push(row);
+        }
+        Ok((page, found))
     }
 
-    /// The publisher and size so far of the newest uploads that no message has completed.
-    pub async fn unfinished(&self, topic: Name) -> Result<Vec<(KeyId, u64)>> {
-        let work = move |db: &Connection| {
-            let mut select = db.prepare_cached(
-                "SELECT publisher, bytes FROM uploads INDEXED BY open_uploads
-                 WHERE topic = ?1 AND touched_ms NOT NULL
-                 ORDER BY touched_ms DESC LIMIT 16",
-            )?;
-            let rows = select
-                .query_map([Extent::of(db, &topic)?.id], |row| Ok((Digest(row.get(0)?), row.get(1)?)))?;
-            Ok(rows.collect::<Result<_, _>>()?)
-        };
-        self.engine.read(work).await
+    fn is_full(rows: &[Result<BatchRow>]) -> bool {
+        rows.len() >= PAGE_BATCHES
+            || rows.iter().flatten().map(|row| row.body.length()).sum::<u64>() >= PAGE_BYTES
     }
 }
 
-/// The columns that [`batch`] reads.
+/// The columns that [`BatchRow::read`] reads before [`BODY_COLUMNS`].
 pub(crate) const BATCH_COLUMNS: &str =
-    "seq, count, epoch, late_in, key, publisher, checksum, body, attributes, stored_ms, run, arrival_age_ms";
+    "seq, count, epoch, late_in, key, publisher, attributes, stored_ms, run, arrival_age_ms, checksum";
 
-/// Reads and checks a row of `batches`. The batch's age is that at which it arrived.
-pub(crate) fn batch(row: &Row) -> Result<StoredBatch> {
-    type Fields = (u64, u64, u64, u64, u64, [u8; 32], u32, Vec<u8>, Option<i64>, u64, i64, u64);
-    let (seq, count, epoch, late_in, key, publisher, sum, body, attributes, stored_ms, run, age_ms): Fields =
-        row.try_into().map_err(|_| error!(Tampered: Damaged, "the broker's copy of the batch is damaged"))?;
-    let attributes = attributes.map(i64::cast_unsigned);
-    verify("batch", sum, &batch_place([seq, count, epoch, late_in, key], attributes), &[&publisher, &body])?;
-    Ok(StoredBatch {
-        seq,
-        count,
-        epoch,
-        late_in,
-        stored_ms,
-        age_ms,
-        run,
-        publisher: Digest(publisher),
-        attributes,
-        key,
-        body: body.into(),
-    })
+/// A row of `batches` that has yet to be checked.
+pub(crate) struct BatchRow {
+    /// The batch without its body. Its age is that at which it arrived.
+    pub batch: StoredBatch,
+    pub checksum: u32,
+    pub body: Body,
+}
+
+impl BatchRow {
+    pub fn read(row: &Row) -> Result<Self> {
+        let read = || -> rusqlite::Result<Self> {
+            let batch = StoredBatch {
+                seq: row.get(0)?,
+                count: row.get(1)?,
+                epoch: row.get(2)?,
+                late_in: row.get(3)?,
+                key: row.get(4)?,
+                publisher: Digest(row.get(5)?),
+                attributes: row.get::<_, Option<i64>>(6)?.map(i64::cast_unsigned),
+                stored_ms: row.get(7)?,
+                run: row.get(8)?,
+                age_ms: row.get(9)?,
+                body: Bytes::new(),
+            };
+            Ok(Self { batch, checksum: row.get(10)?, body: Body::from_row(row, 11)? })
+        };
+        read().map_err(|_| error!(Tampered: Damaged, "the broker's copy of the batch is damaged"))
+    }
+
+    /// The numbers that the checksum covers.
+    pub fn place(&self) -> Vec<u64> {
+        let StoredBatch { seq, count, epoch, late_in, key, attributes, .. } = self.batch;
+        batch_place([seq, count, epoch, late_in, key], attributes)
+    }
+
+    pub fn check(self, body: Bytes) -> Result<StoredBatch> {
+        verify("batch", self.checksum, &self.place(), &[&self.batch.publisher.0, &body])?;
+        Ok(StoredBatch { body, ..self.batch })
+    }
 }

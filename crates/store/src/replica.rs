@@ -10,9 +10,12 @@ use veilbus_home::db::Sql;
 use crate::{
     Append, Extent, PassageOfKey, Refusal, RunId, Store,
     batches::{KeyLookup, Place, find_run, insert},
-    change::{Change, Event, Step},
+    body::{BODY_COLUMNS, NewBody},
+    change::{Change, Content, Event, Record, Step},
+    checksum::checksum,
     clock::ORIGIN_MS,
     keys,
+    read::{BATCH_COLUMNS, BatchRow},
 };
 
 /// Stands for a place in the log that a replica has not reached.
@@ -151,6 +154,10 @@ pub struct ReplicateBatch(ReplicaId, Copied);
 impl Change for ReplicateBatch {
     type Output = Result<(), Refusal>;
 
+    fn record(&mut self) -> Option<Record<'_>> {
+        Some(Record { topic: &self.0.topic, content: Content::Batch(&mut self.1.batch) })
+    }
+
     fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
         let Self(replica, replicated) = self;
         let Some(extent) = extent(step.db, replica)? else { return Ok(Err(Refusal::EpochEnded)) };
@@ -164,6 +171,10 @@ pub struct ReplicateBatchWithPassage(ReplicateBatch, PassageOfKey);
 
 impl Change for ReplicateBatchWithPassage {
     type Output = Result<(), Refusal>;
+
+    fn record(&mut self) -> Option<Record<'_>> {
+        self.0.record()
+    }
 
     fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
         let Self(batch, passage) = self;
@@ -185,6 +196,10 @@ pub struct ReplicateGap(ReplicaId, Gap);
 
 impl Change for ReplicateGap {
     type Output = Result<(), Refusal>;
+
+    fn record(&mut self) -> Option<Record<'_>> {
+        Some(Record { topic: &self.0.topic, content: Content::Gap })
+    }
 
     fn apply(&self, step: &mut Step) -> Sql<Self::Output> {
         let Self(replica, gap) = self;
@@ -277,8 +292,16 @@ fn start_epoch(db: &Connection, topic: i64, epoch: u64, seq: u64) -> Sql<()> {
     Ok(())
 }
 
+/// Whether the batch at `seq` has this body, by its checksum.
+fn holds(db: &Connection, topic: i64, seq: u64, body: NewBody) -> Sql<bool> {
+    let sql = format!("SELECT {BATCH_COLUMNS}, {BODY_COLUMNS} FROM batches WHERE topic = ?1 AND seq = ?2");
+    let row = db.prepare_cached(&sql)?.query_row((topic, seq), |row| Ok(BatchRow::read(row))).optional()?;
+    let Some(Ok(row)) = row else { return Ok(false) };
+    Ok(row.checksum == body.checksum(checksum(&row.place(), &[&row.batch.publisher.0])))
+}
+
 fn put_batch(
-    step: &Step,
+    step: &mut Step,
     extent: &Extent,
     replica: &ReplicaId,
     replicated: &Copied,
@@ -292,9 +315,7 @@ fn put_batch(
     };
     let repaired = if seq < extent.end_seq { next_gap(db, extent, seq)?.filter(fits) } else { None };
     if seq != extent.end_seq && repaired.is_none() {
-        let mut stored =
-            db.prepare_cached("SELECT 1 FROM batches WHERE topic = ?1 AND seq = ?2 AND body = ?3")?;
-        let is_repeat = stored.exists(params![extent.id, seq, &*batch.body])?;
+        let is_repeat = holds(db, extent.id, seq, NewBody::of(&batch.body, step.staged))?;
         return Ok(if is_repeat { Ok(()) } else { Err(Refusal::OutOfTurn) });
     }
     // After a link is made anew, a capsule may come again under another epoch's key.
@@ -306,14 +327,16 @@ fn put_batch(
         stored_ms: step.now_ms,
         arrival_age_ms: age_ms.min(ORIGIN_MS),
         key_lookup,
+        staged: step.staged,
     };
     if step.now_ms < ORIGIN_MS {
         // A journal entry from before steady time has the batch's date in place of its age.
         place.stored_ms = age_ms;
         place.arrival_age_ms = 0;
     }
-    if let Err(refusal) = insert(db, &place, run, find_run(db, extent.id, run)?, batch)? {
-        return Ok(Err(refusal));
+    match insert(db, &place, run, find_run(db, extent.id, run)?, batch)? {
+        Ok(placed) => step.placed = Some(placed),
+        Err(refusal) => return Ok(Err(refusal)),
     }
     if batch.key.is_some() {
         let reached = if replica.has_origins_epochs { epoch.max(late_in) } else { epoch };

@@ -15,6 +15,7 @@ use crate::{
     change::{Change, Event, Step},
     clock::Timeline,
     keys,
+    purge::{DISCARD_UPLOAD, discard_upload},
 };
 
 /// How long an upload may pause before its chunks are dropped.
@@ -65,7 +66,8 @@ impl Store {
                 Progress::Unfinished => {}
                 Progress::Finished => return Ok(()),
                 Progress::EmptiedEpoch => {
-                    return self.engine.write(keys::DropUnneededKeys(topic.name.clone())).await;
+                    self.engine.write(keys::DropUnneededKeys(topic.name.clone())).await?;
+                    return self.erase_dropped_keys().await;
                 }
             }
         }
@@ -87,8 +89,8 @@ impl Change for Sweep {
     fn apply(&self, step: &mut Step) -> Sql<()> {
         let db = step.db;
         let timeline = step.timeline()?;
-        // `select` gives the key and the stamp of each candidate, and each of `deletes` takes a key.
-        let sweep = |age_max: Duration, select: &str, deletes: &[&str]| -> Sql<u64> {
+        // `select` gives the key and the stamp of each candidate, and `delete` takes a key.
+        let sweep = |age_max: Duration, select: &str, delete: &str| -> Sql<u64> {
             let mut old = Vec::new();
             for row in db.prepare(select)?.query_map([], |row| <(Value, u64)>::try_from(row))? {
                 let (key, stamp_ms) = row?;
@@ -96,11 +98,9 @@ impl Change for Sweep {
                     old.push(key);
                 }
             }
-            for delete in deletes {
-                let mut delete = db.prepare(delete)?;
-                for key in &old {
-                    delete.execute([key])?;
-                }
+            let mut delete = db.prepare(delete)?;
+            for key in &old {
+                delete.execute([key])?;
             }
             Ok(old.len() as u64)
         };
@@ -108,24 +108,20 @@ impl Change for Sweep {
             uploads: sweep(
                 UPLOAD_PAUSE_MAX,
                 "SELECT id, touched_ms FROM uploads WHERE touched_ms NOT NULL",
-                &["DELETE FROM chunks WHERE upload = ?1", "DELETE FROM uploads WHERE id = ?1"],
+                DISCARD_UPLOAD,
             )?,
             runs: sweep(
                 RUN_MEMORY,
                 "SELECT id, touched_ms FROM runs WHERE key IS NULL",
-                &["DELETE FROM runs WHERE id = ?1"],
+                "DELETE FROM runs WHERE id = ?1",
             )?,
             requests: sweep(
                 RUN_MEMORY,
                 "SELECT rowid, posted_ms FROM mail WHERE approved NOT NULL",
-                &["DELETE FROM mail WHERE rowid = ?1"],
+                "DELETE FROM mail WHERE rowid = ?1",
             )?,
         };
-        sweep(
-            RUN_MEMORY,
-            "SELECT token, touched_ms FROM writers",
-            &["DELETE FROM writers WHERE token = ?1"],
-        )?;
+        sweep(RUN_MEMORY, "SELECT token, touched_ms FROM writers", "DELETE FROM writers WHERE token = ?1")?;
         db.execute("DELETE FROM gaps WHERE end_seq <= (SELECT first_seq FROM topics WHERE id = topic)", [])?;
         if swept != Swept::default() {
             step.events.push(Event::Swept(swept));
@@ -217,8 +213,7 @@ fn remove(db: &Connection, topic: i64, oldest: Oldest) -> Sql<()> {
     db.prepare_cached("UPDATE topics SET first_seq = ?2, bytes = max(0, bytes - ?3) WHERE id = ?1")?
         .execute(params![topic, seq + count, bytes])?;
     if let Some(upload) = upload {
-        db.execute("DELETE FROM chunks WHERE upload = ?1", [upload])?;
-        db.execute("DELETE FROM uploads WHERE id = ?1", [upload])?;
+        discard_upload(db, upload)?;
     }
     let is_used = if has_attributes {
         db.prepare_cached("SELECT 1 FROM batches WHERE key = ?1 AND attributes IS NOT NULL")?.exists([key])?

@@ -8,14 +8,16 @@ use std::{
 
 use tempfile::TempDir;
 use veilbus_envelope::{Context, Result};
-use veilbus_home::files;
+use veilbus_home::{DATABASE, STORE, files};
+
+use crate::files::KeyFile;
 
 const PREFIX: &str = ".scratch-";
 
 /// An empty file in a private folder, which takes SQLite's side files with it when it goes.
 pub struct Scratch {
     pub file: PathBuf,
-    _folder: TempDir,
+    folder: TempDir,
     /// A lock on the folder, which shows that it is in use.
     _lock: File,
 }
@@ -33,9 +35,14 @@ impl Scratch {
             Ok((folder, lock))
         };
         let (folder, lock) = make().context(format_args!("cannot write in {}", parent.display()))?;
-        let file = folder.path().join("copy.db");
+        let file = folder.path().join(DATABASE);
         files::create_secret(&file)?;
-        Ok(Self { file, _folder: folder, _lock: lock })
+        Ok(Self { file, folder, _lock: lock })
+    }
+
+    /// The folder, in which a store may be opened as in a home.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     /// Removes the temporary databases in `parent` that are not in use.
@@ -46,11 +53,20 @@ impl Scratch {
                 if entry.file_name().to_string_lossy().starts_with(PREFIX)
                     && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
                 {
+                    KeyFile::destroy(&entry.path().join(STORE))?;
                     fs::remove_dir_all(entry.path())?;
                 }
             }
             Ok(())
         };
         clear().context(format_args!("cannot clear {}", parent.display()))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Err(cause) = KeyFile::destroy(&self.folder().join(STORE)) {
+            tracing::warn!("cannot overwrite the keys in {}: {cause}", self.folder().display());
+        }
     }
 }

@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use veilbus_envelope::{
     Name, Result, error,
     ledger::{Accepted, Ledger},
-    signature::Unverified,
-    statement::{ChainId, Statement, Urgency},
+    statement::ChainId,
     topic::{Source, Topic},
 };
 use veilbus_home::{chains, db::Sql};
@@ -18,6 +17,7 @@ use crate::{
     Extent, Store,
     change::{Change, Event, Step},
     generations, keys,
+    purge::retire_log,
     replica::NOT_YET,
 };
 
@@ -48,28 +48,31 @@ impl Store {
     }
 
     /// Checks and stores a statement of `chain`, or of any of the zone's own. In the same transaction a
-    /// topic's new epoch takes its place in the log, and revoked keys are erased.
+    /// topic's new epoch takes its place in the log, and revoked keys are deleted. They are overwritten next.
     pub async fn accept(&self, chain: Option<&ChainId>, statement: Bytes) -> Result<()> {
         let change = Accept { chain: chain.map(ChainId::to_string), statement };
         // What is known or forged stays out of the journal.
         if change.extend(&self.ledger())?.is_none() {
             return Ok(());
         }
-        // Overwriting a whole epoch's keys can take seconds, which a revocation must not wait for.
-        let erased = match self.engine.write(change.clone()).await {
-            Ok(Some(topic)) => self.engine.write(keys::DropUnneededKeys(topic)).await,
-            outcome => outcome.map(drop),
+        let unneeded = match self.engine.write(change.clone()).await {
+            // The answer was lost in a cluster, and the statement has arrived all the same.
+            Err(_) if matches!(change.extend(&self.ledger()), Ok(None)) => None,
+            outcome => outcome?,
         };
-        match erased {
-            // Only the erasing has failed, and the next statement tries that again.
-            Err(cause) if matches!(change.extend(&self.ledger()), Ok(None)) => {
-                tracing::error!(
-                    "a statement is in force, but the keys that it ends may still be on disk: {cause}"
-                );
-                Ok(())
+        // Overwriting a whole epoch's keys can take seconds, which a revocation must not wait for.
+        let erase = async {
+            if let Some(topic) = unneeded {
+                self.engine.write(keys::DropUnneededKeys(topic)).await?;
             }
-            outcome => outcome,
+            self.erase_dropped_keys().await
+        };
+        if let Err(cause) = erase.await {
+            tracing::error!(
+                "a statement is in force, but the keys that it ends may still be on disk: {cause}"
+            );
         }
+        Ok(())
     }
 
     pub async fn extent(&self, topic: Name) -> Result<Extent> {
@@ -94,12 +97,6 @@ pub struct Accept {
 }
 
 impl Accept {
-    /// Whether the statement deletes a topic.
-    pub(crate) fn is_deletion(&self) -> bool {
-        let statement = Unverified::<Statement>::parse(&self.statement);
-        statement.is_ok_and(|statement| statement.claim.change.urgency() == Urgency::Deletion)
-    }
-
     /// The ledger that the statement leads to, unless it is known.
     fn extend(&self, ledger: &Ledger) -> Result<Option<(Ledger, Accepted)>> {
         let mut ledger = ledger.clone();
@@ -115,7 +112,6 @@ impl Accept {
 impl Change for Accept {
     /// The topic, if it is left with keys that nothing needs.
     type Output = Option<Name>;
-    const ERASES: bool = true;
 
     fn apply(&self, step: &mut Step) -> Sql<Option<Name>> {
         let Some((ledger, entry)) = self.extend(&step.ledger)? else { return Ok(None) };
@@ -146,12 +142,7 @@ fn follow(db: &Connection, topic: &Topic, is_relay: bool) -> Sql<()> {
     db.execute("INSERT OR IGNORE INTO topics (name) VALUES (?1)", [&*topic.name])?;
     let Extent { id, end_seq, .. } = Extent::of(db, &topic.name)?;
     if !topic.exists() {
-        db.execute("DELETE FROM chunks WHERE upload IN (SELECT id FROM uploads WHERE topic = ?1)", [id])?;
-        for table in [
-            "uploads",
-            "batches",
-            "key_records",
-            "runs",
+        let tables = [
             "keys",
             "epochs",
             "gaps",
@@ -159,16 +150,13 @@ fn follow(db: &Connection, topic: &Topic, is_relay: bool) -> Sql<()> {
             "groups",
             "windows",
             "window_publishers",
+            "window_times",
             "receipts",
-        ] {
+        ];
+        for table in tables {
             db.execute(&format!("DELETE FROM {table} WHERE topic = ?1"), [id])?;
         }
-        // No epoch is 0, so appends that are already queued are refused.
-        db.execute(
-            "UPDATE topics SET epoch = 0, first_seq = end_seq, bytes = 0, shift = NULL WHERE id = ?1",
-            [id],
-        )?;
-        return Ok(());
+        return retire_log(db, id, &topic.name);
     }
     db.execute("UPDATE topics SET epoch = ?2 WHERE id = ?1", params![id, topic.epoch()])?;
     let is_replica = is_relay || topic.source() == Source::Link;

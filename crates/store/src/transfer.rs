@@ -1,28 +1,30 @@
 //! Moving a zone between stores: a broker's home, a backup file, and JetStream.
 
-use std::path::{Path, PathBuf};
+use std::{collections::HashMap, fs, path::PathBuf};
 
-use rusqlite::{Connection, params};
-use veilbus_envelope::{
-    Error, Remedy, Result, Token, error, ledger::Ledger, lock::Issued, statement::ChainId,
-};
+use futures_util::{TryStreamExt, stream};
+use rusqlite::Connection;
+use veilbus_envelope::{Context, Name, Result, error, lock::Holder};
 use veilbus_home::{
-    DATABASE, Home, chains,
-    db::{Database, Sql},
-    files::SECRET_MODE,
+    DATABASE, Home, STORE,
+    db::Sql,
+    files::{SECRET_MODE, sync_folder},
     outfile::Outfile,
-    wal,
 };
 
 use crate::{
-    Nats, SCHEMA, Store,
-    cluster::{self, Blobs, Cluster, Server},
+    Nats, Store,
+    cluster::{self, Blobs, Server},
+    embedded,
     engine::Engine,
-    keys::key_checksum,
+    files::KeyFile,
     machine::Machine,
-    recovery::CHECKED_TABLES,
     scratch::Scratch,
+    source::{Source, open_draft},
 };
+
+/// So many keys share the syncs of a home.
+const KEYS_IN_FLIGHT: usize = 16;
 
 /// Where a zone's store is.
 pub enum Location {
@@ -39,6 +41,8 @@ pub struct Summary {
     pub messages: u64,
     /// Keys that the source named and did not have.
     pub keys_lost: u64,
+    /// Whether the source's write-ahead segment was so damaged that its newest messages may be missing.
+    pub is_tail_lost: bool,
     /// Whether a broker that serves the copy takes no messages until the authority has signed a new generation.
     pub is_restored: bool,
 }
@@ -55,38 +59,41 @@ pub async fn transfer(
     is_source_stopped: bool,
 ) -> Result<Summary> {
     let target = Target::check(home, to).await?;
+    Scratch::clear(&home.path)?;
+    let scratch = Scratch::within(&home.path)?;
+    let mut source = Source::open(home, from, &scratch.file).await?;
     let is_move = match (from, &target) {
-        (Location::Home(_), Target::Nats(_)) => is_source_stopped,
+        (Location::Home(_), Target::Nats(_)) => is_source_stopped && !source.is_tail_lost,
         (Location::Nats(_), Target::Home(_, store)) => store.has_moved().await?,
         _ => false,
     };
-    Scratch::clear(&home.path)?;
-    let scratch = Scratch::within(&home.path)?;
-    let keys_lost = extract(home, from, &scratch.file).await?;
-    let copy = Store { engine: Engine::embedded(&scratch.file, &home.identity)?, cluster: None };
+    let copy =
+        Store { engine: Engine::inline(Machine::open(&scratch.file, &home.identity)?)?, cluster: None };
     if !is_move {
         copy.mark_restored().await?;
     }
-    if let Target::Home(_, store) = &target {
-        copy.absorb(store).await?;
-    }
-    let topics = copy.ledger().topics().count() as u64;
-    let sql = "SELECT coalesce(sum(count), 0) FROM batches";
-    let messages = copy.engine.read(|db| Ok(db.query_row(sql, [], |row| row.get(0))?)).await?;
-    let is_restored = copy.is_restored().await?;
+    let mut summary = copy.summary().await?;
     drop(copy);
     match target {
-        Target::Nats(server) => upload(home, &server, &scratch.file).await?,
-        Target::Home(own, store) => {
-            drop(store);
-            Machine::open(&own.path.join(DATABASE), &own.identity)?.load(&scratch.file)?
-        }
-        Target::File(outfile) => {
-            Database::open(&scratch.file, SCHEMA)?.copy_into(outfile.draft_path())?;
-            outfile.finish()?;
-        }
+        Target::Nats(server) => into_cluster(&mut source, &scratch, home, &server).await?,
+        Target::Home(own, store) => summary = into_home(&mut source, &scratch, own, store).await?,
+        Target::File(outfile) => into_file(&mut source, &scratch, outfile).await?,
     }
-    Ok(Summary { topics, messages, keys_lost, is_restored })
+    Ok(Summary { keys_lost: source.keys_lost, is_tail_lost: source.is_tail_lost, ..summary })
+}
+
+impl Store {
+    async fn summary(&self) -> Result<Summary> {
+        let sql = "SELECT coalesce(sum(count), 0) FROM batches WHERE topic NOT IN
+                   (SELECT id FROM topics WHERE name LIKE '#%')";
+        Ok(Summary {
+            topics: self.ledger().topics().count() as u64,
+            messages: self.engine.read(|db| Ok(db.query_row(sql, [], |row| row.get(0))?)).await?,
+            keys_lost: 0,
+            is_tail_lost: false,
+            is_restored: self.is_restored().await?,
+        })
+    }
 }
 
 /// A place with nothing in it that would be lost.
@@ -119,125 +126,76 @@ impl<'a> Target<'a> {
     }
 }
 
-/// Fills `file` with the source as an embedded store would hold it, and returns how many keys were lost.
-async fn extract(home: &Home, from: &Location, file: &Path) -> Result<u64> {
-    let mut blobs = None;
-    match from {
-        Location::Home(own) => {
-            let remedy = Remedy::CopyFromCluster(own.path.display().to_string());
-            let moved = error!(Invalid, "the broker in {} keeps its zone in NATS", own.path.display());
-            open_source(own, &own.path.join(DATABASE), moved.with_remedy(remedy))?.copy_into(file)?
-        }
-        Location::File(source) => {
-            wal::check(source)?;
-            let moved =
-                error!(Invalid, "{} is out of date: its broker has gone over to NATS", source.display());
-            open_source(home, source, moved)?.copy_into(file)?
-        }
-        Location::Nats(nats) => {
-            let server = Server::connect(nats, &home.identity).await?;
-            if !server.has_zone().await? {
-                return Err(
-                    error!(Failed, "NATS does not hold this zone").with_remedy(Remedy::CheckStoreAndHome)
-                );
-            }
-            let working_copy = Scratch::within(&home.path)?;
-            let following = Cluster::follow(server.clone(), &working_copy.file, &home.identity).await?;
-            Database::open(&working_copy.file, SCHEMA)?.copy_into(file)?;
-            drop(following);
-            blobs = Some(Blobs(server));
-        }
+/// Makes a backup: one database with its bodies and keys in their rows.
+async fn into_file(source: &mut Source, scratch: &Scratch, outfile: Outfile) -> Result<()> {
+    open_draft(&scratch.file)?.copy_into(outfile.draft_path())?;
+    let mut backup = open_draft(outfile.draft_path())?;
+    // The draft is synced when it is finished.
+    backup.pragma("synchronous = OFF")?;
+    while let Some((place, key)) = source.next_key().await? {
+        backup.write(|db| place.insert(db, &key, None))?;
     }
-    let mut database = Database::open(file, SCHEMA)?;
-    let mut lost = 0;
-    for row in database.read(|db| key_rows(db, "blob NOT NULL"))? {
-        let key = match (&blobs, database.read(|db| stored_key(db, row))?) {
-            (Some(blobs), Some(reference)) => blobs.key(&reference.signed).await?,
-            _ => None,
-        };
-        lost += u64::from(key.is_none());
-        database.write(|db| match &key {
-            Some(key) => replace_key(db, row, key, None),
-            None => delete_key(db, row),
-        })?;
-    }
-    database.write(|db| {
-        Ok(db.execute_batch(
-            "DELETE FROM dropped_blobs; DELETE FROM writers; UPDATE journal SET seq = 0, hash = zeroblob(32),
-             duty_until_ms = 0, has_moved = 0",
-        )?)
-    })?;
-    Ok(lost)
+    source.fill_bodies(&mut backup)?;
+    drop(backup);
+    outfile.finish().map(drop)
 }
 
-/// Opens a broker's database of this zone, of this version or an older one, for reading: a broker may be serving
-/// it. `moved` is the error if that broker keeps its zone in NATS.
-fn open_source(home: &Home, file: &Path, moved: Error) -> Result<Database> {
-    let foreign = || error!(Invalid, "{} is no copy of a broker's store of this zone", file.display());
-    let mut database = Database::open_read_only(file)?;
-    database.check_version(SCHEMA)?;
-    database.check_tables(CHECKED_TABLES)?;
-    let is_ours = database.read(|db| {
-        if !db.table_exists(None, "batches")? {
-            return Ok(false);
-        }
-        if db.table_exists(None, "journal")?
-            && db.query_row("SELECT has_moved FROM journal", [], |row| row.get(0))?
-        {
-            return Err(moved.into());
-        }
-        let first = chains::read(db, &ChainId::Zone, 0..1)?.pop().unwrap_or_default();
-        Ok(Ledger::new(home.identity.zone_key()).accept(first).is_ok())
-    })?;
-    if is_ours { Ok(database) } else { Err(foreign()) }
-}
-
-/// Moves the keys out of the database in `file`, and makes the rest the zone's first snapshot.
-async fn upload(home: &Home, server: &Server, file: &Path) -> Result<()> {
-    let mut database = Database::open(file, SCHEMA)?;
+/// Makes each key a blob, and the rest the zone's first snapshot.
+async fn into_cluster(source: &mut Source, scratch: &Scratch, home: &Home, server: &Server) -> Result<()> {
+    let snapshot = Scratch::within(&home.path)?;
+    open_draft(&scratch.file)?.copy_into(&snapshot.file)?;
+    let mut database = open_draft(&snapshot.file)?;
     let blobs = Blobs(server.clone());
     server.create_blobs().await?;
-    for row in database.read(|db| key_rows(db, "true"))? {
-        match database.read(|db| stored_key(db, row))? {
-            Some(key) => {
-                let (reference, blob) = blobs.put_key(&key).await?;
-                database.write(|db| replace_key(db, row, &reference, Some(blob)))?;
-            }
-            None => database.write(|db| delete_key(db, row))?,
-        }
+    while let Some((place, key)) = source.next_key().await? {
+        let (reference, blob) = blobs.put_key(&key).await?;
+        database.write(|db| place.insert(db, &reference, Some(blob)))?;
     }
-    // The keys are still in the file's free pages, which a copy leaves out.
-    let snapshot = Scratch::within(&home.path)?;
-    database.copy_into(&snapshot.file)?;
+    source.fill_bodies(&mut database)?;
+    drop(database);
     cluster::seed(server, Some(&snapshot.file)).await
 }
 
-fn key_rows(db: &Connection, condition: &str) -> Sql<Vec<i64>> {
-    let mut select = db.prepare(&format!("SELECT rowid FROM keys WHERE {condition}"))?;
-    Ok(select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+/// Builds a store in `scratch`, gives it what the home's `own` store has besides, and puts it in that one's place.
+async fn into_home(source: &mut Source, scratch: &Scratch, home: &Home, own: Store) -> Result<Summary> {
+    let mut database = open_draft(&scratch.file)?;
+    source.fill_bodies(&mut database)?;
+    let names = database.read(topic_names)?;
+    drop(database);
+    let copy = Store { engine: embedded::open(scratch.folder(), &home.identity)?, cluster: None };
+    let keys =
+        stream::try_unfold(source, async |source| Ok(source.next_key().await?.map(|key| (key, source))));
+    keys.try_for_each_concurrent(KEYS_IN_FLIGHT, async |(place, key)| {
+        let Some(topic) = names.get(&place.topic) else { return Ok(()) };
+        let Some(holder) = Holder::from_bytes(&place.holder) else { return Ok(()) };
+        copy.put_key(topic.clone(), place.epoch, holder, key).await
+    })
+    .await?;
+    copy.absorb(&own).await?;
+    let summary = copy.summary().await?;
+    drop((copy, own));
+
+    let folder = home.path.join(STORE);
+    let replace = || {
+        if folder.exists() {
+            KeyFile::destroy(&folder)?;
+            fs::remove_dir_all(&folder)?;
+        }
+        fs::rename(scratch.folder().join(STORE), &folder)?;
+        sync_folder(&home.path)
+    };
+    replace().context(format_args!("cannot replace {}", folder.display()))?;
+    Machine::open(&home.path.join(DATABASE), &home.identity)?.load(&scratch.file)?;
+    Ok(summary)
 }
 
-/// The key in a row, or `None` if it is damaged.
-fn stored_key(db: &Connection, row: i64) -> Sql<Option<Issued>> {
-    let sql = "SELECT epoch, holder, checksum, signed, broker_part FROM keys WHERE rowid = ?1";
-    let (epoch, holder, sum, signed, broker_part): (u64, Vec<u8>, u32, Vec<u8>, Vec<u8>) =
-        db.query_row(sql, [row], |row| row.try_into())?;
-    let key = Issued { signed: signed.into(), broker_part: broker_part.into() };
-    Ok((sum == key_checksum(epoch, &holder, &key)).then_some(key))
-}
-
-/// Deletes a key that is damaged or lost, so that the authority's next push issues it again.
-fn delete_key(db: &Connection, row: i64) -> Sql<()> {
-    db.execute("DELETE FROM keys WHERE rowid = ?1", [row])?;
-    Ok(())
-}
-
-fn replace_key(db: &Connection, row: i64, key: &Issued, blob: Option<Token>) -> Sql<()> {
-    let (epoch, holder): (u64, Vec<u8>) =
-        db.query_row("SELECT epoch, holder FROM keys WHERE rowid = ?1", [row], |row| row.try_into())?;
-    db.execute(
-        "UPDATE keys SET checksum = ?2, signed = ?3, broker_part = ?4, blob = ?5 WHERE rowid = ?1",
-        params![row, key_checksum(epoch, &holder, key), &*key.signed, &*key.broker_part, blob],
-    )?;
-    Ok(())
+fn topic_names(db: &Connection) -> Sql<HashMap<i64, Name>> {
+    let mut names = HashMap::new();
+    for row in
+        db.prepare("SELECT id, name FROM topics")?.query_map([], |row| <(i64, String)>::try_from(row))?
+    {
+        let (id, name) = row?;
+        names.insert(id, name.parse()?);
+    }
+    Ok(names)
 }

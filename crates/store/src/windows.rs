@@ -88,7 +88,9 @@ impl Store {
     ) -> impl Future<Output = Result<Result<(), Refusal>>> + use<> {
         let readings = AddReadings { topic, epoch, contributions, sum };
         let date_offset_ms = self.clock().shown_offset_ms();
-        self.engine.write(AddNamedReadings { readings, checkpoints, date_offset_ms })
+        let change = AddNamedReadings { readings, checkpoints, date_offset_ms };
+        let stored = self.check_room().map(|()| self.engine.write(change));
+        async { stored?.await }
     }
 
     /// Closes the topic's window, if it has one whose time is up.
@@ -320,10 +322,11 @@ fn close(step: &mut Step, topic: &Topic, window: &Newest) -> Sql<()> {
         stored_ms: step.now_ms,
         arrival_age_ms: 0,
         key_lookup: KeyLookup::Newest,
+        staged: None,
     };
     let stored = insert(db, &place, &run, find_run(db, id, &run)?, &Append::of_window(&window, epoch, key))?;
     step.events.push(Event::Readable(topic.name.clone()));
-    Ok(stored.map_err(|refusal| error!(Failed, "the log did not take a window ({refusal:?})"))?)
+    Ok(stored.map(drop).map_err(|refusal| error!(Failed, "the log did not take a window ({refusal:?})"))?)
 }
 
 impl RunId {

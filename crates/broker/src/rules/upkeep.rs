@@ -1,4 +1,4 @@
-//! What the broker does unasked: applying retention, and closing the windows of aggregate topics.
+//! What the broker does unasked: applying retention, giving room back, and closing the windows of aggregate topics.
 
 use std::{
     sync::{
@@ -13,6 +13,8 @@ use veilbus_store::Store;
 use crate::{removals::Removals, time::Time};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+const RECLAIM_INTERVAL: Duration = Duration::from_millis(500);
+const RECLAIM_RETRY_INTERVAL: Duration = Duration::from_secs(2);
 const TRIMS_PER_SWEEP: u64 = 3600;
 /// How far the store's clock may be rounded.
 const ROUNDING_MAX: Duration = Duration::from_millis(3);
@@ -50,6 +52,20 @@ impl Upkeep {
             tracing::error!("cannot drop abandoned uploads: {cause}");
         }
         TRIM_INTERVAL
+    }
+
+    pub async fn reclaim(&self) -> Duration {
+        if self.store.check_in_touch().is_err() {
+            return RECLAIM_INTERVAL;
+        }
+        match self.store.reclaim().await {
+            Ok(true) => Duration::ZERO,
+            Ok(false) => RECLAIM_INTERVAL,
+            Err(cause) => {
+                tracing::error!("cannot give back the room of what was removed: {cause}");
+                RECLAIM_RETRY_INTERVAL
+            }
+        }
     }
 
     pub async fn close_windows(&self) -> Duration {

@@ -23,6 +23,7 @@ const ASKING_PAUSE_MAX: Duration = Duration::from_secs(60);
 pub async fn keep_up(upkeep: &Upkeep, uploads: &Uploads) -> Infallible {
     tokio::select! {
         never = repeat(|| upkeep.apply_retention()) => never,
+        never = repeat(|| upkeep.reclaim()) => never,
         never = repeat(|| uploads.tend()) => never,
         never = repeat(|| upkeep.close_windows()) => never,
     }

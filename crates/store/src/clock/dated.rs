@@ -53,8 +53,7 @@ mod tests {
         let db = Connection::open_in_memory().unwrap();
         db.execute_batch(&crate::SCHEMA.script_from(0)).unwrap();
         db.execute("INSERT INTO topics (id, name, end_seq) VALUES (1, 't', 8)", []).unwrap();
-        let insert =
-            "INSERT INTO batches VALUES (1, ?1, 1, 1, 1, 1, ?1, NULL, ?2, 0, 0, x'', 0, x'', NULL, 0)";
+        let insert = "INSERT INTO batches VALUES (1, ?1, 1, 1, 1, 1, ?1, NULL, ?2, 0, 0, x'', 0, x'', NULL, 0, NULL, NULL, NULL)";
         for (seq, day) in (1..).zip([400, 765, 766, 402, 38, 404, 769]) {
             db.execute(insert, [seq, day * DAY_MS]).unwrap();
         }

@@ -15,7 +15,6 @@ use super::Journal;
 use crate::{
     change::{AnyChange, AnyOutput, Isolation, Step},
     clock::{ORIGIN_MS, Timeline},
-    machine::Deleted,
 };
 
 /// One message of the journal's stream.
@@ -79,11 +78,11 @@ impl Journal {
         let Some(last) = entries.last().cloned() else { return Ok(()) };
         self.with_machine(move |journal, machine| {
             let position = Position::of(journal.applied().seq + entries.len() as u64, &last);
-            let work = |step: &mut Step| {
+            let work = |step: &mut Step, isolation| {
                 let mut own = Vec::new();
                 for entry in &entries {
                     let entry: Entry = codec::decode(entry)?;
-                    if let Some(outcomes) = apply(step, &entry)?
+                    if let Some(outcomes) = apply(step, &entry, isolation)?
                         && entry.writer == journal.writer
                     {
                         own.push((entry.number, outcomes));
@@ -93,10 +92,9 @@ impl Journal {
                 update.execute(params![position.seq, position.hash.0])?;
                 Ok(own)
             };
-            // A working copy holds no keys, so there is nothing to overwrite.
             let own = machine
-                .commit(Deleted::Left, Isolation::None, work)
-                .or_else(|_| machine.commit(Deleted::Left, Isolation::EachChange, work))?;
+                .commit(|step| work(step, Isolation::None))
+                .or_else(|_| machine.commit(|step| work(step, Isolation::EachChange)))?;
             journal.status.send_modify(|status| status.applied = position);
             for (number, outcomes) in own {
                 journal.abandon(|overtaken, _| overtaken < number);
@@ -113,7 +111,7 @@ impl Journal {
 }
 
 /// The outcomes of the changes that the entry completes, if any.
-fn apply(step: &mut Step, entry: &Entry) -> Sql<Option<Vec<Sql<AnyOutput>>>> {
+fn apply(step: &mut Step, entry: &Entry, isolation: Isolation) -> Sql<Option<Vec<Sql<AnyOutput>>>> {
     let &Entry { writer, number, time_ms, first, is_last, part } = entry;
     let db = step.db;
     let mut advance = db.prepare_cached(
@@ -149,7 +147,7 @@ fn apply(step: &mut Step, entry: &Entry) -> Sql<Option<Vec<Sql<AnyOutput>>>> {
         let (change, after) = codec::decode_prefix(rest).map_err(|cause| {
             cause.with_hint("if another broker of the cluster runs a newer Veilbus, upgrade this one")
         })?;
-        outcomes.push(step.attempt(&change)?);
+        outcomes.push(step.attempt(&change, isolation)?);
         rest = after;
     }
     Ok(Some(outcomes))

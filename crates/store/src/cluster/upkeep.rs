@@ -115,9 +115,9 @@ impl Journal {
     }
 }
 
-/// These blobs have left JetStream.
+/// These blobs have left JetStream, or the file of keys.
 #[derive(Serialize, Deserialize)]
-pub struct ForgetBlobs(Vec<Token>);
+pub struct ForgetBlobs(pub Vec<Token>);
 
 impl Change for ForgetBlobs {
     type Output = ();

@@ -36,3 +36,31 @@ CREATE TABLE window_times (topic INTEGER PRIMARY KEY, opened_ms INTEGER NOT NULL
 -- The id that the store drew when it was restored. The row stays until the authority has signed its generations.
 -- The numbers that a generation skips are a row of `gaps` whose `expired` is 2.
 CREATE TABLE restore (id BLOB NOT NULL);
+
+-- In a broker's home a body may lie in a segment file, and `body` is then empty. The checksum is the same either way.
+ALTER TABLE batches ADD COLUMN segment INTEGER;
+ALTER TABLE batches ADD COLUMN position INTEGER;
+ALTER TABLE batches ADD COLUMN length INTEGER;
+CREATE INDEX batches_of_segment ON batches (segment, position) WHERE segment NOT NULL;
+ALTER TABLE chunks ADD COLUMN segment INTEGER;
+ALTER TABLE chunks ADD COLUMN position INTEGER;
+ALTER TABLE chunks ADD COLUMN length INTEGER;
+CREATE INDEX chunks_of_segment ON chunks (segment, position) WHERE segment NOT NULL;
+
+-- The segments that have lost rows, until they have given that room back.
+CREATE TABLE stale_segments (segment INTEGER PRIMARY KEY);
+CREATE TRIGGER forget_batch_body AFTER DELETE ON batches WHEN old.segment NOT NULL
+BEGIN INSERT OR IGNORE INTO stale_segments VALUES (old.segment); END;
+CREATE TRIGGER forget_chunk_body AFTER DELETE ON chunks WHEN old.segment NOT NULL
+BEGIN INSERT OR IGNORE INTO stale_segments VALUES (old.segment); END;
+
+-- The batches from `packed_seq` on have about `unpacked_bytes` in their rows that belong in a segment.
+ALTER TABLE topics ADD COLUMN packed_seq INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE topics ADD COLUMN unpacked_bytes INTEGER NOT NULL DEFAULT 0;
+
+CREATE INDEX key_records_of_topic ON key_records (topic);
+
+-- `store` is the id in the write-ahead segment, and `applied` the number of its last entry that this database has.
+-- A database without an id has no files beside it. `is_migrated` is set once its bodies and keys have moved out.
+CREATE TABLE files (store BLOB, applied INTEGER NOT NULL, is_migrated INTEGER NOT NULL);
+INSERT INTO files VALUES (NULL, 0, 0);
