@@ -133,7 +133,9 @@ impl Retry {
         }
         let is_long = self.failures > 0 && waited >= TIME_BEFORE_WARNING;
         let mut warning = None;
-        if !self.has_warned && (is_long || self.failures == FAILURES_BEFORE_WARNING) {
+        // A full disk does not pass by itself.
+        let is_full = failure.reason() == Some(Reason::DiskFull);
+        if !self.has_warned && (is_long || is_full || self.failures == FAILURES_BEFORE_WARNING) {
             warning = Some(Warning::Retrying(failure.clone()));
             self.has_warned = true;
         }

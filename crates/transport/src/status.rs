@@ -79,6 +79,9 @@ pub fn from_status(status: Status) -> Error {
         // A restored broker waits for its authority, and the caller reports a rollback if it gives up first.
         error = error.with_reason(Reason::Rollback);
     }
+    if kind == ErrorKind::Unavailable && has_entry(&status, REASON_KEY, Reason::DiskFull.name()) {
+        error = error.with_reason(Reason::DiskFull);
+    }
     if let Some((_, remedy)) = REMEDIES.iter().find(|(name, _)| has_entry(&status, REMEDY_KEY, name)) {
         error = error.with_remedy(remedy.clone());
     }
@@ -117,6 +120,12 @@ mod tests {
             let sent = error!(Denied, "cause").with_remedy(remedy);
             assert_eq!(received(to_status(sent.clone())), sent);
         }
+    }
+
+    #[test]
+    fn a_full_disk_keeps_its_reason_and_is_worth_another_attempt() {
+        let sent = to_status(error!(Failed: DiskFull, "cause"));
+        assert_eq!(received(sent), error!(Unavailable: DiskFull, "cause"));
     }
 
     #[test]
