@@ -108,10 +108,18 @@ impl Publisher {
     /// If it fails or is dropped, some of the first messages may have been queued. Other callers' messages may come
     /// between these.
     pub async fn send_all(&self, payloads: &[impl AsRef<[u8]>], labels: &Labels) -> Result<()> {
-        for payload in payloads {
-            self.send(payload.as_ref(), labels).await?;
+        let attributes = self.attributes(labels)?;
+        let mut rest = payloads;
+        loop {
+            let small_count = rest.iter().take_while(|payload| payload.as_ref().len() <= CHUNK_BYTES).count();
+            let mut draft = self.queue.prepare_bulk(&rest[..small_count], attributes, &labels.sealed)?;
+            while !draft.is_empty() {
+                wait(self.queue.changed(), || self.queue.poll_send_group(&mut draft, now())).await?;
+            }
+            let Some((large, after)) = rest[small_count..].split_first() else { return Ok(()) };
+            self.send(large.as_ref(), labels).await?;
+            rest = after;
         }
-        Ok(())
     }
 
     /// Queues all that `source` yields as one message, in constant memory. Readers see the message once

@@ -77,6 +77,11 @@ pub struct Entry<'a> {
     pub digest: Option<InputDigest>,
 }
 
+/// How many times a failure has emptied the queue. A message must be queued in the generation in which it began to
+/// wait, or it would follow a hole that its sender does not know of.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Generation(pub u64);
+
 /// Where a message stands.
 pub struct Position {
     in_run: u64,
@@ -101,7 +106,7 @@ impl<H: Host> Batches<H> {
     }
 
     /// `size` is about what the message will take in a batch.
-    pub fn add_inline(&mut self, entry: Entry, payload: &[u8], size: usize) -> Receipt<H> {
+    pub fn add_inline(&mut self, entry: Entry, payload: &[u8], size: usize) {
         let mut capacity = size;
         if let Some(batch) = &self.filling {
             let is_full =
@@ -114,19 +119,23 @@ impl<H: Host> Batches<H> {
                 capacity = self.batch_bytes_max.max(size);
             }
         }
-        self.add(entry, &Body::Inline(payload), capacity + 64)
+        self.add(entry, &Body::Inline(payload), capacity + 64);
     }
 
     /// A large message is a batch of its own, so that retention removes it together with its chunks.
-    pub fn add_large(&mut self, entry: Entry, manifest: Box<Manifest>) -> Receipt<H> {
+    pub fn add_large(&mut self, entry: Entry, manifest: Box<Manifest>) {
         self.close_filling();
         let upload = manifest.upload();
-        let receipt = self.add(entry, &Body::Large(manifest), 2 * LABEL_BYTES_MAX);
+        self.add(entry, &Body::Large(manifest), 2 * LABEL_BYTES_MAX);
         if let Some(batch) = &mut self.filling {
             batch.contents.upload = Some(upload);
         }
         self.close_filling();
-        receipt
+    }
+
+    /// The receipt of the message that has just been added.
+    pub fn newest_receipt(&self) -> Receipt<H> {
+        Receipt::new(self.newest.clone().expect("a message has been added"), self.next_number - 1)
     }
 
     pub fn add_chunk(&mut self, upload: Token, chunk: Bytes) {
@@ -209,7 +218,7 @@ impl<H: Host> Batches<H> {
         position
     }
 
-    fn add(&mut self, entry: Entry, body: &Body, capacity: usize) -> Receipt<H> {
+    fn add(&mut self, entry: Entry, body: &Body, capacity: usize) {
         let was_due = self.should_overlap();
         let time_us = entry.time.as_micros() as u64;
         let position = self.number(entry.attributes);
@@ -226,12 +235,10 @@ impl<H: Host> Batches<H> {
         let weight = batch.plaintext().len() + BATCH_OVERHEAD_BYTES;
         self.bytes += weight - batch.weight;
         batch.weight = weight;
-        let receipt = Receipt::new(batch.outcome.clone(), position.in_run);
         self.messages += 1;
         if !was_due && self.should_overlap() {
             self.has_new_work = true;
         }
-        receipt
     }
 
     fn close_filling(&mut self) {

@@ -5,6 +5,7 @@
 //! never held for sealing, so that one batch fills while the last is sealed.
 
 mod batches;
+mod bulk;
 pub(crate) mod expiry;
 mod host;
 mod keys;
@@ -19,6 +20,7 @@ mod stream;
 mod tests;
 
 pub use self::{
+    bulk::BulkDraft,
     host::{Host, Polled},
     named::{Stored, other_input, shorter_input},
     producer::{Output, Producer},

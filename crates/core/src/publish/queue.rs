@@ -20,7 +20,8 @@ use veilbus_envelope::{
 };
 
 use super::{
-    batches::{Batch, Batches, Entry, Item},
+    batches::{Batch, Batches, Entry, Generation, Item},
+    bulk::BulkDraft,
     host::{Host, Polled},
     named::{NamedRun, Stored},
     receipt::{Fate, Loss, Outcome, Receipt},
@@ -60,11 +61,6 @@ struct State<H: Host> {
     generation: Generation,
     has_ended: bool,
 }
-
-/// How many times a failure has emptied the queue. A message must be queued in the generation in which it began to
-/// wait, or it would follow a hole that its sender does not know of.
-#[derive(Clone, Copy, PartialEq)]
-struct Generation(u64);
 
 /// A message of at most [`CHUNK_BYTES`] on its way into the queue.
 pub struct Draft<'a> {
@@ -146,7 +142,7 @@ impl<H: Host> Queue<H> {
         labels: &'a Labels,
     ) -> Result<Draft<'a>> {
         assert!(payload.len() <= CHUNK_BYTES, "a larger payload goes in chunks");
-        let size = payload.len() + labels.checked_bytes()? + 8 * labels.headers.len();
+        let size = payload.len() + label_bytes(labels)?;
         let hash = self.input_key.as_ref().map(|key| key.hash(payload));
         Ok(Draft { payload, attributes, labels, size, hash, began: None })
     }
@@ -155,11 +151,39 @@ impl<H: Host> Queue<H> {
     pub fn poll_send(&self, draft: &mut Draft, wall: Duration) -> Poll<Result<Receipt<H>>> {
         let mut state = ready!(self.poll_room(&mut draft.began))?;
         let receipt = match state.admit(draft.attributes, draft.labels, draft.hash.as_ref(), wall) {
-            Ok(Some(entry)) => Ok(state.batches.add_inline(entry, draft.payload, draft.size)),
+            Ok(Some(entry)) => {
+                state.batches.add_inline(entry, draft.payload, draft.size);
+                Ok(state.batches.newest_receipt())
+            }
             Ok(None) => Ok(Receipt::skipped()),
             Err(refusal) => Err(refusal),
         };
         Poll::Ready(self.finish_adding(state, receipt))
+    }
+
+    /// Checks messages of at most [`CHUNK_BYTES`] each, for [`Self::poll_send_group`].
+    pub fn prepare_bulk<'a, P: AsRef<[u8]>>(
+        &self,
+        payloads: &'a [P],
+        attributes: Option<u64>,
+        labels: &'a Labels,
+    ) -> Result<BulkDraft<'a, P>> {
+        Ok(BulkDraft::new(payloads, attributes, labels, label_bytes(labels)?, self.input_key.as_ref()))
+    }
+
+    /// Queues the draft's next group of messages, dated `wall`, if there is room. Repeat it until the draft is empty.
+    pub fn poll_send_group(&self, draft: &mut BulkDraft<impl AsRef<[u8]>>, wall: Duration) -> Poll<Result<()>> {
+        let mut state = ready!(self.poll_room(&mut draft.began))?;
+        let added = draft.group().iter().enumerate().try_for_each(|(index, payload)| {
+            let payload = payload.as_ref();
+            if let Some(entry) = state.admit(draft.attributes, draft.labels, draft.hashes.get(index), wall)? {
+                state.batches.add_inline(entry, payload, payload.len() + draft.label_bytes);
+            }
+            Ok(())
+        });
+        self.finish_adding(state, added)?;
+        draft.next_group(self.input_key.as_ref());
+        Poll::Ready(Ok(()))
     }
 
     /// Begins a message of more than [`CHUNK_BYTES`]. Give its pieces to [`Self::poll_chunk`], and end with
@@ -210,7 +234,8 @@ impl<H: Host> Queue<H> {
         let admitted = state.admit(draft.attributes, draft.labels, hash.as_ref(), wall);
         let receipt = match (admitted, std::mem::replace(&mut draft.upload, Upload::Undecided)) {
             (Ok(Some(entry)), Upload::Sealing { sealer, .. }) => {
-                Ok(state.batches.add_large(entry, sealer.finish()))
+                state.batches.add_large(entry, sealer.finish());
+                Ok(state.batches.newest_receipt())
             }
             // Other messages have taken the place at which this one would have been skipped.
             (Ok(Some(_)), _) => {
@@ -558,4 +583,9 @@ impl<H: Host> State<H> {
         }
         Ok(Some(Entry { attributes, labels, time, digest }))
     }
+}
+
+/// Checks the labels, and returns about what they will take in a batch.
+fn label_bytes(labels: &Labels) -> Result<usize> {
+    Ok(labels.checked_bytes()? + 8 * labels.headers.len())
 }

@@ -209,3 +209,36 @@ fn attributes_keep_the_meaning_that_they_had_at_the_first_look() {
     assert_eq!(queue.attributes([("urgent", "true")]), Ok(Some(1)));
     assert_eq!(queue.bind(plain.topic()).unwrap_err().kind(), ErrorKind::Denied);
 }
+
+#[test]
+fn a_bulk_draft_waits_for_room_and_its_messages_are_stored_in_order() {
+    let mut pair = Pair::new();
+    let queue = pair.producer.queue().clone();
+    let labels = Labels::default();
+    let payloads: Vec<_> = (0..3000).map(|number| format!("{number:4000}")).collect();
+    let mut draft = queue.prepare_bulk(&payloads, None, &labels).unwrap();
+    let mut waits = 0;
+    while !draft.is_empty() {
+        if queue.poll_send_group(&mut draft, Duration::ZERO).map(Result::unwrap).is_pending() {
+            assert!(queue.unconfirmed() * 4000 < (QUEUE_BYTES_MAX + 2 * BATCH_BYTES) as u64);
+            waits += 1;
+            pair.settle();
+        }
+    }
+    pair.settle();
+    assert_eq!(waits, 1);
+    assert!(pair.broker.log == payloads);
+}
+
+#[test]
+fn a_bulk_draft_does_not_go_on_after_a_time_out_that_another_call_has_reported() {
+    let queue = open_queue();
+    let labels = Labels::default();
+    let payloads = [vec![0; BATCH_BYTES], vec![1]];
+    let mut draft = queue.prepare_bulk(&payloads, None, &labels).unwrap();
+    ready(queue.poll_send_group(&mut draft, Duration::ZERO)).unwrap();
+    queue.time_out([], broken(), &mut SystemRng);
+    ready(queue.poll_flush(&queue.flush())).unwrap_err();
+    ready(queue.poll_send_group(&mut draft, Duration::ZERO)).unwrap_err();
+    assert_eq!(queue.unconfirmed(), 0);
+}
