@@ -18,6 +18,7 @@ use crate::{
     CONNECTION_WINDOW_BYTES, Channel, Connection, FRAME_BYTES_MAX, HANDSHAKE_TIME_MAX, Liveness,
     STREAM_WINDOW_BYTES, Traffic,
     dial_failure::{DialFailure, no_broker},
+    executor::Executor,
     from_status,
     keepalive::Pace,
     socket::Socket,
@@ -151,6 +152,7 @@ impl Dialer {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(FRAME_BYTES_MAX)
+            .executor(Executor)
             .connect_with_connector(once)
             .await
             .map_err(io::Error::other)?;

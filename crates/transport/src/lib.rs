@@ -9,6 +9,7 @@ mod confirmations;
 mod dial;
 mod dial_failure;
 mod dialer;
+mod executor;
 mod heap;
 mod keepalive;
 mod listen;
@@ -48,7 +49,7 @@ pub mod grpc {
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 /// A connection's window is so large that stalled streams never hold up the others on their connection.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
-/// A frame holds a full batch with its seal.
+/// Two frames hold a full batch or a chunk, with its seal.
 const FRAME_BYTES_MAX: u32 = 260 << 10;
 /// A handshake has about 25 KB, which pass in this time at 4 kbit/s.
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(60);

@@ -1,19 +1,20 @@
 //! The listening end: tells each call whose key is behind it, and holds it to its limits.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use hyper::{body::Incoming, server::conn::http2, service::service_fn};
+use hyper_util::rt::TokioIo;
 use tokio::{
     net::TcpListener,
-    sync::{mpsc, oneshot},
+    sync::{mpsc, watch},
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{body::Body, codegen::http, transport::Server};
+use tonic::{body::Body, codegen::http};
 use tower::ServiceExt;
 use veilbus_envelope::{
-    Context, Result,
+    Result,
     identity::{Credential, Identity},
     signature::KeyId,
 };
@@ -21,8 +22,9 @@ use veilbus_envelope::{
 use crate::{
     CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, MESSAGE_BYTES_MAX, STREAM_WINDOW_BYTES,
     codec::prefixes_first,
+    executor::Executor,
     grpc::broker_server::{Broker, BrokerServer},
-    pending::{self, ConnectionState},
+    pending::{self, Authenticated, ConnectionState},
     permits::{PERMITS_PER_KEY_MAX, Permits},
     stated_time, tls, to_status,
 };
@@ -52,24 +54,15 @@ pub async fn serve<Caller: Clone + Send + Sync + 'static, F: Future<Output = Res
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let acceptor = TlsAcceptor::from(Arc::new(tls::server(identity, appointment)));
-    let (accepted, incoming) = mpsc::channel(64);
-    let server = Server::builder()
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_frame_size(FRAME_BYTES_MAX)
-        // The permits run out first. Past HTTP/2's limit a call would wait in silence, and not be refused.
-        .max_concurrent_streams(PERMITS_PER_KEY_MAX as u32);
     let service = BrokerServer::new(broker);
     let permits = Permits::default();
-    let service = tower::service_fn(move |mut request: http::Request<Body>| {
+    let answer = move |connection: Arc<ConnectionState>, mut request: http::Request<Body>| {
         let is_large = LARGE_CALLS.iter().any(|call| request.uri().path().ends_with(call));
         let bytes_max = if is_large { MESSAGE_BYTES_MAX } else { REQUEST_BYTES_MAX };
         let service = service.clone().max_decoding_message_size(bytes_max);
         let admit = admit.clone();
         let permits = permits.clone();
         async move {
-            let connection: Arc<ConnectionState> =
-                request.extensions_mut().remove().expect("every connection is authenticated");
             let peer = Peer { time: stated_time::read(request.headers()), ..connection.peer.clone() };
             let admitted = admit(peer, request.uri().path());
             let permit = admitted.await.and_then(|caller| {
@@ -87,18 +80,54 @@ pub async fn serve<Caller: Clone + Send + Sync + 'static, F: Future<Output = Res
                 let _ = &permit;
                 frame
             };
-            let answer = service.oneshot(request.map(prefixes_first)).await;
+            let answer = service.oneshot(request).await;
             answer.map(|answer| answer.map(|body| Body::new(body.map_frame(holding_permit))))
         }
-    });
-    let (stopped, has_stopped) = oneshot::channel::<()>();
-    let accepting = async {
-        tokio::select! {
-            () = pending::accept(listener, acceptor, accepted) => drop(stopped),
-            () = stop => drop(stopped),
+    };
+    let (accepted, mut incoming) = mpsc::channel(64);
+    // Each connection holds a receiver until it has ended.
+    let stopping = watch::Sender::new(false);
+    let spawn_each = async {
+        while let Some(stream) = incoming.recv().await {
+            tokio::spawn(serve_connection(stream, answer.clone(), stopping.subscribe()));
         }
     };
-    let incoming = ReceiverStream::new(incoming);
-    let serving = server.serve_with_incoming_shutdown(service, incoming, async { drop(has_stopped.await) });
-    tokio::join!(serving, accepting).0.context("the server stopped")
+    tokio::select! {
+        () = pending::accept(listener, acceptor, accepted) => {}
+        () = spawn_each => {}
+        () = stop => {}
+    }
+    drop(incoming);
+    stopping.send_replace(true);
+    stopping.closed().await;
+    Ok(())
+}
+
+/// Answers a connection's calls. Once `stopping` is set it takes no new ones, and ends after the last.
+async fn serve_connection<F>(
+    stream: Authenticated,
+    answer: impl Fn(Arc<ConnectionState>, http::Request<Body>) -> F,
+    mut stopping: watch::Receiver<bool>,
+) where
+    F: Future<Output = Result<http::Response<Body>, Infallible>> + Send + 'static,
+{
+    let connection = stream.connection.clone();
+    let service = service_fn(move |request: http::Request<Incoming>| {
+        answer(connection.clone(), request.map(Body::new).map(prefixes_first))
+    });
+    let serving = http2::Builder::new(Executor)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES_MAX)
+        // The permits run out first. Past HTTP/2's limit a call would wait in silence, and not be refused.
+        .max_concurrent_streams(PERMITS_PER_KEY_MAX as u32)
+        .serve_connection(TokioIo::new(stream), service);
+    let mut serving = pin!(serving);
+    // A connection that fails is the caller's to report.
+    tokio::select! {
+        _ = &mut serving => return,
+        _ = stopping.wait_for(|is_stopping| *is_stopping) => {}
+    }
+    serving.as_mut().graceful_shutdown();
+    drop(serving.await);
 }

@@ -19,7 +19,6 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tonic::transport::server::Connected;
 use veilbus_envelope::Result;
 
 use crate::{
@@ -44,7 +43,7 @@ const CROWDED_TIME_MAX: Duration = Duration::from_secs(8);
 /// What TLS seals for one write to the socket. A caller that does not read makes the broker hold this much.
 const WRITE_BYTES_MAX: usize = 128 << 10;
 
-type Accepted = mpsc::Sender<io::Result<Authenticated>>;
+type Accepted = mpsc::Sender<Authenticated>;
 type Stream = Watched<TlsStream<Socket>>;
 
 /// What the calls of one connection share.
@@ -123,7 +122,7 @@ async fn authenticate(
         Arc::new(ConnectionState { peer, liveness, permit: OnceLock::new(), admitted: Notify::new() });
     let (mut still_pending, pending_end) = oneshot::channel();
     accepted
-        .send(Ok(Authenticated { stream, connection: connection.clone(), pending_end: Some(pending_end) }))
+        .send(Authenticated { stream, connection: connection.clone(), pending_end: Some(pending_end) })
         .await
         .ok()?;
     tokio::select! {
@@ -135,7 +134,7 @@ async fn authenticate(
 /// A connection whose caller has proved its key.
 pub struct Authenticated {
     stream: Stream,
-    connection: Arc<ConnectionState>,
+    pub connection: Arc<ConnectionState>,
     /// This resolves when the connection stops being pending, with a permit or without.
     pending_end: Option<oneshot::Receiver<Infallible>>,
 }
@@ -148,14 +147,6 @@ impl Authenticated {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
         Ok(Pin::new(&mut self.stream))
-    }
-}
-
-impl Connected for Authenticated {
-    type ConnectInfo = Arc<ConnectionState>;
-
-    fn connect_info(&self) -> Arc<ConnectionState> {
-        self.connection.clone()
     }
 }
 
