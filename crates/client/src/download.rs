@@ -9,7 +9,7 @@ use veilbus_wire as wire;
 
 use crate::{
     client::Client,
-    message::{ChunkSource, Message, Payload},
+    message::{ChunkSource, Message},
 };
 
 /// A payload on its way from the broker. It resumes by itself after a break.
@@ -24,8 +24,8 @@ pub struct Download {
 impl Message {
     /// The whole payload, in memory. Look at [`Self::size`] first, or use [`Self::download`].
     pub async fn bytes(&self) -> Result<Bytes> {
-        if let Payload::Inline(bytes) = &self.payload {
-            return Ok(bytes.clone());
+        if let Some(bytes) = self.verified.inline_bytes() {
+            return Ok(bytes);
         }
         let mut download = self.download();
         let mut whole = Vec::new();
@@ -46,22 +46,20 @@ impl Download {
     /// [`Gone`](ErrorKind::Gone) if retention overtook it, and
     /// [`Tampered`](ErrorKind::Tampered) if a piece was altered or withheld.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        let piece = match self.message.payload.clone() {
-            Payload::Inline(_) if self.index > 0 => return Ok(None),
-            Payload::Inline(bytes) => Ok(bytes),
-            Payload::Large(chunks) => {
-                let manifest = &chunks.payload.manifest;
-                if self.index == manifest.upload().chunks {
-                    return Ok(None);
-                }
-                match &chunks.source {
-                    ChunkSource::Broker { client, retries_for_ever } => {
-                        self.fetch_with_retries(client, manifest, *retries_for_ever).await
-                    }
-                    ChunkSource::Spool(spool) => {
-                        spool.chunk(self.index).and_then(|chunk| manifest.open(self.index, &chunk))
-                    }
-                }
+        let Some(chunks) = self.message.chunks.clone() else {
+            let is_first = std::mem::replace(&mut self.index, 1) == 0;
+            return Ok(self.message.verified.inline_bytes().filter(|_| is_first));
+        };
+        let manifest = &chunks.payload.manifest;
+        if self.index == manifest.upload().chunks {
+            return Ok(None);
+        }
+        let piece = match &chunks.source {
+            ChunkSource::Broker { client, retries_for_ever } => {
+                self.fetch_with_retries(client, manifest, *retries_for_ever).await
+            }
+            ChunkSource::Spool(spool) => {
+                spool.chunk(self.index).and_then(|chunk| manifest.open(self.index, &chunk))
             }
         };
         let seq = self.message.seq();

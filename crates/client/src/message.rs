@@ -6,8 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use bytes::Bytes;
-use veilbus_core::event::{self, LargePayload, Origin};
+use veilbus_core::event::{self, LargePayload, Payload};
 use veilbus_envelope::{entry, policy::Value as AttributeValue};
 
 use crate::{client::Client, sealed::Spool};
@@ -64,18 +63,9 @@ impl Labels {
 /// A message whose publisher and contents have been verified.
 #[derive(Clone)]
 pub struct Message {
-    origin: Arc<Origin>,
-    seq: u64,
-    time_us: u64,
-    labels: entry::SharedLabels,
-    pub(crate) payload: Payload,
-    is_late: bool,
-}
-
-#[derive(Clone)]
-pub(crate) enum Payload {
-    Inline(Bytes),
-    Large(Arc<Chunks>),
+    pub(crate) verified: event::Message,
+    /// This is `None` unless the message is large.
+    pub(crate) chunks: Option<Arc<Chunks>>,
 }
 
 /// A payload that is still sealed in its chunks, and where those are.
@@ -91,78 +81,76 @@ pub(crate) enum ChunkSource {
 
 impl Message {
     #[inline]
-    pub(crate) fn new(message: event::Message, source: impl FnOnce() -> ChunkSource) -> Self {
-        let event::Message { origin, seq, time_us, labels, payload, is_late } = message;
-        let payload = match payload {
-            event::Payload::Inline(bytes) => Payload::Inline(bytes),
-            event::Payload::Large(payload) => Payload::Large(Arc::new(Chunks { payload, source: source() })),
+    pub(crate) fn new(verified: event::Message, source: impl FnOnce() -> ChunkSource) -> Self {
+        let chunks = match verified.payload() {
+            Payload::Inline(_) => None,
+            Payload::Large(payload) => Some(Arc::new(Chunks { payload: payload.clone(), source: source() })),
         };
-        Self { origin, seq, time_us, labels, payload, is_late }
+        Self { verified, chunks }
     }
 
     /// Its place in the topic's log, or in the sealed stream that it came in, from 1.
+    #[inline]
     pub fn seq(&self) -> u64 {
-        self.seq
+        self.verified.seq
     }
 
     /// When it was published, by the publisher's clock.
     pub fn time(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_micros(self.time_us)
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.verified.time_us())
     }
 
     /// The topic that it was published on.
     pub fn topic(&self) -> &str {
-        &self.origin.topic
+        &self.verified.origin().topic
     }
 
     /// The name under which the authority let its sender publish.
     pub fn publisher(&self) -> &str {
-        &self.origin.publisher
+        &self.verified.origin().publisher
     }
 
     /// The publisher's zone.
     pub fn zone(&self) -> &str {
-        &self.origin.zone
+        &self.verified.origin().zone
     }
 
     /// Whether it arrived after the epoch in which it was sealed had ended. Readers who were revoked at
     /// that time may have been able to open it.
     pub fn is_late(&self) -> bool {
-        self.is_late
+        self.verified.is_late
     }
 
     /// Its subject, if it has one.
     pub fn subject(&self) -> Option<&str> {
-        self.labels.subject.as_deref()
+        self.verified.labels().subject.as_deref()
     }
 
     /// Its file name, if it is a file. The publisher chose it, so never use it as a path unchecked.
     pub fn file_name(&self) -> Option<&str> {
-        self.labels.name.as_deref()
+        self.verified.labels().name.as_deref()
     }
 
     /// Its headers, in the order in which they were added.
     pub fn headers(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
-        self.labels.headers.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.verified.labels().headers.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// The attributes that its publisher signed, in the order of the topic's definition. Only an attribute
     /// topic has any.
     pub fn attributes(&self) -> impl ExactSizeIterator<Item = (&str, &AttributeValue)> {
-        self.origin.values.iter().map(|(name, value)| (name.as_str(), value))
+        self.verified.origin().values.iter().map(|(name, value)| (name.as_str(), value))
     }
 
     /// The size of the payload in bytes.
     pub fn size(&self) -> u64 {
-        match &self.payload {
-            Payload::Inline(bytes) => bytes.len() as u64,
-            Payload::Large(chunks) => chunks.payload.manifest.size,
-        }
+        self.verified.size()
     }
 
     /// The payload, if it came with the message, as those of up to 512 KiB do.
+    #[inline]
     pub fn inline(&self) -> Option<&[u8]> {
-        match &self.payload {
+        match self.verified.payload() {
             Payload::Inline(bytes) => Some(bytes),
             Payload::Large(_) => None,
         }
@@ -172,6 +160,6 @@ impl Message {
 impl fmt::Debug for Message {
     /// Leaves out everything that was sealed.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Message({} {} from {}, {} bytes)", self.topic(), self.seq, self.publisher(), self.size())
+        write!(f, "Message({} {} from {}, {} bytes)", self.topic(), self.seq(), self.publisher(), self.size())
     }
 }

@@ -4,7 +4,11 @@ use std::{fmt, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Error, Name, Token, chunk::Manifest, entry::SharedLabels, policy::Value, signature::KeyId,
+    Error, Name, Token,
+    chunk::Manifest,
+    entry::{Labels, SharedLabels},
+    policy::Value,
+    signature::KeyId,
 };
 
 use crate::window::Window;
@@ -44,18 +48,34 @@ pub enum Event {
     },
 }
 
-/// A message whose publisher and contents have been verified.
+/// A message whose publisher and contents have been verified. It points into its batch, so it is cheap to make and to
+/// move.
 #[derive(Clone)]
 pub struct Message {
-    pub origin: Arc<Origin>,
+    pub(crate) batch: Arc<OpenBatch>,
     /// The message's place in the log, or in the sealed stream that it came in, from 1.
     pub seq: u64,
-    /// The publisher's clock, in microseconds since 1970.
-    pub time_us: u64,
-    pub labels: SharedLabels,
-    pub payload: Payload,
     /// Whether the message arrived after the epoch in which it was sealed had ended.
     pub is_late: bool,
+}
+
+/// The inside of a batch, which its messages share.
+pub(crate) struct OpenBatch {
+    pub origin: Arc<Origin>,
+    pub first_seq: u64,
+    /// The plaintext is empty if the batch's message is large.
+    pub plaintext: Bytes,
+    pub entries: Vec<Entry>,
+    /// The payload of the batch's one message, if that is large.
+    pub large: Option<Arc<LargePayload>>,
+}
+
+/// What is particular to one message of a batch.
+pub(crate) struct Entry {
+    pub time_us: u64,
+    pub labels: SharedLabels,
+    /// Where the payload lies in the plaintext.
+    pub payload: Range<usize>,
 }
 
 /// What all the messages of one data key have in common.
@@ -75,10 +95,10 @@ pub struct Origin {
     pub values: Vec<(String, Value)>,
 }
 
-#[derive(Clone)]
-pub enum Payload {
-    Inline(Bytes),
-    Large(Arc<LargePayload>),
+#[derive(Clone, Copy)]
+pub enum Payload<'a> {
+    Inline(&'a [u8]),
+    Large(&'a Arc<LargePayload>),
 }
 
 /// A payload that is still sealed in chunks, which the driver fetches and the manifest opens.
@@ -104,19 +124,54 @@ impl Event {
 }
 
 impl Message {
+    #[inline]
+    pub fn origin(&self) -> &Origin {
+        &self.batch.origin
+    }
+
+    /// The publisher's clock, in microseconds since 1970.
+    #[inline]
+    pub fn time_us(&self) -> u64 {
+        self.entry().time_us
+    }
+
+    #[inline]
+    pub fn labels(&self) -> &Labels {
+        &self.entry().labels
+    }
+
+    #[inline]
+    pub fn payload(&self) -> Payload<'_> {
+        match &self.batch.large {
+            Some(large) => Payload::Large(large),
+            None => Payload::Inline(&self.batch.plaintext[self.entry().payload.clone()]),
+        }
+    }
+
+    /// The payload as a share of the batch's memory; `None` if the message is large.
+    pub fn inline_bytes(&self) -> Option<Bytes> {
+        self.batch.large.is_none().then(|| self.batch.plaintext.slice(self.entry().payload.clone()))
+    }
+
     /// The size of the payload in bytes.
+    #[inline]
     pub fn size(&self) -> u64 {
-        match &self.payload {
+        match self.payload() {
             Payload::Inline(bytes) => bytes.len() as u64,
             Payload::Large(large) => large.manifest.size,
         }
+    }
+
+    #[inline]
+    fn entry(&self) -> &Entry {
+        &self.batch.entries[(self.seq - self.batch.first_seq) as usize]
     }
 }
 
 impl fmt::Debug for Message {
     /// Leaves out everything that was sealed.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Origin { topic, publisher, .. } = &*self.origin;
+        let Origin { topic, publisher, .. } = self.origin();
         write!(f, "Message({topic} {} from {publisher}, {} bytes)", self.seq, self.size())
     }
 }

@@ -20,7 +20,7 @@ use veilbus_envelope::{
 use veilbus_wire::KeyTable;
 
 use crate::{
-    event::{Event, Message},
+    event::Event,
     faults,
     storage::Storage,
     time::Moment,
@@ -192,7 +192,8 @@ impl Unsealer {
     fn open(&mut self, header: Header, batch: &[u8]) -> Result<()> {
         self.opener.note_batch(header.key);
         let (_, key) = find_key(&mut self.keys, header.key)?;
-        let Opened { header, origin, messages, .. } = key.open(header, batch, self.next_seq)?;
+        let opened = key.open(header, batch, self.next_seq)?;
+        let Opened { header, origin, .. } = &opened;
         let first = header.contents.first;
         let due = match self.runs.get(&origin.run) {
             Some(due) => *due,
@@ -207,9 +208,7 @@ impl Unsealer {
         }
         self.runs.insert(origin.run, first + u64::from(header.contents.count));
         let is_late = self.topics.get(&origin.topic).is_some_and(|topic| origin.epoch < topic.epoch());
-        for message in messages {
-            self.events.push_back(Event::Message(Message { is_late, ..message }));
-        }
+        self.events.extend(opened.messages(&opened.seqs, is_late).map(Event::Message));
         Ok(())
     }
 

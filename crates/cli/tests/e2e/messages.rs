@@ -70,6 +70,44 @@ fn lines_are_split_at_newlines_only() {
 }
 
 #[test]
+fn lines_of_every_length_cross_the_ends_of_buffers_whole() {
+    let zone = Zone::with_topic("", "");
+    let lengths = [100_000, 0, 200_000, 1, (512 << 10) - 1, 512 << 10, 7, 1_200_000];
+    let mut lines = Vec::from_iter(
+        lengths.iter().zip('a'..).map(|(length, letter)| String::from(letter).repeat(*length)),
+    );
+    lines.extend((0..60_000).map(|number| number.to_string()));
+    let text = lines.join("\n") + "\n";
+    zone.write("lines", &text);
+    zone.run("alice", "pub t --lines --file lines").ok();
+    zone.pipe("alice", "pub t --lines", &text).ok();
+    assert!(zone.run("bob", "sub t --no-follow").ok().stdout == text.repeat(2).as_bytes());
+}
+
+#[test]
+fn send_all_keeps_the_order_of_small_and_large_payloads_and_a_named_run_skips_them_again() {
+    use veilbus_client::{Client, Labels, PublishOptions};
+    let zone = Zone::with_topic("", "");
+    let mut payloads = Vec::from_iter((0..2500).map(|number| number.to_string()));
+    for position in [0, 1200, 1201, 2499] {
+        payloads[position] = format!("{position} ").repeat(300_000);
+    }
+    let publish = |payloads: &[String]| {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let client = Client::open(zone.path("alice"))?;
+            let publisher = client.publisher("t", PublishOptions::new().id("run")).await?;
+            publisher.send_all(payloads, &Labels::new().subject("s")).await?;
+            publisher.finish().await
+        })
+    };
+    publish(&payloads[..1500]).unwrap();
+    publish(&payloads).unwrap();
+    assert!(zone.run("bob", "sub t --no-follow --filter s").ok().lines() == payloads);
+    payloads[1300] += "!";
+    assert_eq!(publish(&payloads).unwrap_err().kind(), veilbus_client::ErrorKind::Invalid);
+}
+
+#[test]
 fn readers_choose_where_to_start_and_what_to_see() {
     let zone = Zone::with_topic("", "");
     for (message, subject) in [("1", "icu/a/pulse"), ("2", "ward/a/pulse"), ("3", "icu/b/temp"), ("4", "icu")]

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use veilbus_envelope::{
     Token,
     batch::{Contents, MESSAGES_MAX},
-    chunk::Manifest,
+    chunk::{CHUNK_BYTES, Manifest},
     entry::{Body, LABEL_BYTES_MAX, Labels, Writer},
     input::InputDigest,
 };
@@ -21,8 +21,8 @@ use super::{
     receipt::{Outcome, Receipt},
 };
 
-/// A batch is full at this size. Larger ones would save nothing more on signatures.
-pub const BATCH_BYTES: usize = 256 << 10;
+/// A batch is full at this size, which is that of the largest message in one.
+pub const BATCH_BYTES: usize = CHUNK_BYTES;
 /// A smaller batch is not worth a signature while another is in flight.
 const OVERLAP_BYTES_MIN: usize = 16 << 10;
 /// A batch counts for this much beyond its plaintext, so that tiny ones are bounded too.

@@ -172,7 +172,11 @@ impl<H: Host> Queue<H> {
     }
 
     /// Queues the draft's next group of messages, dated `wall`, if there is room. Repeat it until the draft is empty.
-    pub fn poll_send_group(&self, draft: &mut BulkDraft<impl AsRef<[u8]>>, wall: Duration) -> Poll<Result<()>> {
+    pub fn poll_send_group(
+        &self,
+        draft: &mut BulkDraft<impl AsRef<[u8]>>,
+        wall: Duration,
+    ) -> Poll<Result<()>> {
         let mut state = ready!(self.poll_room(&mut draft.began))?;
         let added = draft.group().iter().enumerate().try_for_each(|(index, payload)| {
             let payload = payload.as_ref();

@@ -1,6 +1,6 @@
 //! A reader's secrets on one stream: its receiving key, and the data keys that it unwraps with that.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use veilbus_envelope::{
@@ -16,7 +16,7 @@ use veilbus_envelope::{
 use zeroize::Zeroizing;
 
 use crate::{
-    event::{Event, LargePayload, Message, Origin, Payload},
+    event::{Entry, Event, LargePayload, Message, OpenBatch, Origin},
     storage::{ReceivingKey, Storage},
     strikes::{self, STRIKES_MAX, Unwrapped},
 };
@@ -46,13 +46,16 @@ pub struct DataKey {
 }
 
 /// A batch whose signature and seal are sound. Its place among the others is still to be checked.
+#[derive(Clone)]
 pub struct Opened {
     pub header: Header,
     /// On an attribute topic: the number of the batch's first message among those of its run that have the same
     /// attributes.
     pub substream_seq: Option<u64>,
     pub origin: Arc<Origin>,
-    pub messages: Vec<Message>,
+    batch: Arc<OpenBatch>,
+    /// The messages that are still to be handed on. At first they are the whole batch.
+    pub seqs: Range<u64>,
     /// How much longer the plaintext is than the sealed batch; 0 unless the batch was compressed.
     pub expansion_bytes: usize,
 }
@@ -183,27 +186,61 @@ impl DataKey {
         let shared = if is_large { Bytes::new() } else { std::mem::take(&mut *plaintext).into() };
         let text = if is_large { &plaintext[..] } else { &shared };
         let (substream_seq, entries) = entry::read(text, &header.contents, self.origin.attributes.is_some())?;
-        let messages = entries.into_iter().zip(first_seq..).map(|(entry, seq)| Message {
-            origin: self.origin.clone(),
-            seq,
-            time_us: entry.time_us,
-            labels: entry.labels,
-            payload: match entry.body {
-                Body::Inline(bytes) => Payload::Inline(shared.slice_ref(bytes)),
+        let expansion_bytes = text.len().saturating_sub(batch.len());
+        let mut large = None;
+        let place = |entry: entry::Entry| {
+            let payload = match entry.body {
+                Body::Inline(bytes) => {
+                    let start = bytes.as_ptr().addr() - text.as_ptr().addr();
+                    start..start + bytes.len()
+                }
                 Body::Large(mut manifest) => {
                     manifest.may_expand = self.opener.may_expand;
-                    Payload::Large(Arc::new(LargePayload { manifest }))
+                    large = Some(Arc::new(LargePayload { manifest }));
+                    0..0
                 }
-            },
-            is_late: false,
-        });
+            };
+            Entry { time_us: entry.time_us, labels: entry.labels, payload }
+        };
+        let entries: Vec<_> = entries.into_iter().map(place).collect();
+        let origin = self.origin.clone();
         Ok(Opened {
-            messages: messages.collect(),
+            seqs: first_seq..first_seq + entries.len() as u64,
+            batch: Arc::new(OpenBatch {
+                origin: origin.clone(),
+                first_seq,
+                plaintext: shared,
+                entries,
+                large,
+            }),
             header,
             substream_seq,
-            origin: self.origin.clone(),
-            expansion_bytes: text.len().saturating_sub(batch.len()),
+            origin,
+            expansion_bytes,
         })
+    }
+}
+
+impl Opened {
+    /// Those of the messages that lie `within` the range.
+    pub fn messages(&self, within: &Range<u64>, is_late: bool) -> impl Iterator<Item = Message> {
+        let seqs = self.seqs.start.max(within.start)..self.seqs.end.min(within.end);
+        seqs.map(move |seq| Message { batch: self.batch.clone(), seq, is_late })
+    }
+
+    /// The latest time of the messages, by their publisher's clock.
+    pub fn newest_us(&self) -> u64 {
+        let index = |seq| (seq - self.batch.first_seq) as usize;
+        let entries = &self.batch.entries[index(self.seqs.start)..index(self.seqs.end)];
+        entries.iter().map(|entry| entry.time_us).max().unwrap_or(0)
+    }
+
+    /// Gives up the messages from `seq` on, and returns them.
+    pub fn split_off(&mut self, seq: u64) -> Self {
+        let seq = seq.clamp(self.seqs.start, self.seqs.end);
+        let rest = Self { seqs: seq..self.seqs.end, expansion_bytes: 0, ..self.clone() };
+        self.seqs.end = seq;
+        rest
     }
 }
 

@@ -159,14 +159,7 @@ impl Stream {
             }
         };
         if batch.wanted.end < batch.seqs.end {
-            let count = opened.messages.partition_point(|message| message.seq < batch.wanted.end);
-            let rest = Opened {
-                header: opened.header.clone(),
-                substream_seq: opened.substream_seq,
-                origin: opened.origin.clone(),
-                messages: opened.messages.split_off(count),
-                expansion_bytes: 0,
-            };
+            let rest = opened.split_off(batch.wanted.end);
             self.rest = Some(Rest { seq, opened: Ok(rest) });
         }
         Ok(opened)
@@ -398,7 +391,7 @@ impl Verifier {
         }
         let skipped = seqs.start - batch.seqs.start;
         let run = Series { id: origin.run, first_number: opened.header.contents.first + skipped };
-        let time_us = opened.messages.iter().map(|message| message.time_us).max().unwrap_or(0);
+        let time_us = opened.newest_us();
         let span = Span {
             seqs,
             run,
@@ -418,10 +411,14 @@ impl Verifier {
         self.follow_run(&span, &origin.publisher, sees_starts)?;
 
         let is_late = batch.wire.late_in > origin.epoch;
-        for message in opened.messages {
-            if span.seqs.contains(&message.seq) && self.passes_filters(&message) {
-                self.events.push_back(Event::Message(Message { is_late, ..message }));
-            }
+        let messages = opened.messages(&span.seqs, is_late);
+        if self.filters.is_empty() {
+            self.events.extend(messages.map(Event::Message));
+        } else {
+            let passes = |message: &Message| {
+                self.filters.iter().any(|filter| filter.matches(message.labels().subject.as_deref()))
+            };
+            self.events.extend(messages.filter(passes).map(Event::Message));
         }
         Ok(Some(span))
     }
@@ -497,11 +494,6 @@ impl Verifier {
             self.watermarks.insert(watermark);
         }
         Ok(())
-    }
-
-    fn passes_filters(&self, message: &Message) -> bool {
-        let subject = message.labels.subject.as_deref();
-        self.filters.is_empty() || self.filters.iter().any(|filter| filter.matches(subject))
     }
 }
 

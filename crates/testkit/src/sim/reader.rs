@@ -208,8 +208,8 @@ fn hand_over(world: &mut World, reader: Node, event: Event) {
         Event::Message(message) => {
             world.note(reader, format_args!("handles {message:?}"));
             world.counts.deliveries += 1;
-            let Payload::Inline(payload) = &message.payload else { unreachable!("no payload is large") };
-            let origin = &message.origin;
+            let Payload::Inline(payload) = message.payload() else { unreachable!("no payload is large") };
+            let origin = message.origin();
             world.checker.message_delivered(reader, message.seq, &origin.publisher, origin.epoch, payload);
         }
         Event::Window(window) => {
