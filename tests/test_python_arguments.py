@@ -60,6 +60,13 @@ WRONG = [
     ),
     ("publisher.send('x', attributes=['urgent'])", TypeError, "attributes must be a mapping, not list"),
     ("publisher.send({'a': 1})", TypeError, "the payload must be bytes or a str, not dict"),
+    (
+        "publisher.send_many('abc')",
+        TypeError,
+        "messages must be a list or another iterable of payloads, not str",
+    ),
+    ("publisher.send_many({'a': 'b'})", TypeError, "messages must be a list .*, not dict"),
+    ("publisher.send_many([], subject=5)", TypeError, "^subject must be a str, not int"),
     ("publisher.publish_file(StringIO('x'))", TypeError, "binary mode"),
     ("publisher.publish_file(b'abc')", TypeError, "the file must be a path or a binary stream, not bytes"),
     ("carol.publish(['t'], 'x')", TypeError, "topic must be a str, not list"),
@@ -85,6 +92,11 @@ WRONG = [
     ("subscription.next('1')", TypeError, "timeout must be a number of seconds, not str"),
     ("subscription.next(math.nan)", InvalidError, "timeout must be a number of seconds, not NaN"),
     ("subscription.next(0.01)", TimeoutError, "nothing came on t within 0.01 seconds"),
+    ("subscription.next_many(0)", InvalidError, "limit must be from 1 to"),
+    ("subscription.next_many(0.5)", TypeError, "limit must be an int, not float"),
+    ("veilbus.columns([], 'sek')", InvalidError, "a message has no attribute 'sek'; it has topic, seq"),
+    ("veilbus.columns([], decode='json')", TypeError, "decode must be a function, not str"),
+    ("veilbus.columns([[message]])", TypeError, "each of the messages must be a message, not list"),
     ("subscription.ack(1)", TypeError, "through must be a message or a window, not int"),
     ("message.save('/nowhere/scan')", FileNotFoundError, "'/nowhere/scan'"),
     ("contributor.send({'w': 1.5})", TypeError, "the field 'w' must be an int, not float"),
@@ -147,15 +159,15 @@ def test_equal_gaps_on_two_topics_are_both_shown(sandbox, alice, bob):
 
 
 def test_a_stream_whose_read_was_interrupted_skips_no_piece(alice, bob, topic, monkeypatch):
-    async def finish_and_interrupt(job):
-        await finish(job)
+    def finish_and_interrupt(job):
+        block_on(job)
         raise KeyboardInterrupt
 
     alice.publish(topic, os.urandom(1_200_000))
     stream = next(bob.subscribe(topic, start=1)).open()
-    finish = veilbus._blocking.finish
+    block_on = veilbus._payload.block_on
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(veilbus._blocking, "finish", finish_and_interrupt)
+        patch.setattr(veilbus._payload, "block_on", finish_and_interrupt)
         stream.read()
     with pytest.raises(veilbus.Error, match="open the message again"):
         stream.read()

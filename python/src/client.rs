@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use pyo3::prelude::*;
+use pyo3::{prelude::*, types::PyType};
 use veilbus_client::{
     self as sdk, Decision, Imported, PublishOptions, RequestOptions, Start, SubscribeOptions,
 };
@@ -13,9 +13,10 @@ use crate::{
     fork::detached,
     job::Job,
     keeper::Kept,
+    message::{AsyncMessage, Message},
     publish::{Contributor, Publisher},
     signals,
-    subscribe::Subscription,
+    subscribe::{Kind, Subscription},
 };
 
 #[pyclass(frozen, module = "veilbus._native")]
@@ -91,7 +92,7 @@ impl Client {
         signals::watch(py, engine)?;
         engine.spawn(async move {
             let publisher = client.publisher(&topic, options).await?;
-            Ok(Publisher(engine.own(Kept::new(engine, topic, publisher))))
+            Ok(Publisher::new(engine.own(Kept::new(engine, topic, publisher))))
         })
     }
 
@@ -105,11 +106,27 @@ impl Client {
         })
     }
 
-    fn subscribe(&self, topic: String, reading: SubscribeArguments) -> PyResult<Job> {
+    fn subscribe(
+        &self,
+        topic: String,
+        item_class: &Bound<PyType>,
+        reading: SubscribeArguments,
+    ) -> PyResult<Job> {
         let engine = self.0.engine;
         let client = self.0.clone();
+        let kind = if item_class.is_subclass_of::<Message>()? {
+            Kind::Message
+        } else if item_class.is_subclass_of::<AsyncMessage>()? {
+            Kind::AsyncMessage
+        } else {
+            Kind::Window
+        };
+        let is_group = reading.group.is_some();
         let options = reading.options()?;
-        engine.spawn(async move { Ok(Subscription::new(engine, client.subscribe(&topic, options).await?)) })
+        engine.spawn(async move {
+            let subscription = client.subscribe(&topic, options).await?;
+            Ok(Subscription::new(engine, subscription, kind, is_group))
+        })
     }
 
     fn topics(&self) -> PyResult<Job> {

@@ -1,12 +1,12 @@
 //! Rust's threads in one process, and the objects that belong to them.
 
-use std::{io, mem, ops::Deref, process, sync::Mutex};
+use std::{io, mem, ops::Deref, sync::Mutex};
 
 use pyo3::prelude::*;
 use tokio::runtime::Runtime;
 use veilbus_home::lock;
 
-use crate::{errors::invalid, exit::Ending};
+use crate::{errors::invalid, exit::Ending, fork};
 
 /// The engine of this process or of its parent. The mutex is locked only under the GIL, and so never during a fork, or else when the interpreter has ended.
 static NEWEST: Mutex<Option<&Engine>> = Mutex::new(None);
@@ -15,7 +15,8 @@ static NEWEST: Mutex<Option<&Engine>> = Mutex::new(None);
 pub struct Engine {
     pub runtime: Runtime,
     pub ending: Ending,
-    pid: u32,
+    /// The [`fork::depth`] of the process that has the threads.
+    depth: u32,
 }
 
 /// A value that is never dropped in a fork, where that would wake tasks, and take locks, of threads that are gone.
@@ -30,7 +31,7 @@ impl Engine {
         if let Some(engine) = Self::started() {
             return Ok(engine);
         }
-        let engine = Self { runtime: Runtime::new()?, ending: Ending::default(), pid: process::id() };
+        let engine = Self { runtime: Runtime::new()?, ending: Ending::default(), depth: fork::depth() };
         Ok(lock(&NEWEST).insert(Box::leak(Box::new(engine))))
     }
 
@@ -40,7 +41,7 @@ impl Engine {
     }
 
     pub fn is_inherited(&self) -> bool {
-        self.pid != process::id()
+        self.depth != fork::depth()
     }
 
     pub fn check(&self) -> PyResult<()> {

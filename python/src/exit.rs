@@ -22,6 +22,8 @@ use crate::{engine::Engine, signals};
 #[derive(Default)]
 pub struct Ending {
     has_begun: watch::Sender<bool>,
+    /// This is set just before `has_begun`, and can be read for every message, since that takes no lock.
+    is_under_way: AtomicBool,
     has_lost: Arc<AtomicBool>,
 }
 
@@ -36,9 +38,13 @@ impl Ending {
         Hold { has_begun: self.has_begun.subscribe(), has_lost: self.has_lost.clone() }
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.is_under_way.load(Ordering::SeqCst)
+    }
+
     /// Never returns once the end has begun. A thread that runs on is then told of no success that the end might miss.
     pub async fn stall_if_begun(&self) {
-        if *self.has_begun.borrow() {
+        if self.has_begun() {
             pending().await
         }
     }
@@ -64,6 +70,7 @@ pub fn say(line: Arguments) {
 /// Begins the end, waits for every [`Hold`], and says whether nothing is lost. If a signal has asked for the end,
 /// the process dies of it here.
 pub fn finish(engine: &'static Engine) -> bool {
+    engine.ending.is_under_way.store(true, Ordering::SeqCst);
     engine.ending.has_begun.send_replace(true);
     let (sender, released) = mpsc::channel();
     engine.runtime.spawn(async move {

@@ -6,7 +6,10 @@ use std::{
     future::poll_fn,
     io,
     pin::pin,
-    sync::{PoisonError, RwLock, RwLockWriteGuard},
+    sync::{
+        PoisonError, RwLock, RwLockWriteGuard,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
 use pyo3::prelude::*;
@@ -19,6 +22,8 @@ use crate::sqlite::GlobalMutexes;
 static IN_AUTHORITY_CALL: RwLock<()> = RwLock::new(());
 /// Work holds this for reading, and never waits for the GIL meanwhile, which the forking thread has.
 static AT_WORK: RwLock<()> = RwLock::new(());
+
+static DEPTH: AtomicU32 = AtomicU32::new(0);
 
 /// What the forking thread holds from before the fork until after it. The fields are dropped in this order, which is
 /// the reverse of that in which they are taken.
@@ -38,7 +43,7 @@ thread_local! {
 #[expect(unsafe_code)]
 pub fn watch() -> io::Result<()> {
     // SAFETY: the handlers are functions of this library, which Python never unloads.
-    match unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) } {
+    match unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after_in_child)) } {
         0 => Ok(()),
         code => Err(io::Error::from_raw_os_error(code)),
     }
@@ -60,6 +65,17 @@ extern "C" fn before() {
 
 extern "C" fn after() {
     HELD.set(None);
+}
+
+extern "C" fn after_in_child() {
+    DEPTH.fetch_add(1, Ordering::Relaxed);
+    after();
+}
+
+/// How many forks lie between this process and the one that loaded the library. It tells a process from its
+/// ancestors as the process id does, but without a system call.
+pub fn depth() -> u32 {
+    DEPTH.load(Ordering::Relaxed)
 }
 
 /// Runs `work` with the GIL released, and with no fork meanwhile.

@@ -69,9 +69,20 @@ impl Engine {
             work.as_mut().poll(&mut Context::from_waker(Waker::noop()))
         });
         let Poll::Ready(result) = polled else { return self.spawn(work) };
+        Ok(Job::done(result))
+    }
+}
+
+impl Job {
+    pub fn done(result: Result<impl Value>) -> Self {
         let (sender, outcome) = oneshot::channel();
         drop(sender.send(convertible(result)));
-        Ok(Job { outcome, running: None })
+        Self { outcome, running: None }
+    }
+
+    /// Waits for the result as the blocking client does, so that other threads run and Ctrl-C is heard.
+    pub fn block(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        py.import("veilbus._wait")?.call_method1("block_on", (self,))
     }
 }
 

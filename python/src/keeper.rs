@@ -1,13 +1,20 @@
 //! Accounting for all that a publisher or a contributor has taken: each message is stored, or Python has had an
 //! exception about it, or it is reported as lost when its sender is dropped or the process ends.
 
-use std::{ops::Deref, pin::pin, sync::Arc, time::Duration};
+use std::{
+    ops::Deref,
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
 
 use tokio::{
     sync::{Mutex, mpsc},
     time::sleep,
 };
-use veilbus_client::{self as sdk, Result};
+use veilbus_client::{self as sdk, Labels, Result};
+use veilbus_envelope::chunk::CHUNK_BYTES;
 
 use crate::{
     engine::Engine,
@@ -32,8 +39,9 @@ pub struct Kept<S> {
     pub listening: Token,
 }
 
-/// A channel on which nothing is sent. Its receiver learns when the last clone is dropped.
-pub type Token = mpsc::Sender<()>;
+/// A channel on which nothing is sent. Its receiver learns when the last clone is dropped. Cloning the
+/// `Arc` costs half as much as cloning the sender.
+pub type Token = Arc<mpsc::Sender<()>>;
 
 /// The task that outlives a sender's Python object, and holds up the end of the process.
 struct Keeper<S> {
@@ -49,7 +57,22 @@ impl<S: Sender> Kept<S> {
         let (listening, unheard) = mpsc::channel(1);
         let keeper = Keeper { topic, sender: sender.clone(), hold: engine.ending.hold() };
         engine.runtime.spawn(keeper.run([closed, unheard]));
-        Arc::new(Self { sender, _open: open, listening })
+        Arc::new(Self { sender, _open: open.into(), listening: listening.into() })
+    }
+}
+
+impl Kept<sdk::Publisher> {
+    /// Queues a message if that takes neither a wait nor the sealing of chunks. After `None`, nothing has changed.
+    ///
+    /// This is brief, so the caller keeps the GIL, which also keeps forks away.
+    pub fn try_send(&self, payload: &[u8], labels: &Labels) -> Result<Option<sdk::Receipt>> {
+        if payload.len() > CHUNK_BYTES {
+            return Ok(None);
+        }
+        match pin!(self.send(payload, labels)).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(sent) => sent.map(Some),
+            Poll::Pending => Ok(None),
+        }
     }
 }
 

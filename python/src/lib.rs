@@ -1,20 +1,26 @@
 //! `veilbus._native`: the SDK's futures as jobs that Python can wait for, the schemes, and the command.
 
+mod arguments;
 mod authority;
+mod blocking;
 mod broker;
 mod client;
 mod engine;
 mod errors;
 mod exit;
+mod feed;
 mod fork;
+mod inbox;
 mod job;
 mod keeper;
 mod message;
 mod publish;
+mod receipt;
 mod schemes;
 mod signals;
 mod sqlite;
 mod subscribe;
+mod turn;
 
 use std::{ffi::OsString, io::Write, path::PathBuf};
 
@@ -53,15 +59,22 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_function(wrap_pyfunction!(exit::finish_process, module)?)?;
     module.add_class::<authority::Authority>()?;
+    module.add_class::<blocking::BasePublisher>()?;
+    module.add_class::<blocking::BaseSubscription>()?;
     module.add_class::<broker::Broker>()?;
     module.add_class::<client::Client>()?;
+    module.add_class::<feed::Feed>()?;
     module.add_class::<job::Job>()?;
+    module.add_class::<message::BaseMessage>()?;
     module.add_class::<message::Download>()?;
     module.add_class::<message::Message>()?;
     module.add_class::<publish::Contributor>()?;
     module.add_class::<publish::Pipe>()?;
     module.add_class::<publish::Publisher>()?;
-    module.add_class::<publish::Receipt>()?;
+    module.add_class::<receipt::Receipt>()?;
     module.add_class::<subscribe::Subscription>()?;
+    // These two are `Message` and `Receipt` in `veilbus.aio`.
+    module.add("AsyncMessage", module.py().get_type::<message::AsyncMessage>())?;
+    module.add("AsyncReceipt", module.py().get_type::<receipt::AsyncReceipt>())?;
     schemes::register(module.py())
 }

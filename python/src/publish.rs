@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use pyo3::{prelude::*, pybacked::PyBackedBytes};
+use pyo3::{
+    prelude::*,
+    pybacked::PyBackedBytes,
+    types::{PyDict, PyIterator},
+};
 use tokio::{
     io::{AsyncWriteExt, DuplexStream},
     sync::Mutex,
@@ -10,22 +14,31 @@ use tokio::{
 use veilbus_client as sdk;
 
 use crate::{
+    arguments::{self, Payload},
     engine::{Engine, Owned},
-    job::Job,
-    keeper::{Kept, Sender, Token},
+    errors::raise,
+    feed::Feed,
+    job::{Job, Value},
+    keeper::{Kept, Sender},
+    receipt::{AsyncReceipt, Ticket},
+    turn::Turn,
 };
 
 const PIPE_BYTES: usize = 1 << 20;
 
 #[pyclass(frozen, module = "veilbus._native")]
-pub struct Publisher(pub Owned<Arc<Kept<sdk::Publisher>>>);
+pub struct Publisher {
+    kept: Owned<Arc<Kept<sdk::Publisher>>>,
+    turn: Turn,
+}
 
-/// The subject, the file name, the headers and the attributes.
-#[derive(FromPyObject)]
-struct Labels(Option<String>, Option<String>, Vec<(String, String)>, Vec<(String, String)>);
-
-#[pyclass(frozen, module = "veilbus._native")]
-pub struct Receipt(Owned<(sdk::Receipt, Token)>);
+/// What a `send` gives at once.
+#[derive(IntoPyObject)]
+pub enum Sent<R> {
+    Queued(R),
+    /// The caller has to wait or to give way, and the job then gives the receipt.
+    Later(Job),
+}
 
 /// Carries the payload of one message.
 #[pyclass(frozen, module = "veilbus._native")]
@@ -34,75 +47,89 @@ pub struct Pipe(Owned<Arc<Mutex<DuplexStream>>>);
 #[pyclass(frozen, module = "veilbus._native")]
 pub struct Contributor(pub Owned<Arc<Kept<Mutex<sdk::Contributor>>>>);
 
-#[pymethods]
 impl Publisher {
-    fn send(&self, py: Python, payload: PyBackedBytes, labels: Labels) -> PyResult<Job> {
-        let engine = self.0.engine;
-        let publisher = self.0.clone();
-        engine.attempt(py, async move {
-            let receipt = publisher.send(&payload, &labels.into()).await?;
-            Ok(Receipt::issue(engine, &publisher, receipt).await)
-        })
+    pub fn new(kept: Owned<Arc<Kept<sdk::Publisher>>>) -> Self {
+        Self { kept, turn: Turn::default() }
     }
 
-    fn upload(&self, labels: Labels) -> PyResult<(Pipe, Job)> {
-        let engine = self.0.engine;
-        let publisher = self.0.clone();
+    /// Queues one message, for a receipt of the class `R`.
+    pub fn send_for<R: Value + From<Ticket>>(
+        &self,
+        payload: Bound<PyAny>,
+        labels: Option<&Bound<PyDict>>,
+    ) -> PyResult<Sent<R>> {
+        let py = payload.py();
+        let payload = Payload::of(payload)?;
+        let payload = payload.bytes()?;
+        let labels = arguments::labels(labels)?;
+        let engine = self.kept.engine;
+        engine.check()?;
+        let queued = self.kept.try_send(payload, &labels).map_err(raise)?;
+        let must_pause = self.turn.step() || engine.ending.has_begun();
+        let job = match queued {
+            Some(receipt) if !must_pause => {
+                return Ok(Sent::Queued(Ticket::new(engine, &self.kept, receipt).into()));
+            }
+            Some(receipt) => engine.attempt(py, issue::<R>(engine, self.kept.clone(), receipt))?,
+            None => {
+                let publisher = self.kept.clone();
+                let payload = payload.to_vec();
+                engine.attempt(py, async move {
+                    let receipt = publisher.send(&payload, &labels).await?;
+                    issue::<R>(engine, publisher, receipt).await
+                })?
+            }
+        };
+        self.turn.end();
+        Ok(Sent::Later(job))
+    }
+}
+
+#[pymethods]
+impl Publisher {
+    fn send(&self, payload: Bound<PyAny>, labels: &Bound<PyDict>) -> PyResult<Sent<AsyncReceipt>> {
+        self.send_for(payload, Some(labels))
+    }
+
+    fn feed(&self, messages: Bound<PyIterator>, labels: Bound<PyDict>) -> PyResult<Feed> {
+        Feed::new(self.kept.engine.own(self.kept.clone()), messages, labels)
+    }
+
+    fn upload(&self, labels: &Bound<PyDict>) -> PyResult<(Pipe, Job)> {
+        let labels = arguments::labels(Some(labels))?;
+        let engine = self.kept.engine;
+        let publisher = self.kept.clone();
         let (writer, reader) = tokio::io::duplex(PIPE_BYTES);
         let writer = Arc::new(Mutex::new(writer));
         let pipe = Pipe(engine.own(writer.clone()));
         let upload = async move {
             // A dropped writer would look like the payload's end, and a part would be published as the whole.
             let _kept = writer;
-            let receipt = publisher.send_stream(reader, &labels.into()).await?;
-            Ok(Receipt::issue(engine, &publisher, receipt).await)
+            let receipt = publisher.send_stream(reader, &labels).await?;
+            issue::<AsyncReceipt>(engine, publisher, receipt).await
         };
         Ok((pipe, engine.spawn(upload)?))
     }
 
     fn flush(&self, py: Python) -> PyResult<Job> {
-        let publisher = self.0.clone();
-        self.0.engine.attempt(py, async move { publisher.flush().await })
+        let publisher = self.kept.clone();
+        self.kept.engine.attempt(py, async move { publisher.flush().await })
     }
 
     fn finish(&self, py: Python) -> PyResult<Job> {
-        let publisher = self.0.clone();
-        self.0.engine.attempt(py, async move { publisher.finish().await })
+        let publisher = self.kept.clone();
+        self.kept.engine.attempt(py, async move { publisher.finish().await })
     }
 }
 
-impl From<Labels> for sdk::Labels {
-    fn from(Labels(subject, name, headers, attributes): Labels) -> Self {
-        let mut labels = Self::new();
-        if let Some(subject) = subject {
-            labels = labels.subject(subject);
-        }
-        if let Some(name) = name {
-            labels = labels.file_name(name);
-        }
-        for (key, value) in headers {
-            labels = labels.header(key, value);
-        }
-        for (name, value) in attributes {
-            labels = labels.attribute(name, value);
-        }
-        labels
-    }
-}
-
-impl Receipt {
-    async fn issue(engine: &'static Engine, publisher: &Kept<sdk::Publisher>, receipt: sdk::Receipt) -> Self {
-        engine.ending.stall_if_begun().await;
-        Self(engine.own((receipt, publisher.listening.clone())))
-    }
-}
-
-#[pymethods]
-impl Receipt {
-    fn stored(&self, py: Python) -> PyResult<Job> {
-        let (receipt, _) = self.0.clone();
-        self.0.engine.attempt(py, async move { receipt.stored().await })
-    }
+/// Gives the receipt of a message that is queued, unless the end of the process may have missed it.
+async fn issue<R: From<Ticket>>(
+    engine: &'static Engine,
+    publisher: Arc<Kept<sdk::Publisher>>,
+    receipt: sdk::Receipt,
+) -> sdk::Result<R> {
+    engine.ending.stall_if_begun().await;
+    Ok(Ticket::new(engine, &publisher, receipt).into())
 }
 
 #[pymethods]

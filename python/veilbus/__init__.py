@@ -7,10 +7,12 @@ schemes alone.
 
 from . import _native, abe, aio, bgv, checked, nev, pre
 from ._authority import Authority
-from ._blocking import Client, Contributor, Message, Publisher, Receipt, Subscription
+from ._blocking import Client, Contributor, Publisher, Subscription
+from ._columns import columns
 from ._data import Bucket, Field, Gap, GapWarning, Topic, Totals, Window
 from ._errors import DeniedError, Error, GoneError, InvalidError, Reason, TamperedError, UnavailableError
 from ._home import join
+from ._native import Message, Receipt
 from ._sandbox import Sandbox, sandbox
 
 __version__ = _native.VERSION
@@ -42,6 +44,7 @@ __all__ = [
     "aio",
     "bgv",
     "checked",
+    "columns",
     "join",
     "nev",
     "pre",

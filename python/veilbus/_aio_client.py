@@ -6,12 +6,13 @@ from typing import Any, Generic, TypeVar, Unpack
 
 from . import _native
 from ._aio_publish import Contributor, Publisher
-from ._aio_subscribe import Message, Subscription
+from ._aio_subscribe import Subscription
 from ._arguments import text
 from ._data import Topic, Window
 from ._errors import Error
 from ._exit import watch_exit
 from ._home import read_zone_file
+from ._native import AsyncMessage as Message
 from ._options import Labels, PathLike, Payload, Reading, native_reading
 from ._resource import Resource
 from ._wait import aside, finish
@@ -127,7 +128,7 @@ class Client(Resource[_native.Client]):
         await finish(self._open.update_zone(await aside(read_zone_file, zone_file)))
 
     async def _attach(self, topic: str, kind: type[T], reading: Reading) -> Subscription[T]:
-        native = await finish(self._open.subscribe(topic, native_reading(reading)))
+        native = await finish(self._open.subscribe(topic, kind, native_reading(reading)))
         return self._keep(Subscription(native, topic, kind, reading.get("on_gap")))
 
     def _keep(self, part: R) -> R:

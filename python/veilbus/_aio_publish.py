@@ -8,22 +8,17 @@ from typing import BinaryIO, Unpack
 from . import _native
 from ._arguments import wrong_type
 from ._errors import InvalidError
-from ._options import Labels, PathLike, Payload, native_labels, native_payload, native_values
+from ._native import AsyncReceipt as Receipt
+from ._options import Labelled, Labels, PathLike, Payload, native_values
 from ._resource import Resource
-from ._wait import aside, finish
+from ._wait import aside, finish, give_way
 
 PIECE_BYTES = 1 << 19
 
 
-class Receipt:
-    """The fate of one queued message."""
-
-    def __init__(self, native: _native.Receipt) -> None:
-        self._native = native
-
-    async def stored(self) -> int | None:
-        """Waits until the message is stored, and gives its sequence number."""
-        return await finish(self._native.stored())
+async def stored(receipt: Receipt) -> int | None:
+    """The native class calls this for its method of the same name."""
+    return await finish(receipt._stored())
 
 
 class Publisher(Resource[_native.Publisher]):
@@ -31,11 +26,35 @@ class Publisher(Resource[_native.Publisher]):
 
     async def publish(self, payload: Payload, **labels: Unpack[Labels]) -> int | None:
         """Sends one message, waits until it is stored, and gives its sequence number."""
-        return await (await self.send(payload, **labels)).stored()
+        return await stored(await self.send(payload, **labels))
 
     async def send(self, payload: Payload, **labels: Unpack[Labels]) -> Receipt:
         """Queues one message, and waits only while the queue is full."""
-        return Receipt(await finish(self._open.send(native_payload(payload), native_labels(labels))))
+        sent = (self._native or self._open).send(payload, labels)
+        if isinstance(sent, Receipt):
+            return sent
+        receipt = await finish(sent)
+        # Giving way before the message was queued would let another task's message overtake it.
+        await give_way()
+        return receipt
+
+    async def send_many(self, messages: Iterable[Payload | Labelled], **labels: Unpack[Labels]) -> int:
+        """Queues messages in order, and says how many there were. Any exception says so in its `taken`."""
+        feed = None
+        try:
+            if not isinstance(messages, Iterable) or isinstance(messages, Payload | Mapping):
+                raise wrong_type("messages", "a list or another iterable of payloads", messages)
+            feed = self._open.feed(iter(messages), labels)
+            # `_open` stops the call if the publisher has been closed meanwhile.
+            while self._open and (job := feed.advance()) is not None:
+                await finish(job)
+                await give_way()
+            return feed.taken
+        except BaseException as failure:
+            taken = 0 if feed is None else feed.taken
+            vars(failure)["taken"] = taken
+            failure.add_note(f"send_many stopped at index {taken}, and has queued the messages before it")
+            raise
 
     async def publish_file(self, file: PathLike | BinaryIO, **labels: Unpack[Labels]) -> int | None:
         """Publishes a file, or the rest of a binary stream, as one message in constant memory."""
@@ -45,11 +64,11 @@ class Publisher(Resource[_native.Publisher]):
                 return await self.publish_file(opened, **labels)
         if not hasattr(file, "read"):
             raise wrong_type("the file", "a path or a binary stream", file)
-        pipe, upload = self._open.upload(native_labels(labels))
+        pipe, upload = self._open.upload(labels)
         try:
             while await finish(pipe.write(await aside(_read_piece, file))):
                 pass
-            return await Receipt(await finish(upload)).stored()
+            return await stored(await finish(upload))
         finally:
             upload.close()
 

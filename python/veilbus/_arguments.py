@@ -45,7 +45,8 @@ def integer(what: str, value: object, allowed: range) -> int:
 
 
 def seconds(what: str, value: object) -> float:
-    if not isinstance(value, numbers.Real):
+    # The abstract class alone would take longer than the rest of a `next`.
+    if not isinstance(value, (float, int, numbers.Real)):
         raise wrong_type(what, "a number of seconds", value)
     if math.isnan(value):
         raise InvalidError(f"{what} must be a number of seconds, not NaN")

@@ -1,19 +1,15 @@
 """The blocking client: the asyncio one, run without an event loop."""
 
-import io
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, BinaryIO, Generic, Self, TypeVar, Unpack
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NoReturn, Self, TypeVar, Unpack
 
 from . import _native, aio
+from ._aio_subscribe import BATCH_MESSAGES
 from ._data import Topic, Window
-from ._errors import Error
-from ._options import Labels, PathLike, Payload, Reading
+from ._native import Message
+from ._options import Labelled, Labels, PathLike, Payload, Reading
 from ._resource import Resource
-from ._wait import block, finish
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
+from ._wait import block
 
 R = TypeVar("R", bound=Resource[Any])
 T = TypeVar("T")
@@ -33,66 +29,11 @@ class _Closing(Generic[R]):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         block(self._inner.__aexit__(kind))
 
-
-class Message(_native.Message):
-    """A message whose publisher and contents have been verified."""
-
-    @cached_property
-    def payload(self) -> bytes:
-        """The whole payload. One above 512 KiB is fetched now; look at `size` first, or use `open` or `save`."""
-        return block(aio.Message(self).read())
-
-    @property
-    def text(self) -> str:
-        """The payload as UTF-8."""
-        return self.payload.decode()
-
-    def open(self) -> BinaryIO:
-        """The payload as a stream, in constant memory. It is whole only if its end is reached without an error."""
-        return io.BufferedReader(_Stream(self._download()))
-
-    def save(self, path: PathLike) -> None:
-        """Writes the payload to a file, which appears, or is replaced, only once it is whole."""
-        block(aio.Message(self).save(path))
+    def __reduce__(self) -> NoReturn:
+        self._inner.__reduce__()
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, download: _native.Download) -> None:
-        self._download = download
-        self._piece = io.BytesIO()
-        self._is_broken = False
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        if self._is_broken:
-            raise Error("an earlier read of this stream was cut short", "open the message again")
-        # An exception, such as Ctrl-C's, may take a piece with it, and the stream must not go on after the hole.
-        self._is_broken = True
-        while not (count := self._piece.readinto(buffer)):
-            if (piece := block(finish(self._download.next()))) is None:
-                break
-            self._piece = io.BytesIO(piece)
-        self._is_broken = False
-        return count
-
-
-class Receipt:
-    """The fate of one queued message."""
-
-    def __init__(self, inner: aio.Receipt) -> None:
-        self._inner = inner
-
-    def stored(self) -> int | None:
-        """Waits until the message is stored, and gives its sequence number.
-
-        That is `None` if an earlier run of the same `id` stored it. After an error it may or may not be stored.
-        """
-        return block(self._inner.stored())
-
-
-class Publisher(_Closing[aio.Publisher]):
+class Publisher(_native.BasePublisher, _Closing[aio.Publisher]):
     """Publishes to one topic, in order, each message once. Closing it waits until all is stored.
 
     After a time-out, one call raises `UnavailableError` for what was queued, and the publisher goes on.
@@ -104,9 +45,13 @@ class Publisher(_Closing[aio.Publisher]):
         """Sends one message, waits until it is stored, and gives its sequence number."""
         return block(self._inner.publish(payload, **labels))
 
-    def send(self, payload: Payload, **labels: Unpack[Labels]) -> Receipt:
-        """Queues one message. This waits only while the queue is full, so it is the way to send many."""
-        return Receipt(block(self._inner.send(payload, **labels)))
+    def send_many(self, messages: Iterable[Payload | Labelled], **labels: Unpack[Labels]) -> int:
+        """Queues messages in order, as `send` does, and says how many there were. `flush` waits for the disk.
+
+        Each is a payload, or a pair of a payload and a dict of labels, which replace the call's labels of the same
+        name. Any exception has the attribute `taken`, which says how many messages were queued before it.
+        """
+        return block(self._inner.send_many(messages, **labels))
 
     def publish_file(self, file: PathLike | BinaryIO, **labels: Unpack[Labels]) -> int | None:
         """Publishes a file, or the rest of a binary stream, as one message in constant memory.
@@ -132,33 +77,37 @@ class Contributor(_Closing[aio.Contributor]):
         block(self._inner.send_all(readings))
 
 
-class Subscription(_Closing[aio.Subscription[Any]], Generic[T]):
+class Subscription(_native.BaseSubscription, _Closing[aio.Subscription[T]], Generic[T]):
     """A reader's place in a topic. Iterate over it; a revocation ends that with `DeniedError`."""
 
-    def __init__(self, inner: aio.Subscription[Any], convert: Callable[[Any], T]) -> None:
-        super().__init__(inner)
-        self._convert = convert
+    if TYPE_CHECKING:
 
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> T:
-        if (item := self.next()) is None:
-            raise StopIteration
-        return item
+        def __next__(self) -> T: ...
 
     def next(self, timeout: float | None = None) -> T | None:
         """The next item, or `None` at the end. After `timeout` seconds it raises `TimeoutError`, and loses nothing."""
-        item = block(self._inner.next(timeout))
-        return None if item is None else self._convert(item)
+        message = self._inner._arrived(timeout)
+        return self._wait_for_next(timeout) if message is None else message
 
-    def ack(self, through: Message | Window | None = None) -> None:
+    def next_many(self, limit: int = BATCH_MESSAGES, timeout: float | None = None) -> list[T]:
+        """Waits as `next` does, and gives up to `limit` items that have arrived. The list is empty only at the end."""
+        return block(self._inner.next_many(limit, timeout))
+
+    def batches(self, limit: int = BATCH_MESSAGES) -> Iterator[list[T]]:
+        """The lists that `next_many` gives, until the end."""
+        return iter(lambda: self.next_many(limit), [])
+
+    def ack(self, through: _native.BaseMessage | Window | None = None) -> None:
         """Records that the items up to this one, or all those returned so far, have been handled.
 
         It returns once that is on disk, so a later subscription of the same `durable` or `group` starts after them.
         Without either, it does nothing.
         """
         block(self._inner.ack(through))
+
+    def _wait_for_next(self, timeout: float | None = None) -> T | None:
+        """The native `__next__` calls this too."""
+        return block(self._inner._wait_for_next(timeout))
 
 
 class Client(_Closing[aio.Client]):
@@ -205,11 +154,11 @@ class Client(_Closing[aio.Client]):
         follow: with `False`, the iteration ends where the log ended at this call.
         on_gap: is called with each `Gap`, in place of a `GapWarning`.
         """
-        return Subscription(_opened(self._inner.subscribe(topic, **reading)), Message)
+        return Subscription(block(self._inner._attach(topic, Message, reading)))
 
     def totals(self, topic: str, **reading: Unpack[Reading]) -> Subscription[Window]:
         """Like `subscribe`, for the windows of an aggregate topic."""
-        return Subscription(_opened(self._inner.totals(topic, **reading)), lambda window: window)
+        return Subscription(_opened(self._inner.totals(topic, **reading)))
 
     def topics(self) -> list[Topic]:
         """The topics on which the member has a grant."""

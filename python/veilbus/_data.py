@@ -22,10 +22,13 @@ class Topic:
 class Gap:
     """Messages that a subscription could not deliver. `rejected` means tampering or damage.
 
+    `lost` and `repeated` follow a restore of the broker. Most numbers of a `lost` range never stood for a message, so
+    do not iterate over it.
+
     `reason` is for people. The `cause` of a rejection is an `Error`, whose own `reason` is for programs.
     """
 
-    kind: Literal["rejected", "expired", "not granted"]
+    kind: Literal["rejected", "expired", "not granted", "lost", "repeated"]
     seqs: range
     reason: str
     cause: Error | None = field(default_factory=lambda: None, compare=False, repr=False)

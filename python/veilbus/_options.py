@@ -22,6 +22,9 @@ class Labels(TypedDict, total=False):
     attributes: Mapping[str, str | int | bool]
 
 
+Labelled: TypeAlias = tuple[Payload, Labels]
+
+
 class Reading(TypedDict, total=False):
     """What a subscription reads."""
 
@@ -31,25 +34,6 @@ class Reading(TypedDict, total=False):
     group: str | None
     follow: bool
     on_gap: Callable[[Gap], object] | None
-
-
-def native_payload(payload: Payload) -> bytes:
-    if isinstance(payload, str):
-        return payload.encode()
-    try:
-        return memoryview(payload).tobytes()
-    except TypeError:
-        raise wrong_type("the payload", "bytes or a str", payload) from None
-
-
-def native_labels(labels: Labels) -> tuple[str | None, str | None, Pairs, Pairs]:
-    _refuse_unknown(labels, Labels, "labels")
-    return (
-        optional_text("subject", labels.get("subject")),
-        optional_text("name", labels.get("name")),
-        _headers(labels["headers"]) if "headers" in labels else [],
-        native_attributes(labels["attributes"]) if "attributes" in labels else [],
-    )
 
 
 def native_attributes(attributes: object) -> Pairs:
@@ -79,7 +63,10 @@ def native_values(readings: object) -> list[list[tuple[str, int]]]:
 
 
 def native_reading(reading: Reading) -> dict[str, object]:
-    _refuse_unknown(reading, Reading, "options")
+    for name in reading:
+        if name not in Reading.__annotations__:
+            names = ", ".join(Reading.__annotations__)
+            raise TypeError(f"unexpected keyword argument {name!r}; the options are {names}")
     if (on_gap := reading.get("on_gap")) is not None and not callable(on_gap):
         raise wrong_type("on_gap", "a function", on_gap)
     given = reading.get("filter", ())
@@ -93,28 +80,9 @@ def native_reading(reading: Reading) -> dict[str, object]:
     }
 
 
-def _headers(headers: object) -> Pairs:
-    def header(pair: object) -> tuple[str, str]:
-        match pair:
-            case name, value:
-                return text("a header's name", name), text(f"the header {name!r}", value)
-        raise wrong_type("a header", "a (name, value) pair", pair)
-
-    if isinstance(headers, Mapping):
-        headers = headers.items()
-    return [header(pair) for pair in several("headers", "a mapping or a list of pairs", headers)]
-
-
 def _start(start: object) -> str | int | None:
     if start is None or isinstance(start, str):
         return optional_text("start", start)
     if isinstance(start, bool) or not isinstance(start, SupportsIndex):
         raise wrong_type("start", "'start', 'new' or a sequence number", start)
     return integer("start", start, range(2**64))
-
-
-def _refuse_unknown(given: Iterable[str], known: type, what: str) -> None:
-    for name in given:
-        if name not in known.__annotations__:
-            names = ", ".join(known.__annotations__)
-            raise TypeError(f"unexpected keyword argument {name!r}; the {what} are {names}")

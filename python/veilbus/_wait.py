@@ -31,6 +31,10 @@ def block(work: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("the coroutine waited for an event loop")
 
 
+def block_on(job: Job[T]) -> T:
+    return block(finish(job))
+
+
 async def finish(job: Job[T]) -> T:
     """The job's result. Cancellation and Ctrl-C stop the job."""
     try:
@@ -50,6 +54,12 @@ async def ends_by(job: Job[object], deadline: float) -> bool:
         return True
     finally:
         job.close()
+
+
+async def give_way() -> None:
+    """Lets the event loop's other tasks run. A blocking caller has given way by running Python."""
+    if not _blocking.get():
+        await asyncio.sleep(0)
 
 
 async def aside(work: Callable[..., T], *arguments: object) -> T:
