@@ -45,6 +45,15 @@ class Zone:
         server.address, server.log = rest.splitlines()[0], log
         return server
 
+    def restore(self, backup):
+        """Replaces the broker with one that is filled from `backup`, and has the authority sign that."""
+        self.broker.kill()
+        self.broker.wait()
+        self.run("hq", "authority", "new-broker", "heir")
+        self.run("heir", "store", "copy", backup, "heir")
+        self.broker = self.serve("heir", "broker")
+        self.run("hq", "sync")
+
     def add(self, *names):
         for name in names:
             self.run(name, "join", "hq/zone.pub", "--name", name)

@@ -117,6 +117,22 @@ def test_a_long_log_is_paged_and_a_revocation_ends_the_feed(zone, vitals, visit)
     expect(bob.get_by_text("Your access to this topic has ended")).to_be_visible()
 
 
+def test_a_feed_goes_on_after_a_restore_and_pages_over_the_jump(zone, vitals, visit):
+    zone.run("alice", "pub", "vitals", "kept")
+    zone.run("srv", "store", "copy", "srv", "backup")
+    zone.run("alice", "pub", "vitals", "lost")
+    bob = visit("bob")
+    texts = rows(bob).locator(".text")
+    expect(texts).to_have_text(["lost", "kept"])
+    zone.restore("backup")
+    zone.run("alice", "pub", "vitals", "new")
+    expect(texts).to_have_text(["new", "lost", "kept"])
+    expect(card(bob, "Messages")).to_contain_text("Any messages from 3 on are lost")
+    bob.reload()
+    expect(texts).to_have_text(["new", "kept"])
+    expect(card(bob, "Messages")).to_contain_text("Any messages from 2 on are lost")
+
+
 def test_the_token_leaves_the_address_bar_and_a_page_without_it_shows_nothing(vitals, visit):
     bob = visit("bob")
     expect(bob).to_have_url(f"http://{bob.server.address}/#/topic/vitals")

@@ -150,3 +150,26 @@ def test_the_stored_state_is_private_versioned_and_checked(zone):
         with closing(sqlite3.connect(zone.path / "alice/mqtt.db")) as database, database:
             database.execute(change)
         assert said in zone.run(*start, status=status).stderr
+
+
+def test_running_and_stopped_gateways_go_on_after_a_restore(zone):
+    prepare(zone, "alice", "bob")
+    running, stopped = gateway(zone, "alice"), gateway(zone, "bob")
+    live, logger = Device(running), Device(stopped, session="logger")
+    assert live.subscribe("t/a") == logger.subscribe("t/a") == 1
+    zone.run("srv", "store", "copy", "srv", "backup")
+    for payload in "12":
+        live.publish("t/a", payload)
+    assert live.take(2) == logger.take(2) == ["1", "2"]
+    assert logger.until_mark("t/before") == []
+    logger.leave()
+    stop(stopped)
+
+    zone.restore("backup")
+    for payload in "345":
+        live.publish("t/a", payload)
+    assert live.take(3) == ["3", "4", "5"]
+    restarted = gateway(zone, "bob")
+    assert [payload for _, payload in Device(restarted, session="logger").until_mark()] == ["3", "4", "5"]
+    for server in (running, restarted):
+        assert server.log.read_text().count("any messages of t from") == 1

@@ -145,3 +145,28 @@ def test_a_program_that_ends_before_its_input_is_compared_fails(sandbox, tmp_pat
         assert run(tmp_path, program, sandbox.home("alice"), opener, 1, 2) == (0, "", "")
     status, _, errors = run(tmp_path, program, sandbox.home("alice"), opener, 7)
     assert (status, errors.count(OTHER_INPUT)) == (1, 1), errors
+
+
+def test_a_restore_is_a_gap_and_a_rerun_is_not_delivered_twice(zone):
+    zone.add("dora")
+    zone.run("hq", "topic", "create", "feed")
+    zone.run("hq", "grant", "feed", "dora", "--publish", "--subscribe")
+
+    def publish_and_read(lines):
+        zone.run("dora", "pub", "feed", "--lines", "--id", "day", input=lines)
+        gaps = []
+        with (
+            veilbus.Client(zone.path / "dora") as dora,
+            dora.subscribe("feed", durable="d", follow=False, on_gap=gaps.append) as subscription,
+        ):
+            payloads = [message.payload for message in subscription]
+            subscription.ack()
+        return payloads, [(gap.kind, gap.seqs) for gap in gaps]
+
+    zone.run("srv", "store", "copy", "srv", "backup")
+    assert publish_and_read(b"a\n") == ([b"a"], [])
+    zone.restore("backup")
+    first = 10**13
+    gaps = [("lost", range(2, first)), ("repeated", range(first, first + 1))]
+    assert publish_and_read(b"a\nb\n") == ([b"b"], gaps)
+    assert publish_and_read(b"a\nb\nc\n") == ([b"c"], [])
