@@ -16,6 +16,7 @@ mod metrics;
 mod push;
 mod removals;
 mod replica;
+mod room;
 #[doc(hidden)]
 pub mod rules;
 mod server;

@@ -13,10 +13,13 @@ use prometheus_client::{
 use veilbus_envelope::Result;
 use veilbus_store::Refusal;
 
+use crate::room::is_disk_full;
+
 pub struct Metrics {
     stored: Counter,
     stored_bytes: Counter,
     store_failures: Counter,
+    disk_full_refusals: Counter,
     store_time: Histogram,
     pub delivered: Counter,
     pub capsules: Counter,
@@ -31,6 +34,7 @@ impl Metrics {
             stored: Counter::default(),
             stored_bytes: Counter::default(),
             store_failures: Counter::default(),
+            disk_full_refusals: Counter::default(),
             store_time: Histogram::new(exponential_buckets(0.000_25, 4.0, 9)),
             delivered: Counter::default(),
             capsules: Counter::default(),
@@ -71,8 +75,9 @@ impl Metrics {
                 self.store_time.observe(stopwatch.0.elapsed().as_secs_f64());
             }
             Ok(Err(_)) => {}
-            Err(_) => {
+            Err(failure) => {
                 self.store_failures.inc();
+                self.disk_full_refusals.inc_by(is_disk_full(failure).into());
             }
         }
     }
@@ -86,6 +91,7 @@ impl Metrics {
         );
         register("stored_bytes", "Their bytes, sealed", &self.stored_bytes);
         register("store_failures", "Records that the store failed on", &self.store_failures);
+        register("disk_full_refusals", "Those of them that a full disk refused", &self.disk_full_refusals);
         register("delivered_messages", "Messages sent to readers, relays and other zones", &self.delivered);
         register("capsules", "Capsules transformed for readers", &self.capsules);
         register(

@@ -104,6 +104,8 @@ impl<'a> Follower<'a> {
                 replica.sources.catch_up(&source, &chain).await?;
             }
         }
+        // This comes after the statements, which a full disk must not hold up.
+        replica.store.check_room()?;
         let extent = replica.store.extent(name.clone()).await?;
         // The numbers of a topic that was made again go on from those that the lost store had reached.
         if !extent.is_replica() && topic.first_epoch > 1 && replica.store.awaits_generation(topic).await? {

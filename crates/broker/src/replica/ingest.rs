@@ -28,7 +28,7 @@ use veilbus_transport::{Connection, from_status};
 use veilbus_wire::{self as wire, FetchRequest, item::Item};
 
 use super::{passage::CheckedPassage, topic::Replica};
-use crate::in_flight::InFlight;
+use crate::{in_flight::InFlight, room::is_disk_full};
 
 /// How many records may wait for the store. Past that the stream is not read.
 const IN_FLIGHT_MAX: usize = 64;
@@ -287,7 +287,7 @@ impl<'a> Ingest<'a> {
         let id = UploadId { topic: run.topic.clone(), publisher: run.publisher, token: upload.id };
         let _hold = self.replica.uploads.hold(id);
         // A failure of this broker's store must not pass for a fault of the record.
-        let own_failure = |failure: Error| error!(Unavailable, "{failure}");
+        let own_failure = |failure: Error| if is_disk_full(&failure) { failure } else { error!(Unavailable, "{failure}") };
         self.settle(0).await.map_err(own_failure)?;
         let store = &self.replica.store;
         let from_chunk = store.chunks_stored(run.clone(), upload.id).await?;

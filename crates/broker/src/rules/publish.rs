@@ -31,6 +31,7 @@ use crate::{
     compute::Compute,
     in_flight::InFlight,
     metrics::{Metrics, OpenStream},
+    room::is_disk_full,
 };
 
 /// The part of the broker that opens publishers' streams.
@@ -208,8 +209,13 @@ impl PublishStream {
     /// call loses nothing.
     pub async fn next_reply(&mut self) -> Result<Option<PublishReply>, Stop> {
         let Some(stored) = self.in_flight.next().await else { return Ok(None) };
-        let accepted = stored.inspect_err(|cause| tracing::error!("cannot store a record: {cause}"))?;
-        Ok(Some(PublishReply { reply: Some(Reply::Stored(accepted?)) }))
+        // A full disk is logged once, and not for each of its publishers' attempts.
+        if let Err(cause) = &stored
+            && !is_disk_full(cause)
+        {
+            tracing::error!("cannot store a record: {cause}");
+        }
+        Ok(Some(PublishReply { reply: Some(Reply::Stored(stored??)) }))
     }
 
     /// Ends the stream if its epoch or the publisher's grant has ended.

@@ -10,11 +10,12 @@ use std::{
 
 use veilbus_store::Store;
 
-use crate::{removals::Removals, time::Time};
+use crate::{removals::Removals, room::RoomWatch, time::Time};
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 const RECLAIM_INTERVAL: Duration = Duration::from_millis(500);
 const RECLAIM_RETRY_INTERVAL: Duration = Duration::from_secs(2);
+const DISK_INTERVAL: Duration = Duration::from_millis(250);
 const TRIMS_PER_SWEEP: u64 = 3600;
 /// How far the store's clock may be rounded.
 const ROUNDING_MAX: Duration = Duration::from_millis(3);
@@ -23,6 +24,7 @@ const ROUNDING_MAX: Duration = Duration::from_millis(3);
 pub struct Upkeep {
     store: Arc<Store>,
     removals: Arc<Removals>,
+    room: RoomWatch,
     time: Time,
     trims: AtomicU64,
 }
@@ -32,6 +34,7 @@ impl Upkeep {
         Self {
             store: store.clone(),
             removals: removals.clone(),
+            room: RoomWatch::new(store),
             time: Time::of(store),
             trims: AtomicU64::new(0),
         }
@@ -66,6 +69,11 @@ impl Upkeep {
                 RECLAIM_RETRY_INTERVAL
             }
         }
+    }
+
+    pub fn watch_disk(&self) -> Duration {
+        self.room.log_change();
+        DISK_INTERVAL
     }
 
     pub async fn close_windows(&self) -> Duration {

@@ -19,6 +19,8 @@ use veilbus_envelope::{Name, Result};
 use veilbus_home::lock;
 use veilbus_store::{DropCause, Store, UnfinishedUpload, UploadId, UploadVersion};
 
+use crate::room::is_disk_full;
+
 const ROUND: Duration = Duration::from_secs(1);
 const RENEWAL_ROUNDS: u32 = 5;
 const GRACE_ROUNDS: u32 = 10;
@@ -104,19 +106,22 @@ impl Uploads {
         held
     }
 
-    /// Drops as many of a topic's abandoned uploads as its limits call for, in the order given.
+    /// Drops as many of a topic's abandoned uploads as its limits call for, in the order given. A full disk takes all.
     async fn drop_excess(&self, topic: Name, abandoned: Vec<UnfinishedUpload>) -> Result<()> {
         let Some(settings) = self.store.ledger().topic(&topic).map(|topic| topic.settings) else {
             return Ok(());
         };
         let size = self.store.topic_size(topic).await?;
         let mut bytes = size.message_bytes + size.upload_bytes;
+        let is_full = self.store.check_room().is_err_and(|cause| is_disk_full(&cause));
         let mut drops = Vec::new();
         for upload in abandoned {
             let cause = if settings.retain_s.is_some_and(|limit| upload.idle > Duration::from_secs(limit)) {
                 DropCause::AgeLimit
             } else if settings.retain_bytes.is_some_and(|limit| bytes > limit) {
                 DropCause::SizeLimit
+            } else if is_full {
+                DropCause::DiskFull
             } else {
                 continue;
             };

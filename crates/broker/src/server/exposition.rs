@@ -26,7 +26,8 @@ pub struct Exposition {
 
 impl Exposition {
     pub fn check_health(&self) -> Result<()> {
-        self.access.check_health()
+        self.access.check_health()?;
+        self.store.check_room()
     }
 
     pub async fn metrics_text(&self) -> Result<String> {
@@ -52,6 +53,11 @@ impl Exposition {
         register("up", "1 if the broker can serve", self.check_health().is_ok().into());
         register("publishers", "Open streams of publishers", self.metrics.publishers.get());
         register("subscribers", "Open streams of readers", self.metrics.subscribers.get());
+        if let Ok(Some(disk)) = self.store.disk() {
+            let clamp = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
+            register("disk_free_bytes", "Free room on the store's disk", clamp(disk.free_bytes));
+            register("disk_reserve_bytes", "Messages are refused while less is free", clamp(disk.reserve_bytes));
+        }
         if let Some((applied, end)) = self.store.journal_position() {
             register("journal_applied", "The last journal entry in the working copy", applied as i64);
             register("journal_lag", "Journal entries that it has yet to apply", (end - applied) as i64);

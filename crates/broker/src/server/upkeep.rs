@@ -1,4 +1,4 @@
-//! The timers behind retention, uploads, windows and the store's clock.
+//! The timers behind retention, the disk, uploads, windows and the store's clock.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -24,6 +24,7 @@ pub async fn keep_up(upkeep: &Upkeep, uploads: &Uploads) -> Infallible {
     tokio::select! {
         never = repeat(|| upkeep.apply_retention()) => never,
         never = repeat(|| upkeep.reclaim()) => never,
+        never = repeat(|| async { upkeep.watch_disk() }) => never,
         never = repeat(|| uploads.tend()) => never,
         never = repeat(|| upkeep.close_windows()) => never,
     }
