@@ -90,7 +90,7 @@ def test_a_damaged_file_is_not_saved_and_the_feed_outlives_the_broker(zone, vita
     zone.broker.kill()
     zone.broker.wait()
     with closing(sqlite3.connect(zone.path / "srv/state.db", isolation_level=None)) as store:
-        store.execute("UPDATE chunks SET body = zeroblob(length(body)) WHERE number = 2")
+        store.execute("UPDATE chunks SET position = position + 1 WHERE number = 2")
     zone.serve("srv", "broker")
     zone.run("alice", "pub", "vitals", "pulse 72")
     expect(rows(bob).first).to_contain_text("pulse 72")

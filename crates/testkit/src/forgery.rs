@@ -6,14 +6,17 @@ use veilbus_envelope::{
     batch::Contents,
     entry::{Body, Labels, Writer},
     key_record::{DataKey, UnsignedKey, VerifiedKeyRecord},
-    lock::{Issued, SourceKeys, Transformer, Unwrapper},
+    lock::{SourceKeys, Transformer, Unwrapper},
     random,
     random::SystemRng,
     topic::Topic,
 };
 use veilbus_home::{Home, member_db::MemberDb};
 
-use crate::Zone;
+use crate::{
+    Zone, eventually,
+    stored::{self, BODY_COLUMNS},
+};
 
 #[derive(Clone)]
 pub struct Batch {
@@ -32,14 +35,18 @@ pub struct Key {
     pub passage: Option<Vec<u8>>,
 }
 
-fn checksum(place: &[u64], parts: &[&[u8]]) -> u32 {
+pub fn checksum(place: &[u64], parts: &[&[u8]]) -> u32 {
     let place: Vec<u8> = place.iter().flat_map(|number| number.to_le_bytes()).collect();
     crc32fast::hash(&[place, parts.concat()].concat())
 }
 
 /// These are for a zone whose only topic is `t`.
 impl Zone {
+    /// The suspect's database. If the suspect is running, that has all the messages that it has acknowledged.
     pub fn store(&self) -> Connection {
+        if self.is_serving(self.suspect) {
+            eventually(|| stored::has_caught_up(&self.path(self.suspect)));
+        }
         Connection::open(self.path(self.suspect).join("state.db")).unwrap()
     }
 
@@ -50,10 +57,16 @@ impl Zone {
     }
 
     pub fn stored_batch(&self, seq: u64) -> Batch {
-        let select = "SELECT count, epoch, key, publisher, attributes, body FROM batches WHERE seq = ?1";
-        let (count, epoch, key, publisher, attributes, body) =
+        let select = "SELECT count, epoch, key, publisher, attributes FROM batches WHERE seq = ?1";
+        let (count, epoch, key, publisher, attributes) =
             self.store().query_row(select, [seq], |row| row.try_into()).unwrap();
+        let body = self.stored_body(&format!("batches WHERE seq = {seq}"));
         Batch { seq, count, epoch, key, publisher, attributes, body }
+    }
+
+    fn stored_body(&self, row: &str) -> Vec<u8> {
+        let select = format!("SELECT {BODY_COLUMNS} FROM {row}");
+        self.store().query_row(&select, [], |row| stored::body(&self.path(self.suspect), row)).unwrap()
     }
 
     /// Puts a batch at its `seq`, in place of any that is there.
@@ -82,42 +95,39 @@ impl Zone {
 
     /// Flips a bit in one chunk of the only large message.
     pub fn alter_chunk(&self, number: u64) {
-        let select = "SELECT upload, body FROM chunks WHERE number = ?1";
-        let (upload, mut body): (u64, Vec<u8>) =
-            self.store().query_row(select, [number], |row| row.try_into()).unwrap();
+        let select = "SELECT upload FROM chunks WHERE number = ?1";
+        let upload = self.store().query_row(select, [number], |row| row.get(0)).unwrap();
+        let mut body = self.stored_body(&format!("chunks WHERE number = {number}"));
         body[100] ^= 1;
-        let row = params![number, checksum(&[upload, number], &[&body]), body];
-        self.store().execute("UPDATE chunks SET checksum = ?2, body = ?3 WHERE number = ?1", row).unwrap();
+        let update = "UPDATE chunks SET checksum = ?2, body = ?3, segment = NULL WHERE number = ?1";
+        self.store().execute(update, params![number, checksum(&[upload, number], &[&body]), body]).unwrap();
     }
 
     /// Whether the reader's keys of epoch 1, with the re-encryption key that the broker's home `kept` has
     /// for it, unwrap the data key of message `seq`. This skips every check that an honest reader makes.
     pub fn old_keys_open(&self, reader: &str, kept: &str, seq: u64) -> bool {
-        let issued = |home: &str, epoch: u64, order: &str| {
-            let store = Connection::open(self.path(home).join("state.db")).unwrap();
-            let select = format!(
-                "SELECT signed, broker_part FROM keys WHERE epoch = ?1 ORDER BY length(broker_part) {order}"
-            );
-            let (signed, part): (Vec<u8>, Vec<u8>) =
-                store.query_row(&select, [epoch], |row| row.try_into()).unwrap();
-            Issued { signed: signed.into(), broker_part: part.into() }
+        // An epoch's own key is the smallest, and a reader's the largest.
+        let issued = |home: &str, epoch: u64| {
+            let keys = stored::issued_keys(&self.path(home)).into_iter();
+            keys.filter(move |issued| issued.epoch == epoch).map(|issued| issued.key)
         };
         let identity = Home::open(&self.path(reader)).unwrap().identity;
         let old_topic = self.topic(reader);
         let topic = self.topic("hq");
         let batch = self.stored_batch(seq);
         let Key { record, capsule, .. } = self.stored_key(batch.key);
-        let reader_key = issued(kept, 1, "DESC");
+        let reader_key = issued(kept, 1).next_back().unwrap();
         let transformer =
-            Transformer::new(topic.lock().unwrap(), &issued("srv", batch.epoch, "ASC")).unwrap();
+            Transformer::new(topic.lock().unwrap(), &issued("srv", batch.epoch).next().unwrap()).unwrap();
         let work = transformer.prepare(&capsule, batch.attributes).unwrap();
         let delivered = transformer.route(&reader_key).unwrap().deliver(&work, ALL_FIELDS).unwrap();
-        let source_keys = SourceKeys { epoch_key: issued(kept, 1, "ASC").signed, passage: None };
+        let source_keys = SourceKeys { epoch_key: issued(kept, 1).next().unwrap().signed, passage: None };
         let unwrapper = Unwrapper::new(&identity, &old_topic, &reader_key.signed, &source_keys).unwrap();
         VerifiedKeyRecord::new(&topic, &record, &capsule).unwrap().open(&unwrapper, &delivered).is_some()
     }
 
     pub fn tamper(&mut self, edit: impl FnOnce(&Self)) {
+        eventually(|| stored::has_caught_up(&self.path(self.suspect)));
         let log = self.kill(self.suspect).stderr;
         self.broker_log += &log;
         edit(self);

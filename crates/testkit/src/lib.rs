@@ -15,6 +15,7 @@ pub mod nats;
 mod network;
 mod process;
 pub mod sim;
+pub mod stored;
 mod zone;
 
 pub use data::{contains, files_under, noise, numbered};

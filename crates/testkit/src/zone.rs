@@ -133,6 +133,10 @@ impl Zone {
         self.servers.get_mut(home).unwrap().process.take().unwrap().kill()
     }
 
+    pub(crate) fn is_serving(&self, home: &str) -> bool {
+        self.servers.get(home).is_some_and(|server| server.process.is_some())
+    }
+
     pub fn await_end(&mut self, home: &str) -> Ended {
         self.servers.get_mut(home).unwrap().process.take().unwrap().finish()
     }

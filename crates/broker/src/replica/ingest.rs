@@ -287,7 +287,8 @@ impl<'a> Ingest<'a> {
         let id = UploadId { topic: run.topic.clone(), publisher: run.publisher, token: upload.id };
         let _hold = self.replica.uploads.hold(id);
         // A failure of this broker's store must not pass for a fault of the record.
-        let own_failure = |failure: Error| if is_disk_full(&failure) { failure } else { error!(Unavailable, "{failure}") };
+        let own_failure =
+            |failure: Error| if is_disk_full(&failure) { failure } else { error!(Unavailable, "{failure}") };
         self.settle(0).await.map_err(own_failure)?;
         let store = &self.replica.store;
         let from_chunk = store.chunks_stored(run.clone(), upload.id).await?;

@@ -56,7 +56,11 @@ impl Exposition {
         if let Ok(Some(disk)) = self.store.disk() {
             let clamp = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
             register("disk_free_bytes", "Free room on the store's disk", clamp(disk.free_bytes));
-            register("disk_reserve_bytes", "Messages are refused while less is free", clamp(disk.reserve_bytes));
+            register(
+                "disk_reserve_bytes",
+                "Messages are refused while less is free",
+                clamp(disk.reserve_bytes),
+            );
         }
         if let Some((applied, end)) = self.store.journal_position() {
             register("journal_applied", "The last journal entry in the working copy", applied as i64);

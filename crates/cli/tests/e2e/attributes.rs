@@ -266,8 +266,8 @@ fn retention_keeps_a_key_record_until_its_last_batch_goes() {
     zone.hq("topic set t --retain 600KB");
     let ended = zone.run("bob", "sub t --no-follow").ok().says("removed messages 1 to 2");
     assert_eq!((ended.lines().join(" "), key_records(&zone)), ("m2 m3 m4".into(), 2));
-    let stored = "SELECT (SELECT sum(length(body)) FROM batches) + sum(length(record) + length(capsule))
-                  FROM key_records";
+    let stored = "SELECT (SELECT sum(coalesce(length, length(body))) FROM batches)
+                  + sum(length(record) + length(capsule)) FROM key_records";
     let info = zone.info();
     let message_bytes = info["bytes"].as_u64().unwrap() - info["key_bytes"].as_u64().unwrap();
     assert_eq!(message_bytes, zone.store().query_row(stored, [], |row| row.get::<_, u64>(0)).unwrap());

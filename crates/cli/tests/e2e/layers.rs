@@ -1,13 +1,12 @@
 //! Both layers on the way through real brokers: hops, passages, and what a revoked reader is left with.
 
-use rusqlite::Connection;
 use veilbus_envelope::{
     aggregate::ALL_FIELDS,
     key_record::VerifiedKeyRecord,
     lock::{Issued, SourceKeys, Transformer, Unwrapper},
 };
 use veilbus_home::Home;
-use veilbus_testkit::{Zone, contains, eventually, files_under};
+use veilbus_testkit::{Zone, contains, eventually, files_under, stored};
 use veilbus_wire::item::Item;
 
 use crate::liar::Liar;
@@ -16,13 +15,8 @@ fn count(zone: &Zone, table: &str) -> u64 {
     zone.store().query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
 }
 
-fn issued_keys(store: &Connection) -> Vec<Issued> {
-    let mut select =
-        store.prepare("SELECT signed, broker_part FROM keys ORDER BY length(broker_part)").unwrap();
-    let key = |row: &rusqlite::Row| {
-        Ok(Issued { signed: row.get::<_, Vec<u8>>(0)?.into(), broker_part: row.get::<_, Vec<u8>>(1)?.into() })
-    };
-    select.query_map([], key).unwrap().map(Result::unwrap).collect()
+fn issued_keys(zone: &Zone) -> Vec<Issued> {
+    stored::issued_keys(&zone.path("srv")).into_iter().map(|issued| issued.key).collect()
 }
 
 #[test]
@@ -31,7 +25,7 @@ fn a_revoked_reader_with_its_home_and_the_brokers_files_opens_nothing() {
     zone.run("alice", "pub t secret").ok();
     assert_eq!(zone.history("bob"), ["secret"]);
     // Bob keeps all that he was ever sent, the standard layer's seed with it.
-    let [epoch_key, own] = <[Issued; 2]>::try_from(issued_keys(&zone.store())).ok().unwrap();
+    let [epoch_key, own] = <[Issued; 2]>::try_from(issued_keys(&zone)).ok().unwrap();
     let bob = Home::open(&zone.path("bob")).unwrap().identity;
     let topic = zone.topic("bob");
     let source_keys = SourceKeys { epoch_key: epoch_key.signed.clone(), passage: None };
@@ -49,7 +43,7 @@ fn a_revoked_reader_with_its_home_and_the_brokers_files_opens_nothing() {
     zone.hq("grant t carol --subscribe");
     zone.hq("revoke t bob");
     zone.kill_broker();
-    let tried: Vec<_> = issued_keys(&zone.store()).iter().filter_map(opens_by).collect();
+    let tried: Vec<_> = issued_keys(&zone).iter().filter_map(opens_by).collect();
     assert_eq!(tried, [false, false], "carol's keys of both epochs");
     assert!(record.open(&unwrapper, &stored.capsule).is_none());
     for path in files_under(&zone.path("srv")) {

@@ -1,8 +1,7 @@
 //! A broker that is killed while it puts a revocation in force.
 
-use veilbus_envelope::lock::Holder;
 use veilbus_home::Home;
-use veilbus_testkit::{contains, files_under};
+use veilbus_testkit::{contains, files_under, stored};
 
 use crate::{
     collusion::store,
@@ -35,13 +34,10 @@ fn a_revoked_key_leaves_the_brokers_files_though_a_crash_follows_the_commit() {
     }
 }
 
-/// From the part that is sealed to the reader, and short enough to lie within one page.
+/// From the part that is sealed to the reader.
 fn piece_of_key(site: &Site, reader: &str) -> Vec<u8> {
     let id = Home::open(&site.zone.path(reader)).unwrap().identity.id();
-    let store = store(site);
-    let mut select = store.prepare("SELECT holder, substr(signed, 300, 24) FROM keys").unwrap();
-    let mut keys = select.query_map([], |row| <(Vec<u8>, _)>::try_from(row)).unwrap().map(Result::unwrap);
-    keys.find(|(holder, _)| Holder::from_bytes(holder).unwrap().reader.is_some_and(|(it, _)| it == id))
-        .unwrap()
-        .1
+    let mut keys = stored::issued_keys(&site.zone.path("srv")).into_iter();
+    let issued = keys.find(|issued| issued.holder.reader.is_some_and(|(it, _)| it == id)).unwrap();
+    issued.key.signed[300..324].to_vec()
 }

@@ -1,6 +1,6 @@
 //! A revoked reader, helped by a broker that kept its keys. It skips every check that honest programs make.
 
-use rusqlite::{Connection, OpenFlags, params};
+use rusqlite::{Connection, params};
 use veilbus_envelope::{
     aggregate::ALL_FIELDS,
     key_record::VerifiedKeyRecord,
@@ -8,6 +8,7 @@ use veilbus_envelope::{
     topic::Topic,
 };
 use veilbus_home::{Home, member_db::MemberDb};
+use veilbus_testkit::stored;
 
 use crate::site::Site;
 
@@ -70,9 +71,8 @@ impl StolenKey {
     }
 }
 
-/// Read-only, so that looking recovers nothing on the broker's behalf.
 pub fn store(site: &Site) -> Connection {
-    Connection::open_with_flags(site.zone.path("srv/state.db"), OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap()
+    stored::database(&site.zone.path("srv"))
 }
 
 fn topic(site: &Site) -> Topic {
@@ -81,8 +81,6 @@ fn topic(site: &Site) -> Topic {
 }
 
 fn issued(site: &Site, epoch: u64, holder: Holder) -> Issued {
-    let sql = "SELECT signed, broker_part FROM keys WHERE epoch = ?1 AND holder = ?2";
-    let (signed, broker_part): (Vec<u8>, Vec<u8>) =
-        store(site).query_row(sql, params![epoch, holder.to_bytes()], |row| row.try_into()).unwrap();
-    Issued { signed: signed.into(), broker_part: broker_part.into() }
+    let mut keys = stored::issued_keys(&site.zone.path("srv")).into_iter();
+    keys.find(|issued| issued.epoch == epoch && issued.holder == holder).unwrap().key
 }

@@ -34,7 +34,8 @@ fn grown_release() -> Image {
         zone.copy(fixture.join(from).to_str().unwrap(), to);
     }
     let db = zone.store();
-    let first = "SELECT topic, key, run, publisher FROM batches JOIN topics ON id = topic WHERE name = 'shared'";
+    let first =
+        "SELECT topic, key, run, publisher FROM batches JOIN topics ON id = topic WHERE name = 'shared'";
     let (topic, key, run, publisher): (i64, u64, i64, Vec<u8>) =
         db.query_row(first, [], |row| row.try_into()).unwrap();
     db.execute_batch("BEGIN").unwrap();
@@ -112,7 +113,10 @@ fn a_migration_that_is_killed_again_and_again_loses_nothing_and_leaves_no_key_in
         site.machine("srv").mend();
         site.start_broker();
         assert!(site.await_broker());
-        for file in files_under(&site.zone.path("srv")).iter().filter(|file| !file.starts_with(site.zone.path("srv/store"))) {
+        for file in files_under(&site.zone.path("srv"))
+            .iter()
+            .filter(|file| !file.starts_with(site.zone.path("srv/store")))
+        {
             let bytes = fs::read(file).unwrap();
             assert!(!samples.iter().any(|sample| contains(&bytes, sample)), "{} has a key", file.display());
         }
@@ -122,7 +126,9 @@ fn a_migration_that_is_killed_again_and_again_loses_nothing_and_leaves_no_key_in
 
 /// A piece of each re-encryption key.
 fn key_samples(db: &Connection) -> Vec<Vec<u8>> {
-    let mut select = db.prepare("SELECT substr(broker_part, 5000, 24) FROM keys WHERE length(broker_part) > 6000").unwrap();
+    let mut select = db
+        .prepare("SELECT substr(broker_part, 5000, 24) FROM keys WHERE length(broker_part) > 6000")
+        .unwrap();
     let samples: Vec<_> = select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
     assert!(!samples.is_empty());
     samples
@@ -142,7 +148,8 @@ fn a_migration_that_lacks_room_says_how_much_it_needs_and_changes_nothing() {
         assert!(site.zone.read("srv/state.db") == before);
 
         // What it asks for is enough.
-        let needed = exit.stderr.split_once(" needs ").and_then(|(_, rest)| rest.split_once(" MiB of free disk"));
+        let needed =
+            exit.stderr.split_once(" needs ").and_then(|(_, rest)| rest.split_once(" MiB of free disk"));
         let needed_mib: u64 = needed.expect(&exit.stderr).0.parse().unwrap();
         disk.empty();
         disk.leave((needed_mib << 20) + (64 << 10));

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use veilbus_testkit::stored::{self, BODY_COLUMNS};
+
 use crate::{
     collusion::store,
     job::wait_for,
@@ -64,10 +66,12 @@ fn processes_that_share_a_home_reuse_no_nonce_and_leave_it_sound() {
         assert_eq!(database.query_row("PRAGMA integrity_check", [], |row| row.get(0)), Ok("ok".to_owned()));
     }
 
+    let home = site.zone.path("srv");
+    wait_for("the database", || stored::has_caught_up(&home));
     let store = store(&site);
-    let mut select = store.prepare("SELECT body FROM batches").unwrap();
-    let mut batches: Vec<Vec<u8>> =
-        select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+    let mut select = store.prepare(&format!("SELECT {BODY_COLUMNS} FROM batches")).unwrap();
+    let bodies = select.query_map([], |row| stored::body(&home, row)).unwrap();
+    let mut batches: Vec<Vec<u8>> = bodies.map(Result::unwrap).collect();
     assert_eq!((batches.len(), repeats(&batches)), (3 * LINES, 0));
     batches.push(batches[0][..200].to_vec());
     assert_ne!(repeats(&batches), 0, "a repeated key stream must show");

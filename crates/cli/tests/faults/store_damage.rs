@@ -18,7 +18,7 @@ use std::{
 use tokio::{runtime::Runtime, task::JoinHandle};
 use veilbus_client::{Client, Event, Labels, PublishOptions, Result, Start, SubscribeOptions};
 use veilbus_home::lock;
-use veilbus_testkit::files_under;
+use veilbus_testkit::{files_under, stored};
 
 use crate::{
     job::wait_for,
@@ -159,10 +159,7 @@ impl Load {
         let known = || lock(&self.numbers).0.len();
         let wanted = known() + messages;
         wait_for("messages", || {
-            assert!(
-                !self.clients.iter().any(JoinHandle::is_finished),
-                "a client has failed"
-            );
+            assert!(!self.clients.iter().any(JoinHandle::is_finished), "a client has failed");
             known() >= wanted
         });
     }
@@ -265,14 +262,10 @@ fn audit(runtime: &Runtime, site: &Site, mut numbers: Numbers) -> Result<usize> 
 /// The part of the write-ahead segment before its newest entry, or after it if it is the first. Damage to that entry
 /// itself cannot be told from a write that the crash has torn.
 fn beside_newest_entry(file: &[u8]) -> Range<usize> {
-    const ID_BYTES: usize = 16;
-    const HEADER_BYTES: usize = ID_BYTES + 8;
-    let id = &file[file.len() - BLOCK..][..ID_BYTES];
-    let number = |start: &usize| postcard::from_bytes::<u64>(&file[start + HEADER_BYTES..]).unwrap();
-    let entries = (0..file.len()).step_by(BLOCK).filter(|start| file[*start..].starts_with(id));
-    match entries.clone().max_by_key(number).unwrap() {
-        0 => entries.clone().nth(1).unwrap()..file.len(),
-        newest => 0..newest,
+    let entries = stored::write_ahead_entries(file);
+    match entries.iter().max_by_key(|(_, number)| number).unwrap() {
+        (0, _) => entries[1].0..file.len(),
+        (newest, _) => 0..*newest,
     }
 }
 
