@@ -46,7 +46,7 @@ def test_many_messages_keep_their_order_and_their_labels(alice, bob, topic):
     messages = [b"a", "♥", (bytearray(b"c"), {"subject": "own"}), LARGE, (memoryview(b""), {"headers": {}})]
     with alice.publisher(topic) as publisher:
         assert publisher.send_many([]) == 0
-        assert publisher.send_many(messages, subject="all", headers={"k": "v"}) == 5
+        assert publisher.send_many(messages, subject="all", headers=iter([("k", "v")])) == 5
     assert [(it.payload, it.subject, it.headers) for it in bob.subscribe(topic, follow=False)] == [
         (b"a", "all", [("k", "v")]),
         ("♥".encode(), "all", [("k", "v")]),

@@ -43,3 +43,21 @@ def test_a_zone_file_of_another_zone_is_refused(zone, sandbox, alice):
     with pytest.raises(veilbus.InvalidError) as raised:
         alice.update_zone(zone.path / "hq/zone.pub")
     assert raised.value.reason is veilbus.Reason.OTHER_ZONE
+
+
+def test_an_authority_answers_a_restored_brokers_report(zone):
+    zone.add("alice")
+    zone.run("hq", "topic", "create", "t")
+    zone.run("hq", "grant", "t", "alice", "--publish")
+    zone.broker.terminate()
+    zone.broker.wait()
+    zone.run("srv", "store", "mark-restored")
+    zone.run("srv", "sync", "--out", "srv.report")
+    with pytest.warns(UserWarning, match="from 1 on are lost"):
+        veilbus.Authority(zone.path / "hq").write_sync_file(
+            zone.path / "changes.sync", restore_report=zone.path / "srv.report"
+        )
+    zone.run("srv", "sync", "--in", "changes.sync")
+    zone.serve("srv", "broker")
+    with veilbus.Client(zone.path / "alice") as alice:
+        assert alice.publish("t", "x") == 10**13

@@ -15,6 +15,7 @@ mod schemes;
 mod statements;
 mod streams;
 mod wal;
+mod write_ahead;
 mod zone;
 
 use serde::de::DeserializeOwned;
@@ -38,6 +39,7 @@ pub const TARGETS: &[(&str, fn() -> Vec<Parser>)] = &[
     ("tables", languages::tables),
     ("words", languages::words),
     ("wal", wal::parsers),
+    ("write-ahead", write_ahead::parsers),
 ];
 
 /// A parser with its properties, and inputs that it accepts.

@@ -251,10 +251,14 @@ impl Authority {
         path: PathBuf,
         member: Option<String>,
         keys_from: Vec<(String, u64)>,
+        restore_report: Option<PathBuf>,
     ) -> PyResult<Job> {
         let mut options = SyncFileOptions::new();
         if let Some(member) = member {
             options = options.member(member);
+        }
+        if let Some(report) = restore_report {
+            options = options.restore_report(report);
         }
         for (topic, epoch) in keys_from {
             options = options.keys_from(topic, epoch);

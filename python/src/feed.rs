@@ -11,7 +11,7 @@ use pyo3::{
     PyTraverseError, PyVisit,
     exceptions::PyTypeError,
     prelude::*,
-    types::{PyDict, PyIterator, PyTuple},
+    types::{PyDict, PyIterator, PyList, PyTuple},
 };
 use tokio::sync::Notify;
 use veilbus_client::{self as sdk, Labels};
@@ -61,6 +61,12 @@ impl Feed {
         messages: Bound<PyIterator>,
         given_labels: Bound<PyDict>,
     ) -> PyResult<Self> {
+        // The labels are read again for each message that has some of its own, and an iterator gives its items once.
+        if let Some(headers) = given_labels.get_item("headers")?
+            && headers.is_instance_of::<PyIterator>()
+        {
+            given_labels.set_item("headers", headers.py().get_type::<PyList>().call1((headers,))?)?;
+        }
         Ok(Self {
             publisher,
             messages: messages.unbind(),
@@ -89,14 +95,14 @@ impl Feed {
             if has_ended {
                 return Ok(None);
             }
-            if let Some(job) = self.resume(py).map_err(|failure| self.located(py, failure))? {
+            if let Some(job) = self.resume(py)? {
                 return Ok(Some(job));
             }
             if self.turn.step() {
                 return Ok(Some(Job::done(Ok(()))));
             }
             match messages.next() {
-                Some(message) => self.offer(message?).map_err(|failure| self.located(py, failure))?,
+                Some(message) => self.offer(message?)?,
                 None => has_ended = true,
             }
         }
@@ -110,17 +116,11 @@ impl Feed {
 
 impl Feed {
     /// Queues a payload, or a pair of a payload and its labels, or else leaves it waiting.
-    fn offer(&mut self, mut message: Bound<PyAny>) -> PyResult<()> {
-        let mut own_labels = None;
-        if let Ok(pair) = message.cast::<PyTuple>()
-            && pair.len() == 2
-        {
-            own_labels = Some(self.merged_labels(&pair.get_item(1)?)?);
-            message = pair.get_item(0)?;
-        }
-        let labels = own_labels.as_ref().unwrap_or(&self.labels);
-        let payload = Payload::of(message)?;
+    fn offer(&mut self, message: Bound<PyAny>) -> PyResult<()> {
+        let py = message.py();
+        let (payload, own_labels) = self.parse(message).map_err(|failure| self.located(py, failure))?;
         let payload = payload.bytes()?;
+        let labels = own_labels.as_ref().unwrap_or(&self.labels);
         // The iterator is the program's code, and may have forked.
         self.publisher.engine.check()?;
         if self.publisher.try_send(payload, labels).map_err(raise)?.is_some() {
@@ -134,6 +134,16 @@ impl Feed {
         let waiting = Waiting { send: Mutex::new(Box::pin(send)), signal: Arc::default() };
         self.waiting = Some(self.publisher.engine.own(waiting));
         Ok(())
+    }
+
+    /// An element's payload, and its labels if it has some of its own.
+    fn parse<'py>(&self, message: Bound<'py, PyAny>) -> PyResult<(Payload<'py>, Option<Labels>)> {
+        let Some(pair) = message.cast::<PyTuple>().ok().filter(|pair| pair.len() == 2) else {
+            return Ok((Payload::of(message)?, None));
+        };
+        let labels = self.merged_labels(&pair.get_item(1)?)?;
+        self.publisher.check(&labels).map_err(raise)?;
+        Ok((Payload::of(pair.get_item(0)?)?, Some(labels)))
     }
 
     /// A message's own labels replace the call's labels of the same name.

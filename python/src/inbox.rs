@@ -4,25 +4,15 @@ use std::{collections::VecDeque, iter, mem};
 
 use veilbus_client::{Event, Message};
 
-/// The SDK counts all of these as handled at the next acknowledgement, so [`Self::bound`] must limit that.
+/// An acknowledgement must end before these, at [`Self::first_seq`].
 #[derive(Default)]
 pub struct Inbox {
     /// The delivery from which Python takes.
     current: VecDeque<Event>,
     /// The delivery after it, which is opened on another thread meanwhile.
     ahead: VecDeque<Event>,
-    /// The last sequence number of what Python has taken last.
-    pub taken: Option<u64>,
     /// Whether no event will follow these.
     pub has_ended: bool,
-}
-
-/// How far an acknowledgement goes.
-pub enum Extent {
-    Nothing,
-    Through(u64),
-    /// All that the SDK has handed over or passed over.
-    All,
 }
 
 impl Inbox {
@@ -59,7 +49,6 @@ impl Inbox {
         else {
             unreachable!("only a message is taken")
         };
-        self.taken = Some(message.seq());
         Some(message)
     }
 
@@ -72,48 +61,18 @@ impl Inbox {
 
     /// The next event of this delivery.
     pub fn pop(&mut self) -> Option<Event> {
-        let event = self.current.pop_front()?;
-        self.taken = last_seq(&event).or(self.taken);
-        Some(event)
+        self.current.pop_front()
     }
 
-    /// Undoes the taking of `messages`. `taken` is what that field was before.
-    pub fn put_back(&mut self, messages: impl DoubleEndedIterator<Item = Message>, taken: Option<u64>) {
+    /// Undoes the taking of `messages`.
+    pub fn put_back(&mut self, messages: impl DoubleEndedIterator<Item = Message>) {
         for message in messages.rev() {
             self.current.push_front(Event::Message(message));
         }
-        self.taken = taken;
     }
 
-    /// Limits an acknowledgement of everything, or of all `through` a message, to what Python has taken.
-    ///
-    /// A group's leases come in any order, so there a higher number than any here belongs to an earlier lease.
-    pub fn bound(&self, through: Option<u64>, is_group: bool) -> Extent {
-        if self.is_empty() {
-            return through.map_or(Extent::All, Extent::Through);
-        }
-        let untaken = || self.current.iter().chain(&self.ahead).filter_map(last_seq);
-        let reaches_untaken = |seq| {
-            untaken().next().is_some_and(|first| seq >= first)
-                && (!is_group || untaken().next_back().is_some_and(|last| seq <= last))
-        };
-        match through {
-            Some(seq) if !reaches_untaken(seq) => Extent::Through(seq),
-            _ => self.taken.map_or(Extent::Nothing, Extent::Through),
-        }
-    }
-}
-
-/// The last sequence number that the event accounts for, if there is one.
-fn last_seq(event: &Event) -> Option<u64> {
-    match event {
-        Event::Message(message) => Some(message.seq()),
-        Event::Window(window) => Some(window.seq),
-        Event::Rejected { seqs, .. }
-        | Event::Expired { seqs }
-        | Event::NotGranted { seqs }
-        | Event::Lost { seqs }
-        | Event::Repeated { seqs } => seqs.clone().next_back(),
-        _ => None,
+    /// Where the events here begin in the log.
+    pub fn first_seq(&self) -> Option<u64> {
+        self.current.iter().chain(&self.ahead).find_map(Event::first_seq)
     }
 }

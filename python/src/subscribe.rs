@@ -20,7 +20,7 @@ use crate::{
     engine::{Engine, Owned},
     errors::raise,
     fork::between_forks,
-    inbox::{Extent, Inbox},
+    inbox::Inbox,
     job::Job,
     message::{AsyncMessage, BaseMessage, Message},
     turn::Turn,
@@ -104,9 +104,7 @@ impl Subscription {
         let mut inbox = lock(&self.shared.inbox);
         if inbox.refill().is_some_and(|events| events >= BULK_EVENTS_MIN) && !self.shared.is_group {
             let shared = self.shared.clone();
-            // A failure lasts, so the next wait has it too.
-            let read_ahead = async move { timeout(READ_AHEAD_TIME_MAX, shared.fill(Inbox::has_ahead)).await };
-            self.shared.engine.runtime.spawn(between_forks(read_ahead));
+            self.shared.engine.runtime.spawn(between_forks(async move { shared.read_ahead().await }));
         }
         Ok(inbox)
     }
@@ -139,7 +137,6 @@ impl Subscription {
             return Ok(Item::Nothing("give way"));
         }
         let mut inbox = self.inbox()?;
-        let taken = inbox.taken;
         let messages = inbox.pop_messages(limit);
         if messages.is_empty() {
             let has_ended = inbox.has_ended;
@@ -157,7 +154,7 @@ impl Subscription {
             let received = |message: &Bound<PyAny>| {
                 Some(sdk::Message::clone(message.cast::<BaseMessage>().ok()?.get().received()?))
             };
-            lock(&self.shared.inbox).put_back(wrapped.iter().filter_map(received), taken);
+            lock(&self.shared.inbox).put_back(wrapped.iter().filter_map(received));
             return Err(interruption);
         }
         Ok(Item::Messages(wrapped))
@@ -176,12 +173,8 @@ impl Subscription {
             let Some(open) = &mut *shared.interrupt().await else {
                 return Err(sdk::Error::new(sdk::ErrorKind::Invalid, "the subscription is closed"));
             };
-            let extent = lock(&shared.inbox).bound(through, shared.is_group);
-            block_in_place(|| match extent {
-                Extent::Nothing => Ok(()),
-                Extent::Through(seq) => open.acknowledge_through(seq),
-                Extent::All => open.acknowledge(),
-            })?;
+            let untaken = lock(&shared.inbox).first_seq();
+            block_in_place(|| open.acknowledge_taken(through, untaken))?;
             open.acknowledged().await
         })
     }
@@ -196,6 +189,15 @@ impl Subscription {
 }
 
 impl Shared {
+    /// A failure lasts, so the next wait has it too.
+    async fn read_ahead(&self) {
+        if timeout(READ_AHEAD_TIME_MAX, self.fill(Inbox::has_ahead)).await.is_err()
+            && let Some(open) = &mut *self.interrupt().await
+        {
+            open.restart_timeout();
+        }
+    }
+
     /// Waits for a delivery and puts it in the inbox, unless that `has_enough`. It may be dropped at any time.
     async fn fill(&self, has_enough: fn(&Inbox) -> bool) -> sdk::Result<()> {
         // A wait must not queue behind a reading ahead for events that have come already.

@@ -201,16 +201,22 @@ class Authority:
         _result(self._sdk().sync())
 
     def write_sync_file(
-        self, path: PathLike, *, member: str | None = None, keys_from: Mapping[str, int] | None = None
+        self,
+        path: PathLike,
+        *,
+        member: str | None = None,
+        keys_from: Mapping[str, int] | None = None,
+        restore_report: PathLike | None = None,
     ) -> None:
         """Writes a file for `Client.import_sync_file`: the zone's changes, or what one `member` needs offline.
 
         `keys_from` adds the keys of topics from these epochs on, when an import has asked for them.
+        `restore_report` is a restored broker's file, whose new generations are signed first.
         """
         epochs = [
             (topic, integer("an epoch", epoch, range(2**64))) for topic, epoch in (keys_from or {}).items()
         ]
-        _result(self._sdk().write_sync_file(path, optional_text("member", member), epochs))
+        _result(self._sdk().write_sync_file(path, optional_text("member", member), epochs, restore_report))
 
     def backup(self, path: PathLike) -> None:
         """Writes the authority's keys, secrets and statements to one new file, under the home's passphrase if any."""

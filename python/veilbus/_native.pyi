@@ -35,7 +35,8 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
-_Gap: TypeAlias = tuple[Literal["rejected", "expired", "not granted"], int, int, str, Error | None]
+_GapKind: TypeAlias = Literal["rejected", "expired", "not granted", "lost", "repeated"]
+_Gap: TypeAlias = tuple[_GapKind, int, int, str, Error | None]
 _Terms: TypeAlias = tuple[str | None, str | None, list[str] | None]
 _Requests: TypeAlias = tuple[list[str] | None, str | None]
 _Call: TypeAlias = Job[tuple[_T, list[str]]]
@@ -123,7 +124,7 @@ class Authority:
     def remove_link(self, topic: str, zone: str | None) -> _Call[object]: ...
     def sync(self) -> _Call[object]: ...
     def write_sync_file(
-        self, path: str | PathLike[str], member: str | None, keys_from: list[tuple[str, int]]
+        self, path: str | PathLike[str], member: str | None, keys_from: list[tuple[str, int]], restore_report: str | PathLike[str] | None,
     ) -> _Call[object]: ...
     def backup(self, path: str | PathLike[str]) -> _Call[object]: ...
     def members(self) -> _Call[str]: ...

@@ -53,6 +53,20 @@ pub enum Event {
 }
 
 impl Event {
+    /// The first sequence number that the event accounts for, if it has a place in the log.
+    pub fn first_seq(&self) -> Option<u64> {
+        match self {
+            Self::Message(message) => Some(message.seq()),
+            Self::Window(window) => Some(window.seq),
+            Self::Rejected { seqs, .. }
+            | Self::Expired { seqs }
+            | Self::NotGranted { seqs }
+            | Self::Lost { seqs }
+            | Self::Repeated { seqs } => Some(seqs.start),
+            Self::Incomplete { .. } => None,
+        }
+    }
+
     /// `chunks` says where the payload is to be had, and is called only for a large message.
     #[inline]
     pub(crate) fn new(event: Verified, chunks: impl FnOnce() -> ChunkSource) -> Self {

@@ -349,21 +349,22 @@ impl Subscriber {
     }
 
     /// Records that every event which has been polled is handled: in a durable cursor, or by telling the group.
-    pub fn acknowledge(&mut self, storage: &mut dyn Storage) -> Result<()> {
-        let position = self.position();
-        if let Some(member) = self.mode.member() {
-            member.acknowledge(position);
+    ///
+    /// With `through`, that ends at this message. With `untaken`, the driver still holds the polled events from the one
+    /// whose [first number](Event::first_seq) this is, and they do not count.
+    pub fn acknowledge(
+        &mut self,
+        storage: &mut dyn Storage,
+        through: Option<u64>,
+        untaken: Option<u64>,
+    ) -> Result<()> {
+        let position = untaken.unwrap_or_else(|| self.position());
+        match (self.mode.member(), through) {
+            (Some(member), Some(seq)) => member.acknowledge_through(seq, position),
+            (Some(member), None) => member.acknowledge(position),
+            (None, _) => {}
         }
-        self.save_cursor(storage, position)
-    }
-
-    /// Like [`Self::acknowledge`], for the events up to and including the message `seq`.
-    pub fn acknowledge_through(&mut self, storage: &mut dyn Storage, seq: u64) -> Result<()> {
-        let position = self.position();
-        if let Some(member) = self.mode.member() {
-            member.acknowledge_through(seq, position);
-        }
-        self.save_cursor(storage, position.min(seq.saturating_add(1)))
+        self.save_cursor(storage, through.map_or(position, |seq| position.min(seq.saturating_add(1))))
     }
 
     /// Whether a group's broker has yet to say that it has stored some acknowledgement.

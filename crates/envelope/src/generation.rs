@@ -19,6 +19,9 @@ pub const START_MAX: u64 = (1 << 53) - STRIDE;
 /// A generation begins this far past all that is known of the one before, rounded down to [`ROUNDING`].
 const STRIDE: u64 = 10 * ROUNDING;
 const ROUNDING: u64 = 1_000_000_000_000;
+/// A log is no further than this past its newest generation, so one false report cannot use up the numbers. A linked
+/// topic has its source's jumps, which its own chain does not show.
+const LEAD_MAX: u64 = 32 * STRIDE;
 
 /// The beginning of a generation of one topic's log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,12 +57,13 @@ impl Object for RestoreReport {
 }
 
 /// The numbers to give up when a log that has had these `generations` is restored, and ends at `end_seq`. Returns
-/// `None` if too few are left.
+/// `None` if the log cannot have come so far, or too few are left.
 pub fn numbers_to_skip(generations: &[Generation], end_seq: u64) -> Option<Range<u64>> {
     let end_seq = end_seq.max(1);
-    let reached = generations.last().map_or(end_seq, |newest| newest.lost.end.max(end_seq));
+    let newest_start = generations.last().map_or(0, |newest| newest.lost.end);
+    let reached = newest_start.max(end_seq);
     let start = (reached - reached % ROUNDING).saturating_add(STRIDE);
-    (start < START_MAX).then_some(end_seq..start)
+    (start < START_MAX && reached - newest_start < LEAD_MAX).then_some(end_seq..start)
 }
 
 /// The failure of a call that only a signed generation would excuse. It is worth repeating the call, and
@@ -97,6 +101,13 @@ mod tests {
         let mut generations = Vec::new();
         while restore(&mut generations, 1).is_some() {}
         assert_eq!(generations.len(), 899);
-        assert_eq!(numbers_to_skip(&[], u64::MAX), None);
+    }
+
+    #[test]
+    fn one_report_cannot_use_up_the_numbers() {
+        assert_eq!(numbers_to_skip(&[], LEAD_MAX - 1).map(|lost| lost.end / STRIDE), Some(32));
+        for end_seq in [LEAD_MAX, START_MAX - 2 * STRIDE, u64::MAX] {
+            assert_eq!(numbers_to_skip(&[], end_seq), None);
+        }
     }
 }

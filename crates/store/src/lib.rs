@@ -54,8 +54,12 @@ pub use batches::{Append, NewKey, Refusal, RunId};
 pub use change::Event;
 pub use clock::{Clock, NOTE_INTERVAL, NoteTime, TimeSource};
 pub use cluster::{Durability, Nats};
+#[doc(hidden)]
+pub use embedded::Entry as WriteAheadEntry;
 pub use extent::Extent;
 pub use files::DiskUse;
+#[doc(hidden)]
+pub use files::sound_payloads;
 pub use groups::{LEASE, MemberId};
 pub use inline::Image;
 pub use open_uploads::{DropCause, DroppedUpload, UnfinishedUpload, UploadId, UploadVersion};

@@ -16,7 +16,7 @@ use crate::{
     Location, SCHEMA,
     body::{BODY_COLUMNS, Body},
     cluster::{Blobs, Cluster, Server},
-    embedded::{Coverage, Entry, read_entries, replay, store_id},
+    embedded::{Coverage, Tail, store_id},
     files::{KeyFile, Segments},
     key_rows::{self, KeyPlace, KeyRow},
     machine::Machine,
@@ -111,10 +111,10 @@ impl Source {
         let keys =
             KeyFile::borrow(&folder).context(format_args!("cannot read the keys in {}", folder.display()))?;
         // An entry is overwritten only after the database has it, so the database is copied second.
-        let entries = settled_entries(&folder, &store)?;
+        let tail = settled_tail(&folder, &store)?;
         database.copy_into(file)?;
-        let coverage = match entries {
-            Some(entries) => Machine::open(file, &home.identity)?.commit(|step| replay(step, entries))?,
+        let coverage = match tail {
+            Some(tail) => Machine::open(file, &home.identity)?.commit(|step| tail.replay(step))?,
             None => Coverage::Partial,
         };
         let beside = Beside::Files { segments: Box::new(segments), keys, _lock: lock };
@@ -186,14 +186,14 @@ fn fill_some(db: &Connection, table: &str, segments: &Segments) -> Sql<bool> {
 }
 
 /// The entries that were on disk when this was called. A later one may be half written, which would look like damage.
-fn settled_entries(folder: &Path, store: &Token) -> Result<Option<Vec<Entry>>> {
-    let Some(first_look) = read_entries(folder, store)? else { return Ok(None) };
-    let newest = first_look.last().map_or(0, |entry| entry.number);
-    let mut entries = read_entries(folder, store)?;
-    if let Some(entries) = &mut entries {
-        entries.retain(|entry| entry.number <= newest);
+fn settled_tail(folder: &Path, store: &Token) -> Result<Option<Tail>> {
+    let Some(first_look) = Tail::read(folder, store)? else { return Ok(None) };
+    let newest = first_look.entries.last().map_or(0, |entry| entry.number);
+    let mut tail = Tail::read(folder, store)?;
+    if let Some(tail) = &mut tail {
+        tail.entries.retain(|entry| entry.number <= newest);
     }
-    Ok(entries)
+    Ok(tail)
 }
 
 /// Opens a database that is thrown away after any failure. It has no journal, through which keys would pass.

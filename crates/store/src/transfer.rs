@@ -175,17 +175,7 @@ async fn into_home(source: &mut Source, scratch: &Scratch, home: &Home, own: Sto
     let summary = copy.summary().await?;
     drop((copy, own));
 
-    let folder = home.path.join(STORE);
-    let replace = || {
-        if folder.exists() {
-            KeyFile::destroy(&folder)?;
-            fs::remove_dir_all(&folder)?;
-        }
-        fs::rename(scratch.folder().join(STORE), &folder)?;
-        sync_folder(&home.path)
-    };
-    replace().context(format_args!("cannot replace {}", folder.display()))?;
-    Machine::open(&home.path.join(DATABASE), &home.identity)?.load(&scratch.file)?;
+    embedded::replace_files(home, scratch.folder())?;
     Ok(summary)
 }
 

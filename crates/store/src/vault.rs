@@ -31,7 +31,7 @@ impl Vault {
                 let files = files.clone();
                 let write =
                     move |files: &Files| write_to_file(&files.keys, &[&key]).context("cannot store a key");
-                blocking(move || Ok(files.disk.with_room(|| write(&files))?.remove(0))).await
+                blocking(move || Ok(files.disk.with_room_for_keys(|| write(&files))?.remove(0))).await
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Answering a restored store: a new generation for each log that the lost store may have numbered further.
 
+use std::sync::Arc;
+
 use veilbus_envelope::{
     Result, error,
     generation::{RestoreReport, RestoredLog, numbers_to_skip},
@@ -22,13 +24,16 @@ impl Draft<'_> {
         let mut events = Vec::new();
         for topic in Vec::from_iter(self.ledger.topics_ever().cloned()) {
             let log = report.logs.get(&topic.name);
-            if topic.has_generation(&restore) || has_numbers_from_upstream(&topic, log) {
+            if topic.has_generation(&restore) || self.has_numbers_from_upstream(&topic, log)? {
                 continue;
             }
             let name = &topic.name;
             let end_seq = log.map_or(1, |log| log.end_seq);
             let lost = numbers_to_skip(&topic.generations, end_seq).ok_or_else(|| {
-                error!(Failed, "{name} has no numbers left for a generation after message {end_seq}")
+                error!(
+                    Failed,
+                    "no generation of {name} can follow message {end_seq}, where the broker says that it ends"
+                )
             })?;
             let step = TopicStep::NewGeneration { restore, lost: lost.clone() };
             if topic.exists() && topic.source() == Source::Publishers {
@@ -48,11 +53,14 @@ impl Draft<'_> {
         }
         Ok(events)
     }
-}
 
-/// Whether the topic is linked, and its store will copy each message again under the number that it had. A topic that
-/// was made again counts on from its predecessor's end, which a backup from before its first message does not know.
-fn has_numbers_from_upstream(topic: &Topic, log: Option<&RestoredLog>) -> bool {
-    topic.source() == Source::Link
-        && (topic.first_epoch == 1 || log.is_some_and(|log| log.replica_since == Some(topic.first_epoch)))
+    /// Whether the topic is linked, and its store will copy each message again under the number that it had. Where the
+    /// copy has numbers of its own, only a backup from after its beginning knows those.
+    fn has_numbers_from_upstream(&self, topic: &Arc<Topic>, log: Option<&RestoredLog>) -> Result<bool> {
+        if !topic.exists() || topic.source() != Source::Link {
+            return Ok(false);
+        }
+        let has_begun = log.is_some_and(|log| log.replica_since == Some(topic.first_epoch));
+        Ok(has_begun || self.ledger.provenance(topic)?.has_origins_numbers())
+    }
 }

@@ -107,8 +107,11 @@ impl<'a> Follower<'a> {
         // This comes after the statements, which a full disk must not hold up.
         replica.store.check_room()?;
         let extent = replica.store.extent(name.clone()).await?;
-        // The numbers of a topic that was made again go on from those that the lost store had reached.
-        if !extent.is_replica() && topic.first_epoch > 1 && replica.store.awaits_generation(topic).await? {
+        // A copy with numbers of its own must begin past those that the lost store had given out.
+        if !extent.is_replica()
+            && replica.store.awaits_generation(topic).await?
+            && !replica.provenance()?.has_origins_numbers()
+        {
             return Err(unsigned_restore());
         }
         let request = self.request_from_end(topic, &extent).await?;

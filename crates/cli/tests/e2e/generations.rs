@@ -270,6 +270,28 @@ fn a_link_with_numbers_of_its_own_goes_on_after_a_restore_at_either_end() {
 }
 
 #[test]
+fn a_copy_with_numbers_of_its_own_that_is_lost_whole_is_made_again_under_new_ones() {
+    let mut zone = Zone::with_topic("--hops 2", "");
+    zone.add_zone("b", "bea");
+    publish(&zone, "old older");
+    zone.offer("hq", "b", "--history none").ok();
+    zone.run("b", "link import link.bin").ok();
+    zone.run("b", "grant t bea --subscribe").ok();
+    publish(&zone, "a");
+    zone.hq("topic rotate t");
+    publish(&zone, "b");
+    expect(zone.run("bea", "sub t --durable d --count 2"), "a b", &[]);
+
+    zone.kill("b-srv");
+    zone.run("b", "authority new-broker b-heir").ok();
+    zone.serve("b-heir", "broker");
+    zone.run("b", "sync").ok().says("from 1 on are lost");
+    publish(&zone, "c");
+    expect(zone.run("bea", "sub t --durable d --count 1"), "c", &[(3, FIRST)]);
+    assert_eq!(numbers(&zone, "bea"), [FIRST, FIRST + 1, FIRST + 2]);
+}
+
+#[test]
 fn an_aggregate_topic_and_its_link_go_on_after_a_restore() {
     let mut zone = Zone::with_readings("--min-publishers 1 --hops 2", "");
     zone.add_zone("b", "bea");
@@ -421,6 +443,20 @@ fn a_broker_cannot_drop_messages_by_claiming_a_generation_that_was_not_signed() 
         .run(&zone, "bob", &words)
         .exits(4, "no authority has signed");
     }
+
+    // New messages under lost numbers would leave the rest of those to excuse a later gap.
+    liar.lie(|items: &mut Vec<Item>| {
+        items.retain(|item| !matches!(item, Item::LostBefore(_)));
+        for item in items {
+            match item {
+                Item::Start(start) => start.end_seq = 4,
+                Item::Batch(batch) => batch.seq = 3,
+                _ => {}
+            }
+        }
+    })
+    .run(&zone, "bob", "sub t --from 3 --no-follow")
+    .exits(4, "before its generation");
 }
 
 #[test]

@@ -124,7 +124,7 @@ fn a_copy_keeps_one_passage_for_each_source_and_for_as_long_as_its_records() {
     assert_eq!(zone.history("bea"), ["last"]);
     assert_eq!(count(&zone, "passages"), 1);
     zone.run("b", "topic delete t").ok();
-    assert_eq!(count(&zone, "passages"), 0);
+    eventually(|| count(&zone, "passages") == 0);
 }
 
 #[test]

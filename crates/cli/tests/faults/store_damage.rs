@@ -303,9 +303,10 @@ fn audit_damaged(
     let matching: Vec<_> = files.iter().filter(|file| file.to_string_lossy().ends_with(ending)).collect();
     let file = dice.pick(&matching);
     damage(&site, file, zeroes, dice);
+    // No range can be told from a damaged index, or without the newest entries, so an error that says so is the report.
+    let has_lost_start = || stored::write_ahead_entries(&fs::read(file).unwrap())[0].0 > 0;
+    let may_refuse = ending.starts_with("state.db") || ending == "write-ahead" && has_lost_start();
     site.start_broker();
-    // No range can be told from a damaged index, so an error that says so is the report.
-    let may_refuse = ending.starts_with("state.db");
     if !site.await_broker() {
         let exit = site.watch_broker().unwrap();
         assert!(may_refuse && exit.status == 4, "{exit:?}");
@@ -315,7 +316,7 @@ fn audit_damaged(
         // The first use of a damaged key drops it, and the authority's next push replaces it.
         for topic in TOPICS {
             site.spawn("alice", &format!("pub {topic} --lines --timeout 0s")).finish();
-            site.spawn("bob", &format!("sub {topic} --from start --count 1 --timeout 0s")).finish();
+            site.spawn("bob", &format!("sub {topic} --no-follow --count 1 --timeout 0s")).finish();
         }
         site.ok("hq", "sync");
     }

@@ -105,8 +105,8 @@ impl Publisher {
     /// Queues a message for each payload, in order, all with the same labels. For small payloads this is cheaper than
     /// [`Self::send`]. It gives no receipts, so follow it with [`Self::flush`] or [`Self::finish`].
     ///
-    /// If it fails or is dropped, some of the first messages may have been queued. Other callers' messages may come
-    /// between these.
+    /// If it fails or is dropped, some of the first messages may have been queued, and [`Self::acknowledged`] counts
+    /// those that are stored. Other callers' messages may come between these.
     pub async fn send_all(&self, payloads: &[impl AsRef<[u8]>], labels: &Labels) -> Result<()> {
         let attributes = self.attributes(labels)?;
         let mut rest = payloads;

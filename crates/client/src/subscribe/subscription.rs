@@ -109,16 +109,27 @@ impl Subscription {
     /// of the same durable name starts after them. In a group it sends that to the broker, and
     /// [`Self::acknowledged`] or [`Self::close`] waits until it is stored. Otherwise it does nothing.
     pub fn acknowledge(&mut self) -> Result<()> {
-        self.subscriber.acknowledge(&mut self.client.storage())?;
-        self.send_requests();
-        Ok(())
+        self.acknowledge_taken(None, None)
     }
 
     /// Like [`Self::acknowledge`], for the events up to and including the message `seq`.
     pub fn acknowledge_through(&mut self, seq: u64) -> Result<()> {
-        self.subscriber.acknowledge_through(&mut self.client.storage(), seq)?;
+        self.acknowledge_taken(Some(seq), None)
+    }
+
+    /// Either of those, for a binding that reads ahead of its program. `untaken` is the [first number](Event::first_seq)
+    /// among the events that the program has not had.
+    #[doc(hidden)]
+    pub fn acknowledge_taken(&mut self, through: Option<u64>, untaken: Option<u64>) -> Result<()> {
+        self.subscriber.acknowledge(&mut self.client.storage(), through, untaken)?;
         self.send_requests();
         Ok(())
+    }
+
+    /// Lets the client's timeout count from the next wait, for a binding that has given up reading ahead.
+    #[doc(hidden)]
+    pub fn restart_timeout(&mut self) {
+        self.retrier.progressed();
     }
 
     /// In a group, waits until the broker has stored every acknowledgement, for the client's

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Error, Name, Reason, Result,
+    Error, Name, Result,
     identity::Identity,
     ledger::Ledger,
     lock::Wrapper,
@@ -384,12 +384,7 @@ impl<H: Host> Producer<H> {
     /// Follows a transient failure with another attempt, or with a time-out.
     fn retry_after(&mut self, failure: Error, now: Now, rng: &mut Random) {
         self.outputs.push_back(Output::Disconnect);
-        let next_attempt = if self.run.gives_up_on_full_disk && failure.reason() == Some(Reason::DiskFull) {
-            Err(failure.clone())
-        } else {
-            self.retry.after(failure.clone(), now.steady, self.activity, rng)
-        };
-        match next_attempt {
+        match self.retry.after(failure.clone(), now.steady, self.activity, rng) {
             Ok(pause) => {
                 self.outputs.extend(pause.warning.map(Output::Warning));
                 self.state = if pause.until > now.steady { State::Pausing(pause.until) } else { State::Due };

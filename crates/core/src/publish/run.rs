@@ -20,8 +20,6 @@ pub struct RunOptions {
     pub id: Option<String>,
     /// Whether every message gets a data key of its own.
     pub key_per_message: bool,
-    /// Whether a full disk at the broker is a time-out at once, and is not waited out.
-    pub gives_up_on_full_disk: bool,
 }
 
 pub(crate) struct Run {
@@ -31,7 +29,6 @@ pub(crate) struct Run {
     pub token: Token,
     pub is_named: bool,
     pub key_per_message: bool,
-    pub gives_up_on_full_disk: bool,
 }
 
 impl Run {
@@ -46,7 +43,6 @@ impl Run {
             token,
             is_named: options.id.is_some(),
             key_per_message: options.key_per_message,
-            gives_up_on_full_disk: options.gives_up_on_full_disk,
         }
     }
 

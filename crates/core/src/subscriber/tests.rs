@@ -150,12 +150,17 @@ fn an_acknowledgement_saves_only_what_the_application_has_taken() {
     for _ in 0..3 {
         reading.subscriber.poll_event();
     }
-    reading.subscriber.acknowledge_through(&mut reading.storage, 1).unwrap();
+    reading.subscriber.acknowledge(&mut reading.storage, Some(1), None).unwrap();
     assert_eq!(reading.saved_seq(), 2);
-    reading.subscriber.acknowledge_through(&mut reading.storage, 99).unwrap();
+    reading.subscriber.acknowledge(&mut reading.storage, Some(99), None).unwrap();
     assert_eq!(reading.saved_seq(), 4);
     reading.events();
-    reading.subscriber.acknowledge(&mut reading.storage).unwrap();
+    // The driver has read ahead, and still holds message 5.
+    for through in [None, Some(5)] {
+        reading.subscriber.acknowledge(&mut reading.storage, through, Some(5)).unwrap();
+        assert_eq!(reading.saved_seq(), 5);
+    }
+    reading.subscriber.acknowledge(&mut reading.storage, None, None).unwrap();
     assert_eq!(reading.saved_seq(), 6);
 }
 
@@ -167,14 +172,14 @@ fn a_cursor_carries_the_checks_into_the_next_process() {
     let batch = run.batch(1..4);
     first.take(run.keys(&zone));
     first.take_batch(batch.clone());
-    first.subscriber.acknowledge_through(&mut first.storage, 2).unwrap();
+    first.subscriber.acknowledge(&mut first.storage, Some(2), None).unwrap();
 
     let mut second = Reading::new(&zone, first.storage, options().durable("d"));
     assert_eq!(second.connect(1, 2).unwrap_err().reason(), Some(Reason::Rollback));
     second.connect(3, 4).unwrap();
     second.take(run.keys(&zone));
     assert_eq!(second.take_batch(batch.clone()), [Message(3)]);
-    second.subscriber.acknowledge(&mut second.storage).unwrap();
+    second.subscriber.acknowledge(&mut second.storage, None, None).unwrap();
 
     let mut third = Reading::new(&zone, second.storage, options().durable("d"));
     third.connect(4, 4).unwrap();
@@ -220,7 +225,7 @@ fn a_member_asks_for_a_lease_only_when_the_application_waits() {
         .unwrap();
     assert_eq!(reading.demand(), []);
     assert_eq!(reading.events(), [Message(1)]);
-    reading.subscriber.acknowledge(&mut reading.storage).unwrap();
+    reading.subscriber.acknowledge(&mut reading.storage, None, None).unwrap();
     assert_eq!(reading.demand(), [done(1..2), Request::Ask(wire::Ask { count: 2, before: 4 })]);
 
     // Another member has had message 2. The batch does not come again for message 3.
@@ -265,7 +270,7 @@ fn a_break_gives_the_rest_of_a_lease_back_and_keeps_what_was_read() {
     reading.take([vec![lease(1..9)], run.keys(&zone), vec![Item::Batch(run.batch(1..3))]].concat());
     reading.connect(1, 9).unwrap();
     assert!(matches!(reading.demand()[..], [Request::Join(_), Request::Ask(_)]));
-    reading.subscriber.acknowledge(&mut reading.storage).unwrap();
+    reading.subscriber.acknowledge(&mut reading.storage, None, None).unwrap();
     assert_eq!(reading.requests(), [done(1..3)]);
     assert!(reading.subscriber.has_unconfirmed());
     let confirmation = Delivery { items: Vec::new(), acknowledged: 1 };

@@ -158,6 +158,9 @@ impl<K> LogVerifier<K> {
                 "the batch is of epoch {sealed_in}, which had ended: it was replayed or backdated"
             ));
         }
+        if !self.provenance.fits_generation(batch.seqs.start, stored_in) {
+            return Err(violation("the broker has numbered the batch before its generation"));
+        }
         Ok(stored_in)
     }
 

@@ -234,8 +234,10 @@ impl Verifier {
         } else if grant_may_start_later
             && let Some(absent) = skip_to(&mut self.wanted, start.seq, Why::Withheld)
         {
-            self.lost_before = absent.seqs.end;
-            self.events.push_back(Event::NotGranted { seqs: absent.seqs });
+            let seqs = absent.seqs;
+            self.lost_before = seqs.end;
+            let is_lost = stream.provenance().is_copy_lost(seqs.end);
+            self.events.push_back(if is_lost { Event::Lost { seqs } } else { Event::NotGranted { seqs } });
         }
         if self.wanted.start == 1 && topic.has_lock(LockKind::Attribute) {
             self.began_under = Some(grant.serial);
@@ -248,7 +250,7 @@ impl Verifier {
     pub fn handle_item(&mut self, storage: &mut dyn Storage, stream: &mut Stream, item: Item) -> Result<()> {
         if let Item::LostBefore(end_seq) = item {
             let provenance = stream.provenance();
-            let epoch_read = self.watermarks.origin_epoch(OriginId::new(provenance.topic.first_epoch));
+            let epoch_read = self.watermarks.origin_epoch(OriginId::of(provenance));
             check_loss(provenance, self.wanted.start..end_seq, epoch_read)?;
         }
         match stream.log.handle_item(&mut self.wanted, item)? {
@@ -315,6 +317,7 @@ impl Verifier {
 
     fn report_absent(&mut self, provenance: &Provenance, Absent { seqs, why }: Absent) {
         let end_seq = seqs.end;
+        let why = if provenance.is_copy_lost(end_seq) { Why::Lost } else { why };
         if matches!(why, Why::Withheld | Why::FalselyWithheld | Why::Lost) {
             self.log_end = self.log_end.max(end_seq);
         }
@@ -430,10 +433,9 @@ impl Verifier {
         let run = &opened.origin.run;
         let Some(Progress { next_number, last_seq }) = self.watermarks.progress(run) else { return wanted };
         let first_new = batch.seqs.start + next_number.saturating_sub(opened.header.contents.first);
-        if first_new <= wanted.start
-            || last_seq >= self.lost_before
-            || !provenance.is_lost(&(last_seq..last_seq + 1), 0)
-        {
+        let is_lost =
+            || provenance.is_lost(&(last_seq..last_seq + 1), 0) || provenance.is_copy_lost(last_seq + 1);
+        if first_new <= wanted.start || last_seq >= self.lost_before || !is_lost() {
             return wanted;
         }
         if self.is_in_group {
@@ -451,10 +453,9 @@ impl Verifier {
         let Opened { header, origin, .. } = opened;
         let check =
             |epoch_min| stream.log.check_claims(batch, header, &origin.publisher_id, origin.epoch, epoch_min);
-        let topic = &stream.provenance().topic;
-        match topic.source() {
+        match stream.provenance().topic.source() {
             Source::Link => {
-                let id = OriginId::new(topic.first_epoch);
+                let id = OriginId::of(stream.provenance());
                 Ok(Epoch::Origin(id, check(self.watermarks.origin_epoch(id))?))
             }
             Source::Publishers if batch.seqs.start >= stream.present_seq => {

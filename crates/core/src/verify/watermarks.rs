@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use veilbus_envelope::{Digest, Token, signature::KeyId};
+use veilbus_envelope::{Digest, Token, link::Provenance, signature::KeyId};
 
 use crate::cursor::{Newest, WATERMARKS_KEPT, WatermarkRow};
 
@@ -58,9 +58,15 @@ impl Watermark {
 }
 
 impl OriginId {
-    /// The id for the topic that was made in this epoch.
-    pub fn new(first_epoch: u64) -> Self {
-        Self(Digest::of("veilbus 1 epoch of the origin", &[&first_epoch.to_le_bytes()]).prefix())
+    /// The id for the copy that a linked topic has now. A copy that is made again begins with the oldest epoch again.
+    pub fn of(provenance: &Provenance) -> Self {
+        let newest = provenance.copy_generations().last();
+        Self::new(provenance.topic.first_epoch, newest.map_or(&[], |generation| &generation.restore))
+    }
+
+    fn new(first_epoch: u64, restore: &[u8]) -> Self {
+        let copy = [&first_epoch.to_le_bytes(), restore].concat();
+        Self(Digest::of("veilbus 1 epoch of the origin", &[&copy]).prefix())
     }
 }
 
@@ -194,7 +200,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_watermark_comes_back_from_its_row() {
-        let origin = OriginId::new(1);
+        let origin = OriginId::new(1, &[]);
         let saved = [
             Watermark::OriginEpoch { id: origin, epoch: 2, seq: 4 },
             Watermark::OriginEpoch { id: origin, epoch: 3, seq: 9 },
@@ -203,7 +209,7 @@ mod tests {
         ];
         let watermarks = Watermarks::new(latest_rows(saved.into_iter()), Vec::new());
         assert_eq!(watermarks.origin_epoch(origin), 3);
-        assert_eq!(watermarks.origin_epoch(OriginId::new(4)), 0);
+        assert_eq!(watermarks.origin_epoch(OriginId::new(4, &[])), 0);
         assert!(watermarks.has_read_from_start(5));
         assert!(!watermarks.has_read_from_start(6));
         assert_eq!(watermarks.progress(&id(1)).unwrap().next_number, 1);

@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use super::{Coverage, Hop, Link};
-use crate::{Error, Name, Result, ZoneId, error, ledger::Ledger, topic::Topic};
+use crate::{Error, Name, Result, ZoneId, error, generation::Generation, ledger::Ledger, topic::Topic};
 
 /// How a topic reaches this zone. A topic that is not linked is its own origin.
 #[derive(Clone, Debug)]
@@ -39,11 +39,32 @@ impl Provenance {
         generations.any(|it| it.epoch > epoch_min && count <= it.lost.end - it.lost.start)
     }
 
-    fn has_origins_numbers(&self) -> bool {
+    /// Whether a restore in this zone has lost the copy of a linked topic up to `end_seq` at least. The messages are
+    /// then copied again, under later numbers.
+    pub fn is_copy_lost(&self, end_seq: u64) -> bool {
+        self.copy_generations().any(|generation| end_seq <= generation.lost.end)
+    }
+
+    /// The generations that this zone has signed for its copy of a linked topic.
+    pub fn copy_generations(&self) -> impl Iterator<Item = &Generation> {
+        let is_linked = !self.topic.path().is_empty();
+        self.topic.generations.iter().filter(move |it| is_linked && it.epoch >= self.topic.first_epoch)
+    }
+
+    /// Whether a record that the publishers' zone stored in `epoch` can have the number `seq`. One that is numbered
+    /// before its generation would make room for a false loss.
+    pub fn fits_generation(&self, seq: u64, epoch: u64) -> bool {
+        !self.has_origins_numbers()
+            || self.origin.generations.iter().all(|it| epoch < it.epoch || it.lost.end <= seq)
+    }
+
+    /// Whether each message has the number here that it has in the publishers' zone.
+    pub fn has_origins_numbers(&self) -> bool {
         let path = self.topic.path();
         path.is_empty()
             || self.coverage == Coverage::Whole
                 && self.topic.first_epoch == 1
+                && self.topic.generations.is_empty()
                 && path.iter().all(|hop| hop.first_epoch == 1)
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     body::Staged,
     change::{AnyChange, Content, Placed, Step},
     clock::Timeline,
-    files::scan_write_ahead,
+    files::{Scan, scan_write_ahead},
     replica::put_gap,
 };
 
@@ -43,7 +43,7 @@ pub struct Logged<C> {
     pub placed: Option<Placed>,
 }
 
-impl Entry<&AnyChange> {
+impl<C: Serialize> Entry<C> {
     pub fn encode(&self) -> Vec<u8> {
         postcard::to_extend(self, Vec::with_capacity(1 << 10)).expect("every sequence here knows its length")
     }
@@ -93,14 +93,39 @@ impl RecentEnds {
     }
 }
 
-/// The sound entries in the store's `folder`, in order. It is `None` if the file is lost or is another store's.
-pub fn read_entries(folder: &Path, store: &Token) -> Result<Option<Vec<Entry>>> {
-    let file = folder.join(WRITE_AHEAD);
-    let payloads = scan_write_ahead(&file, store).context(format_args!("cannot read {}", file.display()))?;
-    let Some(payloads) = payloads else { return Ok(None) };
-    let mut entries = payloads.iter().map(|payload| Entry::decode(payload)).collect::<Result<Vec<_>>>()?;
-    entries.sort_by_key(|entry| entry.number);
-    Ok(Some(entries))
+/// What the write-ahead segment had when it was read.
+pub struct Tail {
+    /// The sound entries, in order.
+    pub entries: Vec<Entry>,
+    is_start_damaged: bool,
+}
+
+impl Tail {
+    /// Reads the store in `folder`. It is `None` if the file is lost or is another store's.
+    pub fn read(folder: &Path, store: &Token) -> Result<Option<Self>> {
+        let file = folder.join(WRITE_AHEAD);
+        let scan = scan_write_ahead(&file, store).context(format_args!("cannot read {}", file.display()))?;
+        let Some(Scan { payloads, is_start_damaged }) = scan else { return Ok(None) };
+        let mut entries =
+            payloads.iter().map(|payload| Entry::decode(payload)).collect::<Result<Vec<_>>>()?;
+        entries.sort_by_key(|entry| entry.number);
+        Ok(Some(Self { entries, is_start_damaged }))
+    }
+
+    /// Applies the entries that the database lacks.
+    pub fn replay(self, step: &mut Step) -> Sql<Coverage> {
+        let stored = applied_number(step.db)?;
+        // Only a later entry could say what the damaged ones at the start had.
+        if self.is_start_damaged && self.entries.last().is_none_or(|newest| newest.number <= stored) {
+            return Ok(Coverage::Partial);
+        }
+        replay(step, self.entries)
+    }
+}
+
+/// The number of the last entry that the database has.
+pub fn applied_number(db: &Connection) -> Sql<u64> {
+    Ok(db.query_row("SELECT applied FROM files", [], |row| row.get(0))?)
 }
 
 /// How far the entries have accounted for what came before them.
@@ -115,7 +140,7 @@ pub enum Coverage {
 /// Applies the entries that the database lacks. One that a crash has torn is the last, and is simply not among them.
 pub fn replay(step: &mut Step, entries: Vec<Entry>) -> Sql<Coverage> {
     let db = step.db;
-    let stored: u64 = db.query_row("SELECT applied FROM files", [], |row| row.get(0))?;
+    let stored = applied_number(db)?;
     let mut applied = stored;
     let mut coverage = Coverage::Whole;
     for entry in entries.into_iter().filter(|entry| entry.number > stored) {

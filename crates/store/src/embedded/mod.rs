@@ -5,6 +5,7 @@
 //! write-ahead segment. The database commits later, or with the next change that is no record.
 
 mod entry;
+mod incoming;
 mod migrate;
 mod open;
 mod pack;
@@ -21,7 +22,9 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-pub(crate) use entry::{Coverage, Entry, read_entries, replay};
+pub use entry::Entry;
+pub(crate) use entry::{Coverage, Tail};
+pub(crate) use incoming::replace_files;
 pub(crate) use open::{open, store_id};
 use rusqlite::Connection;
 use tokio::sync::{OnceCell, oneshot};

@@ -20,8 +20,8 @@ use veilbus_home::{
 
 use super::{
     Embedded, Files,
-    entry::{Coverage, read_entries, replay},
-    migrate,
+    entry::{Coverage, Tail, applied_number},
+    incoming, migrate,
     writer::Writer,
 };
 use crate::{
@@ -57,6 +57,8 @@ pub(super) fn open_writer(home: &Path, broker: &Identity) -> Result<Option<Write
     if unmigrated.read(has_moved)? {
         return Ok(None);
     }
+    let store = unmigrated.read(store_id)?;
+    incoming::settle(home, store)?;
     migrate::check_room(&mut unmigrated, home, &disk)?;
     let mut machine = disk.with_room(|| Machine::open(&file, broker))?;
     drop(unmigrated);
@@ -65,7 +67,7 @@ pub(super) fn open_writer(home: &Path, broker: &Identity) -> Result<Option<Write
     }
     machine.check_tables()?;
 
-    let store = match machine.database.read(store_id)? {
+    let store = match store {
         Some(store) => store,
         None => begin(&mut machine.database, &file, &folder)?,
     };
@@ -113,14 +115,14 @@ fn begin(database: &mut Database, file: &Path, folder: &Path) -> Result<Token> {
 fn catch_up(machine: &mut Machine, home: &Path, folder: &Path, store: &Token) -> Result<u64> {
     let file = folder.join(WRITE_AHEAD);
     let file = file.display();
-    let entries = read_entries(folder, store)?
+    let tail = Tail::read(folder, store)?
         .ok_or_else(|| unknown_loss(home, format!("{file} is missing, damaged or another store's")))?;
     machine.commit(|step| {
-        if replay(step, entries)? == Coverage::Partial {
+        if tail.replay(step)? == Coverage::Partial {
             let cause = format!("{file} is damaged, or {} is out of date", home.join(DATABASE).display());
             return Err(unknown_loss(home, cause).into());
         }
-        Ok(step.db.query_row("SELECT applied FROM files", [], |row| row.get(0))?)
+        applied_number(step.db)
     })
 }
 
@@ -162,9 +164,11 @@ fn open_keys(database: &mut Database, folder: &Path, disk: &Disk) -> Result<KeyF
     Ok(keys)
 }
 
+/// A number that no row names. A stale segment's will not do, since its file is about to be deleted.
 fn next_segment(db: &Connection) -> Sql<u64> {
     // The bound leaves out numbers that only damage can have made.
     let sql = "SELECT 1 + max(coalesce((SELECT max(segment) FROM batches WHERE segment < 1 << 48), 0),
-                              coalesce((SELECT max(segment) FROM chunks WHERE segment < 1 << 48), 0), 0)";
+                              coalesce((SELECT max(segment) FROM chunks WHERE segment < 1 << 48), 0),
+                              coalesce((SELECT max(segment) FROM stale_segments WHERE segment < 1 << 48), 0), 0)";
     Ok(db.query_row(sql, [], |row| row.get(0))?)
 }

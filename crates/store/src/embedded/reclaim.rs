@@ -71,7 +71,9 @@ impl Store {
         let Some(lock) = segments.lock_for_shrinking().context("cannot lock the segments")? else {
             return Ok(false);
         };
-        let stale = [listed, segments.take_stale(SEGMENTS_PER_STEP)].concat();
+        let mut stale = [listed, segments.take_stale(SEGMENTS_PER_STEP)].concat();
+        stale.sort_unstable();
+        stale.dedup();
         let settled: Vec<_> = stale.iter().map(|segment| segments.settled(*segment)).collect();
         // A crash after this commit leaves the segments to the search of the next start.
         let claimed = stale.clone();
@@ -81,7 +83,8 @@ impl Store {
             let _lock = lock;
             let mut outcome = segments.punch_refused();
             for ((segment, settled), live) in stale.iter().zip(settled).zip(live) {
-                outcome = outcome.and(segments.shrink(*segment, settled, live));
+                let shrunk = segments.shrink(*segment, settled, live);
+                outcome = outcome.and(shrunk.inspect_err(|_| segments.suspect(&[*segment])));
             }
             outcome.context("cannot give back the room of a segment")?;
             Ok(stale.len() >= SEGMENTS_PER_STEP)

@@ -230,7 +230,8 @@ async fn a_store_that_cannot_know_what_it_has_lost_does_not_start() {
     let older = fs::read(zone.home().join(DATABASE)).unwrap();
     append_all(&zone.open(zone.home()).unwrap(), "a", 0..1, |_| 10).await;
     let crash = zone.crash_after([message("b", 0, 10)]);
-    let harms: [&dyn Fn(&Path); 3] = [
+    let harms: [&dyn Fn(&Path); 4] = [
+        &|home| edit(&home.join(STORE).join(WRITE_AHEAD), |file| file[..512].fill(0)),
         &|home| fs::remove_file(home.join(STORE).join(WRITE_AHEAD)).unwrap(),
         &|home| edit(&home.join(STORE).join(WRITE_AHEAD), |file| file.fill(0)),
         &|home| {
@@ -293,4 +294,37 @@ async fn a_deletion_gives_back_the_room_of_segments_and_of_the_database() {
     assert!(room_used(&segments(zone.home())) < 220_000 && room_used(&database) < 500_000);
     assert_eq!(sound(&store, "a").await, (4001, vec![]));
     assert_eq!(sound(&store, "b").await, (3, vec![1, 2]));
+}
+
+#[tokio::test]
+async fn a_segment_that_was_stale_at_the_start_does_not_lend_its_number() {
+    let mut zone = Zone::new().await;
+    let store = zone.open(zone.home()).unwrap();
+    append_all(&store, "a", 0..1, |_| 100_000).await;
+    zone.change(&store, "a", vec![TopicStep::Delete]).await;
+    while store.purge().await.unwrap() {}
+    drop(store);
+    let stale = segments(zone.home());
+    fs::remove_file(&stale[0]).unwrap();
+    let store = zone.open(zone.home()).unwrap();
+    append_all(&store, "b", 0..1, |_| 100_000).await;
+    assert!(segments(zone.home()) > stale);
+}
+
+#[tokio::test]
+async fn a_replacement_that_was_cut_short_leaves_the_store_whose_database_is_there() {
+    let [old, new] = [Zone::new().await, Zone::new().await];
+    append_all(&old.open(old.home()).unwrap(), "a", 0..1, |_| 100_000).await;
+    append_all(&new.open(new.home()).unwrap(), "a", 0..2, |_| 200_000).await;
+    let incoming = old.home().join("store.incoming");
+    fs::rename(new.home().join(STORE), &incoming).unwrap();
+
+    // Before the commit, the waiting files are another store's.
+    assert_eq!(sound(&old.open(old.home()).unwrap(), "a").await, (2, vec![1]));
+    assert!(!incoming.exists());
+
+    // After it they are the database's own, whatever is left of the others.
+    fs::rename(old.home().join(STORE), &incoming).unwrap();
+    fs::create_dir(old.home().join(STORE)).unwrap();
+    assert_eq!(sound(&old.open(old.home()).unwrap(), "a").await, (2, vec![1]));
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use rusqlite::Connection;
-use veilbus_envelope::Result;
+use veilbus_envelope::{ErrorKind, Result};
 use veilbus_home::db::Sql;
 
 use super::{
@@ -43,6 +43,9 @@ pub struct Writer {
     /// The number of the last entry that may be on disk, and of the last that the database has committed.
     last_number: u64,
     committed_number: u64,
+    /// Whether a commit has failed that a recovery might still find in the database's log, and put before the entries.
+    /// Records are then committed by the database, which overwrites it.
+    has_doubtful_commit: bool,
     recent: RecentEnds,
     /// When the database is to commit; `None` while no transaction is open.
     due: Option<Due>,
@@ -71,6 +74,7 @@ impl Writer {
             is_ahead: Arc::default(),
             last_number: applied,
             committed_number: applied,
+            has_doubtful_commit: false,
             recent: RecentEnds::new(applied + 1),
             due: None,
         }
@@ -128,13 +132,17 @@ impl Writer {
     /// Commits `work` with what the open transaction has.
     fn commit_open<T>(&mut self, work: impl Fn(&mut Step) -> Sql<T>) -> Result<T> {
         let now_ms = self.machine.outlet.clock.now_ms();
-        let value = self.machine.commit(|step| {
-            if self.last_number > self.committed_number {
+        let has_entries = self.last_number > self.committed_number;
+        let committed = self.machine.commit(|step| {
+            if has_entries {
                 step.db.prepare_cached("UPDATE files SET applied = ?1")?.execute([self.last_number])?;
                 Timeline::advance(step.db, now_ms)?;
             }
             work(step)
-        })?;
+        });
+        let value =
+            committed.inspect_err(|cause| self.has_doubtful_commit |= cause.kind() == ErrorKind::Failed)?;
+        self.has_doubtful_commit &= !has_entries;
         self.held.clear();
         self.is_ahead.store(false, Ordering::Release);
         self.committed_number = self.last_number;
@@ -226,7 +234,10 @@ impl Writer {
         self.last_number += 1;
         let entry = self.recent.entry(self.last_number, now_ms, records);
         let payload = entry.encode();
-        if payload.len() > ENTRY_BYTES_MAX || !self.write_ahead.has_room_for(payload.len()) {
+        if self.has_doubtful_commit
+            || payload.len() > ENTRY_BYTES_MAX
+            || !self.write_ahead.has_room_for(payload.len())
+        {
             return false;
         }
         if let Err(cause) = self.write_ahead.append(&payload) {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
-use veilbus_envelope::{Context, Error, Result, error};
+use veilbus_envelope::{Context, Error, ErrorKind, Result, error};
 use veilbus_home::files::SECRET_MODE;
 
 /// The reserve is this part of the disk, within these bounds. The upper one holds an epoch's keys for 1,700 readers,
@@ -19,6 +19,8 @@ const RESERVE_BYTES_MAX: u64 = 128 << 20;
 const BALLAST: &str = "reserve";
 const BALLAST_BYTES: u64 = 8 << 20;
 const BALLAST_PIECE_BYTES: u64 = 512 << 10;
+/// Keys leave this much of it to statements and deletions.
+const BALLAST_BYTES_PAST_KEYS: u64 = BALLAST_BYTES / 2;
 
 /// The file system of a store's folder.
 pub struct Disk {
@@ -72,10 +74,23 @@ impl Disk {
     }
 
     /// Does work that a full disk must not stop, and gives up ballast for it until it succeeds.
-    pub fn with_room<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    pub fn with_room<T>(&self, work: impl FnMut() -> Result<T>) -> Result<T> {
+        self.with_ballast_above(0, work)
+    }
+
+    /// Like [`Self::with_room`], but however many keys come, there is room for the next revocation.
+    pub fn with_room_for_keys<T>(&self, work: impl FnMut() -> Result<T>) -> Result<T> {
+        self.with_ballast_above(BALLAST_BYTES_PAST_KEYS, work).map_err(|cause| self.explain(cause))
+    }
+
+    fn with_ballast_above<T>(&self, kept_bytes: u64, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
             match work() {
-                Err(_) if self.is_exhausted() && self.drop_ballast() => {}
+                // An error of another kind is a refusal, which more room would not change.
+                Err(cause)
+                    if cause.kind() == ErrorKind::Failed
+                        && self.is_exhausted()
+                        && self.drop_ballast(kept_bytes) => {}
                 outcome => return outcome,
             }
         }
@@ -86,10 +101,10 @@ impl Disk {
     }
 
     /// Returns whether there was any to give up.
-    fn drop_ballast(&self) -> bool {
+    fn drop_ballast(&self, kept_bytes: u64) -> bool {
         let Ok(file) = OpenOptions::new().write(true).open(&self.ballast) else { return false };
         let length = file.metadata().map_or(0, |metadata| metadata.len());
-        length > 0
+        length > kept_bytes
             && file.set_len(length.saturating_sub(BALLAST_PIECE_BYTES)).is_ok()
             && file.sync_all().is_ok()
     }

@@ -13,4 +13,4 @@ pub use cache::CACHE_BYTES_DEFAULT;
 pub use disk::{Disk, DiskUse};
 pub use key_file::{KeyFile, KeySlot};
 pub use segments::{Location, Segments};
-pub use write_ahead::{WriteAhead, scan_write_ahead};
+pub use write_ahead::{Scan, WriteAhead, scan_write_ahead, sound_payloads};

@@ -222,11 +222,11 @@ impl Segments {
 
     /// Gives back the room of bodies that were written and then refused.
     pub fn punch_refused(&self) -> io::Result<()> {
-        let refused = std::mem::take(&mut lock(&self.activity).refused);
-        for location in refused {
-            ignore_absent(
-                self.file(location.segment).and_then(|file| direct::punch(&file, location.range())),
-            )?;
+        let mut refused = std::mem::take(&mut lock(&self.activity).refused);
+        while let Some(location) = refused.last() {
+            let punched = self.file(location.segment).and_then(|file| direct::punch(&file, location.range()));
+            ignore_absent(punched).inspect_err(|_| lock(&self.activity).refused.extend(&refused))?;
+            refused.pop();
         }
         Ok(())
     }

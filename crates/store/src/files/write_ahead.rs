@@ -35,6 +35,7 @@ impl WriteAhead {
     pub fn create(path: &Path, id: Token) -> io::Result<()> {
         let file = direct::open(OpenOptions::new().write(true).create(true).mode(SECRET_MODE), path)?;
         let mut buffer = Pool::default().take(FILE_BYTES);
+        frame(&id, &[], &mut buffer[..BLOCK_BYTES]);
         frame(&id, &[], &mut buffer[LABEL_POSITION..]);
         file.write_all_at(&buffer, 0)?;
         file.sync_all()
@@ -44,7 +45,8 @@ impl WriteAhead {
     pub fn open(path: &Path, id: Token) -> io::Result<Self> {
         let file = direct::open(OpenOptions::new().write(true), path)?;
         let write_ahead = Self { file, id, position: 0, pool: Pool::default() };
-        // This mends a damaged label, and a file that was cut short.
+        // This mends a damaged start or label, and a file that was cut short.
+        write_ahead.write(&[], 0)?;
         write_ahead.write(&[], LABEL_POSITION)?;
         Ok(write_ahead)
     }
@@ -87,9 +89,17 @@ fn checksum(payload: &[u8]) -> [u8; 4] {
     crate::checksum::checksum(&[payload.len() as u64], &[payload]).to_le_bytes()
 }
 
-/// The payloads of all sound entries, old and new, in the file's order. It is `None` if the file is missing, cut short
-/// or without one entry of this store.
-pub fn scan_write_ahead(path: &Path, id: &Token) -> io::Result<Option<Vec<Vec<u8>>>> {
+/// What a write-ahead segment holds.
+#[derive(Debug, PartialEq)]
+pub struct Scan {
+    /// The payloads of all sound entries, old and new, in the file's order.
+    pub payloads: Vec<Vec<u8>>,
+    /// Whether the file does not begin with the store's id, which even a torn entry does. New entries begin there.
+    pub is_start_damaged: bool,
+}
+
+/// Returns `None` if the file is missing, cut short or without one entry of this store.
+pub fn scan_write_ahead(path: &Path, id: &Token) -> io::Result<Option<Scan>> {
     let file = match direct::open(OpenOptions::new().read(true), path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
         opened => opened?,
@@ -100,10 +110,14 @@ pub fn scan_write_ahead(path: &Path, id: &Token) -> io::Result<Option<Vec<Vec<u8
     if !is_whole || payloads.peek().is_none() {
         return Ok(None);
     }
-    Ok(Some(payloads.filter(|payload| !payload.is_empty()).map(<[u8]>::to_vec).collect()))
+    Ok(Some(Scan {
+        payloads: payloads.filter(|payload| !payload.is_empty()).map(<[u8]>::to_vec).collect(),
+        is_start_damaged: !buffer.starts_with(id),
+    }))
 }
 
-fn sound_payloads<'a>(file: &'a [u8], id: &'a Token) -> impl Iterator<Item = &'a [u8]> {
+/// The payloads of the entries in `file` whose id and checksum are right.
+pub fn sound_payloads<'a>(file: &'a [u8], id: &'a Token) -> impl Iterator<Item = &'a [u8]> {
     (0..file.len()).step_by(BLOCK_BYTES).filter_map(move |start| {
         let (length, rest) = file[start..].strip_prefix(id)?.split_first_chunk()?;
         let (stored, rest) = rest.split_first_chunk()?;
@@ -153,7 +167,7 @@ mod tests {
     fn a_file_that_is_missing_short_blank_or_anothers_is_told_from_an_empty_one() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("file");
-        let scan = |id| scan_write_ahead(&path, id).unwrap();
+        let scan = |id| scan_write_ahead(&path, id).unwrap().map(|scan| scan.payloads);
         assert_eq!(scan(&ID), None);
         WriteAhead::create(&path, ID).unwrap();
         assert_eq!(scan(&ID), Some(Vec::new()));

@@ -59,6 +59,7 @@ ALTER TABLE topics ADD COLUMN packed_seq INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE topics ADD COLUMN unpacked_bytes INTEGER NOT NULL DEFAULT 0;
 
 CREATE INDEX key_records_of_topic ON key_records (topic);
+CREATE INDEX keyless_runs ON runs (touched_ms) WHERE key IS NULL;
 
 -- `store` is the id in the write-ahead segment, and `applied` the number of its last entry that this database has.
 -- A database without an id has no files beside it. `is_migrated` is set once its bodies and keys have moved out.

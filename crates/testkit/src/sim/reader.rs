@@ -131,7 +131,7 @@ impl Running {
     }
 
     fn acknowledge(&mut self, world: &mut World, member: &mut Member) -> Result<()> {
-        self.subscriber.acknowledge(&mut member.storage)?;
+        self.subscriber.acknowledge(&mut member.storage, None, None)?;
         world.checker.reader_acknowledged(member.node);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::Connection;
 use veilbus_home::now;
-use veilbus_testkit::{Running, Zone, free_address, http_get, nats};
+use veilbus_testkit::{Running, Zone, eventually, free_address, http_get, nats};
 
 use crate::{
     job::{Job, wait_for},
@@ -227,7 +227,7 @@ fn a_jump_drops_no_upload_run_or_letter_and_a_confirmed_pause_does() {
     clocks.set("bob", YEAR_S);
     clocks.read("bob");
     broker.await_log("1 unfinished uploads, 1 runs with no messages left, and 1 answered letters");
-    assert_eq!(count_rows(), 1);
+    eventually(|| count_rows() == 1);
     assert_eq!(broker.metric("removed_uploads_total"), 1);
 }
 

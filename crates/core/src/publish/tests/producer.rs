@@ -335,21 +335,12 @@ fn a_time_out_while_draining_is_the_end() {
 }
 
 #[test]
-fn a_full_disk_is_told_at_once_and_waited_out_unless_the_run_gives_up_on_it() {
+fn a_full_disk_is_told_at_once_and_waited_out() {
     let full = error!(Unavailable: DiskFull, "the disk is full");
     let mut pair = Pair::new();
     let receipt = pair.send("kept");
     pair.fail(full.clone());
-    assert_eq!(pair.warnings, [Warning::Retrying(full.clone())]);
-    pair.settle();
-    assert_eq!(seq(&receipt), Some(1));
-
-    let options = RunOptions { gives_up_on_full_disk: true, ..RunOptions::default() };
-    let mut pair = Pair::start(Zone::new(compact()), Broker::default(), &options);
-    let receipt = pair.send("refused");
-    pair.fail(full);
-    assert_eq!(ready(receipt.poll_stored()).unwrap_err().reason(), Some(Reason::DiskFull));
-    let receipt = pair.send("later");
+    assert_eq!(pair.warnings, [Warning::Retrying(full)]);
     pair.settle();
     assert_eq!(seq(&receipt), Some(1));
 }
