@@ -1,14 +1,14 @@
 //! Moving a zone between stores: a broker's home, a backup file, and JetStream.
 
-use std::{collections::HashMap, fs, path::PathBuf};
+use std::{collections::HashMap, path::PathBuf};
 
 use futures_util::{TryStreamExt, stream};
 use rusqlite::Connection;
-use veilbus_envelope::{Context, Name, Result, error, lock::Holder};
+use veilbus_envelope::{Name, Result, error, lock::Holder};
 use veilbus_home::{
-    DATABASE, Home, STORE,
+    Home,
     db::Sql,
-    files::{SECRET_MODE, sync_folder},
+    files::SECRET_MODE,
     outfile::Outfile,
 };
 
@@ -17,7 +17,6 @@ use crate::{
     cluster::{self, Blobs, Server},
     embedded,
     engine::Engine,
-    files::KeyFile,
     machine::Machine,
     scratch::Scratch,
     source::{Source, open_draft},
