@@ -13,6 +13,7 @@ use crate::{
     checksum::{batch_place, verify},
     clock::Timeline,
     engine::blocking,
+    files::ReadAhead,
     replica::next_gap,
 };
 
@@ -70,8 +71,8 @@ impl Store {
             let (page, rows) = self.engine.read(move |db| asked.run(db)).await?;
             let is_cut_short = PageQuery::is_full(&rows);
             query.skipped_rows += rows.len();
-            let mut bodies =
-                self.load(rows.iter().flatten().map(|row| row.body.clone()).collect()).await?.into_iter();
+            let bodies = rows.iter().flatten().map(|row| row.body.clone()).collect();
+            let mut bodies = self.load(bodies, is_cut_short).await?.into_iter();
             for row in rows {
                 match row.and_then(|row| row.check(bodies.next().unwrap_or_default())) {
                     Err(_) if matches!(batches.last(), Some(Err(_))) => {}
@@ -94,10 +95,17 @@ impl Store {
         Ok(now.id != earlier.id || now.first_seq != earlier.first_seq)
     }
 
-    /// The bytes of each body, unchecked.
-    pub(crate) async fn load(&self, bodies: Vec<Body>) -> Result<Vec<Bytes>> {
+    /// The bytes of each body, unchecked. `reads_on` says that the caller will want what follows them.
+    pub(crate) async fn load(&self, bodies: Vec<Body>, reads_on: bool) -> Result<Vec<Bytes>> {
         let segments = self.engine.embedded().map(|embedded| embedded.files.segments.clone());
         if let Some(at_hand) = bodies.iter().map(|body| body.at_hand(segments.as_deref())).collect() {
+            // A reader whose stretches leave the cache unused never gets here, and so wastes no more of the disk.
+            if reads_on
+                && let (Some(segments), Some(Body::InSegment(last))) = (&segments, bodies.last())
+                && let Some(ahead) = ReadAhead::claim(segments, last)
+            {
+                tokio::task::spawn_blocking(move || ahead.run());
+            }
             return Ok(at_hand);
         }
         blocking(move || bodies.iter().map(|body| body.load(segments.as_deref())).collect()).await

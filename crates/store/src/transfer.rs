@@ -5,12 +5,7 @@ use std::{collections::HashMap, path::PathBuf};
 use futures_util::{TryStreamExt, stream};
 use rusqlite::Connection;
 use veilbus_envelope::{Name, Result, error, lock::Holder};
-use veilbus_home::{
-    Home,
-    db::Sql,
-    files::SECRET_MODE,
-    outfile::Outfile,
-};
+use veilbus_home::{Home, db::Sql, files::SECRET_MODE, outfile::Outfile};
 
 use crate::{
     Nats, Store,

@@ -38,7 +38,7 @@ impl Store {
         };
         let (mut chunk, row) = find().await?;
         let Some(ChunkRow { upload, checksum, body }) = row else { return Ok(chunk) };
-        let body = self.load(vec![body]).await?.remove(0);
+        let body = self.load(vec![body], true).await?.remove(0);
         if let Err(damage) = verify("chunk", checksum, &[upload, index], &[&body]) {
             // Retention may have removed the body since its row was read.
             return find().await.and(Err(damage));

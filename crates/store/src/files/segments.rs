@@ -22,13 +22,14 @@ use veilbus_home::{files::SECRET_MODE, lock};
 use super::{
     cache::Cache,
     direct::{self, Pool, block_end, block_start},
+    read_ahead::UnderWay,
 };
 
 const EXTENSION: &str = "segment";
 const OPEN_FILES_MAX: NonZero<usize> = NonZero::new(128).unwrap();
 /// A read takes this much, for the pages that follow, unless the cache is small.
-const READ_AHEAD_BYTES: usize = 1 << 20;
-const READ_AHEADS_PER_CACHE: usize = 16;
+const STRETCH_BYTES_MAX: usize = 2 << 20;
+const STRETCHES_PER_CACHE: usize = 16;
 
 /// Where a body lies.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,7 +45,7 @@ impl Location {
     }
 
     /// The body, if it is within `stretch`, which begins at `start` in the body's segment.
-    pub(super) fn within(&self, start: u64, stretch: &Bytes) -> Option<Bytes> {
+    fn within(&self, start: u64, stretch: &Bytes) -> Option<Bytes> {
         let offset = self.position.checked_sub(start)?;
         let end = offset + self.length;
         (end <= stretch.len() as u64).then(|| stretch.slice(offset as usize..end as usize))
@@ -59,6 +60,7 @@ pub struct Segments {
     pub(super) pool: Pool,
     pub(super) cache: Mutex<Cache>,
     pub(super) activity: Mutex<Activity>,
+    pub(super) under_way: UnderWay,
 }
 
 /// What the index does not know of the segments.
@@ -101,6 +103,7 @@ impl Segments {
             pool: Pool::default(),
             cache: Mutex::new(Cache::new(cache_bytes)),
             activity: Mutex::default(),
+            under_way: UnderWay::default(),
         }
     }
 
@@ -137,60 +140,68 @@ impl Segments {
     }
 
     pub(super) fn file(&self, segment: u64) -> io::Result<Arc<File>> {
-        if let Some(file) = lock(&self.files).get(&segment) {
-            return Ok(file.clone());
-        }
-        let file = direct::open(OpenOptions::new().read(true).write(self.is_writable), &self.path(segment))?;
-        Ok(self.keep_open(segment, file))
+        // The lock is held while the file opens, so that one which is removed meanwhile does not stay open.
+        let mut files = lock(&self.files);
+        let open =
+            || direct::open(OpenOptions::new().read(true).write(self.is_writable), &self.path(segment));
+        files.try_get_or_insert(segment, || open().map(Arc::new)).cloned()
     }
 
     pub(super) fn create(&self, segment: u64) -> io::Result<()> {
         let mut options = OpenOptions::new();
         options.read(true).write(true).create_new(true).mode(SECRET_MODE);
-        self.keep_open(segment, direct::open(&options, &self.path(segment))?);
+        let file = direct::open(&options, &self.path(segment))?;
+        lock(&self.files).put(segment, Arc::new(file));
         Ok(())
-    }
-
-    fn keep_open(&self, segment: u64, file: File) -> Arc<File> {
-        let file = Arc::new(file);
-        lock(&self.files).put(segment, file.clone());
-        file
     }
 
     /// The body, if no disk is needed for it.
     pub fn cached(&self, location: &Location) -> Option<Bytes> {
-        lock(&self.cache).get(location)
+        let parts = lock(&self.cache).get(location)?;
+        Some(match parts.as_slice() {
+            [whole] => whole.clone(),
+            parts => parts.concat().into(),
+        })
     }
 
     /// Reads a body. It is empty if the segment has lost it, so that its checksum fails.
     pub fn read(&self, location: &Location) -> Result<Bytes> {
+        self.under_way.wait_for(location);
         if let Some(body) = self.cached(location) {
             return Ok(body);
         }
-        let ahead = READ_AHEAD_BYTES.min(lock(&self.cache).bytes_max() / READ_AHEADS_PER_CACHE);
-        // What lies past the settled bodies may be half written.
-        let settled = lock(&self.activity).settled(location.segment);
-        let limit = settled.first_unsettled.or(settled.end).unwrap_or(u64::MAX);
-        let end = location.range().end.max(limit.min(location.position + ahead as u64));
-        match self.read_stretch(location, end).or_else(|_| self.read_stretch(location, location.range().end))
-        {
-            Ok(body) => Ok(body),
+        let Location { segment, position, .. } = *location;
+        let ahead = self.settled_end(segment).min(block_start(position) + self.stretch_bytes());
+        let read = self.read_stretch(segment, position..ahead.max(location.range().end));
+        match read.or_else(|_| self.read_stretch(segment, location.range())) {
+            Ok(stretch) => Ok(location.within(block_start(position), &stretch).unwrap_or_default()),
             Err(cause) if is_lost(&cause) => Ok(Bytes::new()),
-            Err(cause) => {
-                Err(error!(Failed, "cannot read {}: {cause}", self.path(location.segment).display()))
-            }
+            Err(cause) => Err(error!(Failed, "cannot read {}: {cause}", self.path(segment).display())),
         }
     }
 
-    fn read_stretch(&self, location: &Location, end: u64) -> io::Result<Bytes> {
-        let start = block_start(location.position);
-        let mut buffer = self.pool.take((end - start) as usize);
-        let length = direct::read_at(&*self.file(location.segment)?, &mut buffer, start)?;
+    /// How much one read takes, in whole blocks.
+    pub(super) fn stretch_bytes(&self) -> u64 {
+        block_start(STRETCH_BYTES_MAX.min(lock(&self.cache).bytes_max() / STRETCHES_PER_CACHE) as u64)
+    }
+
+    /// What lies past this position may be half written.
+    pub(super) fn settled_end(&self, segment: u64) -> u64 {
+        let settled = self.settled(segment);
+        settled.first_unsettled.or(settled.end).unwrap_or(u64::MAX)
+    }
+
+    /// Reads the blocks that hold `range`, as far as the file reaches, and caches them.
+    pub(super) fn read_stretch(&self, segment: u64, range: Range<u64>) -> io::Result<Bytes> {
+        let start = block_start(range.start);
+        let mut buffer = self.pool.take((range.end - start) as usize);
+        let length = direct::read_at(&*self.file(segment)?, &mut buffer, start)?;
         let memory_bytes = buffer.capacity();
         let stretch = buffer.freeze(length);
-        let body = location.within(start, &stretch).unwrap_or_default();
-        lock(&self.cache).insert((location.segment, start), stretch, memory_bytes);
-        Ok(body)
+        if length > 0 {
+            lock(&self.cache).insert((segment, start), stretch.clone(), memory_bytes);
+        }
+        Ok(stretch)
     }
 
     /// Marks every segment in the folder as [stale](Self::take_stale), since a crash may have left bodies without rows.
