@@ -24,17 +24,21 @@ impl Draft<'_> {
         let mut events = Vec::new();
         for topic in Vec::from_iter(self.ledger.topics_ever().cloned()) {
             let log = report.logs.get(&topic.name);
-            if topic.has_generation(&restore) || self.has_numbers_from_upstream(&topic, log)? {
+            if topic.has_generation(&restore) || self.has_numbers_from_upstream(&topic, log) {
                 continue;
             }
             let name = &topic.name;
             let end_seq = log.map_or(1, |log| log.end_seq);
-            let lost = numbers_to_skip(&topic.generations, end_seq).ok_or_else(|| {
+            let mut lost = numbers_to_skip(&topic.generations, end_seq).ok_or_else(|| {
                 error!(
                     Failed,
                     "no generation of {name} can follow message {end_seq}, where the broker says that it ends"
                 )
             })?;
+            if topic.exists() && topic.source() == Source::Link {
+                // A copy is lost whole.
+                lost.start = 1;
+            }
             let step = TopicStep::NewGeneration { restore, lost: lost.clone() };
             if topic.exists() && topic.source() == Source::Publishers {
                 // The store has forgotten some of the epoch's deliveries, which count against its budget.
@@ -56,11 +60,12 @@ impl Draft<'_> {
 
     /// Whether the topic is linked, and its store will copy each message again under the number that it had. Where the
     /// copy has numbers of its own, only a backup from after its beginning knows those.
-    fn has_numbers_from_upstream(&self, topic: &Arc<Topic>, log: Option<&RestoredLog>) -> Result<bool> {
+    fn has_numbers_from_upstream(&self, topic: &Arc<Topic>, log: Option<&RestoredLog>) -> bool {
         if !topic.exists() || topic.source() != Source::Link {
-            return Ok(false);
+            return false;
         }
         let has_begun = log.is_some_and(|log| log.replica_since == Some(topic.first_epoch));
-        Ok(has_begun || self.ledger.provenance(topic)?.has_origins_numbers())
+        // A topic whose origin is gone has no provenance, and nothing of it is copied again.
+        has_begun || self.ledger.provenance(topic).is_ok_and(|provenance| provenance.has_origins_numbers())
     }
 }

@@ -242,14 +242,19 @@ fn links_two_deep_keep_what_the_first_zone_lost_and_go_on() {
     assert_eq!(zone.run("c", "topic info t --json").ok().json()["messages"], 3);
 }
 
+/// Links `t` to the zone `b` without its history, so that bea reads it under numbers of its own.
+fn link_from_now(zone: &Zone) {
+    publish(zone, "old older");
+    zone.offer("hq", "b", "--history none").ok();
+    zone.run("b", "link import link.bin").ok();
+    zone.run("b", "grant t bea --subscribe").ok();
+}
+
 #[test]
 fn a_link_with_numbers_of_its_own_goes_on_after_a_restore_at_either_end() {
     let mut zone = Zone::with_topic("--hops 2", "");
     zone.add_zone("b", "bea");
-    publish(&zone, "old older");
-    zone.offer("hq", "b", "--history none").ok();
-    zone.run("b", "link import link.bin").ok();
-    zone.run("b", "grant t bea --subscribe").ok();
+    link_from_now(&zone);
     publish(&zone, "a");
     zone.await_history("bea", &["a"]);
     back_up(&zone, "backup");
@@ -273,22 +278,61 @@ fn a_link_with_numbers_of_its_own_goes_on_after_a_restore_at_either_end() {
 fn a_copy_with_numbers_of_its_own_that_is_lost_whole_is_made_again_under_new_ones() {
     let mut zone = Zone::with_topic("--hops 2", "");
     zone.add_zone("b", "bea");
-    publish(&zone, "old older");
-    zone.offer("hq", "b", "--history none").ok();
-    zone.run("b", "link import link.bin").ok();
-    zone.run("b", "grant t bea --subscribe").ok();
+    zone.kill("b-srv");
+    zone.copy("b-srv", "b-copy");
+    zone.resume("b-srv");
+    link_from_now(&zone);
     publish(&zone, "a");
     zone.hq("topic rotate t");
     publish(&zone, "b");
     expect(zone.run("bea", "sub t --durable d --count 2"), "a b", &[]);
+    expect(zone.run("bea", "sub t --durable later --from 2 --count 1"), "b", &[]);
+
+    zone.kill("b-srv");
+    zone.copy("b-copy", "b-srv");
+    zone.run("b-srv", "store mark-restored").ok();
+    zone.resume("b-srv");
+    zone.run("b", "sync").ok().says("from 1 on are lost");
+    publish(&zone, "c");
+    expect(zone.run("bea", "sub t --durable d --count 1"), "c", &[(3, FIRST)]);
+    // An epoch that a reader had left behind stays closed, even to a run that it has never seen.
+    expect(zone.run("bea", "sub t --durable later --count 1"), "c", &[(3, FIRST)]);
+    assert_eq!(numbers(&zone, "bea"), [FIRST, FIRST + 1, FIRST + 2]);
+
+    // Messages under lost numbers would leave the rest of those to excuse a later gap.
+    let ledger = Home::open(&zone.path("b")).unwrap().zone_ledger().unwrap();
+    Liar::before(&zone, "b-srv", ledger.zone().addresses[0].to_string())
+        .lie(|items: &mut Vec<Item>| {
+            items.retain(|item| !matches!(item, Item::ExpiredBefore(_)));
+            for item in items {
+                match item {
+                    Item::Start(start) => (start.seq, start.end_seq) = (1, 4),
+                    Item::Batch(batch) => batch.seq -= FIRST - 1,
+                    _ => {}
+                }
+            }
+        })
+        .run(&zone, "bea", "sub t --no-follow")
+        .exits(4, "before its generation");
+}
+
+#[test]
+fn a_link_whose_origin_is_deleted_does_not_hold_up_a_restore() {
+    let mut zone = Zone::chain("");
+    publish(&zone, "a");
+    zone.await_history("bea", &["a"]);
+    let bea = zone.follow("bea", "sub t");
+    zone.hq("topic delete t");
+    bea.finish().exits(3, "hq has deleted t");
+    zone.run("b", "sync").ok();
 
     zone.kill("b-srv");
     zone.run("b", "authority new-broker b-heir").ok();
     zone.serve("b-heir", "broker");
     zone.run("b", "sync").ok().says("from 1 on are lost");
-    publish(&zone, "c");
-    expect(zone.run("bea", "sub t --durable d --count 1"), "c", &[(3, FIRST)]);
-    assert_eq!(numbers(&zone, "bea"), [FIRST, FIRST + 1, FIRST + 2]);
+    zone.run("b", "topic create own").ok();
+    zone.run("b", "grant own bea --publish").ok();
+    zone.run("bea", "pub own hello").ok();
 }
 
 #[test]

@@ -53,14 +53,19 @@ struct Double {
 
 impl Liar {
     pub fn new(zone: &Zone) -> Self {
+        Self::before(zone, "srv", zone.address.clone())
+    }
+
+    /// A double of the broker that has this home and serves at `address`.
+    pub fn before(zone: &Zone, home: &str, address: String) -> Self {
         let runtime = Runtime::new().unwrap();
-        let home = Home::open(&zone.path("srv")).unwrap();
+        let home = Home::open(&zone.path(home)).unwrap();
         let statements =
             home.database_unmigrated().unwrap().read(|db| chains::read(db, &ChainId::Zone, chains::ALL));
         let appointment = statements.unwrap().swap_remove(1);
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let option = format!("--broker {}", listener.local_addr().unwrap());
-        let double = Double { real: zone.address.clone(), folder: zone.path(""), lies: Arc::default() };
+        let double = Double { real: address, folder: zone.path(""), lies: Arc::default() };
         let service = double.clone();
         let gate = double.clone();
         let admit = move |peer: Peer, _: &str| std::future::ready(gate.edited(Admission(Ok(peer))).0);

@@ -388,6 +388,14 @@ impl Verifier {
         let provenance = stream.provenance();
         let grant = provenance.topic.reader(&self.reader.id())?;
 
+        // A copy that is made again begins with epochs that had ended, to which a revoked publisher could add.
+        if let Epoch::Origin(_, epoch) = epoch
+            && !self.is_in_group
+            && self.watermarks.had_passed(provenance, epoch)
+        {
+            self.events.push_back(Event::Repeated { seqs: batch.wanted.clone() });
+            return Ok(None);
+        }
         let seqs = self.pass_repeats(provenance, batch, &opened);
         if seqs.is_empty() {
             return Ok(None);

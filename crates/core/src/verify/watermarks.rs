@@ -64,6 +64,13 @@ impl OriginId {
         Self::new(provenance.topic.first_epoch, newest.map_or(&[], |generation| &generation.restore))
     }
 
+    /// The ids for the copies that restores have lost.
+    fn of_lost_copies(provenance: &Provenance) -> impl Iterator<Item = Self> {
+        provenance.copy_generations().scan(&[][..], |began_with, generation| {
+            Some(Self::new(provenance.topic.first_epoch, std::mem::replace(began_with, &generation.restore)))
+        })
+    }
+
     fn new(first_epoch: u64, restore: &[u8]) -> Self {
         let copy = [&first_epoch.to_le_bytes(), restore].concat();
         Self(Digest::of("veilbus 1 epoch of the origin", &[&copy]).prefix())
@@ -88,6 +95,11 @@ impl Watermarks {
     /// The newest epoch of the publishers' zone that the reader has read from, or 0.
     pub fn origin_epoch(&self, id: OriginId) -> u64 {
         self.rows.get(&id.0).map_or(0, |row| row.level)
+    }
+
+    /// Whether the reader had left this epoch of the publishers' zone behind, in a copy that a restore has lost.
+    pub fn had_passed(&self, provenance: &Provenance, epoch: u64) -> bool {
+        OriginId::of_lost_copies(provenance).any(|id| epoch < self.origin_epoch(id))
     }
 
     pub fn has_read_from_start(&self, serial: u64) -> bool {

@@ -54,8 +54,10 @@ impl Provenance {
     /// Whether a record that the publishers' zone stored in `epoch` can have the number `seq`. One that is numbered
     /// before its generation would make room for a false loss.
     pub fn fits_generation(&self, seq: u64, epoch: u64) -> bool {
-        !self.has_origins_numbers()
-            || self.origin.generations.iter().all(|it| epoch < it.epoch || it.lost.end <= seq)
+        if self.has_origins_numbers() {
+            return self.origin.generations.iter().all(|it| epoch < it.epoch || it.lost.end <= seq);
+        }
+        !self.is_copy_lost(seq + 1)
     }
 
     /// Whether each message has the number here that it has in the publishers' zone.

@@ -54,11 +54,11 @@ pub(super) fn open_writer(home: &Path, broker: &Identity) -> Result<Option<Write
     // Even reading a database needs room, for the index of its write-ahead log.
     let mut unmigrated = disk.with_room(|| Database::open_unmigrated(&file))?;
     unmigrated.check_version(SCHEMA)?;
+    let store = unmigrated.read(store_id)?;
+    incoming::settle(home, store)?;
     if unmigrated.read(has_moved)? {
         return Ok(None);
     }
-    let store = unmigrated.read(store_id)?;
-    incoming::settle(home, store)?;
     migrate::check_room(&mut unmigrated, home, &disk)?;
     let mut machine = disk.with_room(|| Machine::open(&file, broker))?;
     drop(unmigrated);

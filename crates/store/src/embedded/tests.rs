@@ -249,6 +249,19 @@ async fn a_store_that_cannot_know_what_it_has_lost_does_not_start() {
 }
 
 #[tokio::test]
+async fn a_database_that_is_out_of_date_is_noticed_after_an_idle_start_too() {
+    let zone = Zone::new().await;
+    drop(zone.open(zone.home()).unwrap());
+    let older = fs::read(zone.home().join(DATABASE)).unwrap();
+    for number in 0..2 {
+        append_all(&zone.open(zone.home()).unwrap(), "a", number..number + 1, |_| 10).await;
+    }
+    drop(zone.open(zone.home()).unwrap());
+    fs::write(zone.home().join(DATABASE), older).unwrap();
+    assert_eq!(zone.open(zone.home()).err().unwrap().reason(), Some(Reason::Damaged));
+}
+
+#[tokio::test]
 async fn a_change_that_fails_takes_no_acknowledged_record_with_it() {
     let zone = Zone::new().await;
     let store = zone.open(zone.home()).unwrap();
@@ -327,4 +340,11 @@ async fn a_replacement_that_was_cut_short_leaves_the_store_whose_database_is_the
     fs::rename(old.home().join(STORE), &incoming).unwrap();
     fs::create_dir(old.home().join(STORE)).unwrap();
     assert_eq!(sound(&old.open(old.home()).unwrap(), "a").await, (2, vec![1]));
+
+    // A home that has gone over to a cluster keeps no such files either.
+    let mut database = Database::open_unmigrated(&old.home().join(DATABASE)).unwrap();
+    database.write(|db| Ok(db.execute("UPDATE journal SET has_moved = 1", [])?)).unwrap();
+    fs::create_dir(&incoming).unwrap();
+    drop(old.open(old.home()).unwrap());
+    assert!(!incoming.exists());
 }

@@ -14,25 +14,35 @@ const LEAD_STRETCHES: u64 = 2;
 /// How many stretches of all segments may be on their way.
 const UNDER_WAY_MAX: usize = 4;
 
-/// The stretches that are being read ahead, each with its segment.
+/// The stretches that are being read ahead.
 #[derive(Default)]
 pub(super) struct UnderWay {
-    stretches: Mutex<Vec<(u64, Range<u64>)>>,
+    stretches: Mutex<Vec<Claimed>>,
     ended: Condvar,
+}
+
+struct Claimed {
+    segment: u64,
+    range: Range<u64>,
+    /// Until then the read may be queued behind the very threads that would wait for it.
+    has_begun: bool,
 }
 
 impl UnderWay {
     /// Blocks while a part of the body is being read.
     pub fn wait_for(&self, body: &Location) {
-        let overlaps = |(segment, range): &(u64, Range<u64>)| {
-            *segment == body.segment && range.start < body.range().end && body.position < range.end
+        let overlaps = |Claimed { segment, range, has_begun }: &Claimed| {
+            *has_begun
+                && *segment == body.segment
+                && range.start < body.range().end
+                && body.position < range.end
         };
         let waited = self.ended.wait_while(lock(&self.stretches), |all| all.iter().any(overlaps));
         drop(waited.unwrap_or_else(PoisonError::into_inner));
     }
 }
 
-/// A claim on a stretch. Whoever needs a body in it waits until this has run or is dropped.
+/// A claim on a stretch. While it runs, whoever needs a body in it waits.
 pub struct ReadAhead {
     segments: Arc<Segments>,
     segment: u64,
@@ -49,9 +59,10 @@ impl ReadAhead {
         let lead_end = limit.min(last.range().end + (LEAD_STRETCHES - 1) * stretch_bytes);
         let mut start = last.position;
         while start < lead_end {
-            let coming = under_way.iter().find(|(other, range)| *other == segment && range.contains(&start));
+            let coming =
+                under_way.iter().find(|other| other.segment == segment && other.range.contains(&start));
             let cached_end = || lock(&segments.cache).end_of_stretch(segment, start);
-            match coming.map(|(_, range)| range.end).or_else(cached_end) {
+            match coming.map(|claimed| claimed.range.end).or_else(cached_end) {
                 Some(end) => start = end,
                 None => break,
             }
@@ -61,21 +72,27 @@ impl ReadAhead {
             return None;
         }
         let range = start..limit.min(start + stretch_bytes);
-        under_way.push((segment, range.clone()));
+        under_way.push(Claimed { segment, range: range.clone(), has_begun: false });
         Some(Self { segments: segments.clone(), segment, range })
     }
 
     /// Reads the stretch into the cache. A fault is left for the read that needs a body.
     pub fn run(self) {
+        for claimed in lock(&self.segments.under_way.stretches).iter_mut() {
+            claimed.has_begun |= self.is(claimed);
+        }
         drop(self.segments.read_stretch(self.segment, self.range.clone()));
+    }
+
+    fn is(&self, claimed: &Claimed) -> bool {
+        claimed.segment == self.segment && claimed.range == self.range
     }
 }
 
 impl Drop for ReadAhead {
     fn drop(&mut self) {
         let under_way = &self.segments.under_way;
-        lock(&under_way.stretches)
-            .retain(|(segment, range)| (*segment, range) != (self.segment, &self.range));
+        lock(&under_way.stretches).retain(|claimed| !self.is(claimed));
         under_way.ended.notify_all();
     }
 }
@@ -123,17 +140,14 @@ mod tests {
     }
 
     #[test]
-    fn a_stretch_is_claimed_once_and_a_dropped_claim_holds_up_nobody() {
+    fn a_stretch_is_claimed_once_and_a_claim_that_has_not_begun_holds_up_nobody() {
         let folder = tempfile::tempdir().unwrap();
         let (segments, stored) = cold_segment(folder.path());
         segments.read(&stored[0].0).unwrap();
-        let claim = ReadAhead::claim(&segments, &stored[1].0).unwrap();
+        let _claim = ReadAhead::claim(&segments, &stored[1].0).unwrap();
         assert!(ReadAhead::claim(&segments, &stored[1].0).is_none());
         let (location, body) = &stored[5];
-        std::thread::scope(|scope| {
-            let reader = scope.spawn(|| segments.read(location).unwrap());
-            drop(claim);
-            assert!(reader.join().unwrap() == body);
-        });
+        assert!(segments.cached(location).is_none());
+        assert!(segments.read(location).unwrap() == body);
     }
 }

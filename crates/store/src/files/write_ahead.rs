@@ -41,12 +41,17 @@ impl WriteAhead {
         file.sync_all()
     }
 
-    /// Opens the file for writing from its start. The database must have all that it holds.
+    /// Opens the file for writing from its start, and mends a damaged start or label. The database must have all that
+    /// it holds.
     pub fn open(path: &Path, id: Token) -> io::Result<Self> {
-        let file = direct::open(OpenOptions::new().write(true), path)?;
+        let file = direct::open(OpenOptions::new().read(true).write(true), path)?;
         let write_ahead = Self { file, id, position: 0, pool: Pool::default() };
-        // This mends a damaged start or label, and a file that was cut short.
-        write_ahead.write(&[], 0)?;
+        let mut start = write_ahead.pool.take(BLOCK_BYTES);
+        direct::read_at(&write_ahead.file, &mut start, 0)?;
+        // A sound first entry stays, since it may be all that exposes a database which is out of date.
+        if !start.starts_with(&id) {
+            write_ahead.write(&[], 0)?;
+        }
         write_ahead.write(&[], LABEL_POSITION)?;
         Ok(write_ahead)
     }
