@@ -10,7 +10,7 @@ use std::{
 use pyo3::{
     IntoPyObjectExt,
     prelude::*,
-    types::{PyBytes, PyDict, PyString, PyType},
+    types::{PyBytes, PyDict, PyString, PyTuple},
 };
 use tokio::sync::Mutex;
 use veilbus_client::{self as sdk, AttributeValue};
@@ -235,9 +235,7 @@ impl BaseMessage {
         Ok(Download(message.engine.own(Arc::new(Mutex::new(message.download())))))
     }
 
-    fn __reduce__<'py>(
-        this: &Bound<'py, Self>,
-    ) -> PyResult<(Bound<'py, PyType>, (Metadata, Bound<'py, PyAny>))> {
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
         let payload = this.getattr("payload")?;
         let message = this.get();
         let since_1970 = message.time().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -254,7 +252,7 @@ impl BaseMessage {
             size: message.size(),
             is_late: message.is_late(),
         };
-        Ok((this.get_type(), (metadata, payload)))
+        (this.get_type(), (metadata, payload)).into_pyobject(this.py())
     }
 
     /// A message cannot change, so it is its own copy, and copying it fetches nothing.

@@ -109,6 +109,9 @@ fn messages() {
 fn the_bytes_of_a_file_or_of_one_line() {
     compare(10 << 20, MemberDb::Constant, |bytes| {
         let mut zone = Zone::with_topic("", "");
+        // The smaller job fills a cache of this size.
+        zone.kill_broker();
+        zone.serve("srv", "broker --cache 8MiB");
         zone.write("scan", noise(1 << 10).repeat(bytes.div_ceil(1 << 10)));
         zone.write("line", vec![b'x'; bytes]);
         let (_, file) = zone.measure("alice", "pub t --file scan");
