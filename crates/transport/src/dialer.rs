@@ -16,7 +16,7 @@ use veilbus_envelope::{
 
 use crate::{
     CONNECTION_WINDOW_BYTES, Channel, Connection, FRAME_BYTES_MAX, HANDSHAKE_TIME_MAX, Liveness,
-    STREAM_WINDOW_BYTES, Traffic,
+    STREAM_WINDOW_BYTES, Traffic, WRITE_BYTES_MAX,
     dial_failure::{DialFailure, no_broker},
     executor::Executor,
     from_status,
@@ -32,9 +32,6 @@ use crate::{
 const STAGGER: Duration = Duration::from_millis(300);
 /// The silence after which an address is given up.
 const SILENCE_MAX: Duration = Duration::from_secs(10);
-
-/// What TLS seals for one write to the socket: a whole frame, so that the broker is woken once for it.
-const WRITE_BYTES_MAX: usize = FRAME_BYTES_MAX as usize + 1024;
 
 /// Which of a zone's brokers will do.
 #[derive(Clone, Copy, PartialEq)]

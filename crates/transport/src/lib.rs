@@ -51,6 +51,9 @@ const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 /// Two frames hold a full batch or a chunk, with its seal.
 const FRAME_BYTES_MAX: u32 = 260 << 10;
+/// What TLS seals for one write to the socket: a whole frame, so that the peer is woken once for it. A peer that does
+/// not read makes its sender hold this much.
+const WRITE_BYTES_MAX: usize = FRAME_BYTES_MAX as usize + 1024;
 /// A handshake has about 25 KB, which pass in this time at 4 kbit/s.
 const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(60);
 

@@ -22,7 +22,7 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use veilbus_envelope::Result;
 
 use crate::{
-    HANDSHAKE_TIME_MAX, Liveness, Peer, Traffic,
+    HANDSHAKE_TIME_MAX, Liveness, Peer, Traffic, WRITE_BYTES_MAX,
     accept::next_connection,
     keepalive::Pace,
     permits::{Permit, Permits},
@@ -40,8 +40,6 @@ const CROWDED_IDLE_TIME_MAX: Duration = Duration::from_secs(2);
 /// Any other pending connection makes room after this time. It is enough for a handshake at 32 kbit/s, so that a crowd
 /// of slow members does not push itself out for ever, and less than a client waits for the broker's first byte.
 const CROWDED_TIME_MAX: Duration = Duration::from_secs(8);
-/// What TLS seals for one write to the socket. A caller that does not read makes the broker hold this much.
-const WRITE_BYTES_MAX: usize = 128 << 10;
 
 type Accepted = mpsc::Sender<Authenticated>;
 type Stream = Watched<TlsStream<Socket>>;
