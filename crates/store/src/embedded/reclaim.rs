@@ -2,6 +2,7 @@
 
 use std::{
     ops::Range,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -15,6 +16,8 @@ use crate::{Store, engine::blocking, files::DiskUse};
 /// A topic's small bodies move to a segment once they add up to this.
 const PACK_BYTES: usize = 256 << 10;
 const SEGMENTS_PER_STEP: usize = 32;
+/// The longest pause after a segment has been shrunk.
+const PAUSE_MAX: Duration = Duration::from_millis(20);
 /// The database gives its free pages back once it has this many, and so many in one step.
 const FREE_PAGES_MAX: u64 = 512;
 const PAGES_PER_STEP: u64 = 64;
@@ -83,7 +86,10 @@ impl Store {
             let _lock = lock;
             let mut outcome = segments.punch_refused();
             for ((segment, settled), live) in stale.iter().zip(settled).zip(live) {
+                let started = Instant::now();
                 let shrunk = segments.shrink(*segment, settled, live);
+                // Syncs wait while the disk discards a segment's blocks, so they get an equal turn.
+                thread::sleep(started.elapsed().min(PAUSE_MAX));
                 outcome = outcome.and(shrunk.inspect_err(|_| segments.suspect(&[*segment])));
             }
             outcome.context("cannot give back the room of a segment")?;
