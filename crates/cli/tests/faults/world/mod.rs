@@ -39,6 +39,9 @@ pub struct World {
     /// How many messages were sent before this round.
     settled: usize,
     runs_begun: usize,
+    /// Whether this round's fault kills the broker, and its end has not yet been seen. It can take longer to die
+    /// than the round lasts, and the next round's fault would then meet its restart.
+    is_broker_doomed: bool,
 }
 
 impl World {
@@ -56,6 +59,7 @@ impl World {
             troubled: None,
             settled: 0,
             runs_begun: 0,
+            is_broker_doomed: false,
         }
     }
 
@@ -119,6 +123,7 @@ impl World {
                 // A broker outlasts a full disk.
                 let status = if trouble != Trouble::Full { KILLED } else { (home != "srv").into() };
                 self.troubled = Some((home, status));
+                self.is_broker_doomed = home == "srv" && status == KILLED;
                 self.job_in(home).into_iter().for_each(|job| job.excuse(&[status]));
                 self.site.machine(home).arm(trouble, spared);
             }
@@ -132,6 +137,7 @@ impl World {
             Fault::Disk { home, .. } => {
                 let machine = self.site.machine(home);
                 self.work_until(["hq", "alice"].contains(&home), |_| machine.has_struck());
+                self.until("the broker's end", |world| !world.is_broker_doomed);
             }
             Fault::Stall { .. } => self.work_until(false, |site| site.proxy.has_stalled()),
             Fault::Kill { .. } | Fault::Clock { .. } => {}
@@ -210,6 +216,7 @@ impl World {
 
     fn tend_broker(&mut self) {
         if let Some(exit) = self.site.watch_broker() {
+            self.is_broker_doomed = false;
             self.record(exit);
             self.site.start_broker();
             self.site.broker.as_mut().unwrap().excuse(self.troubled.map(|(_, status)| status).as_slice());
