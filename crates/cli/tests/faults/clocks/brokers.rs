@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::Connection;
 use veilbus_home::now;
-use veilbus_testkit::{Running, Zone, eventually, free_address, http_get, nats};
+use veilbus_testkit::{Running, Zone, eventually, free_address, http_get, nats, stored};
 
 use crate::{
     job::{Job, wait_for},
@@ -208,6 +208,7 @@ fn a_jump_drops_no_upload_run_or_letter_and_a_confirmed_pause_does() {
     let clocks = Clocks::with_topic("--lock compact");
     let broker = clocks.serve("srv", "");
     clocks.ok("alice", "pub t first");
+    eventually(|| stored::has_caught_up(&clocks.zone.path("srv")));
     drop(broker);
     let store = || Connection::open(clocks.zone.path("srv/state.db")).unwrap();
     let leftovers = "
@@ -218,6 +219,7 @@ fn a_jump_drops_no_upload_run_or_letter_and_a_confirmed_pause_does() {
     let rows =
         "SELECT (SELECT count(*) FROM uploads) + (SELECT count(*) FROM mail) + (SELECT count(*) FROM runs)";
     let count_rows = || store().query_row(rows, [], |row| row.get::<_, u64>(0)).unwrap();
+    assert_eq!(count_rows(), 4, "the leftovers are not planted");
 
     // A broker sweeps as it starts, before it stores anything else.
     clocks.set("srv", YEAR_S);
