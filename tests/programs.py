@@ -23,10 +23,12 @@ def started(folder, source, home, topic, *arguments):
     script.write_text(PRELUDE + textwrap.dedent(source))
     command = [sys.executable, script, home, topic, *map(str, arguments)]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    # A shell starts background jobs with Ctrl-C ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A shell starts background jobs with Ctrl-C ignored, and nohup with SIGHUP ignored.
+    on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
+    on_hangup = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as program:
-        signal.signal(signal.SIGINT, before)
+        signal.signal(signal.SIGINT, on_interrupt)
+        signal.signal(signal.SIGHUP, on_hangup)
         try:
             yield program
         finally:

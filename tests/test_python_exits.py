@@ -64,11 +64,7 @@ ENDINGS = {
     "an exception": ("queue(); raise KeyError", 1),
     "Ctrl-C": ("queue(); signal.raise_signal(signal.SIGINT)", -signal.SIGINT),
     "SIGTERM": ("queue(); signal.raise_signal(signal.SIGTERM); threading.Event().wait()", -signal.SIGTERM),
-    # Under nohup the program would begin with SIGHUP ignored.
-    "SIGHUP": (
-        "signal.signal(signal.SIGHUP, signal.SIG_DFL); queue(); signal.raise_signal(signal.SIGHUP)",
-        -signal.SIGHUP,
-    ),
+    "SIGHUP": ("queue(); signal.raise_signal(signal.SIGHUP)", -signal.SIGHUP),
     "its own handler": ("signal.signal(15, lambda *_: sys.exit(7)); queue(); signal.raise_signal(15)", 7),
     "garbage": ("queue(); del publisher; gc.collect()", 0),
     "an exit handler": ("import atexit; atexit.register(queue)", 0),
