@@ -29,7 +29,7 @@ use crate::{
     push::store_all,
     replica::{Replication, Sources, Uplink},
     rules::{Origin, Rules},
-    server::{Exposition, Service, keep_clocks, keep_up, serve_monitor},
+    server::{Exposition, Service, keep_clocks, keep_up},
 };
 
 /// How long a broker that is stopping waits for its callers.
@@ -145,7 +145,7 @@ impl Broker {
             };
             let monitoring = async {
                 match monitor {
-                    Some(listener) => serve_monitor(self.exposition(), listener).await,
+                    Some(listener) => veilbus_transport::monitor::serve(self.exposition(), listener).await,
                     None => std::future::pending().await,
                 }
             };

@@ -13,6 +13,7 @@ mod executor;
 mod heap;
 mod keepalive;
 mod listen;
+pub mod monitor;
 mod pending;
 mod permits;
 mod restore;

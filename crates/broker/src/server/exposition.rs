@@ -9,6 +9,7 @@ use prometheus_client::{
 };
 use veilbus_envelope::{Context, Result};
 use veilbus_store::Store;
+use veilbus_transport::monitor::Monitored;
 
 use crate::{
     metrics::Metrics,
@@ -24,13 +25,13 @@ pub struct Exposition {
     pub removals: Arc<Removals>,
 }
 
-impl Exposition {
-    pub fn check_health(&self) -> Result<()> {
+impl Monitored for Exposition {
+    fn check_health(&self) -> Result<()> {
         self.access.check_health()?;
         self.store.check_room()
     }
 
-    pub async fn metrics_text(&self) -> Result<String> {
+    async fn metrics_text(&self) -> Result<String> {
         let mut registry = Registry::with_prefix("veilbus");
         self.metrics.register_counters(&mut registry);
         self.removals.register(&mut registry);
@@ -43,7 +44,9 @@ impl Exposition {
         encode(&mut text, &registry).context("cannot write the metrics")?;
         Ok(text)
     }
+}
 
+impl Exposition {
     fn register_gauges(&self, registry: &mut Registry) {
         let mut register = |name, help, value| {
             let gauge = Gauge::<i64>::default();

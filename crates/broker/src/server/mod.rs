@@ -4,7 +4,6 @@ mod exposition;
 mod feed;
 mod groups;
 mod key_wait;
-mod monitor;
 mod publish;
 mod readings;
 mod requests;
@@ -14,6 +13,5 @@ mod updates;
 mod upkeep;
 
 pub use exposition::Exposition;
-pub use monitor::serve_monitor;
 pub use service::Service;
 pub use upkeep::{keep_clocks, keep_up};

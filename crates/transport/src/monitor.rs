@@ -12,19 +12,28 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpListener, time::timeout};
-use veilbus_transport::accept;
+use veilbus_envelope::Result;
 
-use super::exposition::Exposition;
+use crate::accept;
 
 const CONNECTIONS_MAX: usize = 64;
 const CONNECTION_TIME_MAX: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn serve_monitor(exposition: Arc<Exposition>, listener: TcpListener) -> Infallible {
+/// A server's two answers. An error is sent as its text, with status 503.
+pub trait Monitored: Send + Sync + 'static {
+    fn check_health(&self) -> Result<()>;
+
+    /// The metrics, in the OpenMetrics text format.
+    fn metrics_text(&self) -> impl Future<Output = Result<String>> + Send;
+}
+
+/// Answers `GET /health` and `GET /metrics` for anyone who connects. Dropping the future closes the port.
+pub async fn serve(server: Arc<impl Monitored>, listener: TcpListener) -> Infallible {
     let serve = |socket| {
-        let exposition = exposition.clone();
-        let service = service_fn(move |request| answer(exposition.clone(), request));
+        let server = server.clone();
+        let service = service_fn(move |request| answer(server.clone(), request));
         let connection =
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), service);
         timeout(CONNECTION_TIME_MAX, connection)
@@ -33,16 +42,16 @@ pub async fn serve_monitor(exposition: Arc<Exposition>, listener: TcpListener) -
 }
 
 async fn answer(
-    exposition: Arc<Exposition>,
+    server: Arc<impl Monitored>,
     request: Request<Incoming>,
 ) -> hyper::http::Result<Response<Full<Bytes>>> {
     let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
     match request.uri().path() {
-        "/health" if is_read => match exposition.check_health() {
+        "/health" if is_read => match server.check_health() {
             Ok(()) => respond(StatusCode::OK, TEXT, "ok\n".into()),
             Err(cause) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{cause}\n")),
         },
-        "/metrics" if is_read => match exposition.metrics_text().await {
+        "/metrics" if is_read => match server.metrics_text().await {
             Ok(text) => respond(StatusCode::OK, METRICS, text),
             Err(cause) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{cause}\n")),
         },
