@@ -14,6 +14,7 @@ mod records;
 mod schemes;
 mod statements;
 mod streams;
+mod users;
 mod wal;
 mod write_ahead;
 mod zone;
@@ -38,6 +39,7 @@ pub const TARGETS: &[(&str, fn() -> Vec<Parser>)] = &[
     ("policies", languages::policies),
     ("tables", languages::tables),
     ("words", languages::words),
+    ("users", users::parsers),
     ("wal", wal::parsers),
     ("write-ahead", write_ahead::parsers),
 ];

@@ -4,15 +4,23 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use veilbus_envelope::{Remedy, Result, error};
 
-use crate::{Tls, TlsFiles, Users};
+use crate::{origin::Origin, tls::TlsFiles};
 
 /// The files that protect a gateway. Call [`check_exposure`](Self::check_exposure) before listening.
+///
+/// With no users, no passwords and no client CA, anyone who can connect has all the member's rights.
+#[derive(Default)]
 pub struct Access {
-    /// Without a users file, anyone who can connect has all the member's rights.
+    /// The users and their limits. Without this file, whoever is admitted has all the member's rights.
     pub users: Option<PathBuf>,
+    /// Names and password hashes, as `mosquitto_passwd` keeps them.
+    pub passwords: Option<PathBuf>,
     pub tls: Option<TlsFiles>,
     /// Whether the gateway may listen beyond loopback without TLS.
     pub allows_plaintext: bool,
+    /// The web pages that may open a WebSocket. If there are none, any page may where every client needs a password,
+    /// and no page may otherwise.
+    pub origins: Vec<Origin>,
 }
 
 impl Access {
@@ -21,7 +29,7 @@ impl Access {
         if address.ip().to_canonical().is_loopback() {
             return Ok(());
         }
-        if self.users.is_none() {
+        if !self.lists_users() && !self.requires_certificate() {
             return Err(error!(Invalid, "anyone who reaches {address} would have this member's rights")
                 .with_remedy(Remedy::ListDevices));
         }
@@ -32,15 +40,12 @@ impl Access {
         Ok(())
     }
 
-    pub fn read_users(&self) -> Result<Users> {
-        match &self.users {
-            Some(path) => Users::read(path),
-            None => Ok(Users::Anyone),
-        }
+    pub(crate) fn requires_certificate(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some())
     }
 
-    pub fn read_tls(&self) -> Result<Option<Tls>> {
-        self.tls.as_ref().map(Tls::read).transpose()
+    pub(crate) fn lists_users(&self) -> bool {
+        self.users.is_some() || self.passwords.is_some()
     }
 }
 
@@ -53,7 +58,7 @@ mod tests {
         let remedy = |access: &Access, address: &str| {
             access.check_exposure(address.parse().unwrap()).err()?.remedy().cloned()
         };
-        let mut access = Access { users: None, tls: None, allows_plaintext: true };
+        let mut access = Access { allows_plaintext: true, ..Access::default() };
         assert_eq!(remedy(&access, "127.0.0.1:1"), None);
         assert_eq!(remedy(&access, "[::ffff:127.0.0.1]:1"), None);
         assert_eq!(remedy(&access, "[::]:1"), Some(Remedy::ListDevices));
@@ -61,7 +66,13 @@ mod tests {
         assert_eq!(remedy(&access, "0.0.0.0:1"), None);
         access.allows_plaintext = false;
         assert_eq!(remedy(&access, "0.0.0.0:1"), Some(Remedy::ServeDevicesOverTls));
-        access.tls = Some(TlsFiles { chain: "chain".into(), key: "key".into() });
+        access.tls = Some(TlsFiles { chain: "chain".into(), key: "key".into(), client_ca: None });
+        assert_eq!(remedy(&access, "0.0.0.0:1"), None);
+        access.passwords = access.users.take();
+        assert_eq!(remedy(&access, "0.0.0.0:1"), None);
+        access.passwords = None;
+        assert_eq!(remedy(&access, "0.0.0.0:1"), Some(Remedy::ListDevices));
+        access.tls.as_mut().unwrap().client_ca = Some("ca".into());
         assert_eq!(remedy(&access, "0.0.0.0:1"), None);
     }
 }

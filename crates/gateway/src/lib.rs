@@ -1,26 +1,44 @@
 //! What gateways share. A gateway is one member of a zone that serves the clients of another protocol.
 //!
-//! It accepts clients through a [`Listener`] and admits them through [`Logins`], both made from the operator's
+//! It accepts clients through each [`Listener`] and admits them through one [`Gate`], made from the operator's
 //! [`Access`]. What they send goes to the broker through a [`PublisherPool`]. What they receive comes from the
 //! broker's log alone, through [`Feeds`] into the gateway's own [`Sink`], so every gateway sees one order.
 //!
 //! This crate is shared by the Veilbus programs and is not a stable interface.
 
 mod access;
+mod client_ca;
 mod feeds;
+mod gate;
 mod listener;
 mod login_limit;
 mod logins;
+mod origin;
+mod password;
+mod password_hash;
+mod peer;
 mod publishers;
+mod rationed;
+mod rights;
 pub mod subjects;
 mod tls;
+mod turns;
 mod users;
+pub mod users_file;
+mod websocket;
+mod words;
+mod x509_v1;
 
 pub use access::Access;
 pub use feeds::{Feeds, Position, Sink};
-pub use listener::{Arrival, Listener, Stream};
+pub use gate::{Gate, Login};
+pub use listener::{Arrival, Framing, Layered, Listener, Stream};
 pub use login_limit::WRONG_PASSWORDS_MAX;
-pub use logins::{Login, LoginError, Logins};
+pub use logins::LoginError;
+pub use origin::Origin;
+pub use password_hash::hash_password;
+pub use peer::Peer;
 pub use publishers::PublisherPool;
-pub use tls::{Tls, TlsFiles};
-pub use users::{Rights, Users};
+pub use rights::Rights;
+pub use tls::TlsFiles;
+pub use websocket::WebSocketOptions;

@@ -20,18 +20,36 @@ pub struct LoginLimit {
     wrong: Vec<u8>,
 }
 
+/// One try that has been counted as wrong.
+pub struct Charge {
+    since: Instant,
+    index: usize,
+}
+
 impl LoginLimit {
     pub fn new(now: Instant) -> Self {
         Self { hasher: RandomState::new(), since: now, wrong: vec![0; COUNTERS] }
     }
 
-    /// The count of this minute's wrong passwords, or `None` if no further one may be tried.
-    pub fn count(&mut self, address: IpAddr, name: &str, now: Instant) -> Option<&mut u8> {
+    /// Counts a try as wrong before it is checked, so that a client gains nothing by hanging up early. Returns `None`
+    /// if no further password may be tried in this minute.
+    pub fn charge(&mut self, address: IpAddr, name: &str, now: Instant) -> Option<Charge> {
         if now.duration_since(self.since) >= PERIOD {
             *self = Self::new(now);
         }
-        let count = &mut self.wrong[self.hasher.hash_one((address, name)) as usize % COUNTERS];
-        (*count < WRONG_PASSWORDS_MAX).then_some(count)
+        let index = self.hasher.hash_one((address, name)) as usize % COUNTERS;
+        if self.wrong[index] >= WRONG_PASSWORDS_MAX {
+            return None;
+        }
+        self.wrong[index] += 1;
+        Some(Charge { since: self.since, index })
+    }
+
+    /// Takes back the charge for a password that was right.
+    pub fn refund(&mut self, charge: Charge) {
+        if charge.since == self.since {
+            self.wrong[charge.index] -= 1;
+        }
     }
 }
 
@@ -45,9 +63,15 @@ mod tests {
         let here = IpAddr::from([127, 0, 0, 1]);
         let there = IpAddr::from([127, 0, 0, 2]);
         let mut limit = LoginLimit::new(began);
-        *limit.count(here, "lamp", began).unwrap() = WRONG_PASSWORDS_MAX;
-        assert!(limit.count(here, "lamp", began + PERIOD / 2).is_none());
-        assert!(limit.count(there, "lamp", began + PERIOD / 2).is_some());
-        assert_eq!(limit.count(here, "lamp", began + PERIOD), Some(&mut 0));
+        let mut charges: Vec<_> = std::iter::from_fn(|| limit.charge(here, "lamp", began)).collect();
+        assert_eq!(charges.len(), WRONG_PASSWORDS_MAX.into());
+        assert!(limit.charge(here, "lamp", began + PERIOD / 2).is_none());
+        assert!(limit.charge(there, "lamp", began + PERIOD / 2).is_some());
+        limit.refund(charges.remove(0));
+        assert!(limit.charge(here, "lamp", began + PERIOD / 2).is_some());
+
+        assert!(limit.charge(here, "lamp", began + PERIOD).is_some());
+        limit.refund(charges.remove(0));
+        assert_eq!(limit.wrong.iter().sum::<u8>(), 1);
     }
 }

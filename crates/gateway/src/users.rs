@@ -1,151 +1,152 @@
-//! The users file: a password and subject limits for each device.
+//! Who may connect: the users file and the passwords file, taken together.
 
-use std::{collections::HashMap, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, RandomState},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
-use aws_lc_rs::{constant_time::verify_slices_are_equal, hmac};
-use veilbus_envelope::{Result, error, random, random::SystemRng};
-use veilbus_home::files::{decode_text, unreadable};
+use veilbus_envelope::{Result, error};
+use veilbus_home::files::unreadable;
 use zeroize::Zeroizing;
 
-use crate::subjects::{is_filter, overlap};
+use crate::{
+    access::Access,
+    password::Password,
+    rights::Rights,
+    users_file::{Line, parse_passwords, parse_users},
+};
 
-/// Who may connect. [`Logins`](crate::Logins) checks their passwords.
+static DECOY_PICKER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
 pub enum Users {
-    Anyone,
-    /// Passwords are kept as tags under a key of this process, so that all compare in the same time.
-    Listed {
-        key: Box<hmac::Key>,
-        users: HashMap<String, (hmac::Tag, Arc<Rights>)>,
-    },
+    /// Every client is the user with the empty name.
+    Anyone(User),
+    /// Every name that a certificate bears is a user.
+    AnyCertified(User),
+    /// The users in the order of their names.
+    Listed(Vec<(String, User)>),
 }
 
-/// The filters within which a client may publish and receive. `None` sets no limit.
 #[derive(Default)]
-pub struct Rights {
-    publish: Option<Vec<String>>,
-    subscribe: Option<Vec<String>>,
-}
-
-impl Rights {
-    pub fn may_publish(&self, name: &str) -> bool {
-        reaches(&self.publish, name)
-    }
-
-    /// Whether the client may receive this name, or any name that this filter matches.
-    pub fn may_receive(&self, name: &str) -> bool {
-        reaches(&self.subscribe, name)
-    }
-}
-
-fn reaches(limits: &Option<Vec<String>>, name: &str) -> bool {
-    limits.as_ref().is_none_or(|limits| limits.iter().any(|limit| overlap(limit, name)))
+pub struct User {
+    /// `None` if the user needs no password.
+    pub password: Option<Arc<Password>>,
+    pub rights: Arc<Rights>,
 }
 
 impl Users {
-    pub(crate) fn read(path: &Path) -> Result<Self> {
-        let file = path.display();
-        let bytes = Zeroizing::new(std::fs::read(path).map_err(|cause| unreadable(path, cause))?);
-        if path.metadata().is_ok_and(|it| it.permissions().mode() & 0o007 != 0) {
-            tracing::warn!("other accounts can use {file}, which holds passwords; run `chmod 600` on it");
-        }
-        Self::parse(&bytes).map_err(|cause| {
-            cause.during(file).with_hint("write each line as `NAME PASSWORD publish=FILTER subscribe=FILTER`")
-        })
-    }
-
-    /// No error quotes the file, in which any word could be part of a password.
-    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
-        let text = Zeroizing::new(decode_text(bytes));
-        if text.contains(char::REPLACEMENT_CHARACTER) {
-            return Err(error!(Invalid, "it is not UTF-8 text"));
-        }
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &*random::secret(&mut SystemRng));
-        let mut users = HashMap::new();
-        for (number, line) in (1..).zip(text.lines()) {
-            let wrong = |what: &str| error!(Invalid, "line {number} {what}");
-            let words = Zeroizing::new(shlex::split(line.trim()).ok_or_else(|| wrong("has an open quote"))?);
-            let [name, rest @ ..] = &words[..] else { continue };
-            let [password, limits @ ..] = rest else { return Err(wrong("has no password")) };
-            if name.is_empty() || password.is_empty() || limit(password).is_some() {
-                return Err(wrong("needs a name and a password before its limits"));
-            }
-            if limits.is_empty() {
-                return Err(wrong("allows nothing: it has no `publish=` or `subscribe=`"));
-            }
-            let mut publish = Vec::new();
-            let mut subscribe = Vec::new();
-            for (place, word) in (3..).zip(limits) {
-                match limit(word) {
-                    Some((_, filter)) if !is_filter(filter) => {
-                        return Err(wrong(&format!("has no valid MQTT filter in word {place}")));
-                    }
-                    Some(("publish", filter)) => publish.push(filter.into()),
-                    Some((_, filter)) => subscribe.push(filter.into()),
-                    None => return Err(wrong(&format!("has no `publish=` or `subscribe=` in word {place}"))),
+    pub fn read(access: &Access) -> Result<Self> {
+        let passwords = access.passwords.as_deref().map(read_passwords).transpose()?;
+        let lines = match (&access.users, passwords) {
+            (None, None) if access.requires_certificate() => return Ok(Self::AnyCertified(User::default())),
+            (None, None) => return Ok(Self::Anyone(User::default())),
+            (None, Some(passwords)) => passwords,
+            (Some(path), Some(passwords)) => join(read_users(path)?, passwords, path)?,
+            (Some(path), None) => {
+                let lines = read_users(path)?;
+                if !access.requires_certificate() {
+                    require_passwords(&lines, path)?;
                 }
+                lines
             }
-            let rights = Arc::new(Rights { publish: Some(publish), subscribe: Some(subscribe) });
-            if users.insert(name.clone(), (hmac::sign(&key, password.as_bytes()), rights)).is_some() {
-                return Err(wrong("repeats the name of an earlier line"));
-            }
+        };
+        let mut users = BTreeMap::new();
+        for Line { name, password, rights, .. } in lines {
+            users.insert(name, User { password: password.map(Arc::new), rights: Arc::new(rights) });
         }
-        if users.is_empty() {
-            return Err(error!(Invalid, "it lists no users"));
-        }
-        Ok(Self::Listed { key: key.into(), users })
+        Ok(Self::Listed(users.into_iter().collect()))
     }
 
-    /// The owner of the client's sessions, which is empty where anyone may connect, and its rights.
-    pub(crate) fn admit<'a>(&self, name: &'a str, password: &[u8]) -> Option<(&'a str, Arc<Rights>)> {
-        let Self::Listed { key, users } = self else { return Some(("", Arc::default())) };
-        let given = hmac::sign(key, password);
-        let (wanted, rights) = users.get(name)?;
-        verify_slices_are_equal(given.as_ref(), wanted.as_ref()).ok()?;
-        Some((name, rights.clone()))
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Listed(users) if users.is_empty())
     }
 
-    /// The rights that the owner of a stored session has now.
-    pub fn rights(&self, owner: &str) -> Option<Arc<Rights>> {
+    pub fn get(&self, name: &str) -> Option<&User> {
         match self {
-            Self::Anyone => owner.is_empty().then(Arc::default),
-            Self::Listed { users, .. } => users.get(owner).map(|(_, rights)| rights.clone()),
+            Self::Anyone(user) => name.is_empty().then_some(user),
+            Self::AnyCertified(user) => (!name.is_empty()).then_some(user),
+            Self::Listed(users) => {
+                let index = users.binary_search_by_key(&name, |(name, _)| name).ok()?;
+                Some(&users[index].1)
+            }
+        }
+    }
+
+    /// The password whose check an unknown name is made to wait for. A name always gets the same user's, so that it
+    /// passes for a real one even where the hashes differ in cost.
+    pub fn decoy(&self, name: &str) -> Option<&Arc<Password>> {
+        let Self::Listed(users) = self else { return None };
+        let index = (DECOY_PICKER.hash_one(name) as usize).checked_rem(users.len())?;
+        users[index].1.password.as_ref()
+    }
+
+    /// Takes over the passwords that have not changed, so that their users need no slow hash at their next login.
+    pub fn inherit(&mut self, old: &Self) {
+        let Self::Listed(users) = self else { return };
+        for (name, user) in users {
+            if let Some(old) = old.get(name)
+                && old.password == user.password
+            {
+                user.password = old.password.clone();
+            }
         }
     }
 }
 
-fn limit(word: &str) -> Option<(&str, &str)> {
-    word.split_once('=').filter(|(right, _)| matches!(*right, "publish" | "subscribe"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_from_any_editor_is_read() {
-        let text = "\u{feff}# Bob's devices\r\n\r\n lamp\t'two words' publish=a/# subscribe=# # hall\r\n";
-        let utf_16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert!(Users::parse(&utf_16).unwrap().admit("lamp", b"two words").is_some());
-        let users = Users::parse(text.as_bytes()).unwrap();
-        let (_, rights) = users.admit("lamp", b"two words").unwrap();
-        assert!(rights.may_publish("a/b") && !rights.may_publish("b") && rights.may_receive("b"));
-        assert!(users.admit("lamp", b"two").is_none() && users.admit("", b"two words").is_none());
-    }
-
-    #[test]
-    fn mistakes_are_located_and_never_quoted() {
-        for (text, expected) in [
-            ("\nlamp", "line 2 has no password"),
-            ("lamp publish=# subscribe=#", "needs a name and a password"),
-            ("lamp secret", "allows nothing"),
-            ("lamp my secret publish=#", "in word 3"),
-            ("lamp secret publish=a/#/b", "no valid MQTT filter"),
-            ("lamp 'secret publish=#", "open quote"),
-            ("a secret publish=#\na secret publish=#", "line 2 repeats"),
-            ("# nobody", "no users"),
-        ] {
-            let said = Users::parse(text.as_bytes()).err().unwrap().to_string();
-            assert!(said.contains(expected) && !said.contains("secret"), "{said}");
+/// Gives each `-` of the users file its password. A user whom either file lacks is left out, so that deleting a line
+/// from one of them is enough to shut a device out.
+fn join(users: Vec<Line>, passwords: Vec<Line>, users_path: &Path) -> Result<Vec<Line>> {
+    let file = users_path.display();
+    let mut passwords: HashMap<_, _> = passwords.into_iter().map(|line| (line.name, line.password)).collect();
+    let mut joined = Vec::new();
+    for line in users {
+        let number = line.number;
+        match (&line.password, passwords.remove(&line.name)) {
+            (Some(_), None) => joined.push(line),
+            (None, Some(password)) => joined.push(Line { password, ..line }),
+            (None, None) => {
+                tracing::warn!("{file}: line {number} admits nobody: the passwords file lacks its name")
+            }
+            (Some(_), Some(_)) => {
+                return Err(error!(
+                    Invalid,
+                    "{file}: line {number} has a password, as has the passwords file"
+                )
+                .with_hint("write `-` for the password on that line"));
+            }
         }
     }
+    if !passwords.is_empty() {
+        tracing::warn!("{file} lacks {} of the passwords file's users, who cannot connect", passwords.len());
+    }
+    Ok(joined)
+}
+
+fn require_passwords(lines: &[Line], path: &Path) -> Result<()> {
+    let Some(Line { number, .. }) = lines.iter().find(|line| line.password.is_none()) else { return Ok(()) };
+    Err(error!(Invalid, "{}: line {number} has `-` for its password", path.display()).with_hint(
+        "give the gateway a passwords file or a CA for client certificates, or write the password",
+    ))
+}
+
+fn read_users(path: &Path) -> Result<Vec<Line>> {
+    read_lines(path, parse_users, "write each line as `NAME PASSWORD publish=FILTER subscribe=FILTER`")
+}
+
+fn read_passwords(path: &Path) -> Result<Vec<Line>> {
+    read_lines(path, parse_passwords, "write each line as `NAME:HASH`, as `mosquitto_passwd` does")
+}
+
+fn read_lines(path: &Path, parse: fn(&[u8]) -> Result<Vec<Line>>, hint: &str) -> Result<Vec<Line>> {
+    let file = path.display();
+    let bytes = Zeroizing::new(std::fs::read(path).map_err(|cause| unreadable(path, cause))?);
+    let lines = parse(&bytes).map_err(|cause| cause.during(&file).with_hint(hint))?;
+    let is_shared = path.metadata().is_ok_and(|it| it.permissions().mode() & 0o007 != 0);
+    if is_shared && lines.iter().any(|line| line.password.is_some()) {
+        tracing::warn!("other accounts can use {file}, which holds passwords; run `chmod 600` on it");
+    }
+    Ok(lines)
 }
