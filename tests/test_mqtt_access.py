@@ -1,7 +1,8 @@
-"""Who may do what through a gateway: grants, the users file, TLS and the address."""
+"""Who may do what through a gateway: grants, the users file, passwords, reloads and the address."""
 
 import subprocess
 
+from mqtt_access import reload, run, write_private
 from mqtt_devices import PATIENCE, V3, V5, Device, gateway, mosquitto, prepare
 
 USERS = (
@@ -13,8 +14,7 @@ LAMP, PANEL = ("lamp", "open sesame"), ("panel", "hunter2")
 
 
 def write_users(zone, text=USERS):
-    (zone.path / "users.txt").write_bytes(text.encode())
-    (zone.path / "users.txt").chmod(0o600)
+    write_private(zone, "users.txt", text)
 
 
 def test_a_topic_without_a_grant_gets_mqtts_own_refusals(zone):
@@ -122,3 +122,78 @@ def test_tls_and_the_rules_for_other_addresses(zone):
         assert mosquitto("sub", server, *login, *client, "-C", "1").stdout == f"{options}\n"
         server.terminate()
         assert server.wait(PATIENCE) == 0
+
+
+def test_a_backslash_in_a_password_stays_or_is_refused(zone):
+    prepare(zone, "alice")
+    write_users(zone, r"lamp open\sesame publish=t/#")
+    server = gateway(zone, "alice", "--users", "users.txt")
+    assert Device(server, login=("lamp", r"open\sesame")).reason == "Success"
+    assert Device(server, login=("lamp", "opensesame")).reason == "Bad user name or password"
+    write_users(zone, r"lamp open\$sesame publish=t/#")
+    said = zone.run("alice", "mqtt", "--users", "users.txt", "--listen", "127.0.0.1:0", status=2).stderr
+    assert b"line 1" in said and b"single quotes" in said and b"sesame" not in said
+
+
+def test_a_file_of_mosquitto_passwd_serves_as_it_is(zone):
+    prepare(zone, "alice")
+    run(zone, "mosquitto_passwd", "-c", "-b", "passwd", *LAMP)
+    run(zone, "mosquitto_passwd", "-H", "sha512", "-b", "passwd", "Bob's panel", "hunter2")
+    server = gateway(zone, "alice", "--passwords", "passwd")
+    lamp, panel = Device(server, login=LAMP), Device(server, login=("Bob's panel", "hunter2"))
+    assert lamp.until_mark() == []
+    hashed = (zone.path / "passwd").read_text().splitlines()[0].partition(":")[2]
+    for login in None, ("lamp", "hunter2"), ("lamp", hashed), ("nobody", "hunter2"):
+        assert Device(server, login=login).reason == "Bad user name or password"
+
+    run(zone, "mosquitto_passwd", "-D", "passwd", "lamp")
+    reload(server)
+    assert lamp.ended() == "Not authorized"
+    assert panel.until_mark() == []
+
+
+def test_hashes_take_their_limits_from_the_users_file(zone):
+    prepare(zone, "alice")
+    run(zone, "mosquitto_passwd", "-c", "-b", "passwd", "door", "secret")
+    door = (zone.path / "passwd").read_text().strip()
+    run(zone, "mosquitto_passwd", "-c", "-b", "passwd", *LAMP)
+    run(zone, "mosquitto_passwd", "-b", "passwd", "unlisted", "secret")
+    hashed = zone.run("nowhere", "mqtt", "--hash-password", input=b"hunter2\r\n").stdout.decode()
+    assert hashed.startswith("$argon2id$") and hashed.count("\n") == 1
+    write_users(zone, f"lamp - publish=t/lamp\npanel {hashed.strip()} publish=t/panel\n{door} publish=t/door")
+    server = gateway(zone, "alice", "--users", "users.txt", "--passwords", "passwd")
+    for login in LAMP, PANEL, ("door", "secret"):
+        device = Device(server, login=login)
+        assert device.publish(f"t/{login[0]}", "1") == "Success"
+        assert device.publish("t/other", "1") == "Not authorized"
+    assert Device(server, login=("unlisted", "secret")).reason == "Bad user name or password"
+    for text in b"", b"two\nlines", b"\xff":
+        assert zone.run("nowhere", "mqtt", "--hash-password", input=text, status=2).stdout == b""
+
+
+def test_a_reload_reaches_only_the_users_that_changed(zone):
+    prepare(zone, "alice")
+    everything = "publish=t/# subscribe=t/#"
+    names = "kept", "narrowed", "changed", "removed"
+    write_users(zone, "".join(f"{name} secret {everything}\n" for name in names))
+    server = gateway(zone, "alice", "--users", "users.txt")
+    kept, narrowed, changed, removed = (Device(server, session="s", login=(it, "secret")) for it in names)
+    assert narrowed.subscribe("t/#") == 1
+
+    write_users(zone, f"kept secret {everything}\nbroken")
+    reload(server, "users.txt: line 2 has no password")
+    assert removed.until_mark("t/before") == [] and narrowed.take(1) == ["mark"]
+
+    users = f"kept secret {everything}\nchanged new {everything}\n"
+    write_users(zone, f"{users}narrowed secret publish=t/mark subscribe=t/mark")
+    reload(server)
+    assert changed.ended() == removed.ended() == "Not authorized"
+    assert kept.publish("t/a", "1") == "Success"
+    assert narrowed.publish("t/a", "1") == "Not authorized" and narrowed.until_mark() == []
+    assert Device(server, login=("changed", "secret")).reason == "Bad user name or password"
+    assert Device(server, session="s", login=("changed", "new")).resumed
+
+    write_users(zone, f"{users}removed secret {everything}")
+    reload(server)
+    successor = Device(server, session="s", login=("removed", "secret"))
+    assert successor.reason == "Success" and not successor.resumed
