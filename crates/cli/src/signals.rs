@@ -10,7 +10,7 @@ use std::{
 
 use signal_hook::consts::SIGXFSZ;
 use tokio::{
-    signal::unix::{SignalKind, signal},
+    signal::unix::{Signal, SignalKind, signal},
     sync::SetOnce,
 };
 use veilbus_envelope::{Context, Result};
@@ -40,6 +40,21 @@ pub fn listen(grace: Duration) -> Result<()> {
     // Once SIGXFSZ is caught, a write past the limit on a file's size fails as it does on a full disk.
     signal_hook::flag::register(SIGXFSZ, Arc::default()).context("cannot listen for signals")?;
     Ok(())
+}
+
+/// SIGHUP, by which an operator asks a server to read its files again.
+pub struct Hangups(Signal);
+
+impl Hangups {
+    /// From this call on, SIGHUP no longer ends the process.
+    pub fn listen() -> Result<Self> {
+        signal(SignalKind::hangup()).map(Self).context("cannot listen for signals")
+    }
+
+    /// Waits for a signal. All that came since the last call count as one.
+    pub async fn next(&mut self) {
+        self.0.recv().await;
+    }
 }
 
 pub async fn stopped() {
