@@ -10,6 +10,7 @@
 mod languages;
 mod members;
 mod memory;
+mod mqtt_packets;
 mod records;
 mod schemes;
 mod statements;
@@ -36,6 +37,7 @@ pub const TARGETS: &[(&str, fn() -> Vec<Parser>)] = &[
     ("links", statements::links),
     ("records", records::parsers),
     ("streams", streams::parsers),
+    ("mqtt-packets", mqtt_packets::parsers),
     ("policies", languages::policies),
     ("tables", languages::tables),
     ("words", languages::words),
