@@ -37,6 +37,12 @@ pub struct Serve {
     /// Keep the whole MQTT tree in this topic [default: a name's first level is its topic]
     #[arg(long, value_name = "TOPIC")]
     topic: Option<Name>,
+    /// Tell MQTT 5 clients who sent each message, in the user properties veilbus-publisher and veilbus-zone
+    #[arg(long)]
+    show_publisher: bool,
+    /// Serve /health and /metrics over plain HTTP here
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<Address>,
     #[command(flatten)]
     protection: Protection,
     /// Print a password's hash for the users file, and exit; it is read from the terminal or standard input
@@ -71,7 +77,7 @@ struct Protection {
     allow_origin: Vec<Origin>,
 }
 
-/// An address to listen on, which the gateway's protection is enough for.
+/// An address to listen on.
 struct Port<'a> {
     flag: &'static str,
     wanted: &'a str,
@@ -87,19 +93,25 @@ impl Serve {
         let access = self.protection.into_access();
         let default = if access.tls.is_some() { "127.0.0.1:8883" } else { "127.0.0.1:1883" };
         let wanted = self.listen.as_ref().map_or(default, Address::as_str);
-        let port = Port::resolve("--listen", wanted, &access).await?;
+        let port = Port::resolve("--listen", wanted).await?.protected_by(&access)?;
         let websocket_port = match &self.listen_ws {
-            Some(wanted) => Some(Port::resolve("--listen-ws", wanted.as_str(), &access).await?),
+            Some(wanted) => Some(Port::resolve("--listen-ws", wanted.as_str()).await?.protected_by(&access)?),
             None => None,
         };
 
-        let opening = Gateway::open(self.reach.client(home)?, home, Options { topic: self.topic, access });
+        let options = Options { topic: self.topic, access, shows_publisher: self.show_publisher };
+        let opening = Gateway::open(self.reach.client(home)?, home, options);
         let Some(gateway) = signals::unless_stopped(opening).await.transpose()? else { return Ok(()) };
-        let mut sockets = Sockets { mqtt: port.bind().await?, websocket: None };
+        let mut sockets = Sockets { mqtt: port.bind().await?, websocket: None, monitor: None };
         if let Some(port) = websocket_port {
             let socket = port.bind().await?;
             tracing::info!(target: READY, "taking WebSockets on {}", local_address(&socket)?);
             sockets.websocket = Some(socket);
+        }
+        if let Some(wanted) = &self.metrics {
+            let socket = Port::resolve("--metrics", wanted.as_str()).await?.bind().await?;
+            tracing::info!(target: READY, "health and metrics at http://{}", local_address(&socket)?);
+            sockets.monitor = Some(socket);
         }
         tracing::info!(target: READY, "listening on {}", local_address(&sockets.mqtt)?);
         tokio::select! {
@@ -123,13 +135,18 @@ impl Protection {
 }
 
 impl<'a> Port<'a> {
-    async fn resolve(flag: &'static str, wanted: &'a str, access: &Access) -> Result<Self> {
+    async fn resolve(flag: &'static str, wanted: &'a str) -> Result<Self> {
         let mut port = Self { flag, wanted, addresses: Vec::new() };
-        for address in lookup_host(wanted).await.map_err(|cause| port.cannot_listen(cause))? {
-            access.check_exposure(address)?;
-            port.addresses.push(address);
-        }
+        port.addresses = lookup_host(wanted).await.map_err(|cause| port.cannot_listen(cause))?.collect();
         Ok(port)
+    }
+
+    /// Refuses an address that the gateway's protection is not enough for.
+    fn protected_by(self, access: &Access) -> Result<Self> {
+        for address in &self.addresses {
+            access.check_exposure(*address)?;
+        }
+        Ok(self)
     }
 
     async fn bind(&self) -> Result<TcpListener> {

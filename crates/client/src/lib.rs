@@ -30,6 +30,7 @@ mod clock;
 mod contribute;
 mod download;
 mod event;
+mod gateways;
 mod import;
 mod look_up;
 mod message;

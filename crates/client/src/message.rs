@@ -7,7 +7,7 @@ use std::{
 };
 
 use veilbus_core::event::{self, LargePayload, Payload};
-use veilbus_envelope::{entry, policy::Value as AttributeValue};
+use veilbus_envelope::{entry, policy::Value as AttributeValue, signature::KeyId};
 
 use crate::{client::Client, sealed::Spool};
 
@@ -119,6 +119,19 @@ impl Message {
     /// that time may have been able to open it.
     pub fn is_late(&self) -> bool {
         self.verified.is_late
+    }
+
+    /// Its publisher's key, and the epoch in which it was sealed.
+    #[doc(hidden)]
+    pub fn tenure(&self) -> (KeyId, u64) {
+        let origin = self.verified.origin();
+        (origin.publisher_id, origin.epoch)
+    }
+
+    /// How long it had been stored when it was sent to this reader, in whole seconds and by the broker's word.
+    #[doc(hidden)]
+    pub fn age(&self) -> Duration {
+        Duration::from_secs(self.verified.age_s.into())
     }
 
     /// Its subject, if it has one.

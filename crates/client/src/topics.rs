@@ -1,8 +1,8 @@
 //! The topics that a member may use, and where their logs stand.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
-use veilbus_envelope::{ErrorKind, Name, Result};
+use veilbus_envelope::{ErrorKind, Name, Result, signature::KeyId};
 use veilbus_transport::all;
 use veilbus_wire::{self as wire, plain};
 
@@ -36,6 +36,9 @@ pub struct TopicStatus {
     pub deliveries: u64,
     /// If the log is a copy of another broker's, and the copy has stopped or refused a record: why.
     pub trouble: Option<String>,
+    /// For each publisher that has been revoked: the first epoch that its revocation kept it from.
+    #[doc(hidden)]
+    pub revoked_publishers: BTreeMap<KeyId, u64>,
 }
 
 impl Client {
@@ -53,7 +56,9 @@ impl Client {
                 Err(failure) => return Err(failure),
             };
             let Some(topic) = ledger.topic(&name) else { continue };
+            let origin = ledger.provenance(topic).ok().map(|provenance| provenance.origin);
             topics.push(TopicStatus {
+                revoked_publishers: origin.iter().flat_map(|origin| origin.ended_tenures()).collect(),
                 messages: log.messages(),
                 lost: log.losses(),
                 name: log.topic,

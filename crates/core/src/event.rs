@@ -57,6 +57,8 @@ pub struct Message {
     pub seq: u64,
     /// Whether the message arrived after the epoch in which it was sealed had ended.
     pub is_late: bool,
+    /// How long the message had been stored when it was sent to this reader, by the broker's word.
+    pub age_s: u32,
 }
 
 /// The inside of a batch, which its messages share.

@@ -479,7 +479,7 @@ impl Subscriber {
     }
 
     /// The first sequence number that the application has not heard of.
-    fn position(&self) -> u64 {
+    pub fn position(&self) -> u64 {
         self.verifier.events.iter().find_map(Event::first_seq).unwrap_or(self.next_seq())
     }
 }

@@ -208,7 +208,7 @@ impl Unsealer {
         }
         self.runs.insert(origin.run, first + u64::from(header.contents.count));
         let is_late = self.topics.get(&origin.topic).is_some_and(|topic| origin.epoch < topic.epoch());
-        self.events.extend(opened.messages(&opened.seqs, is_late).map(Event::Message));
+        self.events.extend(opened.messages(&opened.seqs, is_late, 0).map(Event::Message));
         Ok(())
     }
 

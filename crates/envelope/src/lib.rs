@@ -34,6 +34,7 @@ pub mod request;
 pub mod roster;
 mod seal;
 pub mod signature;
+pub mod state_key;
 pub mod statement;
 pub mod topic;
 pub mod zone;

@@ -9,17 +9,20 @@ use std::{
 
 use tokio::{
     sync::{Mutex, watch},
-    task::JoinSet,
+    task::{JoinSet, coop::consume_budget},
 };
-use veilbus_client::{Client, Error, ErrorKind, Event, Message, Result, SubscribeOptions};
+use veilbus_client::{Client, Error, ErrorKind, Result, SubscribeOptions, TopicStatus};
 use veilbus_envelope::error;
+
+use crate::log_reader::{Convert, LogReader, Slice};
 
 const ACKNOWLEDGE_PERIOD: Duration = Duration::from_secs(5);
 
 /// The tasks that read the member's topics into a [`Sink`].
 ///
 /// Call [`refresh`](Self::refresh) at the start, from time to time, and when a client subscribes; it starts a feed
-/// for each topic that lacks one. A feed runs until its topic fails, or until [`stop`](Self::stop).
+/// for each topic that lacks one. A feed runs until its topic fails, or until [`stop`](Self::stop). It never waits for
+/// a client: one that falls behind needs a [`LogReader`] of its own.
 pub struct Feeds {
     client: Client,
     cursor_name: String,
@@ -28,41 +31,35 @@ pub struct Feeds {
 
 /// The part of a gateway that takes in messages, and keeps a [`Position`] for each topic.
 pub trait Sink: Send + Sync + 'static {
-    /// A message in the form that the gateway's clients get.
-    type Message: Send;
+    type Converter: Convert;
 
     /// Whether the gateway is to serve this topic.
     fn includes(&self, topic: &str) -> bool;
 
     /// The topics in which the gateway has a position.
-    fn known_topics(&self) -> Vec<String>;
+    fn positions(&self) -> Vec<(String, Position)>;
 
-    /// The position from which a new feed goes on. It is `first` for a topic that is new to the gateway.
-    fn resume(&self, topic: &str, first: Position) -> Position;
+    /// Takes what the broker has just said of a topic that the member may read, and gives the position in it. A topic
+    /// that is new to the gateway is read from its beginning.
+    fn learn(&self, topic: &TopicStatus) -> Position;
 
     /// The broker has accepted the topic's subscription.
     fn open(&self, topic: &str);
 
-    /// The topic cannot be served any more.
+    /// The topic's feed has failed, or cannot start.
     fn close(&self, topic: &str, cause: &Error);
 
-    /// Converts a message, or gives `None` if no client is to get it. With `is_history`, the message is older than
-    /// the gateway.
-    fn convert(
-        &self,
-        topic: &str,
-        message: &Message,
-        is_history: bool,
-    ) -> impl Future<Output = Option<Self::Message>> + Send;
+    /// The authority has deleted the topic.
+    fn delete(&self, topic: &str);
 
-    /// Takes the topic's messages up to `next_seq`.
-    fn deliver(&self, topic: &str, messages: Vec<Self::Message>, next_seq: u64);
+    /// The converter for a feed that starts at `position`.
+    fn converter(self: Arc<Self>, topic: &str, position: Position) -> Self::Converter;
 
-    /// Resolves when the feeds may read on. This is the gateway's backpressure.
-    fn wait_for_room(&self) -> impl Future<Output = ()> + Send;
+    /// Takes the slice that follows the position.
+    fn deliver(&self, topic: &str, slice: Slice<<Self::Converter as Convert>::Message>);
 
     /// The first message of the topic that the gateway's saved state does not reflect.
-    fn saved_seq(&self, topic: &str) -> impl Future<Output = u64> + Send;
+    fn saved_seq(&self, topic: &str) -> u64;
 }
 
 /// Where a gateway stands in one topic's log.
@@ -70,8 +67,9 @@ pub trait Sink: Send + Sync + 'static {
 pub struct Position {
     /// The topic's first epoch, which changes if the topic is deleted and made again.
     pub first_epoch: u64,
+    /// It is 0 until the first slice.
     pub next_seq: u64,
-    /// Messages before this number are older than the gateway.
+    /// Messages before this number were there when the gateway first saw the topic.
     pub history_end: u64,
     /// Whether the member could read the topic when it last tried.
     pub is_open: bool,
@@ -79,14 +77,15 @@ pub struct Position {
 
 #[derive(Default)]
 struct State {
-    tasks: JoinSet<()>,
-    /// The progress of each running feed, by its topic.
-    progress: HashMap<String, Progress>,
+    /// The running feeds, by their topics.
+    feeds: HashMap<String, Running>,
     last_refresh: Option<Refresh>,
 }
 
-#[derive(Clone)]
-struct Progress {
+struct Running {
+    /// The set holds the feed's task alone, and ends it when it is dropped.
+    task: JoinSet<()>,
+    first_epoch: u64,
     /// Where the broker last said that the log ends.
     end_seq: u64,
     /// How far the feed has read. The channel closes when the feed ends.
@@ -115,66 +114,76 @@ impl Feeds {
             return last.outcome.clone();
         }
         let asked_at = Instant::now();
-        let topics = self.client.clone().with_timeout(Duration::ZERO).topics().await;
-        let outcome = match &topics {
-            Ok(_) => Ok(()),
-            Err(failure) => Err(failure.clone()),
-        };
-        state.last_refresh = Some(Refresh { asked_at, outcome });
-        let mut topics = topics?;
-        topics.retain(|topic| topic.may_subscribe && sink.includes(&topic.name));
+        let outcome = self.update(&mut state, sink).await;
+        state.last_refresh = Some(Refresh { asked_at, outcome: outcome.clone() });
+        outcome
+    }
 
-        while state.tasks.try_join_next().is_some() {}
-        state.progress.retain(|_, progress| progress.next_seq.has_changed().is_ok());
-        for name in sink.known_topics() {
-            // A running feed hears of its revocation by itself.
-            if !state.progress.contains_key(&name) && !topics.iter().any(|topic| topic.name == name) {
+    async fn update(&self, state: &mut State, sink: &Arc<impl Sink>) -> Result<()> {
+        let hasty = self.client.clone().with_timeout(Duration::ZERO);
+        let mut topics = hasty.topics().await?;
+        topics.retain(|topic| topic.may_subscribe && sink.includes(&topic.name));
+        let first_epochs: HashMap<_, _> =
+            topics.iter().map(|topic| (&topic.name, topic.first_epoch)).collect();
+
+        state.feeds.retain(|_, feed| feed.next_seq.has_changed().is_ok());
+        for (name, position) in sink.positions() {
+            if first_epochs.get(&name) == Some(&position.first_epoch) {
+                continue;
+            }
+            if hasty.is_deleted(&name, position.first_epoch).await.unwrap_or(false) {
+                if let Some(mut feed) = state.feeds.remove(&name) {
+                    feed.task.shutdown().await;
+                }
+                sink.delete(&name);
+            } else if !state.feeds.contains_key(&name) {
+                // A running feed hears of its revocation by itself.
                 sink.close(&name, &error!(Denied, "the grant has ended"));
             }
         }
         for topic in topics {
-            if let Some(progress) = state.progress.get_mut(&topic.name) {
-                progress.end_seq = topic.seqs.end;
-                continue;
+            let position = sink.learn(&topic);
+            match state.feeds.get_mut(&topic.name) {
+                Some(feed) if feed.first_epoch == topic.first_epoch => feed.end_seq = topic.seqs.end,
+                _ => drop(state.feeds.insert(topic.name.clone(), self.start(sink, topic, position))),
             }
-            let first = Position {
-                first_epoch: topic.first_epoch,
-                next_seq: 0,
-                history_end: topic.seqs.end,
-                is_open: false,
-            };
-            let start = sink.resume(&topic.name, first);
-            let (progress, next_seq) = watch::channel(0);
-            state.progress.insert(topic.name.clone(), Progress { end_seq: topic.seqs.end.max(1), next_seq });
-            let feed = Feed {
-                client: self.client.clone(),
-                cursor_name: self.cursor_name.clone(),
-                sink: sink.clone(),
-                topic: topic.name,
-                start,
-                progress,
-            };
-            state.tasks.spawn(feed.run());
         }
         Ok(())
     }
 
+    fn start(&self, sink: &Arc<impl Sink>, topic: TopicStatus, start: Position) -> Running {
+        let (progress, next_seq) = watch::channel(0);
+        let feed = Feed {
+            client: self.client.clone(),
+            cursor_name: self.cursor_name.clone(),
+            sink: sink.clone(),
+            topic: topic.name,
+            start,
+            progress,
+        };
+        let mut task = JoinSet::new();
+        task.spawn(feed.run());
+        Running { task, first_epoch: topic.first_epoch, end_seq: topic.seqs.end, next_seq }
+    }
+
     /// Waits until the sink has all that was acknowledged before the last refresh, in the topics that are `wanted`.
     pub async fn catch_up(&self, wanted: impl Fn(&str) -> bool) {
-        let mut feeds = Vec::new();
-        for (topic, progress) in &self.state.lock().await.progress {
+        let mut awaited = Vec::new();
+        for (topic, feed) in &self.state.lock().await.feeds {
             if wanted(topic) {
-                feeds.push(progress.clone());
+                awaited.push((feed.end_seq.max(1), feed.next_seq.clone()));
             }
         }
-        for Progress { end_seq, mut next_seq } in feeds {
+        for (end_seq, mut next_seq) in awaited {
             // A feed that has ended has closed its topic.
             drop(next_seq.wait_for(|next_seq| *next_seq >= end_seq).await);
         }
     }
 
     pub async fn stop(&self) {
-        self.state.lock().await.tasks.shutdown().await;
+        for (_, mut feed) in self.state.lock().await.feeds.drain() {
+            feed.task.shutdown().await;
+        }
     }
 }
 
@@ -201,64 +210,38 @@ impl<S: Sink> Feed<S> {
     }
 
     async fn read(&self) -> Result<Infallible> {
-        let Self { sink, topic, start, .. } = self;
-        // The filter passes every message, and makes an aggregate topic refuse.
-        let options = SubscribeOptions::new().durable(&self.cursor_name).filter("#");
-        let mut subscription = self.client.subscribe(topic, options).await?;
+        let Self { client, sink, topic, start, .. } = self;
+        let mut converter = sink.clone().converter(topic, *start);
+        // The durable cursor trails the sink's position, and the reader leaves out what lies between.
+        let options = SubscribeOptions::new().durable(&self.cursor_name);
+        let mut reader = LogReader::open(client, topic, options, start.next_seq).await?;
         sink.open(topic);
-        let mut next_seq = 0;
+        self.progress.send_replace(start.next_seq);
+
+        let cursor_seq = reader.subscription().position();
+        if (1..cursor_seq).contains(&start.next_seq) {
+            // The gateway's database is from a backup, and so is older than the cursor.
+            let mut earlier = LogReader::of_range(client, topic, start.next_seq..cursor_seq).await?;
+            while *self.progress.borrow() < cursor_seq {
+                self.deliver(earlier.next(&mut converter).await?);
+            }
+            reader.skip_to(cursor_seq);
+        }
+
         let mut acknowledged_at = Instant::now();
         loop {
-            next_seq = subscription.wait_past(next_seq).await?;
-            let mut messages = Vec::new();
-            while let Some(event) = subscription.next_ready() {
-                match event {
-                    // The durable cursor trails the sink's position.
-                    Event::Message(message) if message.seq() >= start.next_seq => {
-                        let is_history = message.seq() < start.history_end;
-                        messages.extend(sink.convert(topic, &message, is_history).await);
-                        if message.inline().is_none() {
-                            self.deliver(std::mem::take(&mut messages), message.seq() + 1).await;
-                        }
-                    }
-                    Event::Rejected { seqs, cause } => {
-                        tracing::error!(
-                            "{topic} is not delivered whole from message {}: {cause}",
-                            seqs.start
-                        );
-                    }
-                    Event::Expired { seqs } if seqs.end > start.next_seq.max(start.history_end) => {
-                        tracing::warn!("retention removed unread messages of {topic}, before {}", seqs.end);
-                    }
-                    Event::Lost { seqs } if seqs.end > start.next_seq.max(start.history_end) => {
-                        tracing::warn!(
-                            "the broker was restored: any messages of {topic} from {} on are lost, and the numbers go \
-                             on at {}",
-                            seqs.start.max(start.next_seq),
-                            seqs.end
-                        );
-                    }
-                    Event::Repeated { seqs } if seqs.end > start.next_seq => {
-                        tracing::info!(
-                            "messages {} to {} of {topic} were published again after a restore, and are left out",
-                            seqs.start,
-                            seqs.end - 1
-                        );
-                    }
-                    _ => {}
-                }
-            }
-            self.deliver(messages, next_seq).await;
+            self.deliver(reader.next(&mut converter).await?);
             if acknowledged_at.elapsed() > ACKNOWLEDGE_PERIOD {
-                subscription.acknowledge_through(sink.saved_seq(topic).await.saturating_sub(1))?;
+                reader.subscription().acknowledge_through(sink.saved_seq(topic).saturating_sub(1))?;
                 acknowledged_at = Instant::now();
             }
+            consume_budget().await;
         }
     }
 
-    async fn deliver(&self, messages: Vec<S::Message>, next_seq: u64) {
-        self.sink.deliver(&self.topic, messages, next_seq);
+    fn deliver(&self, slice: Slice<<S::Converter as Convert>::Message>) {
+        let next_seq = slice.seqs.end;
+        self.sink.deliver(&self.topic, slice);
         self.progress.send_replace(next_seq);
-        self.sink.wait_for_room().await;
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::FutureExt;
 use tokio::sync::OnceCell;
-use veilbus_client::{Client, ErrorKind, Labels, PublishOptions, Publisher, Receipt, Result};
+use veilbus_client::{Client, PublishOptions, Publisher, Result};
 use veilbus_home::lock;
 
 /// Publishers that are opened on first use, shared by all callers, and opened again after a failure.
@@ -27,21 +27,7 @@ impl PublisherPool {
         Self { client, by_topic: Mutex::default() }
     }
 
-    /// Queues a message, on a new publisher if the topic's has failed.
-    pub async fn send(&self, topic: &str, payload: &[u8], labels: &Labels) -> Result<Receipt> {
-        let mut is_retry = false;
-        loop {
-            let slot = self.slot(topic);
-            match self.open(topic, &slot).await?.send(payload, labels).await {
-                // The failure may be long past, as when a revoked right has been granted again.
-                Err(failure) if failure.kind() != ErrorKind::Invalid && !is_retry => is_retry = true,
-                sent => return sent,
-            }
-            self.forget(topic, &slot);
-        }
-    }
-
-    /// The topic's publisher, for a payload that cannot be sent twice. One that is known to have failed is replaced.
+    /// The topic's publisher. One that is known to have failed is replaced.
     pub async fn publisher(&self, topic: &str) -> Result<Arc<Publisher>> {
         let slot = self.slot(topic);
         let publisher = self.open(topic, &slot).await?;
@@ -50,23 +36,6 @@ impl PublisherPool {
         }
         self.forget(topic, &slot);
         self.open(topic, &self.slot(topic)).await.cloned()
-    }
-
-    /// Fails if the member may not publish such a message.
-    pub async fn check(&self, topic: &str, labels: &Labels) -> Result<()> {
-        self.open(topic, &self.slot(topic)).await?.check(labels)
-    }
-
-    /// Waits for every publisher's messages to be stored, and returns the first failure.
-    pub async fn flush(&self) -> Result<()> {
-        let slots: Vec<Slot> = lock(&self.by_topic).values().cloned().collect();
-        let mut outcome = Ok(());
-        for slot in slots {
-            if let Some(Ok(publisher)) = slot.get() {
-                outcome = outcome.and(publisher.flush().await);
-            }
-        }
-        outcome
     }
 
     fn slot(&self, topic: &str) -> Slot {

@@ -1,6 +1,7 @@
 //! The names and filters that a gateway takes from its clients and from its users file.
 
 use veilbus_core::filter;
+pub use veilbus_core::filter::is_well_formed;
 
 const FILTER_BYTES_MAX: usize = 1024;
 /// This limit also bounds the recursion in an index of filters.
@@ -20,7 +21,7 @@ pub fn is_name(name: &str) -> bool {
 pub fn is_filter(filter: &str) -> bool {
     filter.len() <= FILTER_BYTES_MAX
         && filter.split('/').count() <= FILTER_LEVELS_MAX
-        && filter::is_well_formed(filter)
+        && is_well_formed(filter)
         && is_text(filter)
 }
 

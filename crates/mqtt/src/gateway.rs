@@ -1,189 +1,220 @@
-//! Starting, serving and stopping.
+//! Starting, serving, reloading and stopping.
 
 use std::{
+    convert::Infallible,
+    future::pending,
     path::Path,
-    sync::{Arc, Mutex, MutexGuard},
-    time::{Duration, Instant},
+    sync::{Arc, Mutex},
+    time::Duration,
 };
 
-use rmqtt_codec::types::Publish;
 use tokio::{
     net::TcpListener,
-    sync::SetOnce,
+    sync::{Notify, Semaphore, SetOnce, watch},
     task::{JoinSet, spawn_blocking},
-    time::{sleep, timeout},
+    time::{MissedTickBehavior, interval, timeout},
 };
-use veilbus_client::{Client, Error, ErrorKind, Result};
+use veilbus_client::{Client, ErrorKind, Result};
 use veilbus_envelope::{Context, Name};
-use veilbus_gateway::{Access, Feeds, Listener, Logins, Position, PublisherPool, Tls};
-use veilbus_home::lock;
+use veilbus_gateway::{Access, Feeds, Framing, Gate, Listener, PublisherPool, WebSocketOptions};
+use veilbus_transport::monitor;
 
-use crate::{connection, hub::Hub, message, names::Layout, store::Store};
+use crate::{
+    connection, courier,
+    hub::Hub,
+    limits::{PACKET_BYTES_MAX, REPLAYS_MAX},
+    metrics::Metrics,
+    names::Layout,
+    saver::Saver,
+    shared::Shared,
+    store::Store,
+};
 
 /// How long [`Gateway::serve`] may wait for clients and the broker, once it is told to stop.
 pub const STOP_TIME_MAX: Duration = Duration::from_secs(6);
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
-/// How soon a new grant is noticed when no client subscribes.
+/// How soon a new grant is noticed when no client uses its topic.
 const REFRESH_PERIOD: Duration = Duration::from_secs(10);
+/// While the broker is away, its return is looked for this often.
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
+
+const WEBSOCKET: WebSocketOptions =
+    WebSocketOptions { subprotocols: &["mqtt", "mqttv3.1"], message_bytes_max: PACKET_BYTES_MAX as usize };
 
 pub struct Options {
     /// The one topic whose subjects are MQTT's whole tree. Without it, a name's first level is its topic.
     pub topic: Option<Name>,
     pub access: Access,
+    /// Whether MQTT 5 clients are told each message's verified publisher, in user properties.
+    pub shows_publisher: bool,
+}
+
+/// The ports that a gateway serves.
+pub struct Sockets {
+    pub mqtt: TcpListener,
+    pub websocket: Option<TcpListener>,
+    /// The port for health and metrics.
+    pub monitor: Option<TcpListener>,
 }
 
 /// An MQTT server. Make it with [`open`](Self::open), and run it with [`serve`](Self::serve).
 pub struct Gateway {
     shared: Arc<Shared>,
-    tls: Option<Tls>,
-}
-
-/// What the connections and the feeds share.
-pub struct Shared {
-    pub layout: Layout,
-    pub logins: Logins,
-    pub publishers: PublisherPool,
-    pub feeds: Feeds,
-    pub stopping: SetOnce<()>,
-    hub: Mutex<Hub>,
-    saver: Arc<tokio::sync::Mutex<Saver>>,
-    /// The changes of a failed save are in no later one, so it ends the gateway.
-    failure: SetOnce<Error>,
-}
-
-struct Saver {
-    store: Store,
-    /// When the last save began.
-    last_began: Instant,
 }
 
 impl Gateway {
     /// Takes up the state in `home`, which is the client's. The broker may be away.
     pub async fn open(client: Client, home: &Path, options: Options) -> Result<Self> {
-        let users = options.access.read_users()?;
-        let tls = options.access.read_tls()?;
+        let gate = Arc::new(Gate::open(options.access)?);
         let layout = options.topic.map_or(Layout::ByFirstLevel, Layout::Within);
-        let mut store = Store::open(home, &layout)?;
+        let metrics = Arc::new(Metrics::default());
+        let mut store = Store::open(&client, home, &layout)?;
+        let mut hub = Hub::restore(store.load()?, layout.clone(), metrics.clone());
+        hub.shows_publisher = options.shows_publisher;
+        hub.apply_rights(|user| gate.rights(user));
         let shared = Arc::new(Shared {
-            hub: store.load(&users, now_s())?.into(),
-            feeds: Feeds::new(client.clone(), store.cursor_name()?),
-            publishers: PublisherPool::new(client),
-            saver: Arc::new(Saver { store, last_began: Instant::now() }.into()),
-            logins: Logins::new(users, Instant::now()),
-            stopping: SetOnce::new(),
-            failure: SetOnce::new(),
+            feeds: Feeds::new(client.clone(), store.cursor_name.clone()),
+            will_checkers: PublisherPool::new(client.clone()),
+            client,
             layout,
+            gate,
+            reloads: watch::Sender::default(),
+            signals: hub.outbox.signals().clone(),
+            hub: Arc::new(Mutex::new(hub)),
+            saver: Saver::new(store),
+            metrics,
+            replays: Semaphore::new(REPLAYS_MAX),
+            refresh_wanted: Notify::new(),
+            refresh_failure: Mutex::default(),
+            stopping: SetOnce::new(),
         });
-        match shared.feeds.refresh(&shared).await {
+        let gateway = Self { shared };
+        match gateway.look_at_broker().await {
             Err(away) if away.kind() == ErrorKind::Unavailable => tracing::warn!("{away}; trying again"),
             refreshed => refreshed?,
         }
-        Ok(Self { shared, tls })
+        gateway.sweep();
+        Ok(gateway)
+    }
+
+    /// Reads the users and the certificates again, and applies them to every session.
+    pub async fn reload(&self) -> Result<()> {
+        let shared = self.shared.clone();
+        let reload = move || {
+            shared.gate.reload()?;
+            shared.hub().apply_rights(|user| shared.gate.rights(user));
+            shared.reloads.send_replace(());
+            Ok(())
+        };
+        spawn_blocking(reload).await.context("cannot reload")?
     }
 
     /// Serves until `stop`. It then disconnects the clients, publishes their wills, and saves.
-    pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
+    pub async fn serve(&self, sockets: Sockets, stop: impl Future<Output = ()>) -> Result<()> {
         let shared = &self.shared;
-        let listener = Listener::new(listener, self.tls.clone());
-        let serve = |arrival, permit| connection::serve(shared.clone(), arrival, permit);
-        let mut connections = JoinSet::new();
-        tokio::select! {
-            () = stop => {}
-            _ = shared.failure.wait() => {}
-            _ = listener.accept(&mut connections, serve) => {}
-            () = self.keep_saving() => {}
-            () = self.keep_refreshing() => {}
-        }
-        let _ = shared.stopping.set(());
-        let drain = async {
-            while connections.join_next().await.is_some() {}
-            shared.hub().sweep(now_s(), u64::MAX);
-            shared.send_due_wills().await;
-            shared.publishers.flush().await
+        let monitor = async {
+            let Some(socket) = sockets.monitor else { return pending().await };
+            monitor::serve(shared.clone(), socket).await
         };
-        match timeout(STOP_TIME_MAX, drain).await {
-            Ok(Ok(())) => {}
-            Ok(Err(failure)) => tracing::warn!("some messages were not stored: {failure}"),
-            Err(_) => tracing::warn!("stopping before the broker has stored every message"),
+        tokio::select! {
+            () = self.serve_clients(sockets.mqtt, sockets.websocket, stop) => {}
+            never = courier::dispatch(shared) => match never {},
+            never = monitor => match never {},
+            never = self.keep_saving() => match never {},
+            never = self.keep_refreshing() => match never {},
         }
-        connections.shutdown().await;
         shared.feeds.stop().await;
+        shared.metrics.log_dropped();
         shared.save().await
     }
 
-    async fn keep_saving(&self) {
-        let mut wills = JoinSet::new();
-        while self.shared.save().await.is_ok() {
-            sleep(SAVE_PERIOD).await;
-            let shared = self.shared.clone();
-            shared.hub().sweep(now_s(), now_s());
-            wills.spawn(async move { shared.send_due_wills().await });
-            while wills.try_join_next().is_some() {}
+    async fn serve_clients(
+        &self,
+        mqtt: TcpListener,
+        websocket: Option<TcpListener>,
+        stop: impl Future<Output = ()>,
+    ) {
+        let shared = &self.shared;
+        let mut connections = [JoinSet::new(), JoinSet::new()];
+        let [bare, websockets] = &mut connections;
+        tokio::select! {
+            () = stop => {}
+            never = self.accept(Some(mqtt), Framing::Bare, bare) => match never {},
+            never = self.accept(websocket, Framing::WebSocket(WEBSOCKET), websockets) => match never {},
         }
-    }
-
-    async fn keep_refreshing(&self) {
-        loop {
-            sleep(REFRESH_PERIOD).await;
-            let now_s = now_s();
-            self.shared.hub().retained.clear_if(|message| message.has_expired(now_s));
-            // The feeds report an outage themselves.
-            drop(self.shared.feeds.refresh(&self.shared).await);
-        }
-    }
-}
-
-impl Shared {
-    pub fn hub(&self) -> MutexGuard<'_, Hub> {
-        lock(&self.hub)
-    }
-
-    /// Returns once the hub, as it is now, is on disk. Callers who wait together share one transaction.
-    pub async fn save(self: &Arc<Self>) -> Result<()> {
-        let wanted = Instant::now();
-        let shared = self.clone();
-        let mut saver = self.saver.clone().lock_owned().await;
-        if saver.last_began <= wanted && !self.failure.initialized() {
-            let save = move || {
-                saver.last_began = Instant::now();
-                let changes = shared.hub().take_changes();
-                if let Err(failure) = saver.store.save(changes) {
-                    drop(shared.failure.set(failure));
-                }
-            };
-            spawn_blocking(save).await.context("cannot save the gateway's state")?;
-        }
-        match self.failure.get() {
-            Some(failure) => Err(failure.clone()),
-            None => Ok(()),
-        }
-    }
-
-    /// The position in a topic that the saved state reflects.
-    pub async fn saved_position(&self, topic: &str) -> Option<Position> {
-        self.saver.lock().await.store.positions.get(topic).copied()
-    }
-
-    pub async fn send_due_wills(&self) {
-        let wills = self.hub().take_wills();
-        for will in wills {
-            self.send_will(&will).await;
-        }
-    }
-
-    /// Returns once the will has its place among the topic's messages.
-    pub async fn send_will(&self, will: &Publish) {
-        let (topic, subject) = self.layout.split(&will.topic);
-        let sent = self.publishers.send(topic, &will.payload, &message::labels(will, subject, None)).await;
-        tokio::spawn(async move {
-            if let Err(failure) = async { sent?.stored().await }.await {
-                tracing::warn!("cannot publish a will: {failure}");
+        let _ = shared.stopping.set(());
+        let drain = async {
+            for tasks in &mut connections {
+                while tasks.join_next().await.is_some() {}
             }
-        });
+            shared.hub().sweep(u64::MAX);
+            let backlogs = shared.hub().outbox.backlogs(|_| true);
+            // Should the process be killed while it waits, the wills are on disk.
+            drop(shared.save().await);
+            for backlog in backlogs {
+                backlog.settled().await;
+            }
+        };
+        if timeout(STOP_TIME_MAX, drain).await.is_err() {
+            tracing::warn!(
+                "stopping before the broker has stored every message; wills, retained values and QoS 2 messages wait \
+                 for the next start"
+            );
+        }
+        for tasks in &mut connections {
+            tasks.shutdown().await;
+        }
     }
-}
 
-/// The time since 1970.
-pub fn now_s() -> u64 {
-    veilbus_home::now().as_secs()
+    async fn accept(
+        &self,
+        socket: Option<TcpListener>,
+        framing: Framing,
+        tasks: &mut JoinSet<()>,
+    ) -> Infallible {
+        let Some(socket) = socket else { return pending().await };
+        let serve = |arrival, permit| connection::serve(self.shared.clone(), arrival, permit);
+        Listener::new(socket, self.shared.gate.clone(), framing).accept(tasks, serve).await
+    }
+
+    async fn keep_saving(&self) -> Infallible {
+        let shared = &self.shared;
+        let mut ticks = interval(SAVE_PERIOD);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => self.sweep(),
+                () = shared.signals.urgent_change.notified(), if shared.saver.failure().is_none() => {}
+            }
+            // The saver logs a failure, and tries the same changes again.
+            drop(shared.save().await);
+        }
+    }
+
+    fn sweep(&self) {
+        let mut hub = self.shared.hub();
+        let now_ms = hub.clock.now_ms();
+        hub.sweep(now_ms);
+        self.shared.metrics.log_dropped();
+    }
+
+    async fn keep_refreshing(&self) -> Infallible {
+        let shared = &self.shared;
+        loop {
+            let pause = if shared.is_broker_away() { RETRY_PERIOD } else { REFRESH_PERIOD };
+            let _ = timeout(pause, shared.refresh_wanted.notified()).await;
+            // The feeds report an outage themselves.
+            drop(self.look_at_broker().await);
+            shared.hub().clear_expired_values();
+        }
+    }
+
+    /// Learns the member's grants, and the broker's time.
+    async fn look_at_broker(&self) -> Result<()> {
+        let shared = &self.shared;
+        shared.refresh().await?;
+        let broker_time = shared.client.clone().with_timeout(Duration::ZERO).broker_time().await?;
+        shared.hub().clock.compare(veilbus_home::now(), broker_time);
+        Ok(())
+    }
 }

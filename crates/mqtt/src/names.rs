@@ -1,8 +1,14 @@
 //! Where MQTT's topic names and filters lie among topics and subjects.
 
+use std::sync::Arc;
+
 use veilbus_envelope::Name;
 
+/// The name of one of the zone's topics.
+pub type TopicName = Arc<str>;
+
 /// How MQTT's tree maps to the zone's topics.
+#[derive(Clone)]
 pub enum Layout {
     /// The first level names the topic, and the rest is the subject.
     ByFirstLevel,
@@ -31,6 +37,11 @@ impl Layout {
     /// The topic that a filter reads, or `None` if it reads them all.
     pub fn topic_of<'a>(&'a self, filter: &'a str) -> Option<&'a str> {
         Some(self.split(filter).0).filter(|topic| !matches!(*topic, "+" | "#"))
+    }
+
+    /// Whether a filter can match names of this topic.
+    pub fn reads(&self, filter: &str, topic: &str) -> bool {
+        self.topic_of(filter).is_none_or(|named| named == topic)
     }
 
     pub fn includes(&self, topic: &str) -> bool {

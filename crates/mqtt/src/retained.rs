@@ -1,7 +1,7 @@
 //! The newest retained message under each name.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     ops::Bound,
     sync::Arc,
 };
@@ -12,67 +12,97 @@ use veilbus_gateway::subjects::overlap;
 use crate::{
     limits::{RETAINED_BYTES_MAX, RETAINED_MESSAGES_MAX},
     message::Message,
+    names::TopicName,
 };
 
 #[derive(Default)]
 pub struct Retained {
-    values: BTreeMap<ByteString, Arc<Message>>,
+    by_topic: HashMap<TopicName, BTreeMap<ByteString, Arc<Message>>>,
+    count: usize,
     bytes: usize,
-    unsaved: HashSet<ByteString>,
-    is_full: bool,
+    unsaved: HashSet<(TopicName, ByteString)>,
 }
 
 impl Retained {
-    pub fn has_room(&self, name: &str, bytes: usize) -> bool {
-        let old = self.values.get(name).map(|old| old.bytes());
-        (old.is_some() || self.values.len() < RETAINED_MESSAGES_MAX)
-            && self.bytes - old.unwrap_or(0) + bytes <= RETAINED_BYTES_MAX
+    pub fn count(&self) -> usize {
+        self.count
     }
 
-    /// An empty payload clears the name. So does one that does not fit, since the old value is out of date.
-    pub fn set(&mut self, message: &Arc<Message>) {
-        self.clear(&message.name);
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn get(&self, topic: &str, name: &str) -> Option<&Arc<Message>> {
+        self.by_topic.get(topic)?.get(name)
+    }
+
+    pub fn has_room(&self, topic: &str, name: &str, bytes: usize) -> bool {
+        let old_bytes = self.get(topic, name).map(|old| old.content_bytes());
+        (old_bytes.is_some() || self.count < RETAINED_MESSAGES_MAX)
+            && self.bytes - old_bytes.unwrap_or(0) + bytes <= RETAINED_BYTES_MAX
+    }
+
+    /// An empty payload clears the name. So does one that does not fit, since the old value is out of date, and the
+    /// result is then `false`.
+    pub fn set(&mut self, message: &Arc<Message>) -> bool {
+        self.clear(message);
         if message.payload.is_empty() {
-            return;
+            return true;
         }
-        if self.has_room(&message.name, message.bytes()) {
-            self.unsaved.insert(message.name.clone());
+        let fits = self.has_room(&message.topic, &message.name, message.content_bytes());
+        if fits {
+            self.unsaved.insert((message.topic.clone(), message.name.clone()));
             self.restore(message.clone());
-        } else if !std::mem::replace(&mut self.is_full, true) {
-            tracing::warn!("the retained values have reached their limit, and further ones are not kept");
         }
+        fits
     }
 
     pub fn restore(&mut self, message: Arc<Message>) {
-        self.bytes += message.bytes();
-        self.values.insert(message.name.clone(), message);
+        self.count += 1;
+        self.bytes += message.content_bytes();
+        self.by_topic.entry(message.topic.clone()).or_default().insert(message.name.clone(), message);
     }
 
-    pub fn clear_if(&mut self, is_stale: impl Fn(&Message) -> bool) {
-        let stale = self.values.values().filter(|message| is_stale(message));
-        for name in Vec::from_iter(stale.map(|message| message.name.clone())) {
-            self.clear(&name);
+    /// Clears those of a topic's values that are stale, and returns how many they were.
+    pub fn clear_if(&mut self, topic: &str, is_stale: impl Fn(&Message) -> bool) -> usize {
+        let values = self.by_topic.get(topic).into_iter().flat_map(BTreeMap::values);
+        let stale: Vec<_> = values.filter(|message| is_stale(message)).cloned().collect();
+        for message in &stale {
+            self.clear(message);
+        }
+        stale.len()
+    }
+
+    /// Clears the value that has the name of this message.
+    pub fn clear(&mut self, Message { topic, name, .. }: &Message) {
+        if let Some(old) = self.by_topic.get_mut(topic).and_then(|values| values.remove(name)) {
+            self.count -= 1;
+            self.bytes -= old.content_bytes();
+            self.unsaved.insert((topic.clone(), name.clone()));
         }
     }
 
-    fn clear(&mut self, name: &ByteString) {
-        if let Some(old) = self.values.remove(name) {
-            self.bytes -= old.bytes();
-            self.unsaved.insert(name.clone());
-        }
-    }
-
-    pub fn matching<'a>(&'a self, filter: &'a str) -> impl Iterator<Item = &'a Arc<Message>> {
+    /// The values of a topic that a filter matches, in the order of their names, from the one that follows `after`.
+    pub fn matching<'a>(
+        &'a self,
+        topic: &str,
+        filter: &'a str,
+        after: Option<&'a str>,
+    ) -> impl Iterator<Item = &'a Arc<Message>> + use<'a> {
         // `a/#` also matches `a`, so the slash is no part of the prefix.
         let prefix = filter.split(['+', '#']).next().unwrap_or("").trim_end_matches('/');
-        let values = self.values.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let range = (after.map_or(Bound::Included(prefix), Bound::Excluded), Bound::Unbounded);
+        let values =
+            self.by_topic.get(topic).into_iter().flat_map(move |values| values.range::<str, _>(range));
         values
             .take_while(move |(name, _)| name.starts_with(prefix))
             .filter_map(move |(name, message)| overlap(filter, name).then_some(message))
     }
 
+    /// The names whose values have changed since the last call, each with its value now.
     pub fn take_changes(&mut self) -> Vec<(ByteString, Option<Arc<Message>>)> {
-        self.unsaved.drain().map(|name| (name.clone(), self.values.get(&name).cloned())).collect()
+        let unsaved = std::mem::take(&mut self.unsaved);
+        unsaved.into_iter().map(|(topic, name)| (name.clone(), self.get(&topic, &name).cloned())).collect()
     }
 }
 
@@ -84,10 +114,9 @@ mod tests {
     fn a_value_past_the_limit_is_not_kept_and_leaves_no_stale_one() {
         let mut retained = Retained::default();
         let mut set = |name: &str, bytes| {
-            let name = name.into();
-            let payload = vec![0; bytes].into();
-            retained.set(&Arc::new(Message { name, time_s: 0, headers: Vec::new(), payload }));
-            Vec::from_iter(retained.matching("#").map(|message| message.name.to_string()))
+            retained
+                .set(&Arc::new(Message { payload: vec![0; bytes].into(), ..Message::sample(1, name, &[]) }));
+            Vec::from_iter(retained.matching("t", "#", None).map(|message| message.name.to_string()))
         };
         assert_eq!(set("a", RETAINED_BYTES_MAX - 10), ["a"]);
         assert_eq!(set("b", 5), ["a", "b"]);

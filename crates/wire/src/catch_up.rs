@@ -16,7 +16,7 @@ impl StatementsRequest {
             ChainId::Topic(name) => Some(ledger.topic(name).map_or(0, |topic| topic.confirmation_s())),
             _ => None,
         };
-        Self { chain: chain.to_string(), newest: newest.unwrap_or_default(), confirmation_s }
+        Self { chain: chain.to_string(), newest: newest.unwrap_or_default(), confirmation_s, deletion: false }
     }
 }
 

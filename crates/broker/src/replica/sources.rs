@@ -99,7 +99,7 @@ impl Sources {
         let request = StatementsRequest {
             chain: chain.to_string(),
             newest: newest.unwrap_or_default(),
-            confirmation_s: None,
+            ..StatementsRequest::default()
         };
         let mut pages = source.rpc().statements(request).await.map_err(from_status)?.into_inner();
         while let Some(page) = pages.message().await.map_err(from_status)? {

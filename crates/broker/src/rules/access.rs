@@ -316,7 +316,7 @@ mod tests {
         let newest = zone.sign(Change::Topic(name("t"), vec![NEW_EPOCH])).bytes;
         let ledgers = zone.rules.store.ledgers().subscribe();
         let request =
-            StatementsRequest { chain: "topic/t".into(), newest: newest.clone(), confirmation_s: None };
+            StatementsRequest { chain: "topic/t".into(), newest: newest.clone(), ..Default::default() };
         assert_eq!(failure(zone.rules.statements.pages(&bob, &request)).reason(), Some(Reason::Rollback));
         assert!(ledgers.has_changed().unwrap());
         assert_eq!(failure(zone.rules.access.topic_to_read("t", &bob)).reason(), Some(Reason::Rollback));

@@ -51,6 +51,10 @@ impl Statements {
     pub fn pages(&self, caller: &Caller, request: &StatementsRequest) -> Result<StatementPages> {
         let ledger = self.store.ledger();
         let chain = request.chain.parse::<ChainId>()?.within(ledger.id());
+        if request.deletion {
+            let unsent = self.deletion_after(caller, &ledger, &chain, &request.newest)?;
+            return Ok(StatementPages { store: self.store.clone(), chain, unsent, confirmation: None });
+        }
         let unsent = self.unknown_to(caller, &ledger, &chain, &request.newest)?;
         let confirmation = request
             .confirmation_s
@@ -110,6 +114,25 @@ impl Statements {
         }
         self.access.check_caught_up(&self.store.ledger(), chain)?;
         Ok(known..visible.unwrap_or(0))
+    }
+
+    /// The place of the statement that deleted a topic, for a caller who shows that it knew the topic before.
+    fn deletion_after(
+        &self,
+        caller: &Caller,
+        ledger: &Ledger,
+        chain: &ChainId,
+        newest: &[u8],
+    ) -> Result<Range<u64>> {
+        let ChainId::Topic(name) = chain else { return Ok(0..0) };
+        let known = self.compare(caller, ledger, chain, newest)?;
+        let deletion = ledger.topic_ever(name).and_then(|topic| topic.last_deletion);
+        Ok(match deletion {
+            Some(index) if caller.kind == CallerKind::Member && (1..=index).contains(&known) => {
+                index..index + 1
+            }
+            _ => 0..0,
+        })
     }
 
     /// How many statements of the chain the caller has, once it is clear that they are the broker's too.

@@ -126,6 +126,12 @@ impl Subscription {
         Ok(())
     }
 
+    /// The first sequence number that no event has accounted for.
+    #[doc(hidden)]
+    pub fn position(&self) -> u64 {
+        self.subscriber.position()
+    }
+
     /// Lets the client's timeout count from the next wait, for a binding that has given up reading ahead.
     #[doc(hidden)]
     pub fn restart_timeout(&mut self) {

@@ -23,7 +23,7 @@ use super::{
     keys::DataKeys,
     named::Stored,
     queue::Queue,
-    run::{Run, RunOptions, publishable},
+    run::{Run, RunKind, RunOptions, publishable},
     stream::{Stream, Unacknowledged, out_of_turn},
 };
 use crate::{
@@ -306,7 +306,7 @@ impl<H: Host> Producer<H> {
             run: self.run.token.to_vec().into(),
             unacknowledged: self.unacknowledged.first,
             late_from: 0,
-            is_named: self.run.is_named,
+            is_named: self.run.kind != RunKind::Unnamed,
             uploads: self.queue.uploads().iter().map(|upload| upload.to_vec().into()).collect(),
             receipt: receipt::sign(&self.run.publisher, &topic)?,
         };
@@ -339,6 +339,9 @@ impl<H: Host> Producer<H> {
         }));
         self.is_awaiting = false;
         if self.stage == Stage::Starting {
+            if self.run.kind == RunKind::Counted {
+                self.queue.set_acknowledged(stored.count);
+            }
             self.stage = Stage::Running;
             self.retry.progressed();
             self.outputs.push_back(Output::Ready);
@@ -352,7 +355,7 @@ impl<H: Host> Producer<H> {
         let is_restored = topic.generations.len() > self.generations;
         self.generations = topic.generations.len();
         let messages = self.unacknowledged.first.saturating_sub(stored);
-        if is_restored && messages > 0 && !self.run.is_named {
+        if is_restored && messages > 0 && self.run.kind != RunKind::Named {
             let warning = Warning::LostInRestore { topic: topic.name.clone(), messages };
             self.outputs.push_back(Output::Warning(warning));
         }
@@ -389,7 +392,7 @@ impl<H: Host> Producer<H> {
                 self.outputs.extend(pause.warning.map(Output::Warning));
                 self.state = if pause.until > now.steady { State::Pausing(pause.until) } else { State::Due };
             }
-            Err(gave_up) if self.stage == Stage::Running => {
+            Err(gave_up) if self.stage == Stage::Running && self.run.kind != RunKind::Counted => {
                 self.time_out(gave_up, rng);
                 self.state = State::Dormant { failure, since: now.steady };
             }
@@ -401,7 +404,7 @@ impl<H: Host> Producer<H> {
     /// with the same numbers. So those start a new run, or in a named run wait for a stream that shuts out the old.
     fn time_out(&mut self, cause: Error, rng: &mut Random) {
         self.unacknowledged.first = self.queue.time_out(self.unacknowledged.items.drain(..), cause, rng);
-        if !self.run.is_named {
+        if self.run.kind == RunKind::Unnamed {
             self.run.token = random::bytes(rng);
         }
     }

@@ -409,6 +409,11 @@ impl<H: Host> Queue<H> {
             .with_hint("start a new publisher"))
     }
 
+    /// Notes what an earlier producer of a counted run has stored.
+    pub(super) fn set_acknowledged(&self, count: u64) {
+        self.lock().acknowledged = count;
+    }
+
     /// Sets how chunks are compressed from here on.
     pub(super) fn set_compression(&self, compression: Compression) {
         self.lock().compression = Some(compression);

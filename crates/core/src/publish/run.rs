@@ -20,6 +20,19 @@ pub struct RunOptions {
     pub id: Option<String>,
     /// Whether every message gets a data key of its own.
     pub key_per_message: bool,
+    /// The token of a counted run, which goes with no `id`.
+    ///
+    /// A counted run has one life: a time-out ends it, and it is never taken up again. A later producer with its token
+    /// only shuts out its streams and learns how many of its messages are stored, so the input needs no digest.
+    pub counted: Option<Token>,
+}
+
+/// What makes a run idempotent beyond its process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RunKind {
+    Unnamed,
+    Named,
+    Counted,
 }
 
 pub(crate) struct Run {
@@ -27,28 +40,23 @@ pub(crate) struct Run {
     pub topic: Name,
     /// The broker knows the run by this token, and stores each of its numbers once.
     pub token: Token,
-    pub is_named: bool,
+    pub kind: RunKind,
     pub key_per_message: bool,
 }
 
 impl Run {
     pub fn new(publisher: Arc<Identity>, topic: Name, options: &RunOptions, rng: &mut Random) -> Self {
-        let token = match &options.id {
-            Some(id) => publisher.named_run(&topic, id),
-            None => random::bytes(rng),
+        let (kind, token) = match (&options.id, options.counted) {
+            (Some(id), _) => (RunKind::Named, publisher.named_run(&topic, id)),
+            (None, Some(token)) => (RunKind::Counted, token),
+            (None, None) => (RunKind::Unnamed, random::bytes(rng)),
         };
-        Self {
-            publisher,
-            topic,
-            token,
-            is_named: options.id.is_some(),
-            key_per_message: options.key_per_message,
-        }
+        Self { publisher, topic, token, kind, key_per_message: options.key_per_message }
     }
 
     /// A new key for the digest of the input; `None` unless the run is named.
     pub fn input_key(&self, rng: &mut Random) -> Option<InputKey> {
-        self.is_named.then(|| self.publisher.input_key(&self.token, rng))
+        (self.kind == RunKind::Named).then(|| self.publisher.input_key(&self.token, rng))
     }
 }
 

@@ -223,9 +223,9 @@ impl DataKey {
 
 impl Opened {
     /// Those of the messages that lie `within` the range.
-    pub fn messages(&self, within: &Range<u64>, is_late: bool) -> impl Iterator<Item = Message> {
+    pub fn messages(&self, within: &Range<u64>, is_late: bool, age_s: u32) -> impl Iterator<Item = Message> {
         let seqs = self.seqs.start.max(within.start)..self.seqs.end.min(within.end);
-        seqs.map(move |seq| Message { batch: self.batch.clone(), seq, is_late })
+        seqs.map(move |seq| Message { batch: self.batch.clone(), seq, is_late, age_s })
     }
 
     /// The latest time of the messages, by their publisher's clock.

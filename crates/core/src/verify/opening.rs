@@ -422,7 +422,8 @@ impl Verifier {
         self.follow_run(&span, &origin.publisher, sees_starts)?;
 
         let is_late = batch.wire.late_in > origin.epoch;
-        let messages = opened.messages(&span.seqs, is_late);
+        let age_s = u32::try_from(batch.wire.age_ms / 1000).unwrap_or(u32::MAX);
+        let messages = opened.messages(&span.seqs, is_late, age_s);
         if self.filters.is_empty() {
             self.events.extend(messages.map(Event::Message));
         } else {

@@ -18,6 +18,7 @@ use crate::{
     random::{self, Random, Secret},
     seal::{OneTimeKey, OpeningKey, Sealed},
     signature::{KeyId, SigningKey, VerifyingKey},
+    state_key::StateKey,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -158,6 +159,11 @@ impl Identity {
     /// The key with which a named run's input is compared with what it stored before.
     pub fn input_key(&self, run: &Token, rng: &mut Random) -> InputKey {
         InputKey::new(&self.stored.seed, run, rng)
+    }
+
+    /// The key of a gateway's database. Each database has a `salt` of its own.
+    pub fn state_key(&self, salt: &[u8]) -> StateKey {
+        StateKey::new(&self.stored.seed, salt)
     }
 
     /// Seals a secret that the home keeps beside this identity, so that one passphrase guards both.

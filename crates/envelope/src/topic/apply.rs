@@ -165,6 +165,7 @@ impl Topic {
                     generations,
                     ever_had_compression,
                     first_epoch: next_epoch,
+                    last_deletion: Some(context.index),
                     ..empty
                 };
             }

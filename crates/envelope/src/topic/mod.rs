@@ -73,6 +73,8 @@ pub struct Topic {
     pub strikes: BTreeSet<(KeyId, u64, KeyId)>,
     /// The generations that restores have begun, oldest first. They outlast a deletion, as the log's numbers do.
     pub generations: Vec<Generation>,
+    /// The index of the newest statement that deleted the topic.
+    pub last_deletion: Option<u64>,
     /// What members hold [in their own right](Self::own), for those to whom a team has lent something.
     own: BTreeMap<KeyId, Held>,
     /// Each lock that the topic has had, with its first epoch. The list is empty if the topic does not exist.
@@ -140,6 +142,7 @@ impl Topic {
             revoked: BTreeMap::new(),
             strikes: BTreeSet::new(),
             generations: Vec::new(),
+            last_deletion: None,
             own: BTreeMap::new(),
             locks: Vec::new(),
             epochs: Vec::new(),
@@ -222,6 +225,14 @@ impl Topic {
     /// The members who may publish now.
     pub fn publishers(&self) -> impl Iterator<Item = (&KeyId, &Name)> {
         self.publishers.keys().filter_map(|id| Some((id, &self.tenure(id, self.epoch())?.name)))
+    }
+
+    /// The members whose right to publish has been taken, each with the epoch before which its last such tenure ended.
+    pub fn ended_tenures(&self) -> impl Iterator<Item = (KeyId, u64)> {
+        self.publishers.iter().filter_map(|(id, tenures)| {
+            let ended = tenures.iter().rfind(|tenure| tenure.epochs.end != UNENDED)?;
+            Some((*id, ended.epochs.end))
+        })
     }
 
     /// The members who may publish now, and could in an earlier epoch, whose key they may still be using.

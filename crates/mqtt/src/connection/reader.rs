@@ -1,140 +1,214 @@
 //! What a client sends once it is admitted.
+//!
+//! Its packets are taken in order. While one waits for the broker, pings and acknowledgements overtake it.
 
-use std::{
-    convert::Infallible,
-    num::{NonZeroU16, NonZeroU32},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, convert::Infallible, num::NonZeroU16, pin::pin, sync::Arc, time::Duration};
 
+use bytestring::ByteString;
 use rmqtt_codec::{
-    types::{Publish, QoS},
-    v5::{self, DisconnectReasonCode as Code, Packet, PublishAck2Reason, SubscribeAckReason as Reason},
+    types::Publish,
+    v5::{self, DisconnectReasonCode as Code, Packet, PublishAck2Reason},
 };
 use tokio::time::timeout;
-use veilbus_client::ErrorKind;
-use veilbus_gateway::subjects::is_filter;
-use veilbus_home::lock;
+use veilbus_gateway::subjects::is_well_formed;
 
-use super::{Admitted, Pending, check};
+use super::{admit::Admitted, answers::Pending, publish, subscribe};
 use crate::{
-    gateway::Shared,
-    hub::Hub,
-    limits::ANSWERS_MAX,
-    message,
-    session::{Published, Subscription},
+    limits::{READ_AHEAD_BYTES_MAX, RECEIVE_MAX},
+    shared::Shared,
     wire::{Input, Refusal},
 };
 
-/// After this a subscription begins all the same, and gets the newer retained values as they are read.
-const CATCH_UP_TIME_MAX: Duration = Duration::from_secs(10);
+const DEFERRED_OVERHEAD_BYTES: usize = 256;
 
 pub struct Reader<'a> {
     shared: &'a Arc<Shared>,
     client: &'a Admitted,
+    input: &'a mut Input,
     is_v5: bool,
-    has_no_local: bool,
+    /// Whether the client's messages must name its session, so that it does not get them back.
+    marks_sender: bool,
+    /// What has been read behind a packet that waits. A failure to read is last.
+    deferred: VecDeque<Deferred>,
+    deferred_bytes: usize,
     pub wants_will: bool,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(shared: &'a Arc<Shared>, client: &'a Admitted, is_v5: bool) -> Self {
-        let has_no_local = shared.hub().session(client.session).has_no_local();
-        Self { shared, client, is_v5, has_no_local, wants_will: true }
-    }
+struct Deferred {
+    packet: Result<Packet, Refusal>,
+    /// About what it takes in memory.
+    bytes: usize,
+}
 
-    pub async fn run(&mut self, input: &mut Input) -> Result<Infallible, Refusal> {
-        let connection = &self.client.connection;
-        let silence_max = match self.client.keep_alive_s {
-            0 => Duration::MAX,
-            seconds => Duration::from_millis(1500) * seconds.into(),
-        };
-        let owed = || {
-            let answers = lock(&connection.answers);
-            answers.ready.len() + answers.pending.len()
-        };
-        loop {
-            while let Some(packet) = input.next()? {
-                self.take(packet).await?;
-            }
-            while owed() >= ANSWERS_MAX {
-                connection.room.notified().await;
-            }
-            let silent = |_| Refusal::new(Code::KeepAliveTimeout, "it was silent past its keep-alive");
-            timeout(silence_max, input.fill()).await.map_err(silent)??;
+impl<'a> Reader<'a> {
+    pub fn new(shared: &'a Arc<Shared>, client: &'a Admitted, input: &'a mut Input, is_v5: bool) -> Self {
+        Self {
+            shared,
+            client,
+            input,
+            is_v5,
+            marks_sender: client.is_bridge || shared.hub().peek(client.session).has_no_local(),
+            deferred: VecDeque::new(),
+            deferred_bytes: 0,
+            wants_will: true,
         }
     }
 
+    pub async fn run(&mut self) -> Result<Infallible, Refusal> {
+        loop {
+            let packet = match self.deferred.pop_front() {
+                Some(Deferred { packet, bytes }) => {
+                    self.deferred_bytes -= bytes;
+                    packet?
+                }
+                None => self.read().await?,
+            };
+            self.take(packet).await?;
+        }
+    }
+
+    /// Answers pings and takes acknowledgements, until a packet comes that must keep its order. Dropping the future
+    /// loses nothing.
+    async fn read(&mut self) -> Result<Packet, Refusal> {
+        let id = self.client.session;
+        loop {
+            let Some(packet) = self.input.next()? else {
+                self.fill().await?;
+                continue;
+            };
+            match packet {
+                Packet::PingRequest => self.answer(Packet::PingResponse, false),
+                Packet::PublishReceived(ack) if (ack.reason_code as u8) < Code::UnspecifiedError as u8 => {
+                    let is_known = self.shared.hub().session(id).flights.release(ack.packet_id);
+                    self.answer(Packet::PublishRelease(second_ack(ack.packet_id, is_known)), true);
+                }
+                Packet::PublishAck(ack) | Packet::PublishReceived(ack) => {
+                    self.shared.hub().finish(id, ack.packet_id)
+                }
+                Packet::PublishComplete(ack) => self.shared.hub().finish(id, ack.packet_id),
+                Packet::Disconnect(disconnect) => {
+                    self.take_disconnect(&disconnect)?;
+                    return Err(Refusal::HUNG_UP);
+                }
+                packet => return Ok(packet),
+            }
+        }
+    }
+
+    async fn fill(&mut self) -> Result<(), Refusal> {
+        let answers = &self.client.answers;
+        while answers.lock().is_clogged() {
+            answers.room.notified().await;
+        }
+        if self.client.keep_alive_s == 0 {
+            return self.input.fill().await;
+        }
+        let silence_max = Duration::from_millis(1500) * self.client.keep_alive_s.into();
+        let silent = |_| Refusal::new(Code::KeepAliveTimeout, "it was silent past its keep-alive");
+        timeout(silence_max, self.input.fill()).await.map_err(silent)?
+    }
+
+    /// Awaits `work`, and reads ahead meanwhile.
+    async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        while self.deferred_bytes < READ_AHEAD_BYTES_MAX
+            && self.deferred.back().is_none_or(|it| it.packet.is_ok())
+        {
+            tokio::select! {
+                biased;
+                done = &mut work => return done,
+                packet = self.read() => {
+                    let bytes = self.input.last_packet_bytes() + DEFERRED_OVERHEAD_BYTES;
+                    self.deferred_bytes += bytes;
+                    self.deferred.push_back(Deferred { packet, bytes });
+                }
+            }
+        }
+        work.await
+    }
+
     async fn take(&mut self, packet: Packet) -> Result<(), Refusal> {
-        let second = |packet_id, is_known| {
-            let reason_code =
-                if is_known { PublishAck2Reason::Success } else { PublishAck2Reason::PacketIdNotFound };
-            v5::PublishAck2 { packet_id, reason_code, ..Default::default() }
-        };
         let shared = self.shared;
         let id = self.client.session;
         match packet {
-            Packet::Publish(publish) => self.publish(&publish).await?,
-            Packet::PublishReceived(ack) if (ack.reason_code as u8) < Code::UnspecifiedError as u8 => {
-                let is_known = shared.hub().session(id).queue.release(ack.packet_id);
-                self.answer(Packet::PublishRelease(second(ack.packet_id, is_known)), true);
-            }
-            Packet::PublishAck(ack) | Packet::PublishReceived(ack) => self.finish(ack.packet_id),
-            Packet::PublishComplete(ack) => self.finish(ack.packet_id),
+            Packet::Publish(publish) => self.publish(*publish).await?,
             Packet::PublishRelease(ack) => {
                 let is_known = shared.hub().session(id).received.remove(&ack.packet_id).is_some();
-                self.answer(Packet::PublishComplete(second(ack.packet_id, is_known)), true);
+                self.answer(Packet::PublishComplete(second_ack(ack.packet_id, is_known)), true);
             }
-            Packet::Subscribe(subscribe) => Box::pin(self.subscribe(subscribe)).await,
-            Packet::Unsubscribe(unsubscribe) => self.unsubscribe(unsubscribe),
-            Packet::PingRequest => self.answer(Packet::PingResponse, false),
-            Packet::Disconnect(disconnect) => {
-                self.wants_will = disconnect.reason_code != Code::NormalDisconnection;
-                let mut hub = shared.hub();
-                let session = hub.session(id);
-                if let Some(expiry_s) = disconnect.session_expiry_interval_secs.filter(|_| session.is_stored)
-                {
-                    session.expiry_s = expiry_s;
-                }
-                return Err(Refusal::HUNG_UP);
+            Packet::Subscribe(subscribe) => {
+                self.check_filters(subscribe.topic_filters.iter().map(|(filter, _)| filter))?;
+                Box::pin(self.subscribe(subscribe)).await;
+            }
+            Packet::Unsubscribe(unsubscribe) => {
+                self.check_filters(&unsubscribe.topic_filters)?;
+                self.unsubscribe(unsubscribe);
             }
             _ => return Err(Refusal::new(Code::ProtocolError, "a connected client sends no such packet")),
         }
         Ok(())
     }
 
-    /// With `is_promise`, a stored session is saved before the packet is sent.
+    /// MQTT 3.1.1 has no answer to a malformed filter but to close the connection.
+    fn check_filters<'f>(&self, filters: impl IntoIterator<Item = &'f ByteString>) -> Result<(), Refusal> {
+        if self.is_v5 || filters.into_iter().all(|filter| is_well_formed(filter)) {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Code::TopicFilterInvalid,
+            "a filter has a wildcard that is no whole level, or a `#` before its end",
+        ))
+    }
+
+    fn take_disconnect(&mut self, disconnect: &v5::Disconnect) -> Result<(), Refusal> {
+        if let Some(expiry_s) = disconnect.session_expiry_interval_secs {
+            if expiry_s > 0 && !self.client.is_lasting {
+                let text = "a DISCONNECT cannot make a session last whose CONNECT did not";
+                return Err(Refusal::new(Code::ProtocolError, text));
+            }
+            self.shared.hub().session(self.client.session).expiry_s = expiry_s;
+        }
+        self.wants_will = disconnect.reason_code != Code::NormalDisconnection;
+        Ok(())
+    }
+
+    /// With `is_promise`, a lasting session is saved before the packet is sent.
     fn answer(&self, packet: Packet, is_promise: bool) {
-        let mut answers = lock(&self.client.connection.answers);
-        answers.ready.push(packet);
-        answers.needs_save |= is_promise;
-        self.client.connection.wake.notify_one();
+        let mut owed = self.client.answers.lock();
+        owed.ready.push(packet);
+        owed.is_promise |= is_promise;
+        self.client.line.wake.notify_one();
     }
 
-    fn finish(&self, packet_id: NonZeroU16) {
-        let mut hub = self.shared.hub();
-        let queue = &mut hub.session(self.client.session).queue;
-        queue.finish(packet_id);
-        if queue.has_unsent() {
-            self.client.connection.wake.notify_one();
-        }
-    }
-
-    async fn publish(&self, publish: &Publish) -> Result<(), Refusal> {
-        if publish.properties.as_ref().is_some_and(|properties| properties.topic_alias.is_some()) {
-            return Err(Refusal::new(Code::TopicAliasInvalid, "the gateway takes no topic aliases"));
-        }
-        let outcome = self.forward(publish).await;
+    async fn publish(&mut self, publish: Publish) -> Result<(), Refusal> {
+        let Self { shared, client, .. } = *self;
         let Publish { qos, packet_id, .. } = publish;
+        while packet_id.is_some() && client.answers.lock().is_at_receive_maximum() {
+            if self.is_v5 {
+                let text = format!("it has more than {RECEIVE_MAX} messages in flight");
+                return Err(Refusal::new(Code::ReceiveMaximumExceeded, text));
+            }
+            Box::pin(self.meanwhile(client.answers.room.notified())).await;
+        }
+        let outcome = loop {
+            let room = {
+                let mut hub = shared.hub();
+                if hub.outbox.has_room(shared.layout.split(&publish.topic).0) {
+                    break publish::submit(&mut hub, &shared.layout, client, publish, self.marks_sender);
+                }
+                shared.signals.room.notified()
+            };
+            Box::pin(self.meanwhile(room)).await;
+        };
+        shared.metrics.received.inc();
         let is_last = outcome.is_err() && (packet_id.is_none() || !self.is_v5);
         if packet_id.is_some() || is_last {
-            let connection = &self.client.connection;
-            lock(&connection.answers).pending.push_back(Pending {
-                qos: *qos,
-                packet_id: *packet_id,
-                outcome,
-            });
-            connection.wake.notify_one();
+            let mut owed = client.answers.lock();
+            // Otherwise the writer waits for an earlier message, and then comes to this one.
+            if owed.pending.is_empty() {
+                client.line.wake.notify_one();
+            }
+            owed.pending.push_back(Pending { qos, packet_id, outcome });
         }
         if is_last {
             // The writer ends the connection, once it has answered the messages before this one.
@@ -143,102 +217,21 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    async fn forward(&self, publish: &Publish) -> Result<Published, Refusal> {
-        let shared = self.shared;
-        let id = self.client.session;
-        let once = publish.packet_id.filter(|_| publish.qos == QoS::ExactlyOnce);
-        if let Some(packet_id) = once
-            && let Some(earlier) = shared.hub().session(id).received.get(&packet_id)
-            && !earlier.has_failed()
-        {
-            return Ok(earlier.clone());
-        }
-        check(shared, &self.client.rights, publish)?;
-        let (topic, subject) = shared.layout.split(&publish.topic);
-        let labels = message::labels(publish, subject, self.has_no_local.then_some(id));
-        let receipt = shared.publishers.send(topic, &publish.payload, &labels).await?;
-        if let Some(packet_id) = once {
-            shared.hub().session(id).received.insert(packet_id, Published::Sent(receipt.clone()));
-        }
-        Ok(Published::Sent(receipt))
-    }
-
     async fn subscribe(&mut self, subscribe: v5::Subscribe) {
         let shared = self.shared;
-        let id = self.client.session;
-        let layout = &self.shared.layout;
-        let filters = &subscribe.topic_filters;
-        let reads = |topic: &str| {
-            filters.iter().any(|(filter, _)| layout.topic_of(filter).is_none_or(|named| named == topic))
-        };
-        let is_away = shared.feeds.refresh(shared).await.is_err_and(|it| it.kind() != ErrorKind::Denied);
-        if !is_away {
-            // The subscription then gets the newest retained values, and no earlier message.
-            let _ = timeout(CATCH_UP_TIME_MAX, shared.feeds.catch_up(reads)).await;
-        }
-
-        // The hub stays locked until the SUBACK is queued, so that no retained value overtakes it.
+        let is_away = self.meanwhile(subscribe::catch_up(shared, &subscribe)).await;
+        // The writer runs in this task, so no retained value can overtake the SUBACK.
         let mut hub = shared.hub();
-        let mut status = Vec::new();
-        for (filter, options) in filters {
-            match self.add_subscription(&mut hub, filter, *options, subscribe.id, is_away) {
-                Ok(()) => status.push(
-                    [Reason::GrantedQos0, Reason::GrantedQos1, Reason::GrantedQos2][options.qos as usize],
-                ),
-                Err(refusal) => {
-                    let shown: String = filter.chars().take(200).collect();
-                    tracing::warn!(
-                        "refused {:?} a subscription to {shown:?}: {refusal:?}",
-                        self.client.client_id
-                    );
-                    status.push(refusal);
-                }
-            }
-        }
-        let packet_id = subscribe.packet_id;
-        self.has_no_local = hub.session(id).has_no_local();
-        let ack = v5::SubscribeAck { packet_id, status, properties: Vec::new(), reason_string: None };
+        let ack = subscribe::add_all(&mut hub, self.client, subscribe, is_away);
+        self.marks_sender = self.client.is_bridge || hub.peek(self.client.session).has_no_local();
         self.answer(Packet::SubscribeAck(ack), true);
-    }
-
-    /// `is_away` says that the broker could not be asked what the member may read.
-    fn add_subscription(
-        &self,
-        hub: &mut Hub,
-        filter: &str,
-        options: v5::SubscriptionOptions,
-        id: Option<NonZeroU32>,
-        is_away: bool,
-    ) -> Result<(), Reason> {
-        if !is_filter(filter) {
-            return Err(Reason::TopicFilterInvalid);
-        }
-        if filter.starts_with("$share/") {
-            return Err(Reason::SharedSubscriptionNotSupported);
-        }
-        if !self.client.rights.may_receive(filter) {
-            return Err(Reason::NotAuthorized);
-        }
-        let layout = &self.shared.layout;
-        let is_open = match layout.topic_of(filter) {
-            Some(topic) => hub.is_open(topic),
-            None => hub.positions.values().any(|position| position.is_open),
-        };
-        if !is_open {
-            return Err(if is_away { Reason::UnspecifiedError } else { Reason::NotAuthorized });
-        }
-        let v5::SubscriptionOptions { qos, no_local, retain_as_published, retain_handling } = options;
-        let subscription = Subscription { qos: qos.value(), no_local, retain_as_published, id };
-        if !hub.subscribe(self.client.session, filter, subscription, retain_handling, layout) {
-            return Err(Reason::QuotaExceeded);
-        }
-        Ok(())
     }
 
     fn unsubscribe(&self, v5::Unsubscribe { packet_id, topic_filters, .. }: v5::Unsubscribe) {
         let status = topic_filters.iter().map(|filter| {
             match self.shared.hub().unsubscribe(self.client.session, filter) {
                 true => v5::UnsubscribeAckReason::Success,
+                false if !is_well_formed(filter) => v5::UnsubscribeAckReason::TopicFilterInvalid,
                 false => v5::UnsubscribeAckReason::NoSubscriptionExisted,
             }
         });
@@ -246,4 +239,9 @@ impl<'a> Reader<'a> {
         let ack = v5::UnsubscribeAck { packet_id, status, properties: Vec::new(), reason_string: None };
         self.answer(Packet::UnsubscribeAck(ack), true);
     }
+}
+
+fn second_ack(packet_id: NonZeroU16, is_known: bool) -> v5::PublishAck2 {
+    let reason_code = if is_known { PublishAck2Reason::Success } else { PublishAck2Reason::PacketIdNotFound };
+    v5::PublishAck2 { packet_id, reason_code, ..Default::default() }
 }

@@ -2,18 +2,16 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use futures_util::FutureExt;
 use rmqtt_codec::{
     types::QoS,
     v5::{self, DisconnectReasonCode as Code, Packet},
 };
-use veilbus_client::Receipt;
-use veilbus_home::lock;
 
-use super::{Admitted, Pending};
+use super::{admit::Admitted, answers::Pending};
 use crate::{
-    gateway::{Shared, now_s},
-    session::Published,
+    outbox::Published,
+    session::Outlet,
+    shared::Shared,
     wire::{Output, Refusal},
 };
 
@@ -21,89 +19,97 @@ pub struct Writer<'a> {
     shared: &'a Arc<Shared>,
     client: &'a Admitted,
     output: &'a mut Output,
-    /// The output holds a promise that a stored session must keep through a crash.
+    /// The output holds a promise that must be kept through a crash.
     needs_save: bool,
+    has_written: bool,
 }
 
 /// What the answers to the client's messages have stopped at.
 enum Next {
     Nothing,
-    Receipt(Receipt),
+    Message(Published),
     End(Refusal),
 }
 
 impl<'a> Writer<'a> {
     /// `output` holds the CONNACK.
     pub fn new(shared: &'a Arc<Shared>, client: &'a Admitted, output: &'a mut Output) -> Self {
-        Self { shared, client, output, needs_save: true }
+        Self { shared, client, output, needs_save: client.needs_save, has_written: false }
     }
 
     pub async fn run(&mut self) -> Result<Infallible, Refusal> {
-        let connection = &self.client.connection;
+        let line = &self.client.line;
         loop {
             let next = self.gather();
             if !self.output.is_empty() {
-                if self.needs_save && self.client.is_stored {
-                    self.shared.save().await?;
+                if self.needs_save {
+                    self.shared.save().await.map_err(|failure| Refusal::unsaved(&failure))?;
+                    self.needs_save = false;
                 }
-                self.needs_save = false;
+                self.has_written = true;
                 self.output.flush().await?;
-                connection.room.notify_one();
+                self.client.answers.room.notify_one();
             }
             match next {
                 Next::End(refusal) => return Err(refusal),
-                Next::Nothing => connection.wake.notified().await,
-                Next::Receipt(receipt) => tokio::select! {
-                    _ = receipt.stored() => {}
-                    () = connection.wake.notified() => {}
+                Next::Nothing => line.wake.notified().await,
+                Next::Message(published) => tokio::select! {
+                    biased;
+                    _ = published.stored() => {}
+                    () = line.wake.notified() => {}
                 },
             }
         }
     }
 
-    /// Takes back what was waiting for a save. None of it has been written.
-    pub fn abandon(self) {
-        if self.needs_save && self.client.is_stored {
+    /// Takes back what was waiting for a save, and tells whether the client has had its CONNACK.
+    pub fn abandon(self) -> bool {
+        if self.needs_save {
             self.output.clear();
         }
+        self.has_written
     }
 
     fn gather(&mut self) -> Next {
-        let connection = &self.client.connection;
-        let mut answers = lock(&connection.answers);
-        self.needs_save |= std::mem::take(&mut answers.needs_save);
-        for packet in answers.ready.drain(..) {
-            self.output.push(packet);
+        let client = self.client;
+        let mut owed = client.answers.lock();
+        self.needs_save |= std::mem::take(&mut owed.is_promise) && client.is_lasting;
+        for packet in owed.ready.drain(..) {
+            if !self.output.push(packet) {
+                return Next::End(Refusal::new(
+                    Code::PacketTooLarge,
+                    "an answer is over its maximum packet size",
+                ));
+            }
         }
         let next = loop {
-            let Some(pending) = answers.pending.front() else { break Next::Nothing };
+            let Some(pending) = owed.pending.front() else { break Next::Nothing };
             let outcome = match &pending.outcome {
-                Ok(Published::Sent(receipt)) => match receipt.stored().now_or_never() {
-                    Some(stored) => stored.map(drop).map_err(Refusal::from),
-                    None => break Next::Receipt(receipt.clone()),
+                Ok(published) => match published.outcome() {
+                    Some(stored) => stored.map_err(Refusal::from),
+                    None => break Next::Message(published.clone()),
                 },
-                Ok(Published::Stored) => Ok(()),
                 Err(refusal) => Err(refusal.clone()),
             };
             if let Err(refusal) = self.answer(pending, outcome) {
                 break Next::End(refusal);
             }
-            answers.pending.pop_front();
+            owed.pending.pop_front();
         };
-        drop(answers);
-        let mut hub = self.shared.hub();
-        if hub.has_unsent(self.client.session) {
-            let queue = &mut hub.session(self.client.session).queue;
-            self.needs_save |= queue.send(self.client.window, now_s(), self.output);
-            if self.output.is_full() {
-                connection.wake.notify_one();
-            }
+        drop(owed);
+        let has_qos_2 = self.shared.hub().send(client.session, client.window, self.output);
+        self.needs_save |= has_qos_2 && client.is_lasting;
+        if self.output.is_full() {
+            client.line.wake.notify_one();
         }
         next
     }
 
     /// Fails if the only way to refuse is to disconnect. That is also how a client is made to try again.
     fn answer(&mut self, pending: &Pending, outcome: Result<(), Refusal>) -> Result<(), Refusal> {
+        if outcome.is_err() {
+            self.shared.metrics.refused_messages.inc();
+        }
         let Some(packet_id) = pending.packet_id else { return outcome };
         let mut ack = v5::PublishAck { packet_id, ..Default::default() };
         if let Err(refusal) = outcome {
@@ -113,10 +119,21 @@ impl<'a> Writer<'a> {
             tracing::warn!("refused a message of {:?}: {}", self.client.client_id, refusal.text);
             ack.reason_code = refusal.code.try_into().unwrap_or(v5::PublishAckReason::UnspecifiedError);
             ack.reason_string = Some(refusal.text.into());
+            // The client may use the packet identifier again, so no crash may bring the message back.
+            self.needs_save |= pending.qos == QoS::ExactlyOnce && self.client.is_lasting;
         }
         let is_once = pending.qos == QoS::ExactlyOnce;
-        self.needs_save |= is_once;
         self.output.push(if is_once { Packet::PublishReceived(ack) } else { Packet::PublishAck(ack) });
         Ok(())
+    }
+}
+
+impl Outlet for Output {
+    fn is_full(&self) -> bool {
+        self.is_full()
+    }
+
+    fn push(&mut self, packet: Packet) -> bool {
+        self.push(packet)
     }
 }

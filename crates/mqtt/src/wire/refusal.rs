@@ -20,6 +20,11 @@ impl Refusal {
         Self { code: code as u8, text: text.into() }
     }
 
+    /// The gateway cannot save what it would have to promise. A client may try again later.
+    pub fn unsaved(failure: &Error) -> Self {
+        Self::new(Code::ServerBusy, format!("the gateway cannot save its state: {failure}"))
+    }
+
     pub fn is(&self, code: Code) -> bool {
         self.code == code as u8
     }

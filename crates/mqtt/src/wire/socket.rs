@@ -22,6 +22,7 @@ pub struct Input {
     buffer: BytesMut,
     /// The size of the next read, which grows for a busy client only.
     read_bytes: usize,
+    last_packet_bytes: usize,
     decoder: Decoder,
 }
 
@@ -40,6 +41,7 @@ pub fn split(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> (Input, Ou
         socket: Box::new(reader),
         buffer: BytesMut::new(),
         read_bytes: READ_BYTES_MIN,
+        last_packet_bytes: 0,
         decoder: Decoder::default(),
     };
     let output = Output {
@@ -71,7 +73,15 @@ impl Input {
 
     /// The next packet among those that have been read. See [`Decoder::packet`].
     pub fn next(&mut self) -> Result<Option<Packet>, Refusal> {
-        self.decoder.packet(&mut self.buffer)
+        let bytes_before = self.buffer.len();
+        let packet = self.decoder.packet(&mut self.buffer);
+        self.last_packet_bytes = bytes_before - self.buffer.len();
+        packet
+    }
+
+    /// The size of the packet that [`Self::next`] has just given.
+    pub fn last_packet_bytes(&self) -> usize {
+        self.last_packet_bytes
     }
 
     /// Reads more bytes. Dropping the future loses nothing.

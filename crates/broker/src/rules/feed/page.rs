@@ -132,9 +132,10 @@ impl Cursor {
             count: stored.count as u32,
             batch: if is_repeat { Bytes::new() } else { stored.body },
             late_in: stored.late_in,
+            age_ms: stored.age_ms,
             ..wire::Batch::default()
         };
-        // Another broker is also told under which of its epochs to file the batch, and how old that is.
+        // Another broker is also told under which of its epochs to file the batch, and when that was stored.
         let brokers_epoch = match topic.link_of(&self.caller.id) {
             Some(link) => Some(topic.keying(link, stored.epoch).map_or(0, |keying| keying.to_epoch)),
             None if self.caller.kind == CallerKind::Relay => Some(stored.epoch),
@@ -142,7 +143,6 @@ impl Cursor {
         };
         if let Some(epoch) = brokers_epoch {
             batch.epoch = epoch;
-            batch.age_ms = stored.age_ms;
             batch.stored_ms = (self.parts.time.wall().as_millis() as u64).saturating_sub(stored.age_ms);
         }
         outbox.add(Item::Batch(batch));

@@ -1,0 +1,61 @@
+//! What gateways need of a client, and applications do not. None of it is a stable interface.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use veilbus_envelope::{
+    Name, Result, Token,
+    signature::Unverified,
+    state_key::StateKey,
+    statement::{ChainId, Change, Statement, TopicStep},
+};
+use veilbus_transport::all;
+use veilbus_wire::StatementsRequest;
+
+use crate::{Client, PublishOptions, Publisher};
+
+#[doc(hidden)]
+impl Client {
+    pub fn state_key(&self, salt: &[u8]) -> StateKey {
+        self.identity.state_key(salt)
+    }
+
+    /// Starts a counted run, whose `token` must be new. Its messages have the numbers 0, 1, 2 and so on, and any
+    /// failure ends it. [`Self::end_counted_run`] then tells which are stored, also in another process.
+    pub async fn counted_publisher(&self, topic: &str, token: Token) -> Result<Publisher> {
+        let mut options = PublishOptions::new();
+        options.run.counted = Some(token);
+        self.publisher(topic, options).await
+    }
+
+    /// How many of a counted run's messages are stored. None that is still on its way will be stored after this.
+    pub async fn end_counted_run(&self, topic: &str, token: Token) -> Result<u64> {
+        Ok(self.counted_publisher(topic, token).await?.acknowledged())
+    }
+
+    /// The time since 1970 by the broker's clock, which is only its word.
+    pub async fn broker_time(&self) -> Result<Duration> {
+        self.retrier(false).retry(|| async { self.connection().await?.time().await }).await
+    }
+
+    /// Whether the authority has signed the deletion of the topic that was made in `first_epoch`. A mere refusal could
+    /// also mean a revocation, or a broker that lies.
+    pub async fn is_deleted(&self, topic: &str, first_epoch: u64) -> Result<bool> {
+        let name: Name = topic.parse()?;
+        let chain = ChainId::Topic(name.clone());
+        let (ledger, newest) = self.database().ledger_and_newest(&chain)?;
+        if ledger.topic_ever(&name).is_some_and(|topic| topic.first_epoch > first_epoch) {
+            return Ok(true);
+        }
+        let request =
+            StatementsRequest { deletion: true, ..StatementsRequest::after(&ledger, &chain, newest) };
+        let ask = || async { all(self.connection().await?.rpc().statements(request.clone()).await).await };
+        let pages = self.retrier(false).retry(ask).await?;
+        let shown: Option<&Bytes> = pages.first().and_then(|page| page.statements.first());
+        let Some(shown) = shown else { return Ok(false) };
+        let statement = Unverified::<Statement>::parse(shown)?.verify(ledger.key())?;
+        let Change::Topic(deleted, steps) = &statement.change else { return Ok(false) };
+        let is_new = statement.index >= ledger.length(&chain);
+        Ok(is_new && *deleted == name && steps.iter().any(|step| matches!(step, TopicStep::Delete)))
+    }
+}

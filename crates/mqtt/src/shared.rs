@@ -1,0 +1,54 @@
+//! What the connections, the feeds and the couriers share.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio::sync::{Notify, Semaphore, SetOnce, watch};
+use veilbus_client::{Client, Error, ErrorKind, Result};
+use veilbus_gateway::{Feeds, Gate, PublisherPool};
+use veilbus_home::lock;
+
+use crate::{hub::Hub, metrics::Metrics, names::Layout, outbox::Signals, saver::Saver};
+
+pub struct Shared {
+    pub client: Client,
+    pub layout: Layout,
+    pub gate: Arc<Gate>,
+    /// Tells the connections that the gate has read its files again.
+    pub reloads: watch::Sender<()>,
+    /// These publish nothing, and only find out whether a will could be published.
+    pub will_checkers: PublisherPool,
+    pub feeds: Feeds,
+    pub hub: Arc<Mutex<Hub>>,
+    pub saver: Saver,
+    pub metrics: Arc<Metrics>,
+    pub signals: Arc<Signals>,
+    /// Each replay holds one of these permits.
+    pub replays: Semaphore,
+    /// Asks for a look at the member's grants before the next is due.
+    pub refresh_wanted: Notify,
+    /// Why the last look at them failed.
+    pub refresh_failure: Mutex<Option<Error>>,
+    pub stopping: SetOnce<()>,
+}
+
+impl Shared {
+    pub fn hub(&self) -> MutexGuard<'_, Hub> {
+        lock(&self.hub)
+    }
+
+    /// Returns once the hub, as it is now, is on disk.
+    pub async fn save(&self) -> Result<()> {
+        self.saver.save(&self.hub).await
+    }
+
+    pub fn is_broker_away(&self) -> bool {
+        lock(&self.refresh_failure).as_ref().is_some_and(|failure| failure.kind() == ErrorKind::Unavailable)
+    }
+
+    /// Asks the broker what the member may read, and starts the feeds that are missing.
+    pub async fn refresh(self: &Arc<Self>) -> Result<()> {
+        let outcome = self.feeds.refresh(self).await;
+        *lock(&self.refresh_failure) = outcome.clone().err();
+        outcome
+    }
+}
