@@ -3,8 +3,12 @@
 import queue
 import socket
 import subprocess
+import time
+import urllib.error
+import urllib.request
 
 import paho.mqtt.client as paho
+from conftest import free_address
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
@@ -19,10 +23,56 @@ def prepare(zone, *members, topic="t", options=()):
     zone.run("hq", "grant", topic, *members, "--publish", "--subscribe")
 
 
-def gateway(zone, member, *options):
-    server = zone.serve(member, "mqtt", "--listen", "127.0.0.1:0", *options)
+def gateway(zone, member, *options, listen="127.0.0.1:0", env=None):
+    server = zone.serve(member, "mqtt", "--listen", listen, *options, env=env)
     server.port = int(server.address.rpartition(":")[2])
     return server
+
+
+def monitored_gateway(zone, member, *options):
+    address = free_address()
+    server = gateway(zone, member, "--metrics", address, *options)
+    server.monitor = f"http://{address}"
+    return server
+
+
+def fetch(server, path):
+    """The status and the text of an answer of the gateway's monitor."""
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            server.monitor + path
+        ) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as failure:
+        return failure.code, failure.read().decode()
+
+
+def metric(server, name):
+    lines = fetch(server, "/metrics")[1].splitlines()
+    (value,) = [line.split()[1] for line in lines if line.startswith(f"veilbus_mqtt_{name} ")]
+    return int(value)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def stop(server, how="terminate"):
+    getattr(server, how)()
+    assert server.wait(PATIENCE) == (0 if how == "terminate" else -9)
+
+
+def stored(zone, member, topic="t"):
+    """The payloads in a topic's log."""
+    return zone.run(member, "sub", topic, "--no-follow").stdout.decode().splitlines()
+
+
+def state_bytes(home):
+    """All that a gateway has on disk."""
+    return b"".join(file.read_bytes() for file in home.glob("mqtt*"))
 
 
 def mosquitto(tool, server, *words, input=None):

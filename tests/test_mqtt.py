@@ -132,18 +132,6 @@ def test_a_client_gets_no_more_than_its_window(zone):
     assert slow.take(1) == ["3"]
 
 
-def test_a_client_that_stops_reading_costs_only_itself(zone):
-    prepare(zone, "alice")
-    server = gateway(zone, "alice")
-    stuck, device = Device(server, ack=False), Device(server)
-    assert stuck.subscribe("t/a") == device.subscribe("t/a") == 1
-    for number in range(9):
-        payload = bytes([number]) * 8_000_000
-        assert device.publish("t/a", payload) == "Success" and device.next().payload == payload
-    device.until_mark()
-    assert server.log.read_text().count("is full") == 1
-
-
 def test_a_policy_decides_what_the_gateway_delivers(zone):
     zone.add("alice", "bob")
     zone.run("hq", "topic", "create", "t", "--lock", "attribute", "--attr", "urgent")

@@ -5,12 +5,7 @@ import time
 from contextlib import closing
 
 import pytest
-from mqtt_devices import PATIENCE, V3, V5, Device, Raw, gateway, mosquitto, prepare, properties, text
-
-
-def stop(server, how="terminate"):
-    getattr(server, how)()
-    assert server.wait(PATIENCE) == (0 if how == "terminate" else -9)
+from mqtt_devices import V3, V5, Device, Raw, gateway, mosquitto, prepare, properties, stop, text
 
 
 def test_retained_values_are_replaced_cleared_and_outlive_retention(zone):
@@ -144,8 +139,8 @@ def test_the_stored_state_is_private_versioned_and_checked(zone):
     assert {file.stat().st_mode & 0o777 for file in zone.path.glob("alice/mqtt*")} == {0o600}
     stop(server)
     for change, status, said in [
-        ("UPDATE retained SET body = CAST(replace(body, 'value', 'vague') AS BLOB)", 4, b"damaged"),
-        ("PRAGMA user_version = 2", 1, b"format version 2"),
+        ("UPDATE retained SET id = id + 1", 4, b"damaged"),
+        ("PRAGMA user_version = 3", 1, b"format version 3"),
     ]:
         with closing(sqlite3.connect(zone.path / "alice/mqtt.db")) as database, database:
             database.execute(change)

@@ -79,7 +79,9 @@ fn with_flags(remedy: &Remedy) -> String {
         Remedy::UseTopicWithPolicies => "policies need a topic with `--lock attribute`".into(),
         Remedy::NamePolicy => "give one with `--policy`, or name a reader with `--member`".into(),
         Remedy::ChooseOtherPort => "choose another port with `--listen`".into(),
-        Remedy::ListDevices => "list the devices and their passwords with `--users FILE`".into(),
+        Remedy::ListDevices => {
+            "list the devices and their passwords with `--users FILE` or `--passwords FILE`".into()
+        }
         Remedy::ServeDevicesOverTls => {
             "add `--tls-cert FILE --tls-key FILE`, or accept that with `--allow-plaintext`".into()
         }

@@ -36,7 +36,7 @@ pub struct TopicStatus {
     pub deliveries: u64,
     /// If the log is a copy of another broker's, and the copy has stopped or refused a record: why.
     pub trouble: Option<String>,
-    /// For each publisher that has been revoked: the first epoch that its revocation kept it from.
+    /// For each member who could publish and no longer may: the first epoch in which it could not.
     #[doc(hidden)]
     pub revoked_publishers: BTreeMap<KeyId, u64>,
 }
@@ -58,7 +58,7 @@ impl Client {
             let Some(topic) = ledger.topic(&name) else { continue };
             let origin = ledger.provenance(topic).ok().map(|provenance| provenance.origin);
             topics.push(TopicStatus {
-                revoked_publishers: origin.iter().flat_map(|origin| origin.ended_tenures()).collect(),
+                revoked_publishers: origin.iter().flat_map(|origin| origin.former_publishers()).collect(),
                 messages: log.messages(),
                 lost: log.losses(),
                 name: log.topic,

@@ -31,7 +31,7 @@ const SENT_FRAME_BYTES_MAX: usize = 64 << 10;
 /// What a protocol asks of its WebSockets.
 #[derive(Clone, Copy)]
 pub struct WebSocketOptions {
-    /// A client that offers subprotocols must offer one of these.
+    /// A client that offers subprotocols must offer one of these, of which the first is preferred.
     pub subprotocols: &'static [&'static str],
     /// A larger frame or message ends the connection. Clients put a whole packet into one, so the largest must fit.
     pub message_bytes_max: usize,
@@ -82,10 +82,9 @@ impl Callback for Handshake<'_> {
         }
         if headers.contains_key(SEC_WEBSOCKET_PROTOCOL) {
             let known = self.options.subprotocols;
-            let mut offered =
-                headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().flat_map(|it| text(it).split(','));
-            let Some(chosen) = offered.find_map(|offer| known.iter().find(|name| **name == offer.trim()))
-            else {
+            let offered =
+                || headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().flat_map(|it| text(it).split(','));
+            let Some(chosen) = known.iter().find(|name| offered().any(|offer| offer.trim() == **name)) else {
                 let reason = format!("the subprotocol must be {}", known.join(" or "));
                 return Err(refusal(StatusCode::BAD_REQUEST, reason));
             };

@@ -227,10 +227,10 @@ impl Topic {
         self.publishers.keys().filter_map(|id| Some((id, &self.tenure(id, self.epoch())?.name)))
     }
 
-    /// The members whose right to publish has been taken, each with the epoch before which its last such tenure ended.
-    pub fn ended_tenures(&self) -> impl Iterator<Item = (KeyId, u64)> {
+    /// The members who could publish and no longer may, each with the first epoch in which it could not.
+    pub fn former_publishers(&self) -> impl Iterator<Item = (KeyId, u64)> {
         self.publishers.iter().filter_map(|(id, tenures)| {
-            let ended = tenures.iter().rfind(|tenure| tenure.epochs.end != UNENDED)?;
+            let ended = tenures.last().filter(|tenure| tenure.epochs.end != UNENDED)?;
             Some((*id, ended.epochs.end))
         })
     }

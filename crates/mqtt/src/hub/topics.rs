@@ -21,7 +21,7 @@ pub struct Topic {
     pub end_seq: u64,
     /// The connected sessions that may have a place in the topic, or flights to fetch from it.
     pub waiting: HashSet<SessionId>,
-    /// For each publisher that has been revoked, the first epoch that its revocation kept it from.
+    /// For each member who could publish and no longer may, the first epoch in which it could not.
     pub revoked_publishers: BTreeMap<KeyId, u64>,
     /// Why the topic's feed has stopped, unless that is the authority's will.
     trouble: Option<Error>,
