@@ -158,3 +158,37 @@ def test_a_database_from_a_backup_reads_on_from_where_it_stood(zone):
     database.write_bytes(backup)
     logger = Device(gateway(zone, "alice"), V3, session="logger")
     assert [logger.messages.get(timeout=PATIENCE).payload.decode() for _ in sent] == sent
+
+
+def test_a_session_that_is_behind_gets_no_second_copy_of_what_a_restore_lost(zone):
+    prepare(zone, "alice", "bob")
+    server = gateway(zone, "bob")
+    logger = Device(server, session="logger")
+    assert logger.subscribe("t/a") == 1
+    zone.run("srv", "store", "copy", "srv", "backup")
+    job = ["alice", "pub", "t", "--lines", "--subject", "a", "--id", "job"]
+    zone.run(*job, input=b"1\n2\n")
+    assert logger.until_mark() == [("t/a", "1"), ("t/a", "2")]
+    assert logger.subscribe("t/b") == 1
+    logger.leave()
+
+    zone.restore("backup")
+    publish_lines(zone, ["between"])
+    zone.run(*job, input=b"1\n2\n3\n")
+    assert Device(server).subscribe("t/b") == 1
+    assert [payload for _, payload in Device(server, session="logger").until_mark()] == ["between", "3"]
+
+
+def test_a_backlog_from_publishers_who_take_turns_is_checked_against_the_disk(zone):
+    prepare(zone, "alice", "bob")
+    server = gateway(zone, "bob")
+    assert mosquitto("sub", server, "-t", "t/a", "-q", "1", "-c", "-i", "logger", "-E").returncode == 0
+    senders = [Device(server), Device(gateway(zone, "alice"))]
+    sent = [str(number) for number in range(300)]
+    for number, payload in enumerate(sent):
+        senders[number % 2].publish("t/a", payload)
+        if number % 50 == 0:
+            # A will makes the gateway save.
+            Device(server, will={"topic": "t/will"}).leave()
+    stop(server, "kill")
+    assert Device(gateway(zone, "bob"), V3, session="logger").take(300) == sent

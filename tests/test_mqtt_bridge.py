@@ -35,8 +35,7 @@ def start_bridge(zone, server, settings):
 @pytest.mark.parametrize("version", [None, "mqttv31", "mqttv50"])
 def test_messages_cross_a_bridge_once_in_each_direction(zone, version):
     prepare(zone, "alice", "bob")
-    address = free_address()
-    near = gateway(zone, "alice", listen=address)
+    near = gateway(zone, "alice")
     remote = Device(gateway(zone, "bob"))
     remote.publish("t/earlier", "retained there", retain=True)
     bridge = start_bridge(zone, near, [f"bridge_protocol_version {version}"] if version else [])
@@ -52,9 +51,17 @@ def test_messages_cross_a_bridge_once_in_each_direction(zone, version):
     assert stored(zone, "bob") == ["retained there", "outward", "inward"]
     assert "disconnected" not in near.log.read_text() and "refused" not in near.log.read_text()
 
-    # Each side keeps what the other misses while the gateway is down.
+
+def test_each_side_of_a_bridge_keeps_what_the_other_misses_while_the_gateway_is_down(zone):
+    prepare(zone, "alice", "bob")
+    address = free_address()
+    near = gateway(zone, "alice", listen=address)
+    remote = Device(gateway(zone, "bob"))
+    remote.publish("t/earlier", "subscribed", retain=True)
+    local = Device(start_bridge(zone, near, []))
+    assert local.subscribe("t/#") == 1 and local.take(1) == ["subscribed"]
     stop(near)
-    local.publish("t/late-out", "outward meanwhile")
+    local.publish("t/late-out", "outward meanwhile", retain=True)
     remote.publish("t/late-in", "inward meanwhile")
     assert local.take(1) == ["outward meanwhile"]
     gateway(zone, "alice", listen=address)

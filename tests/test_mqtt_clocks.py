@@ -52,3 +52,12 @@ def test_a_start_with_the_clock_a_year_ahead_expires_nothing_and_true_downtime_c
     assert not Device(server, session="brief").resumed
     device = Device(server, session="an hour")
     assert device.resumed and device.subscribe("t/a") == 1 and device.take(1) == ["kept"]
+
+
+def test_a_client_that_was_connected_at_a_crash_has_its_whole_expiry_after_the_restart(zone):
+    prepare(zone, "alice")
+    server = gateway(zone, "alice")
+    Device(server, session="idle", properties=properties("CONNECT", SessionExpiryInterval=3))
+    time.sleep(4)
+    stop(server, "kill")
+    assert Device(gateway(zone, "alice"), session="idle").resumed

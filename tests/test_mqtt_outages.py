@@ -187,7 +187,7 @@ def test_on_a_full_disk_the_gateway_promises_nothing_and_then_goes_on(zone):
     resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     assert sender.expect(raw.PUBREC, 1).code == 0
     assert device.take(4) == ["first", "retained", "needs no disk", "once"]
-    assert server.log.read_text().count("cannot save the gateway's state") == 2
+    assert server.log.read_text().count("cannot save the gateway's state") == 1
     stop(server, "kill")
     stop(zone.broker)
     offline = Device(gateway(zone, "alice"))

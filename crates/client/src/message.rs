@@ -7,7 +7,7 @@ use std::{
 };
 
 use veilbus_core::event::{self, LargePayload, Payload};
-use veilbus_envelope::{entry, policy::Value as AttributeValue, signature::KeyId};
+use veilbus_envelope::{Token, entry, policy::Value as AttributeValue, signature::KeyId};
 
 use crate::{client::Client, sealed::Spool};
 
@@ -126,6 +126,12 @@ impl Message {
     pub fn tenure(&self) -> (KeyId, u64) {
         let origin = self.verified.origin();
         (origin.publisher_id, origin.epoch)
+    }
+
+    /// A hash of its publisher and run, and its number in that run.
+    #[doc(hidden)]
+    pub fn place_in_run(&self) -> (Token, u64) {
+        (self.verified.origin().run, self.verified.number())
     }
 
     /// How long it had been stored when it was sent to this reader, in whole seconds and by the broker's word.

@@ -65,6 +65,8 @@ pub struct Message {
 pub(crate) struct OpenBatch {
     pub origin: Arc<Origin>,
     pub first_seq: u64,
+    /// The first message's number in its publisher's run.
+    pub first_number: u64,
     /// The plaintext is empty if the batch's message is large.
     pub plaintext: Bytes,
     pub entries: Vec<Entry>,
@@ -129,6 +131,12 @@ impl Message {
     #[inline]
     pub fn origin(&self) -> &Origin {
         &self.batch.origin
+    }
+
+    /// The message's number in its publisher's run.
+    #[inline]
+    pub fn number(&self) -> u64 {
+        self.batch.first_number.wrapping_add(self.seq - self.batch.first_seq)
     }
 
     /// The publisher's clock, in microseconds since 1970.

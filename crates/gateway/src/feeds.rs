@@ -14,9 +14,14 @@ use tokio::{
 use veilbus_client::{Client, Error, ErrorKind, Result, SubscribeOptions, TopicStatus};
 use veilbus_envelope::error;
 
-use crate::log_reader::{Convert, LogReader, Slice};
+use crate::{
+    log_reader::{Convert, LogReader},
+    slice::Slice,
+};
 
 const ACKNOWLEDGE_PERIOD: Duration = Duration::from_secs(5);
+/// The broker is asked this often whether a topic that the member has lost is deleted.
+const DELETION_CHECK_PERIOD: Duration = Duration::from_secs(5);
 
 /// The tasks that read the member's topics into a [`Sink`].
 ///
@@ -79,6 +84,8 @@ pub struct Position {
 struct State {
     /// The running feeds, by their topics.
     feeds: HashMap<String, Running>,
+    /// When each lost topic was last found not to be deleted.
+    undeleted_at: HashMap<String, Instant>,
     last_refresh: Option<Refresh>,
 }
 
@@ -127,8 +134,13 @@ impl Feeds {
             topics.iter().map(|topic| (&topic.name, topic.first_epoch)).collect();
 
         state.feeds.retain(|_, feed| feed.next_seq.has_changed().is_ok());
+        state
+            .undeleted_at
+            .retain(|name, at| at.elapsed() < DELETION_CHECK_PERIOD && !first_epochs.contains_key(name));
         for (name, position) in sink.positions() {
-            if first_epochs.get(&name) == Some(&position.first_epoch) {
+            if first_epochs.get(&name) == Some(&position.first_epoch)
+                || state.undeleted_at.contains_key(&name)
+            {
                 continue;
             }
             if hasty.is_deleted(&name, position.first_epoch).await.unwrap_or(false) {
@@ -139,6 +151,7 @@ impl Feeds {
             } else if !state.feeds.contains_key(&name) {
                 // A running feed hears of its revocation by itself.
                 sink.close(&name, &error!(Denied, "the grant has ended"));
+                state.undeleted_at.insert(name, Instant::now());
             }
         }
         for topic in topics {

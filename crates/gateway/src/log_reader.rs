@@ -1,8 +1,10 @@
 //! Reading a topic's log in slices of a bounded size, each of which accounts for every number in it.
 
-use std::{fmt, ops::Range};
+use std::ops::Range;
 
-use veilbus_client::{Client, Error, Event, Message, Result, Start, SubscribeOptions, Subscription};
+use veilbus_client::{Client, Event, Message, Result, Start, SubscribeOptions, Subscription};
+
+use crate::slice::{Gap, GapCause, Slice, Span};
 
 const SLICE_MESSAGES_MAX: usize = 1024;
 const SLICE_BYTES: u64 = 256 << 10;
@@ -20,29 +22,6 @@ pub trait Convert: Send {
 
     /// Gives `None` for a message that no client is to get, and fails if a large payload cannot be had.
     fn convert(&mut self, message: &Message) -> impl Future<Output = Result<Option<Self::Message>>> + Send;
-}
-
-/// A stretch of a log.
-pub struct Slice<M> {
-    pub seqs: Range<u64>,
-    /// The messages for clients, in order.
-    pub messages: Vec<M>,
-    pub gaps: Vec<Gap>,
-}
-
-/// Messages that cannot be had.
-pub struct Gap {
-    /// It is empty for a break in a publisher's run, and then starts at the message after the break.
-    pub seqs: Range<u64>,
-    pub cause: GapCause,
-}
-
-pub enum GapCause {
-    Retention,
-    Restore,
-    /// The messages are older than the member's grant.
-    Grant,
-    Verification(Error),
 }
 
 impl LogReader {
@@ -76,6 +55,7 @@ impl LogReader {
     pub async fn next<C: Convert>(&mut self, converter: &mut C) -> Result<Slice<C::Message>> {
         let first_seq = self.next_seq;
         let mut messages = Vec::new();
+        let mut spans = Vec::new();
         let mut gaps = Vec::new();
         let mut bytes = 0;
         let mut add_gap = |seqs: Range<u64>, cause| {
@@ -91,6 +71,7 @@ impl LogReader {
             match event {
                 Event::Message(message) if message.seq() >= first_seq => {
                     bytes += message.size();
+                    span_of(&message).append_to(&mut spans);
                     match converter.convert(&message).await {
                         Ok(converted) => messages.extend(converted),
                         Err(cause) => {
@@ -106,25 +87,12 @@ impl LogReader {
             }
         }
         self.next_seq = first_seq.max(self.subscription.position());
-        Ok(Slice { seqs: first_seq..self.next_seq, messages, gaps })
+        Ok(Slice { seqs: first_seq..self.next_seq, messages, spans, gaps })
     }
 }
 
-impl Gap {
-    /// The part of the gap that lies within `seqs`, if any does.
-    pub fn within(&self, seqs: Range<u64>) -> Option<Range<u64>> {
-        let common = self.seqs.start.max(seqs.start)..self.seqs.end.min(seqs.end);
-        (!common.is_empty() || seqs.contains(&self.seqs.start)).then_some(common)
-    }
-}
-
-impl fmt::Display for GapCause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Retention => f.write_str("retention has removed them"),
-            Self::Restore => f.write_str("the broker was restored"),
-            Self::Grant => f.write_str("they are older than the member's grant"),
-            Self::Verification(cause) => write!(f, "they failed their checks: {cause}"),
-        }
-    }
+fn span_of(message: &Message) -> Span {
+    let (run, first_number) = message.place_in_run();
+    let (_, epoch) = message.tenure();
+    Span { seqs: message.seq()..message.seq() + 1, run, epoch, first_number }
 }

@@ -89,7 +89,7 @@ impl Gateway {
             stopping: SetOnce::new(),
         });
         let gateway = Self { shared };
-        match gateway.look_at_broker().await {
+        match gateway.shared.refresh().await {
             Err(away) if away.kind() == ErrorKind::Unavailable => tracing::warn!("{away}; trying again"),
             refreshed => refreshed?,
         }
@@ -204,17 +204,12 @@ impl Gateway {
             let pause = if shared.is_broker_away() { RETRY_PERIOD } else { REFRESH_PERIOD };
             let _ = timeout(pause, shared.refresh_wanted.notified()).await;
             // The feeds report an outage themselves.
-            drop(self.look_at_broker().await);
-            shared.hub().clear_expired_values();
+            if shared.refresh().await.is_ok() {
+                drop(shared.compare_clocks().await);
+            }
+            let mut hub = shared.hub();
+            hub.clear_expired_values();
+            hub.shorten_trails();
         }
-    }
-
-    /// Learns the member's grants, and the broker's time.
-    async fn look_at_broker(&self) -> Result<()> {
-        let shared = &self.shared;
-        shared.refresh().await?;
-        let broker_time = shared.client.clone().with_timeout(Duration::ZERO).broker_time().await?;
-        shared.hub().clock.compare(veilbus_home::now(), broker_time);
-        Ok(())
     }
 }

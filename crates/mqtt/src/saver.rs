@@ -2,12 +2,14 @@
 
 use std::{
     collections::HashMap,
+    ops::Range,
     sync::{Arc, Mutex},
     time::Instant,
 };
 
 use tokio::task::spawn_blocking;
 use veilbus_envelope::{Context, Error, Result, state_key::StateKey};
+use veilbus_gateway::Span;
 use veilbus_home::lock;
 
 use crate::{
@@ -81,6 +83,22 @@ impl Saver {
     /// The first message of a topic that the saved state does not reflect, or 0 before the first save.
     pub fn saved_seq(&self, topic: &str) -> u64 {
         lock(&self.outcome).seqs.get(topic).copied().unwrap_or(0)
+    }
+
+    /// The spans that a topic's feed has verified around `seqs`, as far as the hub has given them up.
+    pub async fn spans(&self, topic: TopicName, seqs: Range<u64>) -> Result<Vec<Span>> {
+        let mut writer = self.writer.clone().lock_owned().await;
+        let read = move || {
+            let mut spans = writer.store.spans(&topic, seqs)?;
+            for page in
+                writer.unsaved.iter().flat_map(|changes| &changes.pages).filter(|page| page.topic == topic)
+            {
+                spans.retain(|span| span.seqs.start < page.first_seq);
+                spans.extend_from_slice(&page.spans);
+            }
+            Ok(spans)
+        };
+        spawn_blocking(read).await.context("cannot read the gateway's state")?
     }
 
     /// What a database of format 1 had queued for a session.

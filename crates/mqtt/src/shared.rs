@@ -1,6 +1,9 @@
 //! What the connections, the feeds and the couriers share.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use tokio::sync::{Notify, Semaphore, SetOnce, watch};
 use veilbus_client::{Client, Error, ErrorKind, Result};
@@ -45,9 +48,22 @@ impl Shared {
         lock(&self.refresh_failure).as_ref().is_some_and(|failure| failure.kind() == ErrorKind::Unavailable)
     }
 
+    pub async fn compare_clocks(&self) -> Result<()> {
+        let broker_time = self.client.clone().with_timeout(Duration::ZERO).broker_time().await?;
+        self.hub().compare_clocks(veilbus_home::now(), broker_time);
+        Ok(())
+    }
+
     /// Asks the broker what the member may read, and starts the feeds that are missing.
     pub async fn refresh(self: &Arc<Self>) -> Result<()> {
-        let outcome = self.feeds.refresh(self).await;
+        let refresh = async {
+            // No feed may date a message by a clock that has yet to count the gateway's downtime.
+            if !self.hub().clock.is_compared() {
+                self.compare_clocks().await?;
+            }
+            self.feeds.refresh(self).await
+        };
+        let outcome = refresh.await;
         *lock(&self.refresh_failure) = outcome.clone().err();
         outcome
     }

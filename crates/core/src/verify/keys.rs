@@ -209,6 +209,7 @@ impl DataKey {
             batch: Arc::new(OpenBatch {
                 origin: origin.clone(),
                 first_seq,
+                first_number: header.contents.first,
                 plaintext: shared,
                 entries,
                 large,

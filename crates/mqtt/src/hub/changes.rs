@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytestring::ByteString;
 use veilbus_gateway::Position;
 
-use super::{Hub, topics::Topic};
+use super::{Hub, topics::Topic, trail::Page};
 use crate::{
     clock::{Clock, SavedClock},
     message::Message,
@@ -30,6 +30,9 @@ pub struct Saved {
 pub struct Changes {
     pub deleted: Vec<TopicName>,
     pub positions: Vec<(TopicName, Position)>,
+    pub pages: Vec<Page>,
+    /// For each of these topics, the number before which no page is needed.
+    pub shortened: Vec<(TopicName, u64)>,
     pub retained: Vec<(ByteString, Option<Arc<Message>>)>,
     pub ended: Vec<SessionId>,
     pub sessions: Vec<(SessionId, Record)>,
@@ -43,6 +46,7 @@ impl Changes {
     pub fn is_empty(&self) -> bool {
         self.deleted.is_empty()
             && self.positions.is_empty()
+            && self.shortened.is_empty()
             && self.retained.is_empty()
             && self.ended.is_empty()
             && self.sessions.is_empty()
@@ -62,6 +66,7 @@ impl Hub {
             metrics,
             topics: BTreeMap::new(),
             deleted: Vec::new(),
+            shortened: Vec::new(),
             must_erase: false,
             sessions: Default::default(),
             connected_count: 0,
@@ -117,15 +122,19 @@ impl Hub {
             }
         }
         let mut positions = Vec::new();
+        let mut pages = Vec::new();
         for (name, topic) in &mut self.topics {
             if std::mem::take(&mut topic.is_changed) {
                 positions.push((name.clone(), topic.position));
+                topic.trail.take_changes(name, &mut pages);
             }
         }
         let (ended, sessions) = self.sessions.take_changes();
         Changes {
             deleted: std::mem::take(&mut self.deleted),
             positions,
+            pages,
+            shortened: std::mem::take(&mut self.shortened),
             retained: self.retained.take_changes(),
             ended,
             sessions,

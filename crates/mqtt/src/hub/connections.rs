@@ -1,6 +1,6 @@
 //! Clients coming and going: sessions that begin, resume and end, and wills that fall due.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rmqtt_codec::v5::DisconnectReasonCode as Code;
 use veilbus_gateway::Rights;
@@ -163,6 +163,18 @@ impl Hub {
         }
         self.metrics.wills.inc();
         self.outbox.add_will(message, self.clock.now_ms());
+    }
+
+    /// Takes the time since 1970 by the machine's clock and by the broker's.
+    pub fn compare_clocks(&mut self, machine: Duration, broker: Duration) {
+        let Some(step) = self.clock.compare(machine, broker) else { return };
+        self.outbox.carry(&step);
+        for id in self.sessions.ids() {
+            let Some(mut left_ms) = self.sessions.get(id).map(|session| session.left_ms) else { continue };
+            if step.carry(&mut left_ms) {
+                self.session(id).left_ms = left_ms;
+            }
+        }
     }
 
     /// Ends the sessions that have expired, and publishes the wills that are due at `wills_ms`.

@@ -14,6 +14,7 @@ mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod trail;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -22,6 +23,7 @@ pub use self::{
     changes::{Changes, Saved},
     connections::{Attached, Attachment},
     send::{Progress, Wanted},
+    trail::Page,
 };
 use crate::{
     clock::Clock,
@@ -43,6 +45,8 @@ pub struct Hub {
     topics: BTreeMap<TopicName, Topic>,
     /// Topics that have been deleted, and of which the store still has something.
     deleted: Vec<TopicName>,
+    /// Topics whose trails the store may delete before a number.
+    shortened: Vec<(TopicName, u64)>,
     /// Whether values have gone that must also be overwritten on disk.
     must_erase: bool,
     sessions: Sessions,

@@ -6,9 +6,9 @@
 
 use std::{ops::Range, sync::Arc};
 
-use veilbus_gateway::{GapCause, Slice};
+use veilbus_gateway::{GapCause, Slice, Span};
 
-use super::Hub;
+use super::{Hub, topics::Topic};
 use crate::{
     message::Message,
     metrics::Dropped,
@@ -40,14 +40,23 @@ impl Hub {
         }
         topic.position.next_seq = slice.seqs.end;
         topic.is_changed = true;
+        topic.trail.extend(&slice.spans);
         self.route(name, slice, slice.seqs.clone(), true);
     }
 
-    /// Takes a slice that has been read again, from `first_seq` on.
-    pub fn route_replay(&mut self, name: &str, slice: &Slice<Arc<Message>>, first_seq: u64) {
-        let Some(topic) = self.topics.get(name) else { return };
-        let seqs = slice.seqs.start.max(first_seq)..slice.seqs.end.min(topic.position.next_seq);
-        self.route(name, slice, seqs, false);
+    /// The number from which the spans that the feed has verified are in memory.
+    pub fn trail_seq(&self, name: &str) -> u64 {
+        self.topics.get(name).map_or(0, |topic| topic.trail.first_seq)
+    }
+
+    /// Takes a slice that has been read again, from `first_seq` on. `stored` must have those of the store's spans that
+    /// lie both within the slice and before [`Self::trail_seq`].
+    pub fn route_replay(&mut self, name: &str, slice: &Slice<Arc<Message>>, stored: &[Span], first_seq: u64) {
+        let Some(Topic { trail, position, .. }) = self.topics.get(name) else { return };
+        let older = stored.iter().filter(|span| span.seqs.start < trail.first_seq);
+        let verified: Vec<_> = older.chain(&trail.spans).cloned().collect();
+        let slice = slice.confirmed(&verified, position.next_seq, |message| message.seq);
+        self.route(name, &slice, slice.seqs.start.max(first_seq)..slice.seqs.end, false);
     }
 
     fn route(&mut self, name: &str, slice: &Slice<Arc<Message>>, seqs: Range<u64>, is_feed: bool) {

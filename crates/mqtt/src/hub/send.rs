@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU16, ops::Range};
 
-use super::{Hub, route::Bounds};
+use super::{Hub, route::Bounds, topics::Topic};
 use crate::{
     metrics::Dropped,
     names::TopicName,
@@ -49,10 +49,11 @@ impl Hub {
     fn drain(&mut self, id: SessionId, window: u16, outlet: &mut impl Outlet) -> bool {
         let style = Style { now_ms: self.clock.now_ms(), shows_publisher: self.shows_publisher };
         let is_open = |topic: &str| self.topics.get(topic).is_some_and(|topic| topic.position.is_open);
+        let is_readable = |topic: &str| self.topics.get(topic).is_some_and(Topic::is_readable);
         let session = self.sessions.get_mut(id).expect("a session outlives its connection");
         let Session { flights, queue, rights, .. } = session;
         if flights.has_owed() {
-            let (is_done, too_large_count) = flights.resend(window, style, is_open, outlet);
+            let (is_done, too_large_count) = flights.resend(window, style, is_readable, outlet);
             self.metrics.drop_messages(Dropped::TooLargeForClient, too_large_count);
             if !is_done {
                 return false;
@@ -110,7 +111,7 @@ impl Hub {
     /// `after` does, so that each has its turn.
     pub fn wanted(&self, id: SessionId, after: Option<&str>) -> Option<Wanted> {
         let session = self.peek(id);
-        if let Some(first) = session.flights.unfetched().find(|flight| self.is_open(&flight.topic)) {
+        if let Some(first) = session.flights.unfetched().find(|flight| self.is_readable(&flight.topic)) {
             let of_topic = session.flights.unfetched().filter(|flight| flight.topic == first.topic);
             let place_end = session.places.get(&first.topic).map_or(0, |place| place.end_seq);
             let end_seq = of_topic.map(|flight| flight.seq + 1).fold(place_end, u64::max);
@@ -119,14 +120,15 @@ impl Hub {
         if !self.is_hungry(session) {
             return None;
         }
-        let behind = || session.places.iter().filter(|(name, place)| place.is_behind() && self.is_open(name));
+        let behind =
+            || session.places.iter().filter(|(name, place)| place.is_behind() && self.is_readable(name));
         let (topic, place) = behind().find(|(name, _)| Some(&***name) > after).or_else(|| behind().next())?;
         Some(Wanted { topic: topic.clone(), seqs: place.next_seq..place.end_seq })
     }
 
     pub fn progress(&self, id: SessionId, topic: &str) -> Progress {
         let session = self.peek(id);
-        if !self.is_open(topic) {
+        if !self.is_readable(topic) {
             return Progress::CaughtUp;
         }
         if let Some(flight) = session.flights.unfetched().find(|flight| *flight.topic == *topic) {
@@ -137,6 +139,10 @@ impl Hub {
             Some(place) => Progress::Full(place.next_seq),
             None => Progress::CaughtUp,
         }
+    }
+
+    fn is_readable(&self, topic: &str) -> bool {
+        self.topics.get(topic).is_some_and(Topic::is_readable)
     }
 
     fn is_hungry(&self, session: &Session) -> bool {

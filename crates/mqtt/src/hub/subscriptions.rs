@@ -52,7 +52,7 @@ impl Hub {
             let place = session.places.entry(name.clone()).or_insert_with(|| Place::at(live_seq));
             // This walk sends all that an earlier one for the same filter still would.
             place.joins.retain(|join| join.is_new || join.subscription != number);
-            let seq = live_seq.max(topic.end_seq).max(place.joins.back().map_or(0, |last| last.seq));
+            let seq = live_seq.max(topic.log.end).max(place.joins.back().map_or(0, |last| last.seq));
             place.joins.push_back(Join { seq, subscription: number, is_new, walk: walk.clone() });
             if session.settle(name, &Bounds { live_seq, queue_bytes_max, retained: &self.retained }) {
                 topic.waiting.insert(id);

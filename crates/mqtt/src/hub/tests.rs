@@ -14,7 +14,7 @@ use rmqtt_codec::{
     types::{Publish, QoS},
     v5::{Packet, SubscriptionOptions},
 };
-use veilbus_gateway::{Position, Slice, subjects::overlap};
+use veilbus_gateway::{Position, Slice, Span, subjects::overlap};
 
 use super::{Attachment, Hub, Saved};
 use crate::{
@@ -41,6 +41,7 @@ struct World {
 #[derive(Default)]
 struct Disk {
     positions: BTreeMap<TopicName, Position>,
+    trails: BTreeMap<TopicName, BTreeMap<u64, Vec<Span>>>,
     retained: BTreeMap<String, Arc<Message>>,
     sessions: BTreeMap<SessionId, Vec<u8>>,
 }
@@ -87,7 +88,7 @@ impl Disk {
         };
         let mut hub = Hub::restore(saved, Layout::ByFirstLevel, Arc::default());
         for topic in TOPICS {
-            hub.meet(topic, 1, 1);
+            hub.meet(topic, 1, 1..1);
             hub.open(topic);
         }
         hub
@@ -114,7 +115,9 @@ impl World {
         let seqs = seqs.start..seqs.end.min(self.end_seq(topic));
         let messages =
             self.logs[topic].iter().filter(|message| seqs.contains(&message.seq)).cloned().collect();
-        Slice { seqs, messages, gaps: Vec::new() }
+        // Neighbours are of different runs, so that trails grow.
+        let span = |seq| Span { seqs: seq..seq + 1, run: [seq as u8; 16], epoch: 1, first_number: 0 };
+        Slice { spans: (seqs.start.max(1)..seqs.end).map(span).collect(), seqs, messages, gaps: Vec::new() }
     }
 
     fn publish(&mut self, topic: &'static str, name: &str, qos: &str, is_retained: bool, bytes: usize) {
@@ -132,7 +135,16 @@ impl World {
     }
 
     fn save(&mut self) {
+        self.hub.shorten_trails();
         let changes = self.hub.take_changes();
+        for page in changes.pages {
+            self.disk.trails.entry(page.topic).or_default().insert(page.first_seq, page.spans);
+        }
+        for (topic, needed_seq) in changes.shortened {
+            let pages = self.disk.trails.entry(topic).or_default();
+            let first_seq = pages.range(..=needed_seq).next_back().map_or(0, |(first_seq, _)| *first_seq);
+            *pages = pages.split_off(&first_seq);
+        }
         self.disk.positions.extend(changes.positions);
         for (name, value) in changes.retained {
             match value {
@@ -168,7 +180,7 @@ impl World {
     fn subscribe(&mut self, index: usize, filter: &'static str) {
         let ends: BTreeMap<_, _> = TOPICS.map(|topic| (topic, self.end_seq(topic))).into();
         for (topic, end_seq) in &ends {
-            self.hub.meet(topic, 1, *end_seq);
+            self.hub.meet(topic, 1, 1..*end_seq);
         }
         let options = SubscriptionOptions { qos: QoS::ExactlyOnce, ..Default::default() };
         assert!(self.hub.subscribe(index as SessionId, filter, options, None));
@@ -217,11 +229,9 @@ impl World {
         let after = TOPICS[self.rng.random_range(..TOPICS.len())];
         let Some(wanted) = self.hub.wanted(index as SessionId, Some(after)) else { return };
         let first_seq = wanted.seqs.start;
-        self.hub.route_replay(
-            &wanted.topic,
-            &self.slice(&wanted.topic, first_seq..first_seq + count),
-            first_seq,
-        );
+        let slice = self.slice(&wanted.topic, first_seq..first_seq + count);
+        let pages = self.disk.trails.get(&wanted.topic).into_iter().flat_map(BTreeMap::values);
+        self.hub.route_replay(&wanted.topic, &slice, &Vec::from_iter(pages.flatten().cloned()), first_seq);
     }
 
     fn step(&mut self) {
@@ -329,6 +339,8 @@ fn each_session_gets_its_messages_in_order_and_those_of_qos_2_once() {
             replayed_count += world.hub.census().behind;
         }
         world.settle();
+        world.save();
+        assert!(world.disk.trails.values().all(|pages| pages.len() <= 2));
         for (index, client) in world.clients.iter().enumerate() {
             TOPICS.iter().for_each(|topic| world.check(client, topic));
             let session = world.hub.peek(index as SessionId);

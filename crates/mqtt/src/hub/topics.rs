@@ -1,24 +1,30 @@
 //! The topics that the gateway reads: their beginnings, revocations and deletions.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::Range,
+};
 
 use veilbus_client::{Error, ErrorKind, TopicStatus};
 use veilbus_envelope::signature::KeyId;
 use veilbus_gateway::Position;
 
-use super::Hub;
+use super::{Hub, trail::Trail};
 use crate::{
     message::Message,
     metrics::Dropped,
-    session::{Fetch, SessionId},
+    session::{Fetch, Session, SessionId},
     wire::Refusal,
 };
 
 pub struct Topic {
     pub position: Position,
     pub is_changed: bool,
-    /// Where the broker last said that the log ends.
-    pub end_seq: u64,
+    /// What the broker last said that the log holds.
+    pub log: Range<u64>,
+    pub trail: Trail,
+    /// The store has been told that it needs no trail before this number.
+    pub trail_start: u64,
     /// The connected sessions that may have a place in the topic, or flights to fetch from it.
     pub waiting: HashSet<SessionId>,
     /// For each member who could publish and no longer may, the first epoch in which it could not.
@@ -32,11 +38,18 @@ impl Topic {
         Self {
             position,
             is_changed: true,
-            end_seq: 0,
+            log: 0..0,
+            trail: Trail::starting_at(position.next_seq),
+            trail_start: 0,
             waiting: HashSet::new(),
             revoked_publishers: BTreeMap::new(),
             trouble: None,
         }
+    }
+
+    /// Whether a replay can be expected to work. No session waits for any other topic.
+    pub fn is_readable(&self) -> bool {
+        self.position.is_open && self.trouble.is_none()
     }
 
     /// Whether the message's publisher has been revoked since it sealed the message.
@@ -72,7 +85,7 @@ impl Hub {
 
     /// Takes what the broker says of a topic, and returns the gateway's position in it.
     pub fn learn(&mut self, status: &TopicStatus) -> Position {
-        self.meet(&status.name, status.first_epoch, status.seqs.end);
+        self.meet(&status.name, status.first_epoch, status.seqs.clone());
         let topic = self.topics.get_mut(&*status.name).expect("the topic has just been met");
         if topic.revoked_publishers != status.revoked_publishers {
             topic.revoked_publishers.clone_from(&status.revoked_publishers);
@@ -88,13 +101,13 @@ impl Hub {
         topic.position
     }
 
-    /// Notes where a topic's log ends. A topic that is new inherits nothing from a deleted one.
-    pub(super) fn meet(&mut self, name: &str, first_epoch: u64, end_seq: u64) {
+    /// Notes what a topic's log holds. A topic that is new inherits nothing from a deleted one.
+    pub(super) fn meet(&mut self, name: &str, first_epoch: u64, log: Range<u64>) {
         if self.topics.get(name).is_some_and(|topic| topic.position.first_epoch != first_epoch) {
             self.delete(name);
         }
-        let first = Position { first_epoch, next_seq: 0, history_end: end_seq, is_open: false };
-        self.topics.entry(name.into()).or_insert_with(|| Topic::new(first)).end_seq = end_seq;
+        let first = Position { first_epoch, next_seq: 0, history_end: log.end, is_open: false };
+        self.topics.entry(name.into()).or_insert_with(|| Topic::new(first)).log = log;
     }
 
     pub fn open(&mut self, name: &str) {
@@ -102,9 +115,7 @@ impl Hub {
         topic.trouble = None;
         topic.position.is_open = true;
         topic.is_changed = true;
-        for session in topic.waiting.iter().filter_map(|id| self.sessions.get(*id)) {
-            session.wake();
-        }
+        topic.waiting.iter().filter_map(|id| self.sessions.get(*id)).for_each(Session::wake);
     }
 
     /// Takes the failure of a topic's feed. If the member may not read the topic, that ends the connections that have
@@ -113,6 +124,7 @@ impl Hub {
         let Some(topic) = self.topics.get_mut(name) else { return };
         if !matches!(cause.kind(), ErrorKind::Denied | ErrorKind::Invalid) {
             topic.trouble = Some(cause.clone());
+            topic.waiting.iter().filter_map(|id| self.sessions.get(*id)).for_each(Session::wake);
             return;
         }
         topic.trouble = None;
@@ -145,7 +157,9 @@ impl Hub {
             session.queue.remove_topic(&name);
             session.flights.keep_fetched(|message| message.topic != name);
             session.flights.fetch(|flight| if flight.topic == name { Fetch::Gone } else { Fetch::NotYet });
+            session.wake();
         }
+        self.shortened.retain(|(shortened, _)| *shortened != name);
         self.deleted.push(name);
         self.must_erase = true;
     }

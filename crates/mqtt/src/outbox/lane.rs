@@ -16,7 +16,7 @@ use super::{
     entry::{Duty, Obligation, Placement, Ticket},
 };
 use crate::{
-    clock::Ms,
+    clock::{Ms, Step},
     limits::{LANE_BYTES_MAX, OUTBOX_BYTES_MAX},
     message::Outgoing,
     metrics::Dropped,
@@ -136,6 +136,14 @@ impl Lane {
         }
         self.wake.notify_one();
         self.waiting.push_back_mut(entry).ticket.clone()
+    }
+
+    pub(super) fn carry(&mut self, step: &Step, books: &mut Books) {
+        for entry in self.waiting.iter_mut().chain(self.handed.iter_mut().map(|(entry, _)| entry)) {
+            if step.carry(&mut entry.obligation.accepted_ms) {
+                entry.mark_unsaved(books);
+            }
+        }
     }
 
     /// A run that has ended, and of which it is not known which messages are stored.

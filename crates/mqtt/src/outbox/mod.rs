@@ -23,7 +23,7 @@ pub use self::{
     lane::Lane,
 };
 use crate::{
-    clock::Ms,
+    clock::{Ms, Step},
     limits::{LANE_BYTES_MAX, OPENING_LANES_MAX, OUTBOX_BYTES_MAX},
     message::Outgoing,
     metrics::Metrics,
@@ -177,6 +177,13 @@ impl Outbox {
             Lane::default()
         });
         lane.push(entry, &mut self.books)
+    }
+
+    /// Keeps a step of the clock from shortening the expiry of messages that came after the time that it missed.
+    pub fn carry(&mut self, step: &Step) {
+        for lane in self.lanes.values_mut() {
+            lane.carry(step, &mut self.books);
+        }
     }
 
     pub fn take_new_lanes(&mut self) -> Vec<TopicName> {

@@ -155,6 +155,10 @@ impl Flights {
         self.sent_count < self.list.len()
     }
 
+    pub fn of_logs(&self) -> impl Iterator<Item = &Flight> {
+        self.list.iter().filter(|flight| flight.source == Source::Log)
+    }
+
     pub fn has_backlog(&self) -> bool {
         self.list.iter().any(|flight| matches!(flight.source, Source::Backlog(_)))
     }
@@ -196,13 +200,13 @@ impl Flights {
         });
     }
 
-    /// Sends again, in order, what is owed and can be had. It passes over the topics that are not open. The result is
+    /// Sends again, in order, what is owed and can be had. It passes over the topics that cannot be read. The result is
     /// whether new deliveries may follow, and how many messages were too large for the client.
     pub fn resend(
         &mut self,
         window: u16,
         style: Style,
-        is_open: impl Fn(&str) -> bool,
+        is_readable: impl Fn(&str) -> bool,
         outlet: &mut impl Outlet,
     ) -> (bool, u64) {
         let mut is_blocked = false;
@@ -211,7 +215,7 @@ impl Flights {
         list.retain_mut(|flight| {
             let packet_id = packet_id(flight.number);
             let mut bytes = 0;
-            if flight.is_sent() || !flight.is_released && (is_blocked || !is_open(&flight.topic)) {
+            if flight.is_sent() || !flight.is_released && (is_blocked || !is_readable(&flight.topic)) {
                 return true;
             }
             if !flight.is_released {

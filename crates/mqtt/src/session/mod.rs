@@ -189,6 +189,13 @@ impl Session {
         self.flights.rewind();
     }
 
+    /// The topics and the numbers from which the session may have to read a log again.
+    pub fn log_references(&self) -> impl Iterator<Item = (&str, u64)> {
+        let places = self.places.iter().map(|(topic, place)| (&**topic, place.next_seq));
+        let flights = self.flights.of_logs().map(|flight| (&*flight.topic, flight.seq));
+        places.chain(flights).chain(self.queue.log_references())
+    }
+
     pub fn has_expired(&self, now_ms: Ms) -> bool {
         self.line.is_none() && now_ms >= after_seconds(self.left_ms, self.expiry_s)
     }

@@ -144,6 +144,17 @@ impl Queue {
         }
     }
 
+    /// The topic and the number of each item that [`Self::rewind_places`] could go back to.
+    pub fn log_references(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.items.iter().filter_map(|item| match item {
+            Item::Delivery(Delivery { message, source: Source::Log, .. }) => {
+                Some((&*message.topic, message.seq))
+            }
+            Item::Delivery(_) => None,
+            Item::Join(joining) => Some((&*joining.topic, joining.join.seq)),
+        })
+    }
+
     /// The number of the first delivery that is left of a backlog of format 1.
     pub fn first_of_backlog(&self) -> Option<u64> {
         match self.items.front()? {

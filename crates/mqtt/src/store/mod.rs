@@ -7,6 +7,7 @@ mod rows;
 
 use std::{
     fs::{File, TryLockError},
+    ops::Range,
     path::Path,
     sync::Arc,
 };
@@ -14,7 +15,7 @@ use std::{
 use rusqlite::{Connection, OptionalExtension, ToSql, params};
 use veilbus_client::Client;
 use veilbus_envelope::{Context, Result, error, state_key::StateKey};
-use veilbus_gateway::Position;
+use veilbus_gateway::{Position, Span};
 use veilbus_home::{
     db::{Database, Sql},
     files::open_lock,
@@ -26,7 +27,7 @@ pub use self::rows::session_id;
 use self::rows::{Place, each, open, retained_id, seal};
 use crate::{
     clock::SavedClock,
-    hub::{Changes, Saved},
+    hub::{Changes, Page, Saved},
     names::Layout,
     session::{Delivery, SessionId, Source},
 };
@@ -39,6 +40,8 @@ const SCHEMA: &Schema = &Schema {
 
 /// A write-ahead log that a large transaction has grown shrinks to this again.
 const LOG_SETTING: &str = "journal_size_limit = 4194304";
+/// The first number of the page of topic `?1` that covers the number `?2`.
+const PAGE_OF: &str = "(SELECT coalesce(max(first_seq), 0) FROM trail WHERE topic = ?1 AND first_seq <= ?2)";
 
 pub struct Store {
     database: Database,
@@ -122,6 +125,22 @@ impl Store {
         })
     }
 
+    /// The spans of the pages of a topic's trail that cover `seqs`, in order.
+    pub fn spans(&mut self, topic: &str, seqs: Range<u64>) -> Result<Vec<Span>> {
+        let select = format!(
+            "SELECT first_seq, body FROM trail WHERE topic = ?1 AND first_seq >= {PAGE_OF} AND first_seq < ?3
+             ORDER BY first_seq"
+        );
+        let key = &self.key;
+        let pages: Vec<Vec<Span>> = self.database.read(|db| {
+            each(db, &select, params![topic, seqs.start, seqs.end], |row| {
+                let (first_seq, body): (_, Vec<u8>) = row.try_into()?;
+                open(key, Place::Trail(topic, first_seq), &body)
+            })
+        })?;
+        Ok(pages.concat())
+    }
+
     /// Saving the same changes twice does no harm.
     pub fn save(&mut self, changes: &Changes) -> Result<()> {
         let write = |db: &Connection| write(db, &self.key, changes);
@@ -134,14 +153,25 @@ impl Store {
 }
 
 fn write(db: &Connection, key: &StateKey, changes: &Changes) -> Sql<()> {
-    let run = |sql, values: &[&dyn ToSql]| db.prepare_cached(sql)?.execute(values);
+    let run = |sql: &str, values: &[&dyn ToSql]| db.prepare_cached(sql)?.execute(values);
     for topic in &changes.deleted {
         run("DELETE FROM places WHERE topic = ?1", params![topic])?;
         run("DELETE FROM backlog WHERE topic = ?1", params![topic])?;
+        run("DELETE FROM trail WHERE topic = ?1", params![topic])?;
     }
     for (topic, Position { first_epoch, next_seq, history_end, is_open }) in &changes.positions {
         let values = params![topic, first_epoch, next_seq, history_end, is_open];
         run("REPLACE INTO places VALUES (?1, ?2, ?3, ?4, ?5)", values)?;
+    }
+    for Page { topic, first_seq, spans } in &changes.pages {
+        let body = seal(key, Place::Trail(topic, *first_seq), spans);
+        run("REPLACE INTO trail VALUES (?1, ?2, ?3)", params![topic, first_seq, body])?;
+    }
+    for (topic, first_seq) in &changes.shortened {
+        run(
+            &format!("DELETE FROM trail WHERE topic = ?1 AND first_seq < {PAGE_OF}"),
+            params![topic, first_seq],
+        )?;
     }
     for (name, value) in &changes.retained {
         let id = retained_id(key, name);

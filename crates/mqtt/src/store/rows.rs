@@ -10,12 +10,13 @@ use crate::session::{Owner, SessionId};
 
 /// A row's table and key, to which its seal binds it. Its variants are a stored format.
 #[derive(Serialize)]
-pub enum Place {
+pub enum Place<'a> {
     Clock,
     Retained(i64),
     Session(SessionId),
     Outbox(u64),
     Backlog(SessionId, u64),
+    Trail(&'a str, u64),
 }
 
 pub fn session_id(key: &StateKey, owner: &Owner) -> SessionId {
