@@ -17,7 +17,7 @@ use tokio::{
 use veilbus_client::{Client, ErrorKind, Result};
 use veilbus_envelope::{Context, Name};
 use veilbus_gateway::{Access, Feeds, Framing, Gate, Listener, PublisherPool, WebSocketOptions};
-use veilbus_transport::monitor;
+use veilbus_transport::{absorbing_wake, monitor};
 
 use crate::{
     connection, courier,
@@ -173,7 +173,9 @@ impl Gateway {
         tasks: &mut JoinSet<()>,
     ) -> Infallible {
         let Some(socket) = socket else { return pending().await };
-        let serve = |arrival, permit| connection::serve(self.shared.clone(), arrival, permit);
+        let serve = |arrival, permit| {
+            absorbing_wake(Box::pin(connection::serve(self.shared.clone(), arrival, permit)))
+        };
         Listener::new(socket, self.shared.gate.clone(), framing).accept(tasks, serve).await
     }
 

@@ -104,7 +104,8 @@ impl Change for PutNamedBatch {
             return Ok(Err(Refusal::OutOfTurn));
         }
         let stored = self.put.apply(step)?;
-        if stored.is_ok() {
+        // A counted run has no checkpoints, and one that covers fewer messages than the run holds is never given out.
+        if stored.is_ok() && !self.checkpoint.is_empty() {
             keep_checkpoint(db, &self.put.run, &self.checkpoint)?;
         }
         Ok(stored)

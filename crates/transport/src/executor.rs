@@ -43,7 +43,8 @@ impl Wake for Gate {
     }
 }
 
-async fn absorbing_wake<F: Future>(future: F) -> F::Output {
+/// Runs a future whose parts wake each other. If they do so while it runs, it is polled once more at once.
+pub async fn absorbing_wake<F: Future>(future: F) -> F::Output {
     let mut future = pin!(future);
     let gate = Arc::new(Gate(Mutex::new(Phase::Polling { is_woken: false })));
     let waker = Waker::from(gate.clone());

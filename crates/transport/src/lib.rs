@@ -33,6 +33,7 @@ use std::{
 pub use channel::Channel;
 pub use dial::{Connection, LateRelay, all};
 pub use dialer::{Dialer, Wanted};
+pub use executor::absorbing_wake;
 pub use listen::{Peer, serve};
 pub use socket::Liveness;
 pub use status::{from_status, to_status};

@@ -176,7 +176,7 @@ impl Publisher {
     /// sends.
     pub async fn failed(&self) -> Error {
         let watch = self.queue.watch_failures();
-        wait(self.queue.changed(), || self.queue.poll_failure(&watch)).await
+        wait(self.queue.failed(), || self.queue.poll_failure(&watch)).await
     }
 
     /// Refuses labels that [`Self::send`] would, such as attributes that the topic does not have.

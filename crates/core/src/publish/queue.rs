@@ -45,6 +45,7 @@ pub struct Queue<H: Host = Polled> {
     state: Mutex<State<H>>,
     work: H::Signal,
     changed: H::Signal,
+    failed: H::Signal,
 }
 
 struct State<H: Host> {
@@ -115,6 +116,11 @@ impl<H: Host> Queue<H> {
     /// The signal that is raised when a `poll_` method that was pending may be ready.
     pub fn changed(&self) -> &H::Signal {
         &self.changed
+    }
+
+    /// The signal that is raised when [`Self::poll_failure`] may be ready. No acknowledgement raises it.
+    pub fn failed(&self) -> &H::Signal {
+        &self.failed
     }
 
     /// The signal that is raised when the producer should be polled.
@@ -389,6 +395,7 @@ impl<H: Host> Queue<H> {
             state: Mutex::new(state),
             work: H::Signal::default(),
             changed: H::Signal::default(),
+            failed: H::Signal::default(),
         }
     }
 
@@ -511,6 +518,7 @@ impl<H: Host> Queue<H> {
         };
         state.batches.restart_at(next_number);
         H::raise(&self.changed);
+        H::raise(&self.failed);
         next_number
     }
 
@@ -524,6 +532,7 @@ impl<H: Host> Queue<H> {
         state.lose(&self.topic, taken, first_cause);
         state.has_ended = true;
         H::raise(&self.changed);
+        H::raise(&self.failed);
     }
 }
 
