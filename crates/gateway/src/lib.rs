@@ -4,6 +4,8 @@
 //! [`Access`]. What they send goes to the broker through a [`PublisherPool`]. What they receive comes from the
 //! broker's log alone, through [`Feeds`] into the gateway's own [`Sink`], so every gateway sees one order.
 //!
+//! A client that is behind is served through a [`LogReader`] of its own.
+//!
 //! This crate is shared by the Veilbus programs and is not a stable interface.
 
 mod access;

@@ -89,6 +89,7 @@ impl Hub {
             place.present_seq = topic.position.next_seq;
             topic.waiting.insert(id);
         }
+        session.flights.unpark();
         let rights = session.rights.clone();
         let gone_count = session.flights.fetch(|flight| {
             let found = match (&flight.source, self.topics.get_mut(&flight.topic)) {

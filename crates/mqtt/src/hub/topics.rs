@@ -13,7 +13,7 @@ use super::{Hub, trail::Trail};
 use crate::{
     message::Message,
     metrics::Dropped,
-    session::{Fetch, Session, SessionId},
+    session::{Session, SessionId},
     wire::Refusal,
 };
 
@@ -155,8 +155,7 @@ impl Hub {
             let Some(session) = self.sessions.get_mut(id) else { continue };
             session.places.remove(&name);
             session.queue.remove_topic(&name);
-            session.flights.keep_fetched(|message| message.topic != name);
-            session.flights.fetch(|flight| if flight.topic == name { Fetch::Gone } else { Fetch::NotYet });
+            session.flights.remove_topic(&name);
             session.wake();
         }
         self.shortened.retain(|(shortened, _)| *shortened != name);

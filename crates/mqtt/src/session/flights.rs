@@ -16,6 +16,8 @@ const PACKET_IDS: u64 = u16::MAX as u64;
 pub struct Flights {
     /// The oldest flight is first.
     list: VecDeque<Flight>,
+    /// While the client is away, the flights are here instead, in their compact form.
+    parked: Vec<FlightRun>,
     next_number: u64,
     /// How many flights the present connection has been sent, and their size.
     sent_count: usize,
@@ -50,7 +52,7 @@ enum State {
 
 /// Flights that differ only in their numbers, which rise by one, and in their places in the log. This is how they are
 /// stored, at about a byte each.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct FlightRun {
     first: Flight,
     seq_steps: Vec<u64>,
@@ -98,26 +100,34 @@ fn packet_id(number: u64) -> NonZeroU16 {
 }
 
 impl Flights {
-    pub fn restore(runs: Vec<FlightRun>) -> Self {
-        let mut list = VecDeque::new();
-        for FlightRun { first: mut flight, seq_steps } in runs {
-            list.push_back(flight.clone());
-            for step in seq_steps {
-                flight.number += 1;
-                flight.seq += step;
-                list.push_back(flight.clone());
-            }
-        }
-        Self::of(list)
+    pub fn parked(runs: Vec<FlightRun>) -> Self {
+        Self { parked: runs, ..Self::default() }
     }
 
     pub fn of(list: VecDeque<Flight>) -> Self {
-        let next_number = list.iter().map(|flight| flight.number + 1).max().unwrap_or(0);
-        Self { list, next_number, ..Self::default() }
+        Self { list, ..Self::default() }
+    }
+
+    /// Ends the connection's part.
+    pub fn park(&mut self) {
+        *self = Self { next_number: self.next_number, ..Self::parked(self.runs()) };
+    }
+
+    /// Makes the flights ready for a new connection, which is owed them all.
+    pub fn unpark(&mut self) {
+        for FlightRun { first: mut flight, seq_steps } in std::mem::take(&mut self.parked) {
+            self.list.push_back(flight.clone());
+            for step in seq_steps {
+                flight.number += 1;
+                flight.seq += step;
+                self.list.push_back(flight.clone());
+            }
+            self.next_number = self.next_number.max(flight.number + 1);
+        }
     }
 
     pub fn runs(&self) -> Vec<FlightRun> {
-        let mut runs: Vec<FlightRun> = Vec::new();
+        let mut runs = self.parked.clone();
         let mut previous: Option<&Flight> = None;
         for flight in &self.list {
             let follows = |previous: &&Flight| {
@@ -140,23 +150,17 @@ impl Flights {
         runs
     }
 
-    /// Ends the connection's part. The next one is owed every flight.
-    pub fn rewind(&mut self) {
-        for flight in &mut self.list {
-            flight.state = State::Owed;
-        }
-        self.list.shrink_to_fit();
-        self.sent_count = 0;
-        self.sent_bytes = 0;
-    }
-
     /// Whether there are flights that the present connection has not been sent.
     pub fn has_owed(&self) -> bool {
         self.sent_count < self.list.len()
     }
 
+    /// Flights from logs, among which is the first of each topic.
     pub fn of_logs(&self) -> impl Iterator<Item = &Flight> {
-        self.list.iter().filter(|flight| flight.source == Source::Log)
+        self.list
+            .iter()
+            .chain(self.parked.iter().map(|run| &run.first))
+            .filter(|flight| flight.source == Source::Log)
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -198,6 +202,17 @@ impl Flights {
             State::Fetched(message) if !is_allowed(message) => flight.abandon(),
             _ => true,
         });
+    }
+
+    /// Gives up the flights of a deleted topic that have yet to be sent again.
+    pub fn remove_topic(&mut self, topic: &str) {
+        let is_parked = !self.parked.is_empty();
+        self.unpark();
+        self.keep_fetched(|message| *message.topic != *topic);
+        self.fetch(|flight| if *flight.topic == *topic { Fetch::Gone } else { Fetch::NotYet });
+        if is_parked {
+            self.park();
+        }
     }
 
     /// Sends again, in order, what is owed and can be had. It passes over the topics that cannot be read. The result is
@@ -328,7 +343,8 @@ mod tests {
         flights.finish(ids[500]);
         let stored = postcard::to_allocvec(&flights.runs()).unwrap();
         assert!(stored.len() < 1100, "{}", stored.len());
-        let restored = Flights::restore(postcard::from_bytes(&stored).unwrap());
+        let mut restored = Flights::parked(postcard::from_bytes(&stored).unwrap());
+        restored.unpark();
         let places = |flights: &Flights| Vec::from_iter(flights.list.iter().map(|it| (it.number, it.seq)));
         assert_eq!(places(&restored), places(&flights));
     }

@@ -134,7 +134,7 @@ impl Session {
             next_subscription: record.next_subscription,
             received: record.received.into_iter().map(|packet_id| (packet_id, None)).collect(),
             places: record.places,
-            flights: Flights::restore(record.flights),
+            flights: Flights::parked(record.flights),
             backlog_from: record.backlog_from,
             is_stored: true,
             ..Self::new(record.owner, rights)
@@ -186,7 +186,7 @@ impl Session {
         self.line = None;
         self.left_ms = now_ms;
         std::mem::take(&mut self.queue).rewind_places(&mut self.places);
-        self.flights.rewind();
+        self.flights.park();
     }
 
     /// The topics and the numbers from which the session may have to read a log again.

@@ -14,6 +14,8 @@ use super::{Decoder, Encoder, Refusal};
 const READ_BYTES_MIN: usize = 4 << 10;
 const READ_BYTES_MAX: usize = 128 << 10;
 const WRITE_BYTES: usize = 128 << 10;
+/// A larger buffer is given back after its flush, since most clients are idle most of the time.
+const KEPT_BYTES_MAX: usize = 16 << 10;
 /// A client that takes no byte for this long is given up, whatever its keep-alive.
 const STALL_MAX: Duration = Duration::from_secs(60);
 
@@ -125,7 +127,7 @@ impl Output {
     /// Writes all that has been pushed. Dropping the future loses nothing.
     pub async fn flush(&mut self) -> Result<(), Refusal> {
         let stalled = |_| Refusal::new(Code::KeepAliveTimeout, "the client has stopped reading");
-        let is_large = self.buffer.len() > 2 * WRITE_BYTES;
+        let is_large = self.buffer.len() > KEPT_BYTES_MAX;
         self.encoder.commit();
         self.begun_bytes = self.buffer.len();
         while !self.buffer.is_empty() {
