@@ -5,22 +5,26 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import mqtt_packets as raw
 from conftest import free_address
 from mqtt_devices import V3, Device, gateway, mosquitto, state_bytes, stop
 
 FIXTURE = Path(__file__).parents[1] / "crates/cli/tests/data/format-2"
 
 
-def test_retained_values_and_a_backlog_of_format_2_are_sealed_and_served(zone):
+def copy_fixture(zone):
+    """Gives the old gateway's home, and a function that starts a gateway there."""
     for home in "hq-srv", "bob":
         shutil.copytree(FIXTURE / home, zone.path / "old" / home)
-    home = zone.path / "old/bob"
-    assert b"lamp" in state_bytes(home) and b"logger" in state_bytes(home)
     broker = zone.serve("old/hq-srv", "broker", "--listen", free_address())
+    return zone.path / "old/bob", lambda: gateway(
+        zone, "old/bob", "--topic", "meter", "--broker", broker.address
+    )
 
-    def start():
-        return gateway(zone, "old/bob", "--topic", "meter", "--broker", broker.address)
 
+def test_retained_values_and_a_backlog_of_format_2_are_sealed_and_served(zone):
+    home, start = copy_fixture(zone)
+    assert b"lamp" in state_bytes(home) and b"logger" in state_bytes(home)
     server = start()
     assert b"lamp" not in state_bytes(home) and b"logger" not in state_bytes(home)
     assert mosquitto("sub", server, "-t", "lamp", "-v", "-C", "1").stdout == "lamp on\n"
@@ -38,3 +42,32 @@ def test_retained_values_and_a_backlog_of_format_2_are_sealed_and_served(zone):
     stop(server)
     with closing(sqlite3.connect(home / "mqtt-meter.db")) as database:
         assert database.execute("SELECT count(*) FROM backlog").fetchone() == (0,)
+
+
+def test_qos_2_goes_on_where_it_stood_and_no_deleted_row_is_left(zone):
+    home, start = copy_fixture(zone)
+    with closing(sqlite3.connect(home / "mqtt-meter.db")) as database:
+        database.executescript(Path(__file__).with_name("mqtt_format_1.sql").read_text())
+        database.executescript("PRAGMA secure_delete = OFF; CREATE TABLE gone (body)")
+        database.execute("INSERT INTO gone VALUES (?)", ["long deleted " * 5000])
+        database.executescript("DROP TABLE gone")
+    assert b"long deleted" in state_bytes(home)
+    server = start()
+    assert b"long deleted" not in state_bytes(home)
+
+    # The member may not publish, so only a repeat that is known as one can succeed.
+    sender = raw.resumed(server.address, raw.V5, "p")
+    sender.send(raw.publish(raw.V5, "t/a", "held", 2, id=9, dup=True))
+    assert sender.expect(raw.PUBREC, 9).code == 0
+
+    reader = raw.resumed(server.address, raw.V5, "r")
+    reader.expect(raw.PUBREL, 3)
+    deliveries = [reader.delivery() for _ in range(5)]
+    assert [(got.id, got.dup, got.qos, got.payload) for got in deliveries] == [
+        (4, True, 2, b"m1"),
+        (5, True, 1, b"m2"),
+        (6, False, 1, b"m3"),
+        (7, False, 2, b"m4"),
+        (8, False, 2, b"held"),
+    ]
+    assert deliveries[0].values == {"subscription_ids": [7], "user": [("k", "v")]}

@@ -1,10 +1,9 @@
 //! What gateways share. A gateway is one member of a zone that serves the clients of another protocol.
 //!
 //! It accepts clients through each [`Listener`] and admits them through one [`Gate`], made from the operator's
-//! [`Access`]. What they send goes to the broker through a [`PublisherPool`]. What they receive comes from the
-//! broker's log alone, through [`Feeds`] into the gateway's own [`Sink`], so every gateway sees one order.
-//!
-//! A client that is behind is served through a [`LogReader`] of its own.
+//! [`Access`]. They can share publishers through a [`PublisherPool`]. What they receive comes from the broker's log
+//! alone, through [`Feeds`] into the gateway's own [`Sink`], so every gateway sees one order. A client that is behind is
+//! served through a [`LogReader`] of its own.
 //!
 //! This crate is shared by the Veilbus programs and is not a stable interface.
 

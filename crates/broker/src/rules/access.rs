@@ -262,6 +262,7 @@ fn identify_broker(ledger: &Ledger, key: KeyId, credential: &Credential) -> Resu
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
     use veilbus_envelope::{
         ErrorKind, Reason,
         identity::Identity,
@@ -307,6 +308,29 @@ mod tests {
         let while_it_exists = failure(zone.rules.access.topic_to_read("t", &alice));
         zone.change(vec![TopicStep::Delete]);
         assert_eq!(failure(zone.rules.access.topic_to_read("t", &alice)), while_it_exists);
+    }
+
+    #[test]
+    fn a_deletion_is_shown_alone_and_only_to_those_who_knew_the_topic_before_it() {
+        let mut zone = Zone::new();
+        let bob = zone.admit(&zone.bob).unwrap();
+        let mut append = |step| {
+            let statement = zone.sign(Change::Topic(name("t"), vec![step])).bytes;
+            zone.store(vec![Update::Statement(statement.clone())]).unwrap();
+            statement
+        };
+        let known = append(NEW_EPOCH);
+        append(NEW_EPOCH);
+        let deletion = append(TopicStep::Delete);
+        for (newest, shown) in
+            [(known, vec![deletion.clone()]), (deletion, vec![]), (Default::default(), vec![])]
+        {
+            let request =
+                StatementsRequest { chain: "topic/t".into(), newest, confirmation_s: None, deletion: true };
+            let mut pages = zone.rules.statements.pages(&bob, &request).unwrap();
+            let page = pages.next().now_or_never().unwrap().unwrap();
+            assert_eq!(page.unwrap_or_default().statements, shown);
+        }
     }
 
     #[test]

@@ -121,3 +121,19 @@ fn messages_without_a_digest_are_skipped_with_a_warning() {
     assert_eq!(pair.warnings, [Warning::SkippedUncompared { messages: 1 }]);
     assert_eq!(seq(&pair.send("anything")), None);
 }
+
+#[test]
+fn a_time_out_ends_a_counted_run_and_its_next_producer_learns_the_count() {
+    let options = RunOptions { counted: Some([7; 16]), ..RunOptions::default() };
+    let mut pair = Pair::start(Zone::new(compact()), Broker::default(), &options);
+    pair.send("a");
+    pair.settle();
+    pair.send("b");
+    let late = pair.in_transit.pop_front().unwrap();
+    pair.outage();
+    assert!(pair.opens[0].is_named && matches!(pair.ended, Some(Err(_))));
+
+    pair.broker.store(&pair.zone, &pair.opens[0].run, late);
+    let next = Pair::start(pair.zone, pair.broker, &options);
+    assert_eq!((next.queue().acknowledged(), &next.warnings[..]), (2, &[][..]));
+}
