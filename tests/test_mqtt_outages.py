@@ -192,3 +192,49 @@ def test_on_a_full_disk_the_gateway_promises_nothing_and_then_goes_on(zone):
     stop(zone.broker)
     offline = Device(gateway(zone, "alice"))
     assert offline.subscribe("t/a") == 1 and offline.take(1) == ["retained"]
+
+
+def test_a_flood_of_retained_values_in_an_outage_is_taken_and_the_newest_are_kept(zone):
+    prepare(zone, "alice")
+    server = monitored_gateway(zone, "alice", "--timeout", "10m")
+    sender = raw.connected(server.address, raw.V311)
+    sender.publish("t/a", "first")
+    stop(zone.broker, "kill")
+    for number in range(5000):
+        sender.publish(f"t/{number % 2}", f"{number:<10000}", 0, retain=True)
+    sender.subscribe("t/none")
+    assert metric(server, 'dropped_messages_total{cause="superseded"}') > 3000
+    stop(server)
+
+    zone.serve("srv", "broker")
+    server = monitored_gateway(zone, "alice")
+    eventually(lambda: metric(server, "outbox_messages") == 0)
+    numbers = [int(payload) for payload in stored(zone, "alice")[1:]]
+    assert numbers == sorted(set(numbers)) and numbers[-2:] == [4998, 4999]
+
+
+def test_a_relays_refusal_destroys_nothing_that_waits(zone):
+    prepare(zone, "alice")
+    relay = free_address()
+    zone.run("hq", "authority", "new-broker", "edge", "--relay")
+    server = gateway(zone, "alice")
+    device = Device(server, will=will("Offline"))
+    stop(server, "kill")
+    device.ended()
+
+    zone.serve("edge", "broker", "--listen", relay)
+    server = monitored_gateway(zone, "alice", "--broker", relay)
+    eventually(lambda: "relay" in fetch(server, "/health")[1])
+    assert metric(server, "outbox_messages") == 1
+    stop(server, "kill")
+    gateway(zone, "alice")
+    eventually(lambda: stored(zone, "alice") == ["Offline"])
+
+
+def test_a_gateway_with_no_grant_says_so(zone):
+    prepare(zone, "alice", topic="house")
+    server = monitored_gateway(zone, "alice", "--topic", "hosue")
+    status, text = fetch(server, "/health")
+    assert status == 503 and "no grant on hosue" in text and "no grant on hosue" in server.log.read_text()
+    assert Device(server).subscribe("lamp") == 0x87
+    wait_for_log(server, "the member may read no such topic")

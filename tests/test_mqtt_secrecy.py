@@ -124,3 +124,28 @@ def test_a_reload_narrows_what_is_queued_and_drops_a_removed_users_will(zone):
     assert panel.message().payload == b"open"
     wait_for_log(server, "dropped 1 of the messages: they are wills")
     assert stored(zone, "alice") == ["first", "secret", "open"]
+
+
+@pytest.mark.parametrize("narrowing", [["--publishers", "alice"], ["--history", "none"]])
+def test_a_narrower_grant_takes_the_retained_values_that_it_does_not_cover(zone, narrowing):
+    prepare(zone, "alice", "bob", "carol", options=["--per-publisher-keys"])
+    server = gateway(zone, "bob")
+    away = Device(server, session="away")
+    assert away.subscribe("t/#") == 1
+    away.leave()
+    for member in "carol", "alice":
+        zone.run(member, "pub", "t", member, "--subject", member, "--header", "mqtt.retain=1")
+    assert len(values(server)) == 2
+    stop(server)
+    zone.run("hq", "revoke", "t", "bob")
+    zone.run("hq", "grant", "t", "bob", "--publish")
+    zone.run("hq", "grant", "t", "bob", "--subscribe", *narrowing)
+    zone.run("alice", "pub", "t", "new", "--subject", "new", "--header", "mqtt.retain=1")
+
+    server = gateway(zone, "bob")
+    expected = ["alice", "new"] if "alice" in narrowing else ["new"]
+    fresh = Device(server)
+    assert fresh.subscribe("#") == 1
+    assert fresh.take(len(expected)) == Device(server, session="away").take(len(expected)) == expected
+    wait_for_log(server, "outside the member's grant")
+    assert "failed their checks" not in server.log.read_text()

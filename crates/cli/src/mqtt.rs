@@ -28,7 +28,7 @@ const PASSWORD_INPUT_BYTES_MAX: usize = 256 << 10;
 
 #[derive(Args)]
 pub struct Serve {
-    /// Where to listen; beyond loopback it needs --users and TLS [default: 127.0.0.1:1883, or 8883 with TLS]
+    /// Where to listen; beyond loopback it needs logins, and TLS or --allow-plaintext [default: 127.0.0.1:1883, or 8883 with TLS]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Address>,
     /// Also take MQTT over WebSockets at this address, under the same rules

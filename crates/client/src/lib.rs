@@ -39,6 +39,7 @@ mod publish;
 mod requests;
 mod retry;
 mod sealed;
+mod standing;
 mod subscribe;
 mod sync;
 mod topics;
@@ -55,6 +56,8 @@ pub use policy::{PolicySource, PolicyVerdict};
 pub use publish::{PublishOptions, Publisher, Receipt};
 pub use requests::{Decision, RequestOptions, RequestStatus};
 pub use sealed::{Unsealer, UploadOptions, Uploaded};
+#[doc(hidden)]
+pub use standing::{Sealing, Standing};
 pub use subscribe::Subscription;
 pub use topics::TopicStatus;
 pub use veilbus_core::{Start, SubscribeOptions, Window};

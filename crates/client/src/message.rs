@@ -6,10 +6,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use veilbus_core::event::{self, LargePayload, Payload};
-use veilbus_envelope::{Token, entry, policy::Value as AttributeValue, signature::KeyId};
+use veilbus_core::event::{self, LargePayload, Origin, Payload};
+use veilbus_envelope::{Token, entry, policy::Value as AttributeValue};
 
-use crate::{client::Client, sealed::Spool};
+use crate::{client::Client, sealed::Spool, standing::Sealing};
 
 /// What a publisher says about a payload. It is sealed with it, so the broker sees none of it but the
 /// attributes.
@@ -121,11 +121,10 @@ impl Message {
         self.verified.is_late
     }
 
-    /// Its publisher's key, and the epoch in which it was sealed.
     #[doc(hidden)]
-    pub fn tenure(&self) -> (KeyId, u64) {
-        let origin = self.verified.origin();
-        (origin.publisher_id, origin.epoch)
+    pub fn sealing(&self) -> Sealing {
+        let &Origin { publisher_id, epoch, reader_epoch, attributes, .. } = self.verified.origin();
+        Sealing { publisher: publisher_id, epoch, reader_epoch, attributes }
     }
 
     /// A hash of its publisher and run, and its number in that run.

@@ -1,12 +1,12 @@
 //! The topics that a member may use, and where their logs stand.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::ops::Range;
 
-use veilbus_envelope::{ErrorKind, Name, Result, signature::KeyId};
+use veilbus_envelope::{ErrorKind, Name, Result};
 use veilbus_transport::all;
 use veilbus_wire::{self as wire, plain};
 
-use crate::client::Client;
+use crate::{client::Client, standing::Standing};
 
 /// One topic. The rights are the authority's word, and the numbers only the broker's.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,9 +36,8 @@ pub struct TopicStatus {
     pub deliveries: u64,
     /// If the log is a copy of another broker's, and the copy has stopped or refused a record: why.
     pub trouble: Option<String>,
-    /// For each member who could publish and no longer may: the first epoch in which it could not.
     #[doc(hidden)]
-    pub revoked_publishers: BTreeMap<KeyId, u64>,
+    pub standing: Standing,
 }
 
 impl Client {
@@ -56,9 +55,8 @@ impl Client {
                 Err(failure) => return Err(failure),
             };
             let Some(topic) = ledger.topic(&name) else { continue };
-            let origin = ledger.provenance(topic).ok().map(|provenance| provenance.origin);
             topics.push(TopicStatus {
-                revoked_publishers: origin.iter().flat_map(|origin| origin.former_publishers()).collect(),
+                standing: Standing::of(&ledger, topic, &self.identity.id()),
                 messages: log.messages(),
                 lost: log.losses(),
                 name: log.topic,

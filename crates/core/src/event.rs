@@ -91,6 +91,8 @@ pub struct Origin {
     pub publisher_id: KeyId,
     /// The data key's epoch, in the publisher's zone.
     pub epoch: u64,
+    /// The epoch of the key that opened it, in the reader's zone.
+    pub reader_epoch: u64,
     /// A hash that stands for the publisher and its run together.
     pub run: Token,
     /// The signed attribute bits, on an attribute topic.

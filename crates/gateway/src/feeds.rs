@@ -101,7 +101,7 @@ struct Running {
 
 struct Refresh {
     asked_at: Instant,
-    outcome: Result<()>,
+    outcome: Result<bool>,
 }
 
 impl Feeds {
@@ -111,8 +111,8 @@ impl Feeds {
     }
 
     /// Asks the broker what the member may read, and starts the feeds that are missing. Callers who wait
-    /// together share one answer.
-    pub async fn refresh(&self, sink: &Arc<impl Sink>) -> Result<()> {
+    /// together share one answer, which is whether the member has any grant that the gateway can use.
+    pub async fn refresh(&self, sink: &Arc<impl Sink>) -> Result<bool> {
         let wanted_at = Instant::now();
         let mut state = self.state.lock().await;
         if let Some(last) = &state.last_refresh
@@ -126,10 +126,16 @@ impl Feeds {
         outcome
     }
 
-    async fn update(&self, state: &mut State, sink: &Arc<impl Sink>) -> Result<()> {
+    async fn update(&self, state: &mut State, sink: &Arc<impl Sink>) -> Result<bool> {
         let hasty = self.client.clone().with_timeout(Duration::ZERO);
         let mut topics = hasty.topics().await?;
-        topics.retain(|topic| topic.may_subscribe && sink.includes(&topic.name));
+        topics.retain(|topic| sink.includes(&topic.name));
+        let has_grant = !topics.is_empty();
+        let deleted: Vec<_> = topics
+            .extract_if(.., |topic| topic.standing.is_deleted_upstream)
+            .map(|topic| topic.name)
+            .collect();
+        topics.retain(|topic| topic.may_subscribe);
         let first_epochs: HashMap<_, _> =
             topics.iter().map(|topic| (&topic.name, topic.first_epoch)).collect();
 
@@ -143,7 +149,8 @@ impl Feeds {
             {
                 continue;
             }
-            if hasty.is_deleted(&name, position.first_epoch).await.unwrap_or(false) {
+            if deleted.contains(&name) || hasty.is_deleted(&name, position.first_epoch).await.unwrap_or(false)
+            {
                 if let Some(mut feed) = state.feeds.remove(&name) {
                     feed.task.shutdown().await;
                 }
@@ -158,10 +165,13 @@ impl Feeds {
             let position = sink.learn(&topic);
             match state.feeds.get_mut(&topic.name) {
                 Some(feed) if feed.first_epoch == topic.first_epoch => feed.end_seq = topic.seqs.end,
+                // A feed has read all that a removed link brought.
+                None if topic.standing.is_cut && !position.is_open && position.next_seq >= topic.seqs.end => {
+                }
                 _ => drop(state.feeds.insert(topic.name.clone(), self.start(sink, topic, position))),
             }
         }
-        Ok(())
+        Ok(has_grant)
     }
 
     fn start(&self, sink: &Arc<impl Sink>, topic: TopicStatus, start: Position) -> Running {

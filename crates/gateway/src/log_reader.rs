@@ -93,6 +93,6 @@ impl LogReader {
 
 fn span_of(message: &Message) -> Span {
     let (run, first_number) = message.place_in_run();
-    let (_, epoch) = message.tenure();
+    let epoch = message.sealing().epoch;
     Span { seqs: message.seq()..message.seq() + 1, run, epoch, first_number }
 }

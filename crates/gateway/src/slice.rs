@@ -42,7 +42,7 @@ pub struct Gap {
 pub enum GapCause {
     Retention,
     Restore,
-    /// The messages are older than the member's grant.
+    /// The member's grant does not cover the messages, or no longer does.
     Grant,
     Verification(Error),
 }
@@ -60,10 +60,17 @@ impl<M: Clone> Slice<M> {
             gaps.push(Gap { seqs: common(&shown.seqs, &forgotten), cause: GapCause::Retention });
         }
         let mut add_gap = |missing: Range<u64>| {
-            if !missing.is_empty() && !self.gaps.iter().any(|gap| !common(&gap.seqs, &missing).is_empty()) {
-                let cause = error!(Tampered: Replay, "the broker has shown other messages there before");
-                gaps.push(Gap { seqs: missing, cause: GapCause::Verification(cause) });
+            if missing.is_empty() || self.gaps.iter().any(|gap| !common(&gap.seqs, &missing).is_empty()) {
+                return;
             }
+            // The verifier lets a broker pass over messages in silence only under a grant that does not cover them all.
+            let cause = match overlapping(&self.spans, &missing) {
+                [] => GapCause::Grant,
+                _ => GapCause::Verification(
+                    error!(Tampered: Replay, "the broker has shown other messages there before"),
+                ),
+            };
+            gaps.push(Gap { seqs: missing, cause });
         };
         for span in overlapping(verified, &seqs) {
             let mut unseen = common(&span.seqs, &seqs);
@@ -115,7 +122,7 @@ impl fmt::Display for GapCause {
         match self {
             Self::Retention => f.write_str("retention has removed them"),
             Self::Restore => f.write_str("the broker was restored"),
-            Self::Grant => f.write_str("they are older than the member's grant"),
+            Self::Grant => f.write_str("the broker withholds them as outside the member's grant"),
             Self::Verification(cause) => write!(f, "they failed their checks: {cause}"),
         }
     }

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use tokio::{sync::Notify, task::JoinSet, time::sleep};
-use veilbus_client::{Publisher, Result};
+use veilbus_client::{ErrorKind, Publisher, Result};
 use veilbus_envelope::random::{self, SystemRng};
 
 use crate::{
@@ -39,13 +39,24 @@ impl Courier {
     async fn run(self) {
         loop {
             let Err(failure) = self.serve_run().await;
-            if self.with_lane(|lane, books| lane.fail(&failure, books)) {
+            let may_be_granted = failure.kind() == ErrorKind::Denied
+                && self.with_lane(|lane, _| lane.has_obligations())
+                && self.may_be_granted().await;
+            if self.with_lane(|lane, books| lane.fail(&failure, may_be_granted, books)) {
                 tracing::warn!("cannot publish to {}: {failure}", self.topic);
             }
             if self.shared.hub().outbox.remove_if_empty(&self.topic) {
                 return;
             }
             sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Whether a refusal may have another cause than the grant, as a relay's has.
+    async fn may_be_granted(&self) -> bool {
+        match self.shared.client.topics().await {
+            Ok(topics) => topics.iter().any(|topic| topic.name == *self.topic && topic.may_publish),
+            Err(failure) => failure.kind() != ErrorKind::Denied,
         }
     }
 

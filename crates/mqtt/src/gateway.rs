@@ -12,7 +12,7 @@ use tokio::{
     net::TcpListener,
     sync::{Notify, Semaphore, SetOnce, watch},
     task::{JoinSet, spawn_blocking},
-    time::{MissedTickBehavior, interval, timeout},
+    time::{MissedTickBehavior, interval, sleep, timeout},
 };
 use veilbus_client::{Client, ErrorKind, Result};
 use veilbus_envelope::{Context, Name};
@@ -37,6 +37,8 @@ const SAVE_PERIOD: Duration = Duration::from_secs(1);
 const REFRESH_PERIOD: Duration = Duration::from_secs(10);
 /// While the broker is away, its return is looked for this often.
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
+/// A feed that fails asks for a refresh, which starts it again. This pause keeps the two from spinning.
+const REFRESH_PAUSE_MIN: Duration = Duration::from_millis(200);
 
 const WEBSOCKET: WebSocketOptions =
     WebSocketOptions { subprotocols: &["mqtt", "mqttv3.1"], message_bytes_max: PACKET_BYTES_MAX as usize };
@@ -204,6 +206,7 @@ impl Gateway {
         let shared = &self.shared;
         loop {
             let pause = if shared.is_broker_away() { RETRY_PERIOD } else { REFRESH_PERIOD };
+            sleep(REFRESH_PAUSE_MIN).await;
             let _ = timeout(pause, shared.refresh_wanted.notified()).await;
             // The feeds report an outage themselves.
             if shared.refresh().await.is_ok() {

@@ -10,7 +10,7 @@ use rmqtt_codec::{
     v5::PublishProperties,
 };
 use serde::{Deserialize, Serialize};
-use veilbus_client::Labels;
+use veilbus_client::{Labels, Sealing};
 use veilbus_envelope::signature::KeyId;
 use veilbus_gateway::subjects::{is_name, is_text};
 
@@ -137,9 +137,17 @@ pub struct Message {
 pub struct Publisher {
     pub name: ByteString,
     pub zone: ByteString,
-    pub key: KeyId,
-    /// The epoch in which it sealed the message.
-    pub epoch: u64,
+    #[serde(with = "StoredSealing")]
+    pub sealing: Sealing,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Sealing")]
+struct StoredSealing {
+    publisher: KeyId,
+    epoch: u64,
+    reader_epoch: u64,
+    attributes: Option<u64>,
 }
 
 impl Message {
@@ -248,8 +256,7 @@ mod tests {
     #[test]
     fn no_header_passes_for_the_verified_publisher() {
         let forged = [PUBLISHER, "mqtt.user.veilbus-publisher", " Veilbus-Zone", "veilbu\u{17f}-zone"];
-        let publisher =
-            Publisher { name: "alice".into(), zone: "hq".into(), key: KeyId::default(), epoch: 1 };
+        let publisher = Publisher { name: "alice".into(), zone: "hq".into(), sealing: Sealing::default() };
         let message = Message {
             publisher: Some(publisher.into()),
             ..Message::sample(1, "a", &forged.map(|key| (key, "x")))

@@ -7,6 +7,7 @@ use std::{
 
 use tokio::sync::{Notify, Semaphore, SetOnce, watch};
 use veilbus_client::{Client, Error, ErrorKind, Result};
+use veilbus_envelope::error;
 use veilbus_gateway::{Feeds, Gate, PublisherPool};
 use veilbus_home::lock;
 
@@ -29,7 +30,7 @@ pub struct Shared {
     pub replays: Semaphore,
     /// Asks for a look at the member's grants before the next is due.
     pub refresh_wanted: Notify,
-    /// Why the last look at them failed.
+    /// Why the last look at them failed, or that it found none.
     pub refresh_failure: Mutex<Option<Error>>,
     pub stopping: SetOnce<()>,
 }
@@ -64,7 +65,29 @@ impl Shared {
             self.feeds.refresh(self).await
         };
         let outcome = refresh.await;
-        *lock(&self.refresh_failure) = outcome.clone().err();
-        outcome
+        let failure = match &outcome {
+            Ok(true) => None,
+            Ok(false) => Some(self.lack_of_grant()),
+            Err(failure) => Some(failure.clone()),
+        };
+        let earlier = std::mem::replace(&mut *lock(&self.refresh_failure), failure.clone());
+        if let Some(failure) = failure.filter(|failure| outcome.is_ok() && earlier.as_ref() != Some(failure))
+        {
+            tracing::warn!("{failure}");
+        }
+        outcome.map(drop)
+    }
+
+    fn lack_of_grant(&self) -> Error {
+        let member = self.client.name();
+        match &self.layout {
+            Layout::ByFirstLevel => {
+                error!(Denied, "{member} has no grant on any topic, so every client is refused")
+            }
+            Layout::Within(topic) => error!(
+                Denied,
+                "{member} has no grant on {topic}, or there is no such topic, so every client is refused"
+            ),
+        }
     }
 }

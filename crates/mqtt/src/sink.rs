@@ -130,10 +130,10 @@ impl Converter {
     }
 
     fn publisher_of(&mut self, source: &veilbus_client::Message) -> Arc<Publisher> {
-        let (key, epoch) = source.tenure();
-        self.publisher.take_if(|last| (last.key, last.epoch) != (key, epoch));
+        let sealing = source.sealing();
+        self.publisher.take_if(|last| last.sealing != sealing);
         let new =
-            || Publisher { name: source.publisher().into(), zone: source.zone().into(), key, epoch }.into();
+            || Publisher { name: source.publisher().into(), zone: source.zone().into(), sealing }.into();
         self.publisher.get_or_insert_with(new).clone()
     }
 

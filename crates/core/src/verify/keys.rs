@@ -112,7 +112,7 @@ impl KeyOpener {
             || Remedy::ReportStrike { topic: topic.name.to_string(), reader: self.reader.name().to_string() };
         Ok(match unwrapped {
             Unwrapped::Opened(opener) => {
-                Ok(Box::new(DataKey { opener, origin: Arc::new(self.origin(topic, record)) }))
+                Ok(Box::new(DataKey { opener, origin: Arc::new(self.origin(topic, record, epoch)) }))
             }
             Unwrapped::Strike(count) => {
                 let cause = error!(
@@ -154,7 +154,7 @@ impl KeyOpener {
         self.unannounced.drain(..).map(move |(_, cause)| Event::Rejected { seqs: seq..seq, cause })
     }
 
-    fn origin(&self, topic: &Topic, record: &VerifiedKeyRecord) -> Origin {
+    fn origin(&self, topic: &Topic, record: &VerifiedKeyRecord, reader_epoch: u64) -> Origin {
         let claim = record.claim();
         let run = Digest::of(
             "veilbus 1 run of publisher",
@@ -170,6 +170,7 @@ impl KeyOpener {
             publisher: record.publisher_name.clone(),
             publisher_id: claim.publisher,
             epoch: claim.epoch,
+            reader_epoch,
             run: run.prefix(),
             attributes: record.attributes(),
             values,

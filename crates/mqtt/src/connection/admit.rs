@@ -156,9 +156,14 @@ async fn take_will(shared: &Shared, rights: &Rights, will: v5::LastWill) -> Resu
     let delay_s = will.will_delay_interval_sec.unwrap_or(0);
     let publish = as_publish(will);
     {
-        let hub = shared.hub();
+        let mut hub = shared.hub();
         publish::check(&hub, &shared.layout, rights, &publish)?;
-        if !hub.outbox.has_room(shared.layout.split(&publish.topic).0) && hub.outbox.trouble().is_some() {
+        let (topic, _) = shared.layout.split(&publish.topic);
+        if !hub.outbox.has_room(topic) {
+            let now_ms = hub.clock.now_ms();
+            hub.outbox.make_room(now_ms);
+        }
+        if !hub.outbox.has_room(topic) && hub.outbox.trouble().is_some() {
             return Err(Refusal::new(Code::ServerBusy, "too much waits for the broker to take another will"));
         }
     }

@@ -15,6 +15,7 @@ use veilbus_gateway::subjects::is_well_formed;
 use super::{admit::Admitted, answers::Pending, publish, subscribe};
 use crate::{
     limits::{READ_AHEAD_BYTES_MAX, RECEIVE_MAX},
+    outbox::ROOM_PERIOD,
     shared::Shared,
     wire::{Input, Refusal},
 };
@@ -196,9 +197,12 @@ impl<'a> Reader<'a> {
                 if hub.outbox.has_room(shared.layout.split(&publish.topic).0) {
                     break publish::submit(&mut hub, &shared.layout, client, publish, self.marks_sender);
                 }
-                shared.signals.room.notified()
+                let room = shared.signals.room.notified();
+                let now_ms = hub.clock.now_ms();
+                hub.outbox.make_room(now_ms);
+                room
             };
-            Box::pin(self.meanwhile(room)).await;
+            let _ = Box::pin(self.meanwhile(timeout(ROOM_PERIOD, room))).await;
         };
         shared.metrics.received.inc();
         let is_last = outcome.is_err() && (packet_id.is_none() || !self.is_v5);

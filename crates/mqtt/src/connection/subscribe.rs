@@ -53,10 +53,10 @@ pub fn add_all(
     for (filter, options) in subscribe.topic_filters {
         status.push(match add(hub, client, &filter, options, subscribe.id, is_away) {
             Ok(()) => [Reason::GrantedQos0, Reason::GrantedQos1, Reason::GrantedQos2][options.qos as usize],
-            Err(refusal) => {
+            Err((reason, cause)) => {
                 let shown: String = filter.chars().take(200).collect();
-                tracing::warn!("refused {:?} a subscription to {shown:?}: {refusal:?}", client.client_id);
-                refusal
+                tracing::warn!("refused {:?} a subscription to {shown:?}: {cause}", client.client_id);
+                reason
             }
         });
     }
@@ -70,21 +70,28 @@ fn add(
     mut options: v5::SubscriptionOptions,
     id: Option<NonZeroU32>,
     is_away: bool,
-) -> Result<(), Reason> {
+) -> Result<(), (Reason, &'static str)> {
     if !is_filter(filter) {
-        return Err(Reason::TopicFilterInvalid);
+        return Err((Reason::TopicFilterInvalid, "the filter is malformed, too long or too deep"));
     }
     if filter.starts_with("$share/") {
-        return Err(Reason::SharedSubscriptionNotSupported);
+        return Err((Reason::SharedSubscriptionNotSupported, "the gateway has no shared subscriptions"));
     }
     if !hub.peek(client.session).rights.may_receive(filter) {
-        return Err(Reason::NotAuthorized);
+        return Err((Reason::NotAuthorized, "it is outside the limits of its user"));
     }
     if !hub.reads_open_topic(filter) {
-        let is_unknown = is_away || hub.trouble().is_some();
-        return Err(if is_unknown { Reason::UnspecifiedError } else { Reason::NotAuthorized });
+        return Err(if is_away || hub.trouble().is_some() {
+            (Reason::UnspecifiedError, "the topic has not been read yet, and cannot be now")
+        } else {
+            (Reason::NotAuthorized, "the member may read no such topic")
+        });
     }
     options.no_local |= client.is_bridge;
     options.retain_as_published |= client.is_bridge;
-    if hub.subscribe(client.session, filter, options, id) { Ok(()) } else { Err(Reason::QuotaExceeded) }
+    if hub.subscribe(client.session, filter, options, id) {
+        Ok(())
+    } else {
+        Err((Reason::QuotaExceeded, "its session has too many"))
+    }
 }

@@ -1,12 +1,8 @@
 //! The topics that the gateway reads: their beginnings, revocations and deletions.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    ops::Range,
-};
+use std::{collections::HashSet, ops::Range};
 
-use veilbus_client::{Error, ErrorKind, TopicStatus};
-use veilbus_envelope::signature::KeyId;
+use veilbus_client::{Error, ErrorKind, Standing, TopicStatus};
 use veilbus_gateway::Position;
 
 use super::{Hub, trail::Trail};
@@ -27,8 +23,8 @@ pub struct Topic {
     pub trail_start: u64,
     /// The connected sessions that may have a place in the topic, or flights to fetch from it.
     pub waiting: HashSet<SessionId>,
-    /// For each member who could publish and no longer may, the first epoch in which it could not.
-    pub revoked_publishers: BTreeMap<KeyId, u64>,
+    /// What the statements said at the last look.
+    standing: Standing,
     /// Why the topic's feed has stopped, unless that is the authority's will.
     trouble: Option<Error>,
 }
@@ -42,7 +38,7 @@ impl Topic {
             trail: Trail::starting_at(position.next_seq),
             trail_start: 0,
             waiting: HashSet::new(),
-            revoked_publishers: BTreeMap::new(),
+            standing: Standing::default(),
             trouble: None,
         }
     }
@@ -54,8 +50,7 @@ impl Topic {
 
     /// Whether the message's publisher has been revoked since it sealed the message.
     pub fn is_from_revoked(&self, message: &Message) -> bool {
-        let Some(publisher) = &message.publisher else { return false };
-        self.revoked_publishers.get(&publisher.key).is_some_and(|end| publisher.epoch < *end)
+        message.publisher.as_ref().is_some_and(|publisher| self.standing.has_revoked(&publisher.sealing))
     }
 }
 
@@ -87,12 +82,23 @@ impl Hub {
     pub fn learn(&mut self, status: &TopicStatus) -> Position {
         self.meet(&status.name, status.first_epoch, status.seqs.clone());
         let topic = self.topics.get_mut(&*status.name).expect("the topic has just been met");
-        if topic.revoked_publishers != status.revoked_publishers {
-            topic.revoked_publishers.clone_from(&status.revoked_publishers);
-            let count = self.retained.clear_if(&status.name, |value| topic.is_from_revoked(value));
+        if topic.standing != status.standing {
+            topic.standing.clone_from(&status.standing);
+            // A newer value may have been read under a wider grant than this look has found.
+            let is_uncovered = |value: &Message| {
+                value.seq < status.seqs.end
+                    && value
+                        .publisher
+                        .as_ref()
+                        .is_some_and(|publisher| !status.standing.covers(&publisher.sealing))
+            };
+            let count = self
+                .retained
+                .clear_if(&status.name, |value| topic.is_from_revoked(value) || is_uncovered(value));
             if count > 0 {
                 tracing::warn!(
-                    "{count} of the retained values of {} have gone with their publishers",
+                    "{count} of the retained values of {} have gone, as their publishers are revoked or the member's \
+                     grant no longer covers them",
                     status.name
                 );
                 self.must_erase = true;

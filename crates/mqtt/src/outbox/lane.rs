@@ -17,12 +17,17 @@ use super::{
 };
 use crate::{
     clock::{Ms, Step},
-    limits::{LANE_BYTES_MAX, OUTBOX_BYTES_MAX},
+    limits::LANE_BYTES_MAX,
     message::Outgoing,
     metrics::Dropped,
     names::Layout,
     session::Line,
 };
+
+/// No more is numbered while this much is, so that the rest can still be dropped if the broker is away.
+const NUMBERED_BYTES_MAX: usize = LANE_BYTES_MAX / 4;
+/// A lane whose oldest message has waited this long is taken to be in an outage.
+const STALL_MS: u64 = 2000;
 
 #[derive(Default)]
 pub struct Lane {
@@ -31,6 +36,8 @@ pub struct Lane {
     waiting: VecDeque<Entry>,
     run: Option<Run>,
     pub(super) bytes: usize,
+    /// The part of that which is in `handed`.
+    handed_bytes: usize,
     /// Why the last run has ended, until the next has begun.
     pub(super) trouble: Option<Error>,
     /// Tells the courier that messages wait.
@@ -75,6 +82,12 @@ enum Fate<'a> {
 impl Entry {
     pub fn new(obligation: Obligation, duty: Duty, row: Option<u64>) -> Self {
         Self { obligation, duty, row, ticket: Ticket::default(), line: None }
+    }
+
+    /// Whether nobody would send the message again, or it may be stored already.
+    fn is_obligation(&self) -> bool {
+        self.duty == Duty::Unrepeatable
+            || self.duty == Duty::ExactlyOnce && self.obligation.placement.is_some()
     }
 
     fn mark_unsaved(&self, books: &mut Books) {
@@ -167,11 +180,15 @@ impl Lane {
         books.signals.room.notify_waiters();
     }
 
-    /// Gives the waiting messages their numbers in the run. The courier must send exactly these, in order, and pass
+    /// Gives the first waiting messages their numbers in the run. The courier must send exactly these, in order, and pass
     /// each receipt to [`Self::hand_over`], before it calls this again.
     pub fn number(&mut self, now_ms: Ms, books: &mut Books) -> Vec<Parcel> {
         let mut parcels = Vec::new();
-        for mut entry in std::mem::take(&mut self.waiting) {
+        let mut numbered = Vec::new();
+        let mut numbered_bytes = self.handed_bytes;
+        while numbered_bytes < NUMBERED_BYTES_MAX
+            && let Some(mut entry) = self.waiting.pop_front()
+        {
             let run = self.run.as_mut().expect("the courier has begun a run");
             let Obligation { message, accepted_ms, placement, .. } = &mut entry.obligation;
             let labels = message.labels(&books.layout, now_ms.saturating_sub(*accepted_ms));
@@ -181,19 +198,24 @@ impl Lane {
             }
             *placement = Some(Placement { run: run.token, number: run.next_number });
             run.next_number += 1;
+            numbered_bytes += message.bytes();
             parcels.push(Parcel {
                 payload: message.payload.clone(),
                 labels,
                 needs_save: entry.row.is_some(),
             });
             entry.mark_unsaved(books);
-            self.waiting.push_back(entry);
+            numbered.push(entry);
+        }
+        for entry in numbered.into_iter().rev() {
+            self.waiting.push_front(entry);
         }
         parcels
     }
 
     pub fn hand_over(&mut self, receipt: Receipt) {
         let entry = self.waiting.pop_front().expect("each parcel has its entry");
+        self.handed_bytes += entry.obligation.message.bytes();
         self.handed.push_back((entry, receipt));
     }
 
@@ -202,13 +224,23 @@ impl Lane {
         let is_stored =
             |(_, receipt): &mut (Entry, Receipt)| matches!(receipt.stored().now_or_never(), Some(Ok(_)));
         while let Some((entry, _)) = self.handed.pop_front_if(is_stored) {
+            self.handed_bytes -= entry.obligation.message.bytes();
             self.remove(entry, Fate::Stored, books);
+            if !self.waiting.is_empty() {
+                self.wake.notify_one();
+            }
         }
         self.handed.front().map(|(_, receipt)| receipt.clone())
     }
 
-    /// Takes the failure of the run, or of the attempt to begin one, and tells whether it is a new one.
-    pub fn fail(&mut self, failure: &Error, books: &mut Books) -> bool {
+    /// Whether a message waits that nobody would send again.
+    pub fn has_obligations(&self) -> bool {
+        self.waiting.iter().chain(self.handed.iter().map(|(entry, _)| entry)).any(Entry::is_obligation)
+    }
+
+    /// Takes the failure of the run, or of the attempt to begin one, and tells whether it is a new one. With
+    /// `may_be_granted`, the member is not known to lack the right, so obligations outlast a refusal.
+    pub fn fail(&mut self, failure: &Error, may_be_granted: bool, books: &mut Books) -> bool {
         self.settle(books);
         let is_refusal = match (failure.kind(), failure.reason()) {
             (_, Some(Reason::EpochExpired | Reason::Fenced)) => false,
@@ -221,9 +253,10 @@ impl Lane {
             // This reports the loss, which the publisher would otherwise write to standard error.
             drop(run.publisher.flush().now_or_never());
         }
+        self.handed_bytes = 0;
         let handed = std::mem::take(&mut self.handed).into_iter().map(|(entry, _)| entry);
         for entry in handed.chain(std::mem::take(&mut self.waiting)) {
-            if is_refusal {
+            if is_refusal && !(may_be_granted && entry.is_obligation()) {
                 self.remove(entry, Fate::Refused(failure), books);
             } else if entry.duty.outlasts_time_outs() {
                 self.waiting.push_back(entry);
@@ -231,23 +264,32 @@ impl Lane {
                 self.remove(entry, Fate::GivenUp(failure), books);
             }
         }
-        if self.bytes > LANE_BYTES_MAX / 2 || books.bytes > OUTBOX_BYTES_MAX / 2 {
-            self.drop_superseded(books);
-        }
         let earlier = self.trouble.replace(failure.clone());
         earlier.is_none_or(|earlier| (earlier.kind(), earlier.reason()) != (failure.kind(), failure.reason()))
     }
 
-    /// Of the retained values that nobody waits for, keeps only the newest under each name.
-    fn drop_superseded(&mut self, books: &mut Books) {
+    /// Makes room in an outage. Of the retained values that nobody waits for, only the newest under each name stays.
+    /// After a time-out, so does nothing else at QoS 0.
+    pub(super) fn make_room(&mut self, now_ms: Ms, books: &mut Books) {
+        let oldest = self.handed.front().map(|(entry, _)| entry).or(self.waiting.front());
+        if self.trouble.is_none()
+            && oldest.is_none_or(|oldest| now_ms < oldest.obligation.accepted_ms + STALL_MS)
+        {
+            return;
+        }
+        let trouble = self.trouble.clone();
         let mut names = HashSet::new();
         for entry in std::mem::take(&mut self.waiting).into_iter().rev() {
-            let message = &entry.obligation.message;
-            let has_newer = message.is_retained() && !names.insert(message.name.clone());
-            if has_newer && entry.duty == Duty::Unrepeatable {
-                self.remove(entry, Fate::Superseded, books);
-            } else {
-                self.waiting.push_front(entry);
+            let Obligation { message, placement, .. } = &entry.obligation;
+            // A message at QoS 1 may yet be given up, so it supersedes nothing.
+            let has_newer = entry.duty.outlasts_time_outs()
+                && message.is_retained()
+                && !names.insert(message.name.clone());
+            match (entry.duty, &trouble) {
+                _ if placement.is_some() => self.waiting.push_front(entry),
+                (Duty::Unrepeatable, _) if has_newer => self.remove(entry, Fate::Superseded, books),
+                (Duty::AtMostOnce, Some(trouble)) => self.remove(entry, Fate::GivenUp(trouble), books),
+                _ => self.waiting.push_front(entry),
             }
         }
     }

@@ -12,6 +12,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     num::NonZeroU16,
     sync::Arc,
+    time::Duration,
 };
 
 use tokio::sync::Notify;
@@ -31,11 +32,16 @@ use crate::{
     session::{Line, SessionId},
 };
 
+/// Making room passes over every message that waits, so it is done this often at most.
+pub const ROOM_PERIOD: Duration = Duration::from_millis(100);
+
 pub struct Outbox {
     lanes: HashMap<TopicName, Lane>,
     /// The lanes that have no courier yet.
     new_lanes: Vec<TopicName>,
     next_row: u64,
+    /// When room was last made.
+    made_room_ms: Ms,
     books: Books,
 }
 
@@ -101,7 +107,7 @@ impl Outbox {
             unsaved: BTreeMap::new(),
             refused: Vec::new(),
         };
-        Self { lanes: HashMap::new(), new_lanes: Vec::new(), next_row: 0, books }
+        Self { lanes: HashMap::new(), new_lanes: Vec::new(), next_row: 0, made_room_ms: 0, books }
     }
 
     pub fn signals(&self) -> &Arc<Signals> {
@@ -127,6 +133,16 @@ impl Outbox {
             None => self.lanes.values().filter(|lane| lane.publisher().is_none()).count() < OPENING_LANES_MAX,
         };
         is_lane_free && self.books.bytes < OUTBOX_BYTES_MAX
+    }
+
+    /// Drops from the lanes that are in an outage what can be spared. Call it when there is no room.
+    pub fn make_room(&mut self, now_ms: Ms) {
+        if now_ms >= self.made_room_ms + ROOM_PERIOD.as_millis() as u64 {
+            self.made_room_ms = now_ms;
+            for lane in self.lanes.values_mut() {
+                lane.make_room(now_ms, &mut self.books);
+            }
+        }
     }
 
     /// Takes a client's message, for which there must be [room](Self::has_room). `now_ms` reads the clock.
