@@ -7,7 +7,7 @@ from pathlib import Path
 
 import mqtt_packets as raw
 from conftest import free_address
-from mqtt_devices import V3, Device, gateway, mosquitto, state_bytes, stop
+from mqtt_devices import V3, Device, eventually, gateway, mosquitto, state_bytes, stop
 
 FIXTURE = Path(__file__).parents[1] / "crates/cli/tests/data/format-2"
 
@@ -17,9 +17,11 @@ def copy_fixture(zone):
     for home in "hq-srv", "bob":
         shutil.copytree(FIXTURE / home, zone.path / "old" / home)
     broker = zone.serve("old/hq-srv", "broker", "--listen", free_address())
-    return zone.path / "old/bob", lambda: gateway(
-        zone, "old/bob", "--topic", "meter", "--broker", broker.address
-    )
+
+    def start(*options):
+        return gateway(zone, "old/bob", "--topic", "meter", "--broker", broker.address, *options)
+
+    return zone.path / "old/bob", start
 
 
 def test_retained_values_and_a_backlog_of_format_2_are_sealed_and_served(zone):
@@ -42,6 +44,17 @@ def test_retained_values_and_a_backlog_of_format_2_are_sealed_and_served(zone):
     stop(server)
     with closing(sqlite3.connect(home / "mqtt-meter.db")) as database:
         assert database.execute("SELECT count(*) FROM backlog").fetchone() == (0,)
+
+
+def test_an_old_retained_value_gets_its_publisher_from_the_log(zone):
+    _, start = copy_fixture(zone)
+    server = start("--show-publisher")
+
+    def properties():
+        return raw.connected(server.address, raw.V5).subscribe("lamp").message().values
+
+    eventually(properties)
+    assert properties() == {"user": [("veilbus-publisher", "alice"), ("veilbus-zone", "hq")]}
 
 
 def test_qos_2_goes_on_where_it_stood_and_no_deleted_row_is_left(zone):

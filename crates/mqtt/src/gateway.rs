@@ -20,7 +20,7 @@ use veilbus_gateway::{Access, Feeds, Framing, Gate, Listener, PublisherPool, Web
 use veilbus_transport::{absorbing_wake, monitor};
 
 use crate::{
-    connection, courier,
+    attribution, connection, courier,
     hub::Hub,
     limits::{PACKET_BYTES_MAX, REPLAYS_MAX},
     metrics::Metrics,
@@ -121,6 +121,7 @@ impl Gateway {
         tokio::select! {
             () = self.serve_clients(sockets.mqtt, sockets.websocket, stop) => {}
             never = courier::dispatch(shared) => match never {},
+            never = attribution::attribute_all(shared) => match never {},
             never = monitor => match never {},
             never = self.keep_saving() => match never {},
             never = self.keep_refreshing() => match never {},

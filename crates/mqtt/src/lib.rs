@@ -7,6 +7,7 @@
 //!
 //! This crate is shared by the Veilbus programs and is not a stable interface.
 
+mod attribution;
 mod clock;
 mod connection;
 mod courier;

@@ -119,10 +119,10 @@ pub fn are_deliverable(properties: &PublishProperties) -> bool {
 }
 
 /// A message from the log, under its MQTT name. Its fields are a stored format.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Message {
     pub topic: TopicName,
-    /// It is 0 in a message from a database of format 1, which has no `publisher` either.
+    /// It is 0 in a message from a database of format 1, which has no `publisher` either, until the log is searched.
     pub seq: u64,
     pub publisher: Option<Arc<Publisher>>,
     /// When the broker stored the message. It is known only if the message can expire.

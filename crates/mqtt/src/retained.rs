@@ -36,6 +36,10 @@ impl Retained {
         self.by_topic.get(topic)?.get(name)
     }
 
+    pub fn of_topic(&self, topic: &str) -> impl Iterator<Item = &Arc<Message>> {
+        self.by_topic.get(topic).into_iter().flat_map(BTreeMap::values)
+    }
+
     pub fn has_room(&self, topic: &str, name: &str, bytes: usize) -> bool {
         let old_bytes = self.get(topic, name).map(|old| old.content_bytes());
         (old_bytes.is_some() || self.count < RETAINED_MESSAGES_MAX)
@@ -65,8 +69,7 @@ impl Retained {
 
     /// Clears those of a topic's values that are stale, and returns how many they were.
     pub fn clear_if(&mut self, topic: &str, is_stale: impl Fn(&Message) -> bool) -> usize {
-        let values = self.by_topic.get(topic).into_iter().flat_map(BTreeMap::values);
-        let stale: Vec<_> = values.filter(|message| is_stale(message)).cloned().collect();
+        let stale: Vec<_> = self.of_topic(topic).filter(|message| is_stale(message)).cloned().collect();
         for message in &stale {
             self.clear(message);
         }

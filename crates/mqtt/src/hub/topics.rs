@@ -107,6 +107,13 @@ impl Hub {
         topic.position
     }
 
+    /// Has the next look at a topic check all its retained values, whether or not its statements have changed.
+    pub fn doubt_values(&mut self, name: &str) {
+        if let Some(topic) = self.topics.get_mut(name) {
+            topic.standing = Standing::default();
+        }
+    }
+
     /// Notes what a topic's log holds. A topic that is new inherits nothing from a deleted one.
     pub(super) fn meet(&mut self, name: &str, first_epoch: u64, log: Range<u64>) {
         if self.topics.get(name).is_some_and(|topic| topic.position.first_epoch != first_epoch) {
