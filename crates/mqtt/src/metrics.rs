@@ -99,6 +99,9 @@ impl Default for Metrics {
 impl Metrics {
     /// Counts messages, which [`Self::log_dropped`] then reports together.
     pub fn drop_messages(&self, cause: Dropped, count: u64) {
+        if count == 0 {
+            return;
+        }
         self.dropped.get_or_create(&[("cause", cause.words().0)]).inc_by(count);
         self.unreported[cause as usize].fetch_add(count, Ordering::Relaxed);
     }

@@ -132,10 +132,7 @@ impl Hub {
         self.connected_count -= 1;
         for (filter, subscription) in &mut session.subscriptions {
             subscription.takes_backlog = subscription.qos > 0;
-            self.present.retain(filter, |sessions| {
-                sessions.remove(&id);
-                !sessions.is_empty()
-            });
+            self.present.remove(filter, id);
         }
         if !session.is_lasting() {
             self.end(id);

@@ -1,14 +1,23 @@
 //! SUBSCRIBE and UNSUBSCRIBE.
 
-use std::num::NonZeroU32;
+use std::{collections::BTreeMap, num::NonZeroU32};
 
 use rmqtt_codec::v5::{RetainHandling, SubscriptionOptions};
 
-use super::{Hub, route::Bounds};
+use super::{Hub, index::Index, route::Bounds};
 use crate::{
     limits::SUBSCRIPTIONS_MAX,
     session::{Join, Place, SessionId, Subscription, Walk},
 };
+
+impl Index<BTreeMap<SessionId, Subscription>> {
+    pub fn remove(&mut self, filter: &str, id: SessionId) {
+        self.retain(filter, |sessions| {
+            sessions.remove(&id);
+            !sessions.is_empty()
+        });
+    }
+}
 
 impl Hub {
     /// Adds or replaces a subscription, which begins where each log is known to end. It returns `false` if the session
@@ -63,10 +72,7 @@ impl Hub {
 
     /// Tells whether there was such a subscription.
     pub fn unsubscribe(&mut self, id: SessionId, filter: &str) -> bool {
-        self.present.retain(filter, |sessions| {
-            sessions.remove(&id);
-            !sessions.is_empty()
-        });
+        self.present.remove(filter, id);
         let session = self.session(id);
         let Some(subscription) = session.subscriptions.remove(filter) else { return false };
         for place in session.places.values_mut() {

@@ -9,11 +9,13 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use rmqtt_codec::{
     types::{Publish, QoS},
     v5::{Packet, SubscriptionOptions},
 };
+use veilbus_client::{Error, ErrorKind};
 use veilbus_gateway::{Position, Slice, Span, subjects::overlap};
 
 use super::{Attachment, Hub, Saved};
@@ -385,4 +387,39 @@ fn a_subscription_gets_more_retained_values_than_a_walk_takes_at_once() {
     world.settle();
     assert!(world.clients[0].taken.iter().all(|publish| publish.retain));
     assert_eq!(Vec::from_iter(world.clients[0].taken.iter().map(seq_of)), Vec::from_iter(1..=1000));
+}
+
+#[test]
+fn a_flight_in_a_topic_that_cannot_be_read_holds_up_no_other_topic() {
+    let mut world = World::new(0);
+    world.connect(0, 5);
+    world.subscribe(0, "#");
+    world.publish("t", "a", "1", false, 1);
+    world.feed("t", 9);
+    world.send(0, 5);
+    world.hub.detach(0, false);
+    world.hang_up(0);
+    world.hub.close("t", &Error::new(ErrorKind::Tampered, "the log has been rolled back"));
+    world.publish("u", "a", "1", false, 1);
+    let names = |world: &World| Vec::from_iter(world.clients[0].taken.iter().map(|it| it.topic.to_string()));
+    world.settle();
+    assert_eq!(names(&world), ["u/a"]);
+    world.hub.open("t");
+    world.settle();
+    assert_eq!(names(&world), ["u/a", "t/a"]);
+}
+
+#[test]
+fn a_deletion_that_empties_a_queue_wakes_its_connection() {
+    let mut world = World::new(0);
+    world.connect(0, 1);
+    world.subscribe(0, "#");
+    world.publish("t", "a", "1", false, 1);
+    world.feed("t", 9);
+    world.hub.close("t", &Error::new(ErrorKind::Denied, "the grant has ended"));
+    let line = world.hub.peek(0).line.clone().unwrap();
+    let is_woken = || line.wake.notified().now_or_never().is_some();
+    assert!(is_woken() && !is_woken());
+    world.hub.delete("t");
+    assert!(is_woken());
 }

@@ -54,6 +54,11 @@ pub enum Published {
 }
 
 impl Duty {
+    /// Whether its sender is sent an acknowledgement, which can tell of a failure.
+    pub fn is_answered(self) -> bool {
+        matches!(self, Self::AtLeastOnce | Self::ExactlyOnce)
+    }
+
     pub fn outlasts_time_outs(self) -> bool {
         matches!(self, Self::ExactlyOnce | Self::Unrepeatable)
     }

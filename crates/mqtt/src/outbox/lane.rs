@@ -269,7 +269,7 @@ impl Lane {
     }
 
     /// Makes room in an outage. Of the retained values that nobody waits for, only the newest under each name stays.
-    /// After a time-out, so does nothing else at QoS 0.
+    /// After a time-out, the other messages at QoS 0 go too.
     pub(super) fn make_room(&mut self, now_ms: Ms, books: &mut Books) {
         let oldest = self.handed.front().map(|(entry, _)| entry).or(self.waiting.front());
         if self.trouble.is_none()
@@ -303,7 +303,6 @@ impl Lane {
         if let Some(row) = entry.row {
             books.unsaved.insert(row, None);
         }
-        let has_no_answer = matches!(entry.duty, Duty::AtMostOnce | Duty::Unrepeatable);
         let (outcome, dropped) = match fate {
             Fate::Stored => (Ok(()), None),
             Fate::Superseded => (Ok(()), Some(Dropped::Superseded)),
@@ -316,7 +315,7 @@ impl Lane {
                 (Err(refusal.clone()), Some(Dropped::Refused))
             }
         };
-        if let Some(cause) = dropped.filter(|_| has_no_answer) {
+        if let Some(cause) = dropped.filter(|_| !entry.duty.is_answered()) {
             books.metrics.drop_messages(cause, 1);
         }
         entry.ticket.settle(outcome);

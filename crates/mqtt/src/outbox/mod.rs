@@ -160,7 +160,7 @@ impl Outbox {
             Obligation { message: message.detached(), accepted_ms: now_ms(), sender, placement: None };
         let mut entry = Entry::new(obligation, duty, is_saved.then(|| self.new_row()));
         // The only way to refuse a message that has no answer is to end its connection.
-        entry.line = matches!(duty, Duty::AtMostOnce | Duty::Unrepeatable).then(|| line.clone());
+        entry.line = (!duty.is_answered()).then(|| line.clone());
         Ok(Published::Queued(self.add(entry)))
     }
 
