@@ -6,18 +6,9 @@ import mqtt_packets as mqtt
 import pytest
 from mqtt_packets import BOTH, V5, V311, ack, connected, publish, subscribe, unique
 
+pytest_plugins = ["mqtt_fixtures"]
+
 both = pytest.mark.parametrize("version", BOTH)
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    with mqtt.Site(tmp_path_factory.mktemp("zone")) as site:
-        yield site
-
-
-@pytest.fixture(scope="module")
-def gateway(site):
-    return site.gateway()
 
 
 def ballast(version, count):

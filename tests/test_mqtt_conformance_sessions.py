@@ -24,23 +24,9 @@ from mqtt_packets import (
     unique,
 )
 
+pytest_plugins = ["mqtt_fixtures"]
+
 both = pytest.mark.parametrize("version", BOTH)
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    with mqtt.Site(tmp_path_factory.mktemp("zone")) as site:
-        yield site
-
-
-@pytest.fixture(scope="module")
-def gateway(site):
-    return site.gateway()
-
-
-@pytest.fixture(scope="module")
-def guarded(site):
-    return site.guarded_gateway()
 
 
 def late_payloads(watcher):
