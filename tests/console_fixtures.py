@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from console_outages import Outage
 from console_steps import start_console
 from playwright.sync_api import expect, sync_playwright
 
@@ -48,3 +49,20 @@ def visit(zone, chromium):
     yield open_page
     context.close()
     assert faults == []
+
+
+@pytest.fixture(params=["stopped", "frozen", "unanswered"])
+def outage(request, zone):
+    """Runs the test for each way in which the broker can be away."""
+    outage = Outage(zone, request.param)
+    yield outage
+    outage.proxy.close()
+
+
+@pytest.fixture
+def vitals(zone):
+    """A topic that alice may publish to, and bob may read."""
+    zone.add("alice", "bob")
+    zone.run("hq", "topic", "create", "vitals")
+    zone.run("hq", "grant", "vitals", "alice", "--publish")
+    zone.run("hq", "grant", "vitals", "bob", "--subscribe")

@@ -5,21 +5,12 @@ import random
 import sqlite3
 from contextlib import closing
 
-import pytest
 from console_steps import card, go, press
 from playwright.sync_api import expect
 
 pytest_plugins = ["console_fixtures"]
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b> &amp; `code`'
-
-
-@pytest.fixture
-def vitals(zone):
-    zone.add("alice", "bob")
-    zone.run("hq", "topic", "create", "vitals")
-    zone.run("hq", "grant", "vitals", "alice", "--publish")
-    zone.run("hq", "grant", "vitals", "bob", "--subscribe")
 
 
 def rows(page):

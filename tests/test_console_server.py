@@ -7,7 +7,17 @@ from http.client import HTTPConnection
 import pytest
 from console_steps import start_console
 
-ROUTES = ["owner", "overview", "feed", "message", "reading", "request", "download", "progress", "action"]
+ROUTES = [
+    "owner",
+    "overview",
+    "log/feed",
+    "outbox/message",
+    "outbox/reading",
+    "request",
+    "log/download",
+    "log/progress",
+    "action",
+]
 TERMS = {"with_history": True, "policy": None, "fields": []}
 
 
@@ -85,16 +95,20 @@ def test_the_token_does_not_excuse_another_host_or_origin(alice):
 
 def test_a_ticket_gives_one_payload_once(alice):
     payload = random.randbytes(1_200_000)
-    assert call(alice, "message", message("vitals", payload)) == (200, 1)
-    _, ticket = call(alice, "download", {"topic": "vitals", "seq": 1})
-    assert call(alice, "progress", ticket)[1] == {"bytes": 0, "is_whole": False, "failure": None}
+    assert call(alice, "outbox/message", message("vitals", payload)) == (200, 1)
+    _, ticket = call(alice, "log/download", {"topic": "vitals", "seq": 1})
+    assert call(alice, "log/progress", ticket)[1] == {"bytes": 0, "is_whole": False, "failure": None}
     assert ask(alice, "GET", f"/download/{alice.token}").status == 403
 
     download = ask(alice, "GET", f"/download/{ticket}")
     assert download.body == payload
     assert download.getheader("Content-Type") == "application/octet-stream"
     assert download.getheader("Content-Disposition") == "attachment"
-    assert call(alice, "progress", ticket)[1] == {"bytes": len(payload), "is_whole": True, "failure": None}
+    assert call(alice, "log/progress", ticket)[1] == {
+        "bytes": len(payload),
+        "is_whole": True,
+        "failure": None,
+    }
     assert ask(alice, "GET", f"/download/{ticket}").status == 403
 
 
@@ -102,21 +116,27 @@ def test_a_ticket_gives_one_payload_once(alice):
 def test_an_upload_that_breaks_off_is_no_message(alice, size):
     connection = HTTPConnection(alice.address, timeout=120)
     headers = {"Authorization": f"Bearer {alice.token}", "Content-Length": size + 1000}
-    connection.request("POST", "/api/message", message("vitals", bytes(size)), headers)
+    connection.request("POST", "/api/outbox/message", message("vitals", bytes(size)), headers)
     connection.sock.shutdown(1)
     assert connection.getresponse().status == 500
-    assert call(alice, "message", message("vitals", b"whole")) == (200, 1)
+    assert call(alice, "outbox/message", message("vitals", b"whole")) == (200, 1)
 
 
 def test_bad_input_is_told_its_cause(zone, alice):
     hq = start_console(zone, "hq")
     for server, route, body, status, words in [
-        (alice, "feed", b"{", 400, "malformed"),
-        (alice, "feed", {"topic": "no spaces", "from": 1}, 400, "no spaces"),
-        (alice, "feed", {"topic": "secrets", "from": 1}, 403, "secrets"),
-        (alice, "message", message("secrets", b"text"), 403, "secrets"),
-        (alice, "reading", {"topic": "vitals", "values": [["pulse", "7.5"]]}, 400, "not a whole number"),
-        (alice, "download", {"topic": "vitals", "seq": 9}, 404, "message 9"),
+        (alice, "log/feed", b"{", 400, "malformed"),
+        (alice, "log/feed", {"topic": "no spaces", "from": 1}, 400, "no spaces"),
+        (alice, "log/feed", {"topic": "secrets", "from": 1}, 403, "secrets"),
+        (alice, "outbox/message", message("secrets", b"text"), 403, "secrets"),
+        (
+            alice,
+            "outbox/reading",
+            {"topic": "vitals", "values": [["pulse", "7.5"]]},
+            400,
+            "not a whole number",
+        ),
+        (alice, "log/download", {"topic": "vitals", "seq": 9}, 404, "message 9"),
         (alice, "action", grant("alice"), 403, "needs the authority's home"),
         (alice, "nowhere", None, 404, "no such page"),
         (hq, "action", grant("nobody"), 400, "nobody"),
@@ -150,6 +170,6 @@ def test_a_locked_home_is_opened_once_at_the_start(zone):
     hq, alice = (start_console(zone, home, "--passphrase-file", "words") for home in ["hq", "alice"])
     (zone.path / "words").unlink()
     assert call(hq, "action", grant("alice")) == (200, ["alice may subscribe to vitals"])
-    assert call(alice, "message", message("vitals", b"pulse 72")) == (200, 1)
-    assert call(alice, "feed", {"topic": "vitals", "from": 1, "before": 2})[1]["text"] == "pulse 72"
+    assert call(alice, "outbox/message", message("vitals", b"pulse 72")) == (200, 1)
+    assert call(alice, "log/feed", {"topic": "vitals", "from": 1, "before": 2})[1]["text"] == "pulse 72"
     assert call(hq, "overview")[1]["topics"][0]["messages"] == 1

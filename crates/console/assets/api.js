@@ -1,4 +1,4 @@
-// Calls to the console's server, each with the token.
+// Calls to the console's server, each with the token. Every function here fails with a `Failure`.
 
 /** Moves a token out of the address bar, into storage that only this tab and this port can read. */
 export function takeToken() {
@@ -9,54 +9,66 @@ export function takeToken() {
   return true;
 }
 
-const authorization = () => `Bearer ${sessionStorage.getItem("token")}`;
+export const authorization = () => `Bearer ${sessionStorage.getItem("token")}`;
 
-const AWAY = { cause: "the console does not answer", hint: "check that `veilbus console` is still running" };
+/** @type {Failure} */
+export const AWAY = {
+  cause: "the console does not answer",
+  hint: "check that `veilbus console` is still running",
+  is_unanswered: true,
+};
 
-/** Like all here, it fails with `{cause, hint}`. */
+const unanswered = () => Promise.reject(AWAY);
+
+/**
+ * @param {string} route
+ * @param {unknown} body
+ * @param {AbortSignal} [signal]
+ */
 async function post(route, body, signal) {
   const options = {
     method: "POST",
     headers: { authorization: authorization() },
-    body: JSON.stringify(body),
+    body: JSON.stringify(body ?? null),
     signal,
   };
-  const response = await fetch(`/api/${route}`, options).catch(() => Promise.reject(AWAY));
+  const response = await fetch(`/api/${route}`, options).catch(unanswered);
   if (!response.ok) throw await response.json().catch(() => AWAY);
   return response;
 }
 
-export const call = async (route, body) => (await post(route, body)).json().catch(() => Promise.reject(AWAY));
+/**
+ * @param {string} route
+ * @param {unknown} [body]
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<any>}
+ */
+export async function call(route, body, signal) {
+  const response = await post(route, body, signal);
+  return response.json().catch(unanswered);
+}
 
-/** Yields an empty array once the feed is attached, and then its events, as many at a time as have come. */
-export async function* feed(wanted, signal) {
-  const reader = (await post("feed", wanted, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
+/**
+ * Yields an empty array once the answer has begun, and then its lines of JSON, as many at a time as have come.
+ * @param {string} route
+ * @param {unknown} body
+ * @param {AbortSignal} signal
+ * @returns {AsyncGenerator<any[]>}
+ */
+export async function* stream(route, body, signal) {
+  const response = await post(route, body, signal);
+  if (!response.body) throw AWAY;
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   yield [];
-  for (let rest = ""; ;) {
-    const { value, done } = await reader.read().catch(() => Promise.reject(AWAY));
+  let rest = "";
+  for (;;) {
+    const { value, done } = await reader.read().catch(unanswered);
     if (done) return;
     const lines = (rest + value).split("\n");
-    rest = lines.pop();
+    rest = lines.pop() ?? "";
     yield lines.map((line) => JSON.parse(line));
   }
 }
 
-/** Publishes a string or a file, which the browser reads from disk as it goes. `fetch` would show no progress. */
-export function publish(labels, payload, { onProgress, signal } = {}) {
-  return new Promise((resolve, reject) => {
-    const request = new XMLHttpRequest();
-    request.open("POST", "/api/message");
-    request.setRequestHeader("authorization", authorization());
-    request.responseType = "json";
-    request.upload.onprogress = ({ loaded, total }) => onProgress?.(loaded / total);
-    request.onload = () =>
-      request.status === 200 ? resolve(request.response) : reject(request.response ?? AWAY);
-    request.onerror = () =>
-      reject({ ...AWAY, cause: "the console does not answer, or the file cannot be read" });
-    request.onabort = () => reject({ cause: "you cancelled it" });
-    signal?.addEventListener("abort", () => request.abort());
-    request.send(new Blob([JSON.stringify(labels), "\n", payload]));
-  });
-}
-
+/** @param {number} ms */
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));

@@ -3,11 +3,13 @@
 import { call, takeToken } from "./api.js";
 import { chip, fill, h, view } from "./dom.js";
 import { topicLink } from "./format.js";
-import { membersPage } from "./members.js";
+import { membersPage } from "./zone/members.js";
 import { problem } from "./notices.js";
-import { requestsPage } from "./requests.js";
+import { showOutbox } from "./outbox/panel.js";
+import { place } from "./place.js";
+import { requestsPage } from "./zone/requests.js";
 import { topicPage } from "./topic.js";
-import { zonesPage } from "./zones.js";
+import { zonesPage } from "./zone/zones.js";
 
 const POLL_MS = 3000;
 const part = (id) => document.getElementById(id);
@@ -46,13 +48,13 @@ function draw() {
 function open() {
   const pages = new Map([["#/requests", requestsPage]]);
   if (owner.is_authority) pages.set("#/members", membersPage).set("#/zones", zonesPage);
-  const topic = /^#\/topic\/([\w.-]+)$/.exec(location.hash)?.[1];
-  if (!topic && !pages.has(location.hash)) {
+  const topic = /^#\/topic\/([\w.-]+)$/.exec(place().path)?.[1];
+  if (!topic && !pages.has(place().path)) {
     const first = overview.topics[0] ? topicLink(overview.topics[0].name) : "#/requests";
     history.replaceState(null, "", owner.is_authority ? "#/members" : first);
     return open();
   }
-  pageLink = location.hash;
+  pageLink = place().path;
   page = topic ? topicPage(owner, topic) : pages.get(pageLink)(owner);
   document.title = `${page.title} · ${owner.name} · Veilbus`;
   fill(part("page"), page.element);
@@ -86,6 +88,7 @@ function showOwner(found) {
 
 addEventListener("hashchange", () => {
   if (takeToken()) return location.reload();
+  if (place().path === pageLink) return;
   page?.close?.();
   page = null;
   draw();
@@ -100,4 +103,5 @@ for (const kind of ["dragover", "drop"]) {
 }
 part("skip").addEventListener("click", () => part("main").focus());
 takeToken();
+showOutbox(part("outbox"));
 poll();

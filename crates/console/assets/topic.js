@@ -1,13 +1,11 @@
 // A topic's page. It has the parts that the owner's rights call for.
 
-import { compose } from "./compose.js";
+import { compose } from "./outbox/compose.js";
 import { card, empty, fill, h, heading, view } from "./dom.js";
-import { follow } from "./follow.js";
 import { count, lookUp, size } from "./format.js";
-import { access, limits, readButton } from "./grants.js";
-import { messages } from "./messages.js";
-import { askButton } from "./requests.js";
-import { windows } from "./windows.js";
+import { access, limits, readButton } from "./zone/grants.js";
+import { reader as openReader } from "./log/reader.js";
+import { askButton } from "./zone/requests.js";
 
 export function topicPage(owner, name) {
   const [top, grants, sending, unread, reading] = Array.from({ length: 5 }, () => h("div"));
@@ -30,7 +28,7 @@ export function topicPage(owner, name) {
     if (overview.zone) showGrants(topic && { ...shape, ...holders(topic) }, overview.zone);
     showForm(publish && shape);
     if (subscribe && topic && !reader) {
-      reader = follow(name, topic.aggregate ? windows() : messages(name));
+      reader = openReader(shape);
       fill(reading, reader.element);
     }
     if (topic) reader?.update(topic);

@@ -88,6 +88,10 @@ pub fn failure(error: &Error) -> Response {
     refusal(status, error)
 }
 
+pub fn no_such_page() -> Error {
+    error!(Gone, "the console has no such page")
+}
+
 pub fn refusal(status: StatusCode, error: &Error) -> Response {
     let mut response = json(&Failure::from(error));
     *response.status_mut() = status;

@@ -4,28 +4,27 @@
 
 mod actions;
 mod assets;
-mod downloads;
-mod feed;
 mod guard;
 mod http;
+mod log;
+mod outbox;
 mod overview;
+mod requests;
 mod routes;
-mod send;
-mod window;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+pub use log::WindowJson;
 use tokio::net::{TcpListener, TcpStream};
 use veilbus_authority::{Authority, Viewer};
 use veilbus_client::Client;
 use veilbus_envelope::{Context, Remedy, Result, error};
 use veilbus_home::Home;
 use veilbus_transport::accept;
-pub use window::WindowJson;
 
-use crate::{actions::Actions, downloads::Downloads, guard::Guard, overview::Owner, send::Sender};
+use crate::{actions::Actions, guard::Guard, log::Logs, outbox::Outbox, overview::Owner};
 
 /// The most connections at once. A browser opens six.
 const CONNECTIONS_MAX: usize = 128;
@@ -43,8 +42,8 @@ struct State {
     guard: Guard,
     owner: Owner,
     client: Client,
-    sender: Sender,
-    downloads: Downloads,
+    outbox: Outbox,
+    logs: Logs,
     viewer: Viewer,
     actions: Actions,
 }
@@ -73,9 +72,9 @@ impl Console {
         let state = State {
             guard: Guard::new(listener.local_addr().context("cannot listen")?),
             owner: Owner::of(&home)?,
-            sender: Sender::new(client.clone()),
+            outbox: Outbox::open(&home, client.clone())?,
+            logs: Logs::new(client.clone()),
             client,
-            downloads: Downloads::default(),
             viewer,
             actions: Actions::new(authority),
         };
@@ -96,6 +95,7 @@ impl Console {
         tokio::select! {
             () = stop => self.state.actions.finish().await,
             never = self.accept() => match never {},
+            never = self.state.outbox.run() => match never {},
         }
     }
 

@@ -6,9 +6,10 @@ use hyper::{Method, Request, StatusCode, body::Incoming, header::HeaderValue};
 use veilbus_envelope::{Result, error};
 
 use crate::{
-    State, assets, feed,
+    State, assets,
     http::{self, Response, json, read},
     overview::Overview,
+    requests,
 };
 
 /// With Trusted Types and no policy, the browser refuses to parse any string as markup.
@@ -43,7 +44,7 @@ async fn route(state: &State, request: Request<Incoming>) -> Result<Response> {
             return Ok(asset);
         }
         if let Some(ticket) = path.strip_prefix("/download/") {
-            return state.downloads.redeem(ticket);
+            return state.logs.download(ticket);
         }
     }
     if !state.guard.has_token(&head.headers) {
@@ -51,20 +52,15 @@ async fn route(state: &State, request: Request<Incoming>) -> Result<Response> {
             .with_hint("open the whole address that `veilbus console` printed; each start has a new one");
         return Ok(http::refusal(StatusCode::UNAUTHORIZED, &cause));
     }
-    Ok(match (&head.method, path) {
-        (&Method::POST, "/api/owner") => json(&state.owner),
-        (&Method::POST, "/api/overview") => {
-            json(&Overview::new(&state.owner, &state.viewer.overview().await?))
-        }
-        (&Method::POST, "/api/feed") => feed::open(&state.client, read(body).await?).await?,
-        (&Method::POST, "/api/message") => json(&state.sender.message(body).await?),
-        (&Method::POST, "/api/reading") => json(&state.sender.reading(read(body).await?).await?),
-        (&Method::POST, "/api/request") => json(&state.sender.request(read(body).await?).await?),
-        (&Method::POST, "/api/download") => {
-            json(&state.downloads.offer(&state.client, read(body).await?).await?)
-        }
-        (&Method::POST, "/api/progress") => json(&state.downloads.progress(&read::<String>(body).await?)?),
-        (&Method::POST, "/api/action") => json(&state.actions.run(read(body).await?).await?),
-        _ => return Err(error!(Gone, "the console has no such page")),
+    let route = path.strip_prefix("/api/").filter(|_| head.method == Method::POST);
+    let route = route.ok_or_else(http::no_such_page)?;
+    Ok(match route.split_once('/').unwrap_or((route, "")) {
+        ("outbox", route) => state.outbox.answer(route, body).await?,
+        ("log", route) => state.logs.answer(route, body).await?,
+        ("owner", "") => json(&state.owner),
+        ("overview", "") => json(&Overview::new(&state.owner, &state.viewer.overview().await?)),
+        ("request", "") => json(&requests::ask(&state.client, read(body).await?).await?),
+        ("action", "") => json(&state.actions.run(read(body).await?).await?),
+        _ => return Err(http::no_such_page()),
     })
 }

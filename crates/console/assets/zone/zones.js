@@ -1,7 +1,7 @@
 // The zone and its links, drawn from left to right as messages flow.
 
-import { card, chip, empty, h, heading, scroller, svg, table, view } from "./dom.js";
-import { count, topicLink } from "./format.js";
+import { card, chip, empty, h, heading, scroller, svg, table, view } from "../dom.js";
+import { count, topicLink } from "../format.js";
 
 const [WIDTH, HEIGHT, GAP_X, GAP_Y, MARGIN] = [168, 64, 160, 28, 12];
 /** An arrow bends over this width at the inner zone, and is straight under its label. */

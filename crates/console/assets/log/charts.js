@@ -1,7 +1,7 @@
 // A bar chart. It is made of boxes, so that it takes any width while its text keeps its size.
 
-import { h } from "./dom.js";
-import { brief } from "./format.js";
+import { h } from "../dom.js";
+import { brief } from "../format.js";
 
 /**
  * Each bar is `{label, value, isWithheld}`. Heights are rounded; what `write` makes of a value is not.

@@ -1,10 +1,10 @@
 // Who may use a topic, and the dialogs in which the authority changes that.
 
-import { call } from "./api.js";
-import { button, card, chip, empty, h, table } from "./dom.js";
-import { count, lookUp } from "./format.js";
-import { checkbox, dialog, field, group, input, option, rightsPicker, select } from "./forms.js";
-import { tell } from "./notices.js";
+import { call } from "../api.js";
+import { button, card, chip, empty, h, table } from "../dom.js";
+import { count, lookUp } from "../format.js";
+import { checkbox, dialog, field, group, input, option, rightsPicker, select } from "../forms.js";
+import { tell } from "../notices.js";
 
 const ROWS_MAX = 200;
 

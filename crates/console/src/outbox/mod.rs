@@ -1,20 +1,21 @@
-//! What a member sends: messages, readings, and requests for grants.
+//! What a member sends: messages and readings.
 
-use std::{io, sync::Arc};
+use std::{convert::Infallible, future::pending, io, sync::Arc};
 
 use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio_util::io::StreamReader;
-use veilbus_client::{Client, Decision, Labels, PublishOptions, Reading, RequestOptions};
-use veilbus_envelope::{Context, Name, Result, chunk::CHUNK_BYTES, error, grant::Rights};
+use veilbus_client::{Client, Labels, PublishOptions, Reading};
+use veilbus_envelope::{Context, Name, Result, chunk::CHUNK_BYTES, error};
 use veilbus_gateway::PublisherPool;
+use veilbus_home::Home;
 
-use crate::http::{self, JSON_BYTES_MAX};
+use crate::http::{self, JSON_BYTES_MAX, Response, json, read};
 
-pub struct Sender {
+pub struct Outbox {
     client: Client,
     publishers: PublisherPool,
 }
@@ -28,34 +29,33 @@ struct Head {
 }
 
 #[derive(Deserialize)]
-pub struct Values {
+struct Values {
     topic: Name,
     /// The values are as they were typed, since JavaScript would round a large number.
     values: Vec<(String, String)>,
 }
 
-#[derive(Deserialize)]
-pub struct GrantRequest {
-    topic: String,
-    rights: Rights,
-    policy: Option<String>,
-    note: String,
-}
+impl Outbox {
+    pub fn open(_home: &Home, client: Client) -> Result<Self> {
+        Ok(Self { publishers: PublisherPool::new(client.clone()), client })
+    }
 
-#[derive(Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Answer {
-    Pending,
-    Approved,
-}
+    /// Answers a call of `/api/outbox/ROUTE`.
+    pub async fn answer(&self, route: &str, body: Incoming) -> Result<Response> {
+        Ok(match route {
+            "message" => json(&self.message(body).await?),
+            "reading" => json(&self.reading(read(body).await?).await?),
+            _ => return Err(http::no_such_page()),
+        })
+    }
 
-impl Sender {
-    pub fn new(client: Client) -> Self {
-        Self { publishers: PublisherPool::new(client.clone()), client }
+    /// Sends what waits, for as long as the console serves.
+    pub async fn run(&self) -> Infallible {
+        pending().await
     }
 
     /// The body is a line of JSON and then the payload. Returns the message's number once it is stored.
-    pub async fn message(&self, body: Incoming) -> Result<Option<u64>> {
+    async fn message(&self, body: Incoming) -> Result<Option<u64>> {
         let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= CHUNK_BYTES as u64);
         let mut source = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
         let stored = self.publish(&mut source, is_small).await;
@@ -88,7 +88,7 @@ impl Sender {
         publisher.send_stream(source, &labels).await?.stored().await
     }
 
-    pub async fn reading(&self, Values { topic, values }: Values) -> Result<()> {
+    async fn reading(&self, Values { topic, values }: Values) -> Result<()> {
         let mut reading = Reading::new();
         for (field, text) in values {
             let Ok(value) = text.trim().parse() else {
@@ -97,21 +97,5 @@ impl Sender {
             reading = reading.value(field, value);
         }
         self.client.contributor(&topic, PublishOptions::new()).await?.send(&reading).await
-    }
-
-    pub async fn request(
-        &self,
-        GrantRequest { topic, rights, policy, note }: GrantRequest,
-    ) -> Result<Answer> {
-        let mut options =
-            RequestOptions::new().publish(rights.publish).subscribe(rights.subscribe).note(note);
-        if let Some(policy) = policy {
-            options = options.policy(policy);
-        }
-        match self.client.request(&topic, options).await? {
-            Decision::Approved => Ok(Answer::Approved),
-            Decision::Refused(reason) => Err(error!(Denied, "the request was denied").with_hint(reason)),
-            _ => Ok(Answer::Pending),
-        }
     }
 }

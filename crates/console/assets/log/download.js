@@ -1,9 +1,9 @@
 // Handing a payload to the browser's downloader, and watching it go.
 
-import { call, pause } from "./api.js";
-import { h, plain } from "./dom.js";
-import { size } from "./format.js";
-import { transfer } from "./notices.js";
+import { call, pause } from "../api.js";
+import { h, plain } from "../dom.js";
+import { size } from "../format.js";
+import { transfer } from "../notices.js";
 
 const LOOK_MS = 250;
 
@@ -17,11 +17,11 @@ export function download(topic, message) {
   return transfer(
     { title: `Downloading ${name}`, failedTitle: `${name} is incomplete` },
     async (progress) => {
-      const ticket = await call("download", { topic, seq: message.seq });
+      const ticket = await call("log/download", { topic, seq: message.seq });
       h("a", { href: `/download/${ticket}`, download: name }).click();
       for (;;) {
         await pause(LOOK_MS);
-        const { bytes, is_whole, failure } = await call("progress", ticket);
+        const { bytes, is_whole, failure } = await call("log/progress", ticket);
         if (failure) throw failure;
         if (is_whole) return `downloaded ${name}: all ${size(bytes)} verified`;
         progress(bytes / message.size);

@@ -1,8 +1,8 @@
 // The authority's view of who may do what, by member and by team.
 
-import { card, chip, empty, h, heading, view } from "./dom.js";
-import { topicLink } from "./format.js";
-import { field, input } from "./forms.js";
+import { card, chip, empty, h, heading, view } from "../dom.js";
+import { topicLink } from "../format.js";
+import { field, input } from "../forms.js";
 import { capped, readerLimits, teamLimits } from "./grants.js";
 
 export function membersPage(owner) {

@@ -1,9 +1,9 @@
 // Reading a topic into a list of bounded length: live, paused, or an earlier stretch of it.
 
-import { feed } from "./api.js";
-import { button, card, chip, h, view } from "./dom.js";
-import { count, exact, size } from "./format.js";
-import { problem } from "./notices.js";
+import { stream } from "../api.js";
+import { button, card, chip, h, view } from "../dom.js";
+import { count, exact, size } from "../format.js";
+import { problem } from "../notices.js";
 
 /** A page that is further behind than this skips to the newest messages. */
 const LAG_MAX = 2000;
@@ -63,7 +63,7 @@ export function follow(name, display) {
     draw();
     if (isPaused || ended || document.hidden) return;
     try {
-      for await (const news of feed({ topic: name, from: position, before }, signal)) {
+      for await (const news of stream("log/feed", { topic: name, from: position, before }, signal)) {
         if (signal.aborted) return;
         isAttached = true;
         news.forEach(take);

@@ -1,10 +1,11 @@
 // Sending: text and files with their labels, or a reading.
 
-import { call, publish } from "./api.js";
-import { button, card, h } from "./dom.js";
-import { count, exact } from "./format.js";
-import { checkbox, field, form, input, option, select } from "./forms.js";
-import { tell, transfer } from "./notices.js";
+import { call } from "../api.js";
+import { button, card, h } from "../dom.js";
+import { count, exact } from "../format.js";
+import { checkbox, field, form, input, option, select } from "../forms.js";
+import { tell, transfer } from "../notices.js";
+import { publish } from "./upload.js";
 
 export const compose = (topic) => (topic.aggregate ? readingForm(topic) : messageForm(topic));
 
@@ -113,7 +114,7 @@ function readingForm({ name: topic, aggregate: { fields, min_publishers } }) {
     ),
     h("button.primary", "Send"),
     async () => {
-      await call("reading", { topic, values: inputs.map(([name, { value }]) => [name, value]) });
+      await call("outbox/reading", { topic, values: inputs.map(([name, { value }]) => [name, value]) });
       element.reset();
       tell("The reading is stored.");
     },

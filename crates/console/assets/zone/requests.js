@@ -1,11 +1,11 @@
 // Requests for grants: a member asks, and the authority answers.
 
-import { call } from "./api.js";
-import { button, card, chip, empty, h, heading, view } from "./dom.js";
-import { count, time, verbs } from "./format.js";
-import { dialog, field, input, rightsPicker } from "./forms.js";
+import { call } from "../api.js";
+import { button, card, chip, empty, h, heading, view } from "../dom.js";
+import { count, time, verbs } from "../format.js";
+import { dialog, field, input, rightsPicker } from "../forms.js";
 import { NO_TERMS, act, termsPicker } from "./grants.js";
-import { tell } from "./notices.js";
+import { tell } from "../notices.js";
 
 const SHOWN_MAX = 200;
 const TONES = { pending: "warn", approved: "good", denied: "bad" };
@@ -28,7 +28,10 @@ export function requestsPage({ is_authority }) {
     const shown = (is_authority ? requests : requests.toReversed()).slice(0, SHOWN_MAX);
     const rows = shown.map((it) => row(it, is_authority ? answers(it) : chip(it.state, TONES[it.state])));
     const rest = requests.length - shown.length;
-    return [h("ul.messages", rows), rest > 0 && h("p.quiet", `And ${count(rest, is_authority ? "newer request" : "older request")}.`)];
+    return [
+      h("ul.messages", rows),
+      rest > 0 && h("p.quiet", `And ${count(rest, is_authority ? "newer request" : "older request")}.`),
+    ];
   });
 
   function update(overview) {

@@ -1,10 +1,10 @@
 // An aggregate topic's windows, as charts and as a table of the same figures.
 
 import { barChart } from "./charts.js";
-import { empty, fill, h, table, view } from "./dom.js";
+import { empty, fill, h, table, view } from "../dom.js";
 import { remark } from "./follow.js";
-import { count, decimal, exact, lookUp, time } from "./format.js";
-import { field, select } from "./forms.js";
+import { count, decimal, exact, lookUp, time } from "../format.js";
+import { field, select } from "../forms.js";
 
 /** Each is the key of a window's figures by field, and how to write one. */
 const MEASURES = { sum: exact, mean: decimal, variance: decimal };

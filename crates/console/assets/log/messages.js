@@ -1,9 +1,9 @@
 // A topic's messages, newest first.
 
 import { download } from "./download.js";
-import { button, chip, empty, h } from "./dom.js";
+import { button, chip, empty, h } from "../dom.js";
 import { remark } from "./follow.js";
-import { size, time } from "./format.js";
+import { size, time } from "../format.js";
 
 const TAGS_MAX = 16;
 
