@@ -15,6 +15,7 @@ use veilbus_envelope::{
 use crate::{
     Aggregate, Grantee, Lock, TopicOptions,
     rules::{Committed, Draft, MemoryAuthority, lock_for},
+    views::history::History,
 };
 
 /// A zone with the members alice, bob and carol, and the compact topic `t` on which nobody has a right.
@@ -70,6 +71,14 @@ impl Zone {
 
     pub fn ledger(&self) -> &Ledger {
         self.authority.ledger()
+    }
+
+    pub fn history(&self) -> History {
+        let mut history = History::default();
+        for entry in self.authority.entries() {
+            history.push(self.ledger(), &entry.chain, &entry.bytes).unwrap();
+        }
+        history
     }
 
     pub fn topic(&self, name: &str) -> Arc<Topic> {

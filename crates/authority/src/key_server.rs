@@ -14,7 +14,7 @@ use veilbus_wire::{TopicsRequest, WatchRequest};
 use crate::{
     Allowance, Authority, Event, Warning,
     draft::Draft,
-    home::{self, OpenHome, PUSHING_LOCK},
+    home::{self, OpenHome},
 };
 
 /// A broker that stalls is hung up on. The next round goes on from there.
@@ -23,9 +23,6 @@ const STALL_TIME_MAX: Duration = Duration::from_secs(120);
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
 /// A round picks up what other commands saved and could not push.
 const IDLE_S_MAX: u64 = 60;
-/// How long a round waits for commands that are pushing, so as not to issue their keys a second time.
-const PUSH_WAIT_MAX: Duration = Duration::from_secs(3);
-const PUSH_POLL_PAUSE: Duration = Duration::from_millis(20);
 /// How long a key server that is told to stop waits for a silent broker.
 const FINISH_TIME_MAX: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -148,15 +145,6 @@ impl KeyServer {
             .context("cannot open the home")?
     }
 
-    async fn await_other_pushes(&self) -> Result<()> {
-        let pushing = files::open_lock(&self.authority.home.path.join(PUSHING_LOCK))?;
-        let deadline = Instant::now() + PUSH_WAIT_MAX;
-        while matches!(pushing.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline {
-            sleep(PUSH_POLL_PAUSE).await;
-        }
-        Ok(())
-    }
-
     /// Does a round whenever the broker has news or one is due, until the connection fails.
     async fn attend(&self, connection: &Connection, told: &mut Told) -> Result<Infallible> {
         let observer = &self.authority.observer;
@@ -167,7 +155,7 @@ impl KeyServer {
         let mut is_ready = false;
         let mut clock = JumpDetector::new();
         loop {
-            self.await_other_pushes().await?;
+            home::await_other_pushes(&self.authority.home).await?;
             let round = self.round(self.open().await?, connection, told);
             let idle_s = connection.traffic().unless_stalled(STALL_TIME_MAX, round).await?;
             if !is_ready {

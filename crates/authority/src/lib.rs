@@ -78,6 +78,8 @@ mod reach;
 pub mod rules;
 #[doc(hidden)]
 pub mod text;
+#[doc(hidden)]
+pub mod typed;
 mod views;
 mod warning;
 mod workflow;
@@ -103,9 +105,10 @@ pub use veilbus_envelope::{
 };
 pub use veilbus_pre::Security;
 pub use views::{
-    AggregateInfo, AuditEntry, AuditEvent, AuditFilter, BrokerEntry, Direction, InvitationInfo, LinkInfo,
-    LinkState, Listing, MemberInfo, Overview, ReadLimit, RequestInfo, RequestState, Standing, Subscriber,
-    TeamInfo, TeamRights, Timestamp, TopicDetails, TopicInfo, Unpushed, Viewer,
+    Access, AccessSource, AggregateInfo, AuditEntry, AuditEvent, AuditFilter, BrokerEntry, Direction,
+    HolderKind, InvitationInfo, LinkInfo, LinkState, Listing, Loss, MemberInfo, Overview, ReadLimit,
+    ReadSpan, RequestInfo, RequestState, Standing, Subscriber, TeamInfo, TeamRights, Timestamp, TopicDetails,
+    TopicInfo, Unconfirmed, Unpushed, Viewer,
 };
 pub use warning::{LinkObstacle, Warning};
 

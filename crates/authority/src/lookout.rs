@@ -37,6 +37,19 @@ impl Lookout {
         self.look(ledger, |connection| async move { home::waiting(ledger, &connection).await }).await
     }
 
+    /// Whether the broker's store was restored, and waits for the authority to sign that.
+    pub async fn awaits_restore(&self, ledger: &Ledger) -> Result<bool> {
+        Ok(self.look(ledger, |connection| async move { connection.restore_report().await }).await?.is_some())
+    }
+
+    /// How many invitees wait to be let in.
+    pub async fn invitees(&self, ledger: &Ledger) -> Result<usize> {
+        if ledger.roster().invitations.values().all(|invited| invited.closure(0).is_some()) {
+            return Ok(0);
+        }
+        self.look(ledger, |connection| async move { home::invitees(ledger, &connection).await }).await
+    }
+
     /// Where the log of `topic` stands, or of each topic.
     pub async fn logs(&self, ledger: &Ledger, topic: Option<&Name>) -> Result<Vec<TopicLog>> {
         let request = TopicsRequest { topics: topic.into_iter().map(Name::to_string).collect() };

@@ -4,6 +4,8 @@
 
 pub mod fork;
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use rusqlite::params;
 use veilbus_core::{
@@ -58,7 +60,11 @@ impl MemberDb {
     }
 
     pub fn statements(&mut self, chain: &ChainId) -> Result<Vec<Bytes>> {
-        self.database.read(|db| chains::read(db, chain, chains::ALL))
+        self.statements_in(chain, chains::ALL)
+    }
+
+    pub fn statements_in(&mut self, chain: &ChainId, numbers: Range<u64>) -> Result<Vec<Bytes>> {
+        self.database.read(|db| chains::read(db, chain, numbers))
     }
 
     pub fn save(&mut self, entries: &[Accepted]) -> Result<()> {

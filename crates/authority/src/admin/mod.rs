@@ -392,6 +392,7 @@ mod tests {
             drop(authority.import_link(&file).await);
             drop(authority.remove_link("", None).await);
             drop(authority.sync().await);
+            drop(authority.push().await);
             drop(authority.catch_up().await);
             drop(authority.write_sync_file("", SyncFileOptions::new()).await);
             drop(authority.key_server().run(async {}).await);

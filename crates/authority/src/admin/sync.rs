@@ -15,7 +15,7 @@ use veilbus_wire::bundle;
 
 use crate::{
     Authority, Outcome, Pending, WaitingLink, Warning,
-    home::{Exported, OpenHome},
+    home::{Exported, OpenHome, await_other_pushes},
     text::unknown,
     workflow::Workflow,
 };
@@ -66,6 +66,15 @@ impl SyncFileOptions {
 }
 
 impl Authority {
+    /// Puts every saved change in force at the main broker. Unlike [`Self::sync`] it signs no statement and waits
+    /// for no relay, so a program can call it unattended whenever the broker is back.
+    pub async fn push(&self) -> Result<Outcome> {
+        await_other_pushes(&self.home).await?;
+        let mut workflow = self.begin().await?;
+        let status = workflow.put_in_force().await;
+        Ok(Outcome::new(false, status, vec!["the main broker has every change".into()]))
+    }
+
     /// Puts every saved change in force. It also does one round of a key server's work: it upgrades topics, confirms
     /// epochs, lets invitees in, re-keys links and acts on strikes.
     ///

@@ -37,8 +37,9 @@ pub use self::{
     export::Exported,
     holdups::list_chains,
     keys::LiveEpochs,
-    push::PUSHING_LOCK,
-    requests::{Waiting, answer, waiting},
+    push::await_other_pushes,
+    requests::{Waiting, answer, invitees, waiting},
+    scope::ReadChains,
 };
 use crate::{
     Warning,
@@ -93,6 +94,12 @@ impl OpenHome {
         Self::open_scope(home, observer, Scope::All, None)
     }
 
+    /// Like [`Self::open`], but reads only what has been stored since an earlier handle gave `read`.
+    pub fn reopen(home: Home, observer: Observer, read: ReadChains) -> Result<Self> {
+        let database = Database::open(&home.path.join(DATABASE), schema::of(Role::Authority))?;
+        Self::read(home, observer, database, read, Scope::All, None)
+    }
+
     /// With a `topic`, it reads no other topic's chain, and so is only for changes to that one.
     pub fn open_for(home: Home, observer: Observer, topic: Option<&Name>) -> Result<Self> {
         let Some(topic) = topic else { return Self::open(home, observer) };
@@ -123,14 +130,26 @@ impl OpenHome {
             // Checking the tables would read all of them. What is used of them is checked as it is read.
             Scope::Topics(_) => Database::open(&home.path.join(DATABASE), schema)?,
         };
+        let nothing = ReadChains { ledger: Ledger::new(home.identity.zone_key()), row: None };
+        Self::read(home, observer, database, nothing, scope, subject)
+    }
+
+    fn read(
+        home: Home,
+        observer: Observer,
+        database: Database,
+        read: ReadChains,
+        scope: Scope,
+        subject: Option<ChainId>,
+    ) -> Result<Self> {
         let mut opened = Self {
-            ledger: Ledger::new(home.identity.zone_key()),
+            ledger: read.ledger,
             home,
             observer,
             database,
             scope,
             subject,
-            read_row: None,
+            read_row: read.row,
             shown: BTreeMap::new(),
             signed: BTreeSet::new(),
             holdups: Holdups::default(),

@@ -3,22 +3,35 @@
 //! All chains travel together, and the broker stores what it can. After a refusal, each chain that it still lacks is
 //! sent by itself, to learn its own cause.
 
-use std::{collections::BTreeMap, slice};
+use std::{collections::BTreeMap, fs::TryLockError, slice, time::Duration};
 
+use tokio::time::{Instant, sleep};
 use veilbus_envelope::{
     Context, Error, Result,
     ledger::Ledger,
     signature::Unverified,
     statement::{ChainId, Statement, Urgency},
 };
-use veilbus_home::{chains, files, now};
+use veilbus_home::{Home, chains, files, now};
 use veilbus_transport::Connection;
 use veilbus_wire::Update;
 
 use super::{Holdups, LiveEpochs, OpenHome, live_epochs, scope, updates::push_updates};
 
 /// Whoever pushes holds this file of the home, so that a key server can leave the keys to it.
-pub const PUSHING_LOCK: &str = "pushing.lock";
+const PUSHING_LOCK: &str = "pushing.lock";
+const PUSH_WAIT_MAX: Duration = Duration::from_secs(3);
+const PUSH_POLL_PAUSE: Duration = Duration::from_millis(20);
+
+/// Waits a while for those who are pushing from this home, so as not to issue their keys a second time.
+pub async fn await_other_pushes(home: &Home) -> Result<()> {
+    let pushing = files::open_lock(&home.path.join(PUSHING_LOCK))?;
+    let deadline = Instant::now() + PUSH_WAIT_MAX;
+    while matches!(pushing.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline {
+        sleep(PUSH_POLL_PAUSE).await;
+    }
+    Ok(())
+}
 
 impl OpenHome {
     /// Pushes every chain and key that the broker takes. It fails if the broker cannot be used at all, and otherwise

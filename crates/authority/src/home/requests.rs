@@ -40,6 +40,14 @@ pub async fn waiting(ledger: &Ledger, connection: &Connection) -> Result<Vec<Wai
     Ok(waiting)
 }
 
+/// How many invitees wait to be let in, by the broker's word.
+pub async fn invitees(ledger: &Ledger, connection: &Connection) -> Result<usize> {
+    let is_invitation = |sender: &[u8]| {
+        sender.try_into().is_ok_and(|id| ledger.roster().invitations.contains_key(&Digest(id)))
+    };
+    Ok(fetch(connection).await?.iter().filter(|stored| is_invitation(&stored.sender)).count())
+}
+
 /// Tells the senders of these requests that they were approved, or why not.
 pub async fn answer(connection: &Connection, ids: Vec<Bytes>, refusal: Option<String>) -> Result<()> {
     let verdict = Some(Verdict { approved: refusal.is_none(), reason: refusal.unwrap_or_default() });

@@ -3,7 +3,7 @@
 //! The table `chains` has each chain's length, and how much of it a broker has taken with all its keys. A command on
 //! one topic thus finds what else is waiting to be pushed, and notices a lost statement, without reading the rest.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rusqlite::{Connection, OptionalExtension, params};
 use veilbus_envelope::{
@@ -19,6 +19,14 @@ use super::OpenHome;
 pub(super) enum Scope {
     All,
     Topics(BTreeSet<Name>),
+}
+
+/// The chains that a handle has read, for [`OpenHome::reopen`].
+#[derive(Clone)]
+pub struct ReadChains {
+    pub(super) ledger: Ledger,
+    /// The last row of the statements' table at that time.
+    pub(super) row: Option<i64>,
 }
 
 impl Scope {
@@ -53,6 +61,24 @@ impl OpenHome {
     /// The chains with statements or keys that no broker is known to have.
     pub fn unpushed(&mut self) -> Result<Vec<ChainId>> {
         self.database.read(unpushed)
+    }
+
+    /// For each of those chains, how many of its statements a broker has taken with all their keys.
+    pub fn pushed_lengths(&mut self) -> Result<BTreeMap<ChainId, u64>> {
+        self.database.read(|db| {
+            let mut select = db.prepare_cached("SELECT chain, pushed FROM chains WHERE pushed < length")?;
+            let rows = select.query_map([], |row| <(String, u64)>::try_from(row))?;
+            rows.map(|row| {
+                let (chain, pushed) = row?;
+                Ok((chain.parse()?, pushed))
+            })
+            .collect()
+        })
+    }
+
+    /// What this handle has read. It must have been opened for every chain.
+    pub fn read_chains(&self) -> ReadChains {
+        ReadChains { ledger: self.ledger.clone(), row: self.read_row }
     }
 
     /// Adds the topics with changes that no broker has taken, so that any command pushes those too.

@@ -282,6 +282,19 @@ impl AuditEvent {
         }
     }
 
+    /// Whether the event takes access away.
+    pub fn revokes(&self) -> bool {
+        matches!(
+            self,
+            Self::Revoke { .. }
+                | Self::RevokeTeam { .. }
+                | Self::RemoveLink { .. }
+                | Self::RemoveMember { .. }
+                | Self::RemoveBroker(_)
+                | Self::DeleteTopic
+        )
+    }
+
     /// The member, `@team` or linked zone that the event concerns.
     pub fn member(&self) -> Option<String> {
         match self {

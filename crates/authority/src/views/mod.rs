@@ -1,8 +1,14 @@
 //! Listings of a zone, from the authority's home or a member's.
 
+mod access;
 mod audit;
 mod audit_event;
+mod chain_reader;
+pub(crate) mod history;
 mod links;
+mod losses;
+mod overview;
+mod read_span;
 mod requests;
 mod standing;
 mod timestamp;
@@ -10,12 +16,16 @@ mod topics;
 mod viewer;
 mod zone;
 
+pub use access::{Access, AccessSource, HolderKind, Unconfirmed};
 pub use audit::{AuditEntry, AuditFilter};
 pub use audit_event::{AuditEvent, ReadLimit};
 pub use links::{Direction, LinkInfo, LinkState};
+pub use losses::Loss;
+pub use overview::Overview;
+pub use read_span::ReadSpan;
 pub use requests::{RequestInfo, RequestState};
 pub use standing::{Listing, Standing, Unpushed};
 pub use timestamp::Timestamp;
 pub use topics::{AggregateInfo, Subscriber, TeamRights, TopicDetails, TopicInfo};
-pub use viewer::{Overview, Viewer};
+pub use viewer::Viewer;
 pub use zone::{BrokerEntry, InvitationInfo, MemberInfo, TeamInfo};

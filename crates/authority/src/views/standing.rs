@@ -1,8 +1,8 @@
 //! How the authority's home differs from the broker, and so how far a listing can be relied on.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use veilbus_envelope::{Error, ErrorKind, Result};
+use veilbus_envelope::{Error, ErrorKind, Result, statement::ChainId};
 
 use crate::{
     Warning,
@@ -31,6 +31,8 @@ pub struct Standing {
     pub unpushed: Option<Unpushed>,
     /// Why the home lacks statements that the broker has shown, as after a fork.
     pub outdated: Vec<Error>,
+    /// How many statements of each chain the broker has, if it was asked.
+    pub(super) lengths: Option<BTreeMap<ChainId, u64>>,
 }
 
 /// Saved changes that are not known to be in force. `Display` says so in one line.
@@ -60,7 +62,14 @@ impl Standing {
         let chains: Vec<_> = chains.iter().map(ToString::to_string).collect();
         let unpushed =
             if chains.is_empty() { None } else { Some(Unpushed { chains, is_certain: lengths.is_ok() }) };
-        Ok(Self { away: lengths.err(), unpushed, outdated: outdated.into_values().collect() })
+        let away = lengths.as_ref().err().cloned();
+        let mut lengths = lengths.ok();
+        if let Some(lengths) = &mut lengths {
+            // Past a fork, the broker's statements are not this home's.
+            let pushed = home.pushed_lengths()?;
+            lengths.extend(pushed.into_iter().filter(|(chain, _)| outdated.contains_key(chain)));
+        }
+        Ok(Self { away, unpushed, outdated: outdated.into_values().collect(), lengths })
     }
 
     /// What to tell whoever reads the listing, besides the error of [`Self::check`].

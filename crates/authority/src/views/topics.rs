@@ -14,7 +14,7 @@ use veilbus_envelope::{
 };
 use veilbus_wire::{TopicLog, plain};
 
-use crate::{LaggingRelay, LinkInfo, Timestamp, Warning};
+use crate::{LaggingRelay, LinkInfo, ReadSpan, Timestamp, Warning};
 
 /// A topic. The numbers about its log are the broker's word, and `None` if the broker is away.
 #[derive(Clone, Debug, Serialize)]
@@ -123,6 +123,9 @@ pub struct Subscriber {
     pub policy: Option<String>,
     /// On an aggregate topic: the fields that it may read in the current epoch, or `None` for all of them.
     pub fields: Option<Vec<String>>,
+    /// What it may read of each stretch of the topic's history, oldest first. A grant that was widened without
+    /// history has several.
+    pub reads: Vec<ReadSpan>,
 }
 
 /// One grant to a team. It is shown and serialised as `@team:rights`.
@@ -243,18 +246,15 @@ impl TopicInfo {
 
 impl Subscriber {
     fn new(topic: &Topic, id: &KeyId, reader: &Reader) -> Self {
-        let held = reader.fields_in(topic.epoch());
-        let limiting = topic.layout().filter(|layout| !layout.covers_all(held));
-        // An approval of every publisher is `None`, which makes the whole list `None`.
-        let approved =
-            reader.approvals.keys().map(|approved| approved.as_ref().map(|(name, _)| name.clone()));
+        let ReadSpan { publishers, policy, fields, .. } = ReadSpan::in_epoch(topic, reader, topic.epoch());
         Self {
             name: reader.name.clone(),
             from_epoch: reader.first_epoch(),
-            publishers: approved.collect(),
+            publishers,
             authority: *id == topic.zone.key_id(),
-            policy: topic.schema().map(|_| reader.policy(topic.epoch()).to_string()),
-            fields: limiting.map(|layout| layout.names(held).into_iter().map(str::to_owned).collect()),
+            policy,
+            fields,
+            reads: ReadSpan::all(topic, reader),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     path::Path,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -17,9 +17,9 @@ use veilbus_envelope::{
     topic::{Topic, denied},
     zone::Address,
 };
-use veilbus_home::{Home, member_db::MemberDb, now};
+use veilbus_home::{Home, lock, member_db::MemberDb, now};
 
-use super::{audit, topics::Log};
+use super::{history::History, overview::Remembered, topics::Log};
 use crate::{
     AuditEntry, AuditFilter, BrokerEntry, Event, InvitationInfo, LinkInfo, Listing, MemberInfo, RequestInfo,
     Standing, TeamInfo, TopicDetails, TopicInfo, Warning, event::Observer, home::OpenHome, lookout::Lookout,
@@ -30,35 +30,22 @@ use crate::{
 ///
 /// The authority's home shows the whole zone, even while the broker is away: each [`Listing`] says how far it can be
 /// relied on. A member's home shows its own topics, links, requests and audit, and is
-/// [`Denied`](ErrorKind::Denied) the rest. Clones share a connection, which is kept between calls.
+/// [`Denied`](ErrorKind::Denied) the rest. Clones share a connection, and what has been read of the home.
 #[derive(Clone)]
 pub struct Viewer {
-    home: Home,
+    pub(super) home: Home,
     broker: Option<Address>,
     observer: Observer,
-    lookout: Arc<Lookout>,
+    pub(super) lookout: Arc<Lookout>,
     /// The client by which a member asks, and by which the authority asks a relay.
     client: Arc<OnceLock<Client>>,
-}
-
-/// A home's topics and requests, from one comparison with the broker.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Overview {
-    /// The list that [`Viewer::topics`] gives.
-    pub topics: Vec<TopicInfo>,
-    /// The list that [`Viewer::requests`] gives, or why the broker did not show it.
-    pub requests: Result<Vec<RequestInfo>>,
-    /// What the lists may lack, or show too early.
-    pub standing: Standing,
-    #[doc(hidden)]
-    pub ledger: Ledger,
+    pub(super) remembered: Arc<Mutex<Remembered>>,
 }
 
 /// What a home knows, and what the broker says of the logs.
-struct Survey {
-    ledger: Ledger,
-    standing: Standing,
+pub(super) struct Survey {
+    pub ledger: Ledger,
+    pub standing: Standing,
     logs: BTreeMap<String, Log>,
     is_authority: bool,
 }
@@ -81,7 +68,7 @@ impl Viewer {
 
     pub(crate) fn new(home: Home, broker: Option<Address>, observer: Observer) -> Self {
         let lookout = Arc::new(Lookout::new(home.identity.clone(), broker.clone()));
-        Self { home, broker, observer, lookout, client: Arc::default() }
+        Self { home, broker, observer, lookout, client: Arc::default(), remembered: Arc::default() }
     }
 
     /// Uses the broker at `HOST:PORT` in place of the zone's addresses. It must still be one of the zone's.
@@ -154,26 +141,27 @@ impl Viewer {
         } else {
             self.compare(topic.as_ref()).await?
         };
-        self.listing(audit::entries(&self.home, &ledger, &filter), standing)
+        let mut history = History::default();
+        let entries = history.read(&self.home, &ledger).and_then(|()| {
+            let mut entries = history.entries().into_iter().cloned().collect();
+            filter.apply(&ledger, &mut entries)?;
+            Ok(entries)
+        });
+        self.listing(entries, standing)
     }
 
-    /// The topics and the requests together, for a page that shows both.
-    pub async fn overview(&self) -> Result<Overview> {
-        let survey = self.survey(None).await?;
-        let requests = if self.is_authority() {
-            self.waiting_requests(&survey.ledger, &survey.standing).await
-        } else {
-            self.own_requests().await
-        };
-        Ok(Overview {
-            topics: survey.topic_infos()?,
-            requests,
-            standing: survey.standing,
-            ledger: survey.ledger,
-        })
+    /// Asks the broker for the time since 1970 by its clock, which shows that it answers.
+    #[doc(hidden)]
+    pub async fn broker_time(&self) -> Result<Duration> {
+        if !self.is_authority() {
+            return self.client()?.broker_time().await;
+        }
+        self.lookout
+            .look(&self.home.zone_ledger()?, |connection| async move { connection.time().await })
+            .await
     }
 
-    fn is_authority(&self) -> bool {
+    pub(super) fn is_authority(&self) -> bool {
         self.home.identity.role() == Role::Authority
     }
 
@@ -191,9 +179,23 @@ impl Viewer {
 
     /// The authority's ledger, once it has caught up with the broker. With a `topic`, it has no other.
     async fn compare(&self, topic: Option<&Name>) -> Result<(Ledger, Standing)> {
-        let mut home = OpenHome::open_for(self.home.clone(), self.observer.clone(), topic)?;
+        let mut home = match topic {
+            Some(_) => OpenHome::open_for(self.home.clone(), self.observer.clone(), topic)?,
+            None => self.open_home()?,
+        };
         let standing = Standing::compare(&self.lookout, &mut home).await?;
         Ok((home.ledger().clone(), standing))
+    }
+
+    /// Opens the authority's home, and reads the statements that no earlier call has.
+    pub(super) fn open_home(&self) -> Result<OpenHome> {
+        let read = lock(&self.remembered).chains.clone();
+        let home = match read {
+            Some(read) => OpenHome::reopen(self.home.clone(), self.observer.clone(), read)?,
+            None => OpenHome::open(self.home.clone(), self.observer.clone())?,
+        };
+        lock(&self.remembered).chains = Some(home.read_chains());
+        Ok(home)
     }
 
     async fn list<T>(&self, view: impl FnOnce(&Ledger) -> T) -> Result<Listing<T>> {
@@ -212,7 +214,7 @@ impl Viewer {
         Ok(Listing { value: value?, standing })
     }
 
-    async fn survey(&self, topic: Option<&Name>) -> Result<Survey> {
+    pub(super) async fn survey(&self, topic: Option<&Name>) -> Result<Survey> {
         if !self.is_authority() {
             let logs = self.logs_by_client().await?;
             let ledger = MemberDb::open(&self.home)?.whole_ledger()?;
@@ -282,14 +284,18 @@ impl Viewer {
         Ok(())
     }
 
-    async fn waiting_requests(&self, ledger: &Ledger, standing: &Standing) -> Result<Vec<RequestInfo>> {
+    pub(super) async fn waiting_requests(
+        &self,
+        ledger: &Ledger,
+        standing: &Standing,
+    ) -> Result<Vec<RequestInfo>> {
         if let Some(away) = &standing.away {
             return Err(away.clone());
         }
         Ok(self.lookout.requests(ledger).await?.into_iter().map(RequestInfo::waiting).collect())
     }
 
-    async fn own_requests(&self) -> Result<Vec<RequestInfo>> {
+    pub(super) async fn own_requests(&self) -> Result<Vec<RequestInfo>> {
         let client = self.client()?;
         Ok(client
             .requests()
@@ -316,7 +322,7 @@ impl Survey {
         topics.filter(|(_, log)| self.is_authority || log.is_some())
     }
 
-    fn topic_infos(&self) -> Result<Vec<TopicInfo>> {
+    pub fn topic_infos(&self) -> Result<Vec<TopicInfo>> {
         self.topics().map(|(topic, log)| TopicInfo::new(&self.ledger, topic, log, now())).collect()
     }
 

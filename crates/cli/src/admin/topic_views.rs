@@ -89,6 +89,9 @@ fn settings_lines(topic: &TopicInfo) -> Vec<Line> {
         if let Some(policy) = &grant.policy {
             lines.push(("policy", format!("{}: {policy}", grant.name)));
         }
+        for (span, next) in grant.reads.iter().zip(grant.reads.iter().skip(1)) {
+            lines.push(("earlier", format!("{}, before epoch {}: {span}", grant.name, next.from_epoch)));
+        }
     }
     lines
 }
@@ -167,6 +170,9 @@ fn describe_subscriber(subscriber: &Subscriber) -> String {
     }
     if subscriber.from_epoch > 1 {
         notes.push(format!("from epoch {}", subscriber.from_epoch));
+    }
+    if let [.., _, newest] = &subscriber.reads[..] {
+        notes.push(format!("less before epoch {}", newest.from_epoch));
     }
     if let Some(publishers) = &subscriber.publishers {
         notes.push(format!("only {}", names(publishers)));

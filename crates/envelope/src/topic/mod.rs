@@ -203,6 +203,11 @@ impl Topic {
         self.epochs.last().map_or(0, |epoch| epoch.started_s)
     }
 
+    /// When that epoch started, by the authority's clock; `None` if it has not.
+    pub fn started_s(&self, epoch: u64) -> Option<u64> {
+        Some(self.epochs.get(usize::try_from(epoch.checked_sub(1)?).ok()?)?.started_s)
+    }
+
     /// When the epoch before the current one started, by the authority's clock.
     pub fn previous_epoch_started_s(&self) -> Option<u64> {
         self.epochs.iter().nth_back(1).map(|epoch| epoch.started_s)

@@ -1,6 +1,6 @@
 //! What one reader of a topic has been granted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     Name,
@@ -30,14 +30,14 @@ impl Reader {
         self.approvals.values().copied().min().unwrap_or(u64::MAX)
     }
 
-    /// Whether the readerhas a key for that publisher in that epoch, or with `None` for every publisher.
+    /// Whether the reader has a key for that publisher in that epoch, or with `None` for every publisher.
     pub fn covers(&self, publisher: Option<&KeyId>, epoch: u64) -> bool {
         self.approvals.iter().any(|(approved, from)| {
             *from <= epoch && approved.as_ref().is_none_or(|(_, id)| Some(id) == publisher)
         })
     }
 
-    /// Whether the readermay read a message. Messages of an attribute topic have attributes, and no others do.
+    /// Whether the reader may read a message. Messages of an attribute topic have attributes, and no others do.
     pub fn may_read(&self, publisher: &KeyId, epoch: u64, attributes: Option<u64>) -> bool {
         if !self.covers(Some(publisher), epoch) {
             return false;
@@ -48,7 +48,7 @@ impl Reader {
         }
     }
 
-    /// Whether the readermay read every message from that epoch on.
+    /// Whether the reader may read every message from that epoch on.
     pub fn may_read_all(&self, epoch: u64) -> bool {
         self.covers(None, epoch) && (self.policies.is_empty() || self.policies_of(epoch).any(Policy::is_true))
     }
@@ -68,6 +68,22 @@ impl Reader {
             all |= gained;
         }
         all
+    }
+
+    /// The epochs from which the reader may read more than in the one before.
+    pub fn widenings(&self) -> BTreeSet<u64> {
+        let policies = self.policies.iter().map(|(_, from)| from);
+        self.approvals.values().chain(policies).chain(self.fields.keys()).copied().collect()
+    }
+
+    /// Whether this reader may read all that `other` may.
+    pub fn includes(&self, other: &Self) -> bool {
+        other.widenings().into_iter().all(|epoch| {
+            let mut approvals = other.approvals.iter().filter(|(_, from)| **from <= epoch);
+            approvals.all(|(approved, _)| self.covers(approved.as_ref().map(|(_, id)| id), epoch))
+                && (other.policies.is_empty() || other.policy(epoch).implies(&self.policy(epoch)))
+                && other.fields_in(epoch) & !self.fields_in(epoch) == 0
+        })
     }
 
     pub(crate) fn approve(&mut self, publisher: Option<(Name, KeyId)>, from_epoch: u64) {

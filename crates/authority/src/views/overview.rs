@@ -1,0 +1,266 @@
+//! One look at a whole zone, for a program that keeps it on show.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use veilbus_envelope::{Error, Name, Result, ledger::Ledger, statement::ChainId, topic::Topic};
+use veilbus_home::{lock, member_db::MemberDb, now};
+
+use super::{access::AccessFacts, history::History};
+use crate::{
+    Access, AuditEntry, AuditEvent, Direction, InvitationInfo, LaggingRelay, Loss, RequestInfo, Standing,
+    TopicInfo, Viewer, home::ReadChains,
+};
+
+/// What a home knows of its zone, and how much of that is known to be in force.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Overview {
+    /// The list that [`Viewer::topics`] gives.
+    pub topics: Vec<TopicInfo>,
+    /// The list that [`Viewer::requests`] gives, or why the broker did not show it.
+    pub requests: Result<Vec<RequestInfo>>,
+    /// What the lists may lack, or show too early.
+    pub standing: Standing,
+    /// The relays that lack a revocation; `None` if that is unknown.
+    pub relays_behind: Option<Vec<LaggingRelay>>,
+    /// How many invitees wait for a [`sync`](crate::Authority::sync) or a key server to let them in.
+    pub invitees: usize,
+    /// Whether the broker was restored, and takes no messages until a [`sync`](crate::Authority::sync) has signed that.
+    pub awaits_restore: bool,
+    /// In a member's home: the access that it has lost.
+    pub losses: Vec<Loss>,
+    #[doc(hidden)]
+    pub ledger: Ledger,
+    history: History,
+    /// For each chain that has any, the entries that are not known to be in force.
+    unconfirmed: BTreeMap<ChainId, Vec<AuditEntry>>,
+}
+
+/// What a [`Viewer`] keeps between its calls.
+#[derive(Default)]
+pub(super) struct Remembered {
+    pub chains: Option<ReadChains>,
+    history: History,
+    /// For each chain that was not all in force when the broker last answered, how far it was.
+    reach: BTreeMap<ChainId, Reach>,
+}
+
+/// How many of a chain's statements are known to have reached the broker.
+#[derive(Clone, Copy)]
+struct Reach {
+    /// Those that it has. A revocation among them is in force.
+    stored: u64,
+    /// Those that a push has left with it, with all their keys.
+    pushed: u64,
+}
+
+impl Viewer {
+    /// Brings the home up to date with the broker, and shows all that it knows. A later call reads only the
+    /// statements that are new.
+    pub async fn overview(&self) -> Result<Overview> {
+        if self.is_authority() { self.authority_overview().await } else { self.member_overview().await }
+    }
+
+    /// Shows what the home knows without calling the broker, which is `away` for that cause. In a member's home the
+    /// topics are those that its statements admit it to, so they may include one that it has lost.
+    pub fn overview_offline(&self, away: Error) -> Result<Overview> {
+        let ledger = if self.is_authority() {
+            self.open_home()?.ledger().clone()
+        } else {
+            MemberDb::open(&self.home)?.whole_ledger()?
+        };
+        let id = self.home.identity.id();
+        let shown = ledger.topics().filter(|topic| self.is_authority() || topic.admits(&id));
+        let topics = shown.map(|topic| TopicInfo::new(&ledger, topic, None, now())).collect::<Result<_>>()?;
+        let standing = Standing { away: Some(away.clone()), ..Standing::default() };
+        self.assemble(ledger, topics, Err(away), standing)
+    }
+
+    /// The publishers from which a broker could be hiding a revocation on the topic: they have signed nothing in its
+    /// current epoch. Only the authority learns that.
+    pub async fn publishers_behind(&self, overview: &Overview, topic: &str) -> Result<Vec<Name>> {
+        let Some(topic) = overview.ledger.topic(topic) else { return Ok(Vec::new()) };
+        let ends_reading = |entry: &AuditEntry| match entry.event {
+            AuditEvent::Revoke { rights, .. } => rights.subscribe,
+            AuditEvent::RemoveLink { direction, .. } => direction == Direction::Downstream,
+            _ => false,
+        };
+        let entries = overview.history.entries_from(&topic.chain(), topic.last_deletion.unwrap_or(0));
+        if !entries.iter().any(ends_reading) {
+            return Ok(Vec::new());
+        }
+        self.lookout.publishers_behind(&overview.ledger, topic).await
+    }
+
+    async fn authority_overview(&self) -> Result<Overview> {
+        let survey = self.survey(None).await?;
+        let requests = self.waiting_requests(&survey.ledger, &survey.standing).await;
+        let topics = survey.topic_infos()?;
+        let mut overview = self.assemble(survey.ledger, topics, requests, survey.standing)?;
+        if overview.standing.away.is_none()
+            && let Err(away) = self.ask_what_waits(&mut overview).await
+        {
+            overview.standing.away = Some(away);
+        }
+        Ok(overview)
+    }
+
+    async fn ask_what_waits(&self, overview: &mut Overview) -> Result<()> {
+        overview.relays_behind = Some(self.lookout.lagging_relays(&overview.ledger).await?);
+        overview.invitees = self.lookout.invitees(&overview.ledger).await?;
+        overview.awaits_restore = self.lookout.awaits_restore(&overview.ledger).await?;
+        Ok(())
+    }
+
+    async fn member_overview(&self) -> Result<Overview> {
+        // A topic that another process learns of during the survey would otherwise pass for a lost one.
+        let before = MemberDb::open(&self.home)?.whole_ledger()?;
+        let survey = self.survey(None).await?;
+        let topics = survey.topic_infos()?;
+        let mut overview =
+            self.assemble(survey.ledger, topics, self.own_requests().await, survey.standing)?;
+        let id = self.home.identity.id();
+        for topic in before.topics().filter(|topic| topic.admits(&id)) {
+            if overview.topic(&topic.name).is_none() {
+                overview.losses.retain(|loss| loss.topic != topic.name);
+                overview.losses.push(Loss::unlisted(&before, topic, &id));
+            }
+        }
+        Ok(overview)
+    }
+
+    /// Adds what follows from the home's statements.
+    fn assemble(
+        &self,
+        ledger: Ledger,
+        topics: Vec<TopicInfo>,
+        requests: Result<Vec<RequestInfo>>,
+        standing: Standing,
+    ) -> Result<Overview> {
+        let history = {
+            let mut remembered = lock(&self.remembered);
+            remembered.history.read(&self.home, &ledger)?;
+            remembered.history.clone()
+        };
+        let mut overview = Overview {
+            topics,
+            requests,
+            standing,
+            relays_behind: None,
+            invitees: 0,
+            awaits_restore: false,
+            losses: Vec::new(),
+            ledger,
+            history,
+            unconfirmed: BTreeMap::new(),
+        };
+        if self.is_authority() {
+            overview.unconfirmed = self.unconfirmed(&overview)?;
+        } else {
+            overview.losses = self.signed_losses(&overview)?;
+        }
+        Ok(overview)
+    }
+
+    fn unconfirmed(&self, overview: &Overview) -> Result<BTreeMap<ChainId, Vec<AuditEntry>>> {
+        let Overview { ledger, history, standing, .. } = overview;
+        let pushed_lengths = self.open_home()?.pushed_lengths()?;
+        let mut remembered = lock(&self.remembered);
+        let mut reaches = BTreeMap::new();
+        for chain in ledger.chains() {
+            let length = ledger.length(chain);
+            let pushed = pushed_lengths.get(chain).copied().unwrap_or(length);
+            let stored = match (&standing.lengths, remembered.reach.get(chain)) {
+                (Some(lengths), _) => lengths.get(chain).copied().unwrap_or(0),
+                (None, Some(last)) if last.pushed == pushed => last.stored,
+                (None, _) => pushed,
+            };
+            if stored.min(pushed) < length {
+                reaches.insert(chain.clone(), Reach { stored, pushed });
+            }
+        }
+        if standing.lengths.is_some() {
+            remembered.reach = reaches.clone();
+        }
+        let mut unconfirmed = BTreeMap::new();
+        for (chain, Reach { stored, pushed }) in reaches {
+            let mut entries = history.entries_from(&chain, stored.min(pushed)).to_vec();
+            entries.retain(|entry| entry.index >= stored || !entry.event.revokes());
+            unconfirmed.insert(chain, entries);
+        }
+        Ok(unconfirmed)
+    }
+
+    fn signed_losses(&self, Overview { ledger, history, .. }: &Overview) -> Result<Vec<Loss>> {
+        let identity = &self.home.identity;
+        let mut losses = Vec::new();
+        for topic in ledger.topics() {
+            let statements = || MemberDb::open(&self.home)?.statements(&topic.chain());
+            losses.extend(Loss::signed(
+                ledger,
+                history,
+                topic,
+                (&identity.id(), identity.name()),
+                statements,
+            )?);
+        }
+        Ok(losses)
+    }
+}
+
+impl Overview {
+    /// One of [`Self::topics`].
+    pub fn topic(&self, name: &str) -> Option<&TopicInfo> {
+        let place = self.topics.binary_search_by(|topic| (*topic.name).cmp(name)).ok()?;
+        Some(&self.topics[place])
+    }
+
+    /// Whether a [`push`](crate::Authority::push) is due.
+    pub fn has_unconfirmed(&self) -> bool {
+        !self.unconfirmed.is_empty()
+    }
+
+    /// The saved changes that are not known to be in force at the main broker, chain by chain.
+    pub fn unconfirmed(&self) -> impl Iterator<Item = &AuditEntry> {
+        self.unconfirmed.values().flatten()
+    }
+
+    /// The list that [`Viewer::audit`] gives, unfiltered.
+    pub fn audit(&self) -> Vec<&AuditEntry> {
+        self.history.entries()
+    }
+
+    /// The list that [`Viewer::invitations`] gives.
+    pub fn invitations(&self) -> Vec<InvitationInfo> {
+        InvitationInfo::all(&self.ledger, now().as_secs())
+    }
+
+    /// In the authority's home: who may use a topic, and who still may until a revocation is in force.
+    pub fn access_to(&self, topic: &str) -> Vec<Access> {
+        self.ledger.topic(topic).map(|topic| self.access_facts(topic).all()).unwrap_or_default()
+    }
+
+    /// In the authority's home: the same for each of these members or `@teams`, on every topic.
+    pub fn access_of(&self, holders: &[&str]) -> Vec<Access> {
+        let mut access = Vec::new();
+        for topic in self.ledger.topics() {
+            let facts = self.access_facts(topic);
+            access.extend(holders.iter().filter_map(|holder| facts.of(holder)));
+        }
+        access
+    }
+
+    fn access_facts<'a>(&'a self, topic: &'a Arc<Topic>) -> AccessFacts<'a> {
+        let unconfirmed = self.unconfirmed.get(&topic.chain()).map_or(&[][..], Vec::as_slice);
+        AccessFacts::new(&self.ledger, &self.history, topic, unconfirmed)
+    }
+}
+
+impl fmt::Debug for Overview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Overview")
+            .field("topics", &self.topics.len())
+            .field("standing", &self.standing)
+            .finish_non_exhaustive()
+    }
+}
