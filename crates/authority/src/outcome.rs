@@ -138,7 +138,8 @@ impl<T> Outcome<T> {
         lines
     }
 
-    pub(crate) fn with_value<U>(self, value: U) -> Outcome<U> {
+    #[doc(hidden)]
+    pub fn with_value<U>(self, value: U) -> Outcome<U> {
         let Self { changed, status, waiting_links, publishers_behind, done, notes, .. } = self;
         Outcome { value, changed, status, waiting_links, publishers_behind, done, notes }
     }

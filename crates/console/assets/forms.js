@@ -1,7 +1,7 @@
 // Fields, forms and dialogs.
 
 import { button, fill, h, prose, refocus } from "./dom.js";
-import { problem } from "./notices.js";
+import { problem, tellFailure } from "./notices.js";
 
 let fieldCount = 0;
 
@@ -85,27 +85,94 @@ export function form(fields, buttons, submit) {
 }
 
 /**
- * A modal form, which closes once `submit` has succeeded.
+ * A modal form, which closes once `submit` has succeeded. If it is closed sooner, `submit` goes on, its signal says so,
+ * and a failure shows in the tray.
  * @param {{title: string, verb: string, look?: string}} words
  * @param {Content} fields
- * @param {() => Promise<unknown>} submit
+ * @param {(closed: AbortSignal) => Promise<unknown>} submit
  */
 export function dialog({ title, verb, look = "primary" }, fields, submit) {
+  const closing = new AbortController();
+  const cancel = button("Cancel", () => element.close());
+  const waiting = h("p.quiet", { hidden: true }, "Waiting. This goes on if you close the dialog.");
+
+  /** @param {boolean} isBusy */
+  function showBusy(isBusy) {
+    cancel.textContent = isBusy ? "Close" : "Cancel";
+    waiting.hidden = !isBusy;
+  }
+
+  async function finish() {
+    showBusy(true);
+    try {
+      await submit(closing.signal);
+      element.close();
+    } catch (failure) {
+      if (element.open) throw failure;
+      tellFailure(failure, `${title}: this did not finish`);
+    } finally {
+      showBusy(false);
+      refresh();
+    }
+  }
+
+  const element = modal(title, form([fields, waiting], [cancel, h(`button.${look}`, verb)], finish));
+  element.addEventListener("close", () => closing.abort());
+}
+
+/**
+ * Opens a dialog, which gives the focus back when it is closed.
+ * @param {string} title
+ * @param {Content} content
+ */
+export function modal(title, content) {
   const opener = document.activeElement;
-  const element = h("dialog", { "aria-label": title });
+  const element = h("dialog", { "aria-label": title }, h("h2", title), content);
   element.addEventListener("close", () => {
     element.remove();
     if (opener && !opener.isConnected) refocus(opener, document);
   });
-  const buttons = [button("Cancel", () => element.close()), h(`button.${look}`, verb)];
-  const finish = async () => {
-    try {
-      await submit();
-      element.close();
-    } finally {
-      // A change that failed may have been saved all the same.
-      dispatchEvent(new Event("stale"));
+  document.body.appendChild(element).showModal();
+  return element;
+}
+
+/** Has the frame look at the zone now. */
+export const refresh = () => dispatchEvent(new Event("stale"));
+
+/**
+ * The names in a box that takes several, with commas, semicolons or blanks between them.
+ * @param {HTMLInputElement} box
+ */
+export const namesIn = (box) => box.value.split(/[\s,;]+/).filter(Boolean);
+
+/**
+ * Any number of rows of fields, with buttons to add and remove one.
+ * @template Value
+ * @param {{legend: string, noun: string, first: number}} words `first` is how many rows there are at the start.
+ * @param {() => {element: Content, value: () => Value}} makeRow
+ */
+export function rowsPicker({ legend, noun, first }, makeRow) {
+  /** @type {Set<{value: () => Value}>} */
+  const rows = new Set();
+  const list = h("div.rows");
+
+  function add() {
+    const row = makeRow();
+    function remove() {
+      rows.delete(row);
+      element.remove();
+      more.focus();
     }
+    const drop = button("×", remove, { look: "bare", label: `Remove this ${noun}` });
+    const element = h("div.row", h("div.fields", row.element), drop);
+    rows.add(row);
+    return list.appendChild(element);
+  }
+
+  const more = button(`Add a ${noun}`, () => add().querySelector("input")?.focus(), { look: "small" });
+  Array.from({ length: first }, add);
+  return {
+    element: h("fieldset", h("legend", legend), list, more),
+    value: () => [...rows].map((row) => row.value()),
   };
-  document.body.appendChild(fill(element, h("h2", title), form(fields, buttons, finish))).showModal();
 }

@@ -2,15 +2,15 @@
 //!
 //! Neither this crate nor its HTTP routes are a stable interface.
 
-mod actions;
+mod admin;
 mod assets;
 mod guard;
 mod http;
 mod log;
+mod off_thread;
 mod outbox;
-mod overview;
-mod requests;
 mod routes;
+mod zone;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -18,13 +18,13 @@ use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 pub use log::WindowJson;
 use tokio::net::{TcpListener, TcpStream};
-use veilbus_authority::{Authority, Viewer};
+use veilbus_authority::Authority;
 use veilbus_client::Client;
 use veilbus_envelope::{Context, Remedy, Result, error};
 use veilbus_home::Home;
 use veilbus_transport::accept;
 
-use crate::{actions::Actions, guard::Guard, log::Logs, outbox::Outbox, overview::Owner};
+use crate::{admin::Jobs, guard::Guard, log::Logs, outbox::Outbox, zone::Monitor};
 
 /// The most connections at once. A browser opens six.
 const CONNECTIONS_MAX: usize = 128;
@@ -40,12 +40,13 @@ pub struct Console {
 
 struct State {
     guard: Guard,
-    owner: Owner,
     client: Client,
     outbox: Outbox,
     logs: Logs,
-    viewer: Viewer,
-    actions: Actions,
+    monitor: Monitor,
+    /// In a member's home, this is the refusal that every action gets.
+    authority: Result<Authority>,
+    jobs: Jobs,
 }
 
 impl Console {
@@ -53,11 +54,9 @@ impl Console {
     /// uses that address in place of the zone's.
     pub async fn bind(address: SocketAddr, home: Home, broker: Option<&str>) -> Result<Self> {
         let mut client = Client::open(&home.path)?.with_timeout(STALL_TIME_MAX);
-        let mut viewer = Viewer::from_home(home.clone());
         let mut authority = Authority::from_home(home.clone());
         if let Some(broker) = broker {
             client = client.with_broker(broker)?;
-            viewer = viewer.with_broker(broker)?;
             authority = authority.and_then(|authority| authority.with_broker(broker));
         }
         if !address.ip().is_loopback() {
@@ -71,12 +70,12 @@ impl Console {
         let listener = listener.map_err(|cause| cause.with_remedy(Remedy::ChooseOtherPort))?;
         let state = State {
             guard: Guard::new(listener.local_addr().context("cannot listen")?),
-            owner: Owner::of(&home)?,
             outbox: Outbox::open(&home, client.clone())?,
             logs: Logs::new(client.clone()),
             client,
-            viewer,
-            actions: Actions::new(authority),
+            monitor: Monitor::new(&home, broker)?,
+            authority,
+            jobs: Jobs::default(),
         };
         Ok(Self { listener, state: Arc::new(state) })
     }
@@ -90,10 +89,16 @@ impl Console {
         self.state.guard.url()
     }
 
-    /// Serves until `stop`, and then lets an action of the authority's finish.
+    /// Serves until `stop`, and then lets the authority's actions finish.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
+        let State { monitor, authority, jobs, .. } = &*self.state;
+        let finished = async {
+            stop.await;
+            jobs.finish().await;
+        };
         tokio::select! {
-            () = stop => self.state.actions.finish().await,
+            () = finished => {}
+            never = monitor.run(authority.as_ref().ok(), jobs) => match never {},
             never = self.accept() => match never {},
             never = self.state.outbox.run() => match never {},
         }

@@ -6,10 +6,9 @@ use hyper::{Method, Request, StatusCode, body::Incoming, header::HeaderValue};
 use veilbus_envelope::{Result, error};
 
 use crate::{
-    State, assets,
-    http::{self, Response, json, read},
-    overview::Overview,
-    requests,
+    State, admin, assets,
+    http::{self, Response},
+    zone,
 };
 
 /// With Trusted Types and no policy, the browser refuses to parse any string as markup.
@@ -35,7 +34,7 @@ pub async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Res
     Ok(response)
 }
 
-async fn route(state: &State, request: Request<Incoming>) -> Result<Response> {
+async fn route(state: &Arc<State>, request: Request<Incoming>) -> Result<Response> {
     let (head, body) = request.into_parts();
     state.guard.check_site(&head.headers)?;
     let path = head.uri.path();
@@ -54,13 +53,11 @@ async fn route(state: &State, request: Request<Incoming>) -> Result<Response> {
     }
     let route = path.strip_prefix("/api/").filter(|_| head.method == Method::POST);
     let route = route.ok_or_else(http::no_such_page)?;
-    Ok(match route.split_once('/').unwrap_or((route, "")) {
+    Ok(match route.split_once('/').unwrap_or_default() {
         ("outbox", route) => state.outbox.answer(route, body).await?,
         ("log", route) => state.logs.answer(route, body).await?,
-        ("owner", "") => json(&state.owner),
-        ("overview", "") => json(&Overview::new(&state.owner, &state.viewer.overview().await?)),
-        ("request", "") => json(&requests::ask(&state.client, read(body).await?).await?),
-        ("action", "") => json(&state.actions.run(read(body).await?).await?),
+        ("zone", route) => zone::answer(&state.monitor, &state.jobs, &state.client, route, body).await?,
+        ("admin", route) => admin::answer(state, route, body).await?,
         _ => return Err(http::no_such_page()),
     })
 }

@@ -1,82 +1,84 @@
-// The authority's view of who may do what, by member and by team.
+// The authority's lists of members and of teams.
 
-import { card, chip, empty, h, heading, view } from "../dom.js";
-import { topicLink } from "../format.js";
-import { field, input } from "../forms.js";
-import { capped, readerLimits, teamLimits } from "./grants.js";
+import { addMembers } from "../admin/cards.js";
+import { addToTeam } from "../admin/teams.js";
+import { zoneFileButton } from "../admin/token.js";
+import { button, h, heading, table } from "../dom.js";
+import { count, topicLink } from "../format.js";
+import { pendingChip } from "./access.js";
+import { listCard } from "./list.js";
+import { holderLink, holderPath, isLimited, markChip, reading } from "./words.js";
 
+/** @param {Owner} owner */
 export function membersPage(owner) {
-  const [lists, search] = [h("div.stack"), input({ type: "search", oninput: () => update(latest) })];
-  const show = view(lists, draw);
-  let latest;
-
-  function update(overview) {
-    latest = overview;
-    const topics = new Map(overview.topics.map((topic) => [topic.name, topic]));
-    const member = ({ name, teams, rights }) => ({
-      name,
-      others: teams.map((team) => `@${team}`),
-      grants: Object.entries(rights).map(([topic, held]) => ({
-        topic,
-        ...held,
-        limit: readerLimits(topics.get(topic), name),
-      })),
-    });
-    const team = ({ name, grants }) => ({
-      name: `@${name}`,
-      others: overview.zone.members.filter(({ teams }) => teams.includes(name)).map((it) => it.name),
-      grants: grants.map(([topic, given]) => ({
-        topic,
-        ...given.grant.rights,
-        limit: teamLimits(topics.get(topic), given),
-      })),
-    });
-    const wanted = search.value.trim().toLowerCase();
-    const matches = ({ name, others, grants }) =>
-      [name, ...others, ...grants.map(({ topic }) => topic)].some((word) =>
-        word.toLowerCase().includes(wanted),
-      );
-    show(
-      overview.zone.members.map(member).filter(matches),
-      overview.zone.teams.map(team).filter(matches),
-      wanted !== "",
-    );
-  }
-
-  const about = `Who may publish and read in ${owner.zone}. Open a topic to grant or revoke.`;
-  const element = h(
-    "div.stack",
-    heading("Members", about, field("Find a member, team or topic", search)),
-    lists,
-  );
-  return { title: "Members", element, update };
+  const list = listCard({
+    title: "Members",
+    route: "members",
+    none: "No members yet. Add their cards, or invite them.",
+    draw: (/** @type {Holder[]} */ rows) => holders("Member", "Teams", rows),
+  });
+  const about = `Who may publish and read in ${owner.zone}. The filter also takes a team or a topic.`;
+  const actions = h("div.actions", zoneFileButton(), button("Add members…", addMembers, { look: "primary" }));
+  return {
+    title: "Members",
+    element: h("div.stack", heading("Members", about, actions), list.element),
+    update: list.update,
+  };
 }
 
-function draw(members, teams, isFiltered) {
-  const none = empty(
-    isFiltered
-      ? "No member matches."
-      : "No members yet. Add them with `veilbus member add` or `veilbus invite`.",
-  );
-  return [
-    card("Members", chip(members.length), members.length > 0 ? list("Member", "Teams", members) : none),
-    teams.length > 0 && card("Teams", chip(teams.length), list("Team", "Members", teams)),
+export function teamsPage() {
+  const list = listCard({
+    title: "Teams",
+    route: "teams",
+    none: "No teams yet.",
+    draw: (/** @type {Holder[]} */ rows) => holders("Team", "Members", rows),
+  });
+  const make = button("Make a team…", () => addToTeam("Make a team", {}), { look: "primary" });
+  const top = heading("Teams", "A team lends its grants to whoever is in it.", make);
+  return { title: "Teams", element: h("div.stack", top, list.element), update: list.update };
+}
+
+/**
+ * @param {string} kind
+ * @param {string} othersTitle
+ * @param {Holder[]} rows
+ */
+function holders(kind, othersTitle, rows) {
+  /** @param {Holder} holder */
+  const row = (holder) => [
+    holderName(holder),
+    holder.name.startsWith("@") ? count(holder.size, "member") : chips(holder.teams.map(holderLink)),
+    chips(holder.access.map((access) => topicChip(access, "publish"))),
+    chips([...holder.access.map((access) => topicChip(access, "subscribe")), moreTopics(holder)]),
   ];
+  return table(`Grants by ${kind.toLowerCase()}`, [kind, othersTitle, "Publishes", "Reads"], rows.map(row));
 }
 
-function list(kind, othersTitle, holders) {
-  const link = (topic, limit) =>
-    h("a.chip.accent", { href: topicLink(topic) }, h("b", topic), limit && `: ${limit}`);
-  const chips = (links) => (links.length > 0 ? h("div.chips", links) : "–");
-  return capped(
-    `Grants by ${kind.toLowerCase()}`,
-    [kind, othersTitle, "Publishes", "Reads"],
-    holders,
-    ({ name, others, grants }) => [
-      name,
-      others.join(", ") || "–",
-      chips(grants.filter((it) => it.publish).map((it) => link(it.topic))),
-      chips(grants.filter((it) => it.subscribe).map((it) => link(it.topic, it.limit))),
-    ],
-  );
+/** @param {Holder} holder */
+export const holderName = ({ name, mark }) => [holderLink(name), mark && [" ", markChip(mark)]];
+
+/** @param {Content[]} items */
+const chips = (items) => (items.some(Boolean) ? h("div.chips", items) : "–");
+
+/** @param {Holder} holder */
+const moreTopics = ({ name, access, topics }) =>
+  topics > access.length && h("a.quiet", { href: holderPath(name) }, `all ${count(topics, "topic")}`);
+
+/**
+ * @param {Access} access
+ * @param {keyof Rights} name
+ */
+function topicChip(access, name) {
+  const pending = pendingChip(access, name);
+  const href = topicLink(access.topic);
+  if (pending) {
+    pending.prepend(h("b", access.topic), ": ");
+    return h("a", { href }, pending);
+  }
+  if (!access.rights[name]) return null;
+  const limit = name === "subscribe" && isLimited(access.reads) && `: ${reading(access.reads)}`;
+  const sources = access.sources.filter((source) => source.right[name]);
+  const teams = sources.flatMap(({ team }) => (team ? [`@${team}`] : []));
+  const through = teams.length === sources.length && teams.length > 0 && ` through ${teams.join(", ")}`;
+  return h("a.chip.accent", { href }, h("b", access.topic), limit, through);
 }

@@ -1,94 +1,142 @@
 // Requests for grants: a member asks, and the authority answers.
 
+import { act } from "../admin/act.js";
+import { termsPicker } from "../admin/grants.js";
 import { call } from "../api.js";
-import { button, card, chip, empty, h, heading, view } from "../dom.js";
-import { count, time, verbs } from "../format.js";
+import { button, chip, h, heading } from "../dom.js";
+import { time, verbs } from "../format.js";
 import { dialog, field, input, rightsPicker } from "../forms.js";
-import { NO_TERMS, act, termsPicker } from "./grants.js";
-import { tell } from "../notices.js";
+import { tell, tellFailure } from "../notices.js";
+import { listCard } from "./list.js";
 
-const SHOWN_MAX = 200;
-const TONES = { pending: "warn", approved: "good", denied: "bad" };
+/** @type {Record<GrantRequest["state"], Tone>} */
+const TONES = { pending: "warn", approved: "good", denied: "bad", ended: "neutral" };
 
+/** @param {Owner} owner */
 export function requestsPage({ is_authority }) {
-  const list = h("div");
-  let topics;
-  const answers = (request) => {
-    const label = (verb) => `${verb} ${request.member} on ${request.topic}`;
-    const topic = () => topics.find(({ name }) => name === request.topic);
-    return [
-      button("Deny…", () => deny(request), { look: "small", label: label("Deny") }),
-      button("Approve…", () => approve(request, topic()), { look: "small.primary", label: label("Approve") }),
-    ];
-  };
-  const show = view(list, (requests) => {
-    if (!requests) return empty("Requests wait at the broker, which does not answer.");
-    if (requests.length === 0)
-      return empty(is_authority ? "No request waits." : "You have asked for nothing yet.");
-    const shown = (is_authority ? requests : requests.toReversed()).slice(0, SHOWN_MAX);
-    const rows = shown.map((it) => row(it, is_authority ? answers(it) : chip(it.state, TONES[it.state])));
-    const rest = requests.length - shown.length;
-    return [
-      h("ul.messages", rows),
-      rest > 0 && h("p.quiet", `And ${count(rest, is_authority ? "newer request" : "older request")}.`),
-    ];
+  const list = listCard({
+    title: is_authority ? "Waiting" : "Your requests",
+    route: "requests",
+    none: is_authority ? "No request waits." : "You have asked for nothing yet.",
+    unknown: "This is unknown: requests wait at the broker, which does not answer.",
+    draw: (/** @type {GrantRequest[]} */ requests) => {
+      const rows = requests.map((request) =>
+        row(request, is_authority ? answers(request) : outcome(request)),
+      );
+      return h("ul.messages", rows);
+    },
   });
-
-  function update(overview) {
-    topics = overview.topics;
-    show(overview.requests);
-  }
-
   const top = is_authority
-    ? heading("Requests", "Members ask for grants here, or with `veilbus request`.")
+    ? heading("Requests", "Members ask for grants in their consoles, or with `veilbus request`.")
     : heading(
         "Requests",
         "The authority decides who may publish and read.",
         askButton("", { subscribe: true }),
       );
-  const element = h("div.stack", top, card(is_authority ? "Waiting" : "Your requests", null, list));
-  return { title: "Requests", element, update };
+  return { title: "Requests", element: h("div.stack", top, list.element), update: list.update };
 }
 
+/**
+ * @param {string} label
+ * @param {string | null} text
+ */
 const quoted = (label, text) => text && h("p.text", h("span.quiet", `${label}: `), h("bdi", text));
 
+/**
+ * @param {GrantRequest} request
+ * @param {Content} side
+ */
 function row(request, side) {
-  const { member, topic, policy, note, reason } = request;
+  const { member, topic, policy, note, reason, granted, state } = request;
   const asks = h(
     "p",
     h("strong", member),
-    ` asks to ${verbs(request)} `,
+    ` ${state === "pending" ? "asks" : "asked"} to ${verbs(request)} `,
     h("strong", topic),
     h("span.quiet", ` · ${time(request.time)}`),
   );
-  const words = h("div", asks, quoted("Policy", policy), quoted("Note", note), quoted("Reason", reason));
+  const words = h(
+    "div",
+    asks,
+    revokedBefore(request),
+    quoted("Asked for", policy),
+    quoted("Granted", granted),
+    quoted("Note", note),
+    quoted("Reason", reason),
+    state === "ended" && h("p.quiet", "It was approved, and that access has ended since."),
+  );
   return h("li.request", words, h("div.actions", side));
 }
 
-function approve(request, topic) {
-  const terms = request.subscribe && termsPicker(topic, request.policy);
-  const about = h("p", `${request.member} will be able to ${verbs(request)} ${request.topic}.`);
-  dialog(
-    { title: `Approve ${request.member}`, verb: "Approve" },
-    [about, terms && terms.element],
-    async () => {
-      await act({ action: "approve", id: request.id, terms: terms ? terms.value() : NO_TERMS });
-    },
-  );
+/** @param {GrantRequest} request */
+const revokedBefore = ({ revoked_before }) =>
+  revoked_before && h("p", chip(`revoked before: could ${verbs(revoked_before)}`, "bad"));
+
+/** @param {GrantRequest} request */
+function answers(request) {
+  const label = (/** @type {string} */ verb) => `${verb} ${request.member} on ${request.topic}`;
+  const open = () => approve(request).catch((failure) => tellFailure(failure, label("Cannot approve")));
+  return [
+    button("Deny…", () => deny(request), { look: "small", label: label("Deny") }),
+    button("Approve…", open, { look: "small.primary", label: label("Approve") }),
+  ];
 }
 
-function deny({ id, member }) {
+/** @param {GrantRequest} request */
+function outcome(request) {
+  const label = `Withdraw the request to ${verbs(request)} ${request.topic}`;
+  async function withdraw() {
+    await call("zone/withdraw", request.id);
+    tell("Your request is withdrawn.");
+  }
+  const ask = () => dialog({ title: label, verb: "Withdraw" }, h("p", "You can ask again later."), withdraw);
+  const isOnOtherTerms = request.state === "approved" && request.granted;
+  return [
+    isOnOtherTerms ? chip("approved on other terms", "accent") : chip(request.state, TONES[request.state]),
+    request.state === "pending" && button("Withdraw…", ask, { look: "small", label }),
+  ];
+}
+
+/** @param {GrantRequest} request */
+async function approve(request) {
+  const { id, member, topic } = request;
+  /** @type {TopicEntry} */
+  const { facts } = await call("zone/topic", topic);
+  if (!facts) throw { cause: `the zone has no topic ${topic}` };
+  const terms = request.subscribe ? termsPicker(facts, request.policy) : null;
+  const fields = [
+    h("p", `${member} will be able to ${verbs(request)} ${topic}.`),
+    revokedBefore(request),
+    terms?.element,
+  ];
+  dialog({ title: `Approve ${member}`, verb: "Approve" }, fields, async (closed) => {
+    await act(
+      `Approve ${member} on ${topic}`,
+      { action: "approve", id, terms: terms?.value() ?? null },
+      closed,
+    );
+  });
+}
+
+/** @param {GrantRequest} request */
+function deny({ id, member, topic }) {
   const reason = input();
   const fields = field("Reason", reason, "Optional. The member and the broker see it.");
-  dialog({ title: `Deny ${member}`, verb: "Deny", look: "danger" }, fields, () =>
-    act({ action: "deny", id, reason: reason.value || null }),
+  dialog({ title: `Deny ${member}`, verb: "Deny", look: "danger" }, fields, (closed) =>
+    act(`Deny ${member} on ${topic}`, { action: "deny", id, reason: reason.value }, closed),
   );
 }
 
+/**
+ * @param {string} name
+ * @param {Partial<Rights>} wanted
+ */
 export function askButton(name, wanted) {
   return button("Ask for a grant…", () => {
-    const [topic, policy, note] = [input({ value: name, required: true }), input(), input()];
+    const topic = input({ value: name, required: true, autocapitalize: "none" });
     const rights = rightsPicker("Rights", wanted);
+    const policy = input();
+    const note = input();
     const fields = [
       field("Topic", topic),
       rights.element,
@@ -96,13 +144,13 @@ export function askButton(name, wanted) {
       field("Note", note, "For whoever decides. The broker sees it."),
     ];
     dialog({ title: "Ask for a grant", verb: "Ask" }, fields, async () => {
-      const wish = {
+      const request = {
         topic: topic.value.trim(),
         rights: rights.value(),
         policy: policy.value.trim() || null,
         note: note.value,
       };
-      tell(`Your request is ${await call("request", wish)}.`);
+      tell(`Your request is ${await call("zone/ask", request)}.`);
     });
   });
 }

@@ -1,0 +1,235 @@
+//! Looking at the zone again and again, and pushing what the authority has saved and the broker lacks.
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
+};
+use veilbus_authority::{Authority, Overview, Viewer};
+use veilbus_envelope::{Context, Error, Name, Result};
+use veilbus_home::{Home, lock};
+
+use super::{
+    contact::{self, Contact},
+    losses::{Losses, Notice},
+    owner::Owner,
+};
+use crate::{admin::Jobs, off_thread::off_thread};
+
+const PAUSE_MIN: Duration = Duration::from_secs(1);
+/// Between two looks the monitor rests this many times as long as one took.
+const REST_FACTOR: u32 = 3;
+/// When no page has called for this long, the monitor looks only this often.
+const IDLE_TIME: Duration = Duration::from_secs(15);
+/// How long a call waits for a new look before it makes do with the last.
+const REFRESH_TIME_MAX: Duration = Duration::from_secs(10);
+const PUSH_PAUSE_MAX: Duration = Duration::from_secs(30);
+
+/// Keeps a recent [`Snapshot`], for as long as [`Self::run`] is polled.
+pub struct Monitor {
+    pub owner: Owner,
+    pub losses: Losses,
+    viewer: Viewer,
+    /// This viewer's connection carries only the probes.
+    prober: Viewer,
+    contact: watch::Sender<Contact>,
+    newest: watch::Sender<Option<Look>>,
+    /// Ends the pause before the next look.
+    wake: watch::Sender<()>,
+    /// Tells the pusher that the broker has answered, and lacks a change.
+    push_due: Notify,
+    last_call: Mutex<Instant>,
+    /// Why the last push left a change out of force.
+    push_failure: Mutex<Option<Error>>,
+}
+
+/// The zone at one moment.
+pub struct Snapshot {
+    pub overview: Overview,
+    /// In a member's home, the access that it has lost.
+    pub losses: Vec<Notice>,
+}
+
+struct Look {
+    began: Instant,
+    /// It is an error if the home cannot be read.
+    outcome: Result<Arc<Snapshot>>,
+}
+
+impl Monitor {
+    pub fn new(home: &Home, broker: Option<&str>) -> Result<Self> {
+        let viewer = || {
+            let viewer = Viewer::from_home(home.clone());
+            match broker {
+                Some(broker) => viewer.with_broker(broker),
+                None => Ok(viewer),
+            }
+        };
+        Ok(Self {
+            owner: Owner::of(home)?,
+            losses: Losses::open(home),
+            viewer: viewer()?,
+            prober: viewer()?,
+            contact: watch::Sender::new(Contact::Untried),
+            newest: watch::Sender::new(None),
+            wake: watch::Sender::new(()),
+            push_due: Notify::new(),
+            last_call: Mutex::new(Instant::now()),
+            push_failure: Mutex::default(),
+        })
+    }
+
+    /// With an `authority`, this also pushes its saved changes, whenever none of `jobs` is at it.
+    pub async fn run(&self, authority: Option<&Authority>, jobs: &Jobs) -> Infallible {
+        let pushing = async {
+            match authority {
+                Some(authority) => self.keep_pushing(authority, jobs).await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            never = contact::probe(&self.prober, &self.contact) => never,
+            never = self.keep_looking_online() => never,
+            never = self.keep_looking_offline() => never,
+            never = pushing => never,
+        }
+    }
+
+    /// The newest snapshot. After an idle time, that is a new one.
+    pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        if self.is_idle() {
+            self.refresh().await;
+        }
+        *lock(&self.last_call) = Instant::now();
+        let mut newest = self.newest.subscribe();
+        let look = newest.wait_for(Option::is_some).await.context("the console is stopping")?;
+        look.as_ref().expect("there is a look").outcome.clone()
+    }
+
+    /// Awaits `change`, and then a snapshot that shows it.
+    pub async fn after<T>(&self, change: impl Future<Output = T>) -> T {
+        let outcome = change.await;
+        self.refresh().await;
+        outcome
+    }
+
+    pub fn contact(&self) -> Contact {
+        self.contact.borrow().clone()
+    }
+
+    pub fn push_failure(&self) -> Option<Error> {
+        lock(&self.push_failure).clone()
+    }
+
+    pub async fn publishers_behind(&self, snapshot: Arc<Snapshot>, topic: Name) -> Result<Vec<Name>> {
+        if let Some(away) = self.contact().absence() {
+            return Err(away.clone());
+        }
+        let viewer = self.viewer.clone();
+        off_thread(async move { viewer.publishers_behind(&snapshot.overview, &topic).await }).await
+    }
+
+    fn is_idle(&self) -> bool {
+        lock(&self.last_call).elapsed() > IDLE_TIME
+    }
+
+    async fn refresh(&self) {
+        let asked = Instant::now();
+        let mut newest = self.newest.subscribe();
+        self.wake.send_replace(());
+        let is_new = |look: &Option<Look>| look.as_ref().is_some_and(|look| look.began >= asked);
+        drop(timeout(REFRESH_TIME_MAX, newest.wait_for(is_new)).await);
+    }
+
+    async fn keep_looking_online(&self) -> Infallible {
+        let mut contact = self.contact.subscribe();
+        let mut wake = self.wake.subscribe();
+        loop {
+            drop(contact.wait_for(|contact| contact.absence().is_none()).await);
+            wake.mark_unchanged();
+            let began = Instant::now();
+            let overview = off_thread(look_online(self.viewer.clone())).await;
+            let is_push_due =
+                overview.as_ref().is_ok_and(|it| it.has_unconfirmed() && it.standing.away.is_none());
+            if is_push_due {
+                self.push_due.notify_waiters();
+            }
+            if overview.as_ref().is_ok_and(|overview| !overview.has_unconfirmed()) {
+                *lock(&self.push_failure) = None;
+            }
+            self.publish(began, overview);
+            self.rest(began, &mut contact, &mut wake).await;
+        }
+    }
+
+    /// A look at a frozen broker takes long to fail. Meanwhile this shows the home's own changes.
+    async fn keep_looking_offline(&self) -> Infallible {
+        let mut contact = self.contact.subscribe();
+        let mut wake = self.wake.subscribe();
+        loop {
+            drop(contact.wait_for(|contact| contact.absence().is_some()).await);
+            let Some(away) = self.contact().absence().cloned() else { continue };
+            wake.mark_unchanged();
+            let began = Instant::now();
+            let viewer = self.viewer.clone();
+            self.publish(began, off_thread(async move { viewer.overview_offline(away) }).await);
+            self.rest(began, &mut contact, &mut wake).await;
+        }
+    }
+
+    async fn rest(
+        &self,
+        began: Instant,
+        contact: &mut watch::Receiver<Contact>,
+        wake: &mut watch::Receiver<()>,
+    ) {
+        let least = if self.is_idle() { IDLE_TIME } else { PAUSE_MIN };
+        tokio::select! {
+            () = sleep((began.elapsed() * REST_FACTOR).clamp(least, IDLE_TIME)) => {}
+            _ = contact.changed() => {}
+            _ = wake.changed() => {}
+        }
+    }
+
+    /// A look that has been overtaken by a later one is dropped.
+    fn publish(&self, began: Instant, overview: Result<Overview>) {
+        if self.newest.borrow().as_ref().is_some_and(|look| look.began > began) {
+            return;
+        }
+        let outcome = overview.map(|mut overview| {
+            let losses = self.losses.reconcile(&mut overview);
+            Arc::new(Snapshot { overview, losses })
+        });
+        self.newest.send_replace(Some(Look { began, outcome }));
+    }
+
+    async fn keep_pushing(&self, authority: &Authority, jobs: &Jobs) -> Infallible {
+        let mut pause = PAUSE_MIN;
+        loop {
+            self.push_due.notified().await;
+            if jobs.is_busy() {
+                continue;
+            }
+            let authority = authority.clone();
+            let pushed = off_thread(async move { authority.push().await?.in_force().map(drop) }).await;
+            *lock(&self.push_failure) = pushed.clone().err();
+            self.wake.send_replace(());
+            pause = if pushed.is_ok() { PAUSE_MIN } else { (pause * 2).min(PUSH_PAUSE_MAX) };
+            sleep(pause).await;
+        }
+    }
+}
+
+/// A kept connection may have died unnoticed, so a failure gets a second try, which dials afresh.
+async fn look_online(viewer: Viewer) -> Result<Overview> {
+    match viewer.overview().await {
+        Ok(overview) if overview.standing.away.is_none() => Ok(overview),
+        _ => viewer.overview().await.or_else(|cause| viewer.overview_offline(cause)),
+    }
+}
