@@ -22,6 +22,16 @@ def test_a_request_is_approved_or_refused(sandbox, topic):
         carol.publish(topic, "x")
 
 
+def test_a_request_is_withdrawn_and_an_impossible_one_is_invalid(sandbox, topic):
+    authority, carol = sandbox.authority, sandbox.member("carol")
+    with pytest.raises(veilbus.InvalidError, match="there is no topic absent"):
+        carol.request("absent", subscribe=True)
+    carol.request(topic, publish=True, subscribe=True)
+    assert len(authority.requests()) == 1
+    carol.withdraw_request(topic)
+    assert authority.requests() == []
+
+
 def test_an_invited_member_with_a_passphrase_publishes(sandbox, topic, tmp_path):
     authority, home, passphrase = sandbox.authority, tmp_path / "pump", "correct horse battery"
     token = authority.invite(grant=f"{topic}:publish")

@@ -154,6 +154,11 @@ impl Client {
         self.0.engine.spawn(async move { is_approved(client.request(&topic, options).await?) })
     }
 
+    fn withdraw_request(&self, id: String) -> PyResult<Job> {
+        let client = self.0.clone();
+        self.0.engine.spawn(async move { client.withdraw_request(&id).await })
+    }
+
     fn redeem(&self, token: String) -> PyResult<Job> {
         let client = self.0.clone();
         self.0.engine.spawn(async move { is_approved(client.redeem(&token).await?) })

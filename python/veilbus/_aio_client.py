@@ -115,6 +115,10 @@ class Client(Resource[_native.Client]):
         """Asks the authority for a grant, and says whether it is approved yet."""
         return await finish(self._open.request(topic, publish, subscribe, policy, note, wait))
 
+    async def withdraw_request(self, id: str) -> None:
+        """Takes back a pending request, named by its id or its topic. An answered one is `InvalidError`."""
+        await finish(self._open.withdraw_request(id))
+
     async def redeem(self, token: str) -> bool:
         """Asks to become a member by an invitation, and says whether that has happened yet."""
         return await finish(self._open.redeem(token))

@@ -181,6 +181,10 @@ class Client(_Closing[aio.Client]):
             )
         )
 
+    def withdraw_request(self, id: str) -> None:
+        """Takes back a pending request, named by its id or its topic. An answered one is `InvalidError`."""
+        block(self._inner.withdraw_request(id))
+
     def redeem(self, token: str) -> bool:
         """Asks to become a member by an invitation, and says whether that has happened yet."""
         return block(self._inner.redeem(token))

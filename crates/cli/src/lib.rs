@@ -101,7 +101,7 @@ enum Command {
     Revoke(admin::grants::Revoke),
     /// Ask the authority for a grant
     Request(requests::Request),
-    /// List, approve or deny requests for grants
+    /// List, approve, deny or withdraw requests for grants
     #[command(subcommand)]
     Requests(requests::Command),
     /// Carry a topic from one zone to another

@@ -1,4 +1,4 @@
-//! `veilbus request`, and `veilbus requests` with which the authority answers.
+//! `veilbus request`, and `veilbus requests` with which the authority answers and a member withdraws.
 
 use std::path::Path;
 
@@ -96,6 +96,14 @@ pub enum Command {
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
+    /// In a member's home: take back a request that is pending
+    Withdraw {
+        /// The request's id, or the name of a topic on which you have one pending
+        #[arg(value_name = "ID|TOPIC")]
+        request: String,
+        #[command(flatten)]
+        reach: Reach,
+    },
 }
 
 #[derive(Args)]
@@ -126,6 +134,12 @@ impl Command {
             Self::Deny { choice, reason } => announce(
                 choice.route.open(home)?.deny(choice.selection(), &reason.unwrap_or_default()).await?,
             ),
+            Self::Withdraw { request, reach } => {
+                Home::open(home)?.require(Role::Member)?;
+                reach.client(home)?.withdraw_request(&request).await?;
+                say("withdrew the request");
+                Ok(())
+            }
         }
     }
 }
@@ -150,8 +164,22 @@ fn list(requests: Vec<RequestInfo>, style: Style) -> Result<()> {
             row.member.clone(),
             row.topic.clone(),
             row.policy.as_ref().map_or(rights.to_string(), |policy| format!("{rights}: {policy:?}")),
-            row.reason.as_ref().map_or(row.state.to_string(), |reason| format!("{}: {reason}", row.state)),
+            state(row),
             if row.note.is_empty() { String::new() } else { format!("{:?}", row.note) },
         ]
     })
+}
+
+/// A request's state, with what its reader should know beside that.
+fn state(request: &RequestInfo) -> String {
+    let state = request.state;
+    if let Some(reason) = &request.reason {
+        format!("{state}: {reason}")
+    } else if let Some(granted) = &request.granted {
+        format!("{state}: you have {granted}")
+    } else if let Some(rights) = request.revoked_before {
+        format!("{state}: {rights} was revoked before")
+    } else {
+        state.to_string()
+    }
 }

@@ -7,17 +7,21 @@ use std::{
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Result, error,
+    Digest, ErrorKind, Result, error,
     grant::Rights,
     identity::Identity,
     invitation::InviteToken,
     request::{AuthorityRequest, GrantRequest, RequestBody, Strike, TEXT_BYTES_MAX, VerifiedRequest},
+    topic::Topic,
 };
 use veilbus_home::now;
 use veilbus_transport::{Connection, Wanted, all, from_status};
 use veilbus_wire::{LettersRequest, PostReply, PostRequest, Verdict, plain};
 
 use crate::client::Client;
+
+/// A shorter word is not taken for the start of an id, which it could match by chance.
+const ID_DIGITS_MIN: usize = 6;
 
 /// What a member asks the authority for.
 #[derive(Clone, Debug, Default)]
@@ -107,12 +111,15 @@ pub struct RequestStatus {
     pub note: String,
     /// What has become of it.
     pub decision: Decision,
+    digest: Digest,
 }
 
 impl Client {
     /// Asks the authority for a grant. A running key server gets a moment to approve it.
     ///
     /// The request stays at the broker until it is answered, and replaces an earlier one for the same rights.
+    /// One that no approval could grant, such as one for a topic that does not exist, is
+    /// [`Invalid`](ErrorKind::Invalid).
     pub async fn request(&self, topic: &str, options: RequestOptions) -> Result<Decision> {
         let RequestOptions { rights, policy, note, wait } = options;
         if !rights.any() || policy.is_some() && !rights.subscribe {
@@ -155,10 +162,33 @@ impl Client {
                     policy: request.policy,
                     note: request.note,
                     decision: Decision::new(stored.verdict),
+                    digest: id,
                 });
             }
         }
         Ok(requests)
+    }
+
+    /// Takes back a pending request of this member's. `id` is its id, the first six or more digits of that, or the name
+    /// of a topic on which one request is pending.
+    ///
+    /// It is [`Invalid`](ErrorKind::Invalid) if the authority has answered already.
+    pub async fn withdraw_request(&self, id: &str) -> Result<()> {
+        let requests = self.requests().await?;
+        let signed = sign(AuthorityRequest::Withdrawal(find(&requests, id)?.digest), &self.identity);
+        let attempt = || async { post(&self.connection().await?, &signed, false).await };
+        self.retrier(false).retry(attempt).await.map(drop)
+    }
+
+    /// The topic as its statements describe it now, or `None` if this member has no grant on it.
+    #[doc(hidden)]
+    pub async fn granted_topic(&self, name: &str) -> Result<Option<Arc<Topic>>> {
+        let name = name.parse()?;
+        match self.retrier(false).retry(|| self.topic(&name)).await {
+            Ok((_, ledger)) => Ok(ledger.topic(&name).cloned()),
+            Err(refusal) if refusal.kind() == ErrorKind::Denied => Ok(None),
+            Err(failure) => Err(failure),
+        }
     }
 
     /// Asks to become a member, with a token from `veilbus invite`. It may be repeated.
@@ -194,6 +224,24 @@ impl Client {
         }
         Ok(())
     }
+}
+
+/// The one pending request that has this id or this topic. Failing that it is the newest answered one, of which the
+/// broker says that it is too late.
+fn find<'a>(requests: &'a [RequestStatus], word: &str) -> Result<&'a RequestStatus> {
+    let digits = word.to_ascii_lowercase();
+    let has_id = |it: &RequestStatus| digits.len() >= ID_DIGITS_MIN && it.id.starts_with(&digits);
+    let meant = requests.iter().filter(|it| has_id(it) || it.topic == word);
+    let pending: Vec<_> = meant.clone().filter(|it| it.decision == Decision::Pending).collect();
+    if pending.len() > 1 {
+        return Err(error!(Invalid, "{word} could mean {} pending requests", pending.len())
+            .with_hint("name one by its id; `veilbus requests list` shows them"));
+    }
+    let found = pending.first().copied().or(meant.clone().next_back());
+    found.ok_or_else(|| {
+        error!(Invalid, "no request of yours has the id or the topic {word}")
+            .with_hint("`veilbus requests list` shows your requests")
+    })
 }
 
 fn sign(request: AuthorityRequest, sender: &Identity) -> Bytes {

@@ -16,6 +16,7 @@ mod error;
 pub mod frame;
 pub mod generation;
 pub mod grant;
+pub mod grantable;
 pub mod identity;
 pub mod input;
 pub mod invitation;

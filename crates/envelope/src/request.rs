@@ -42,6 +42,8 @@ pub enum AuthorityRequest {
     Strike(Strike),
     /// An invitee's card, signed by its owner. The request is signed with the token.
     Enrol(Bytes),
+    /// Takes back the sender's request with this id. The broker acts on it, and does not keep it.
+    Withdrawal(Digest),
 }
 
 /// A member's request for a grant.
@@ -86,6 +88,8 @@ pub enum RequestBody {
     Enrol(Card),
     /// The key to which the link of this topic should lead from now on.
     LinkKey(Name, LinkTarget),
+    /// The id of the request that its sender takes back.
+    Withdrawal(Digest),
 }
 
 impl VerifiedRequest {
@@ -138,6 +142,7 @@ impl VerifiedRequest {
             AuthorityRequest::Request(_) => return Err(error!(Invalid, "the request asks for nothing")),
             AuthorityRequest::Strike(strike) => RequestBody::Strike(strike),
             AuthorityRequest::Enrol(card) => RequestBody::Enrol(Card::from_signed(&card)?),
+            AuthorityRequest::Withdrawal(request) => RequestBody::Withdrawal(request),
         };
         Ok(Self { id, sender: key.id(), time_s: time_us / 1_000_000, body })
     }
@@ -152,6 +157,7 @@ impl VerifiedRequest {
             RequestBody::Strike(strike) => codec::append(&(1_u8, strike), &mut what),
             RequestBody::Enrol(card) => codec::append(&(2_u8, card.id()), &mut what),
             RequestBody::LinkKey(topic, _) => codec::append(&(3_u8, topic), &mut what),
+            RequestBody::Withdrawal(request) => codec::append(&(4_u8, request), &mut what),
         }
         Digest::of("veilbus 1 letter slot", &[&what])
     }

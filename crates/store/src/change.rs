@@ -199,6 +199,7 @@ changes! {
     open_uploads::DropUpload,
     purge::Purge,
     generations::MarkRestored,
+    requests::WithdrawRequest,
 }
 
 #[cfg(test)]
@@ -214,7 +215,7 @@ mod tests {
             ReplicateBatchWithPassage CountLinked PutReceipt RenewRelayLease HoldRelayLease EndRelayLease \
             BeginRelayLeases Confirm ClaimRun PutNamedBatch AddNamedReadings RestartGroup NoteTime \
             RenewUpload DropUpload Purge \
-            MarkRestored";
+            MarkRestored WithdrawRequest";
         assert_eq!(AnyChange::NAMES.join(" "), pinned);
     }
 }

@@ -67,7 +67,7 @@ pub use passages::PassageOfKey;
 pub use read::{Page, StoredBatch, StoredKey};
 pub use relay_leases::Renewal;
 pub use replica::{Absence, Copied, Gap, ReplicaId};
-pub use requests::{Answer, Posted, StoredRequest};
+pub use requests::{Answer, Posted, StoredRequest, Withdrawal};
 pub use retention::{Swept, Trimmed};
 pub use size::TopicSize;
 use tokio::sync::watch;

@@ -15,6 +15,8 @@ use crate::{
 const LISTED_MAX: u32 = 16_384;
 /// How many answered requests of one sender are kept. The oldest make room for new ones.
 const ANSWERED_MAX: u32 = 64;
+/// What a process that still waits for a withdrawn request is told.
+const WITHDRAWN: &str = "its sender has withdrawn it";
 
 /// The authority's answer to a request.
 #[derive(Serialize, Deserialize)]
@@ -41,6 +43,17 @@ pub enum Posted {
     OverQuota,
 }
 
+/// What became of a sender's wish to take a request back.
+#[derive(Debug, PartialEq)]
+pub enum Withdrawal {
+    /// The request is withdrawn, now or earlier.
+    Done,
+    /// The authority had answered the request.
+    TooLate { is_approved: bool },
+    /// The sender has no such request.
+    Unknown,
+}
+
 impl Store {
     /// Keeps a request in its slot. One that is there already keeps its answer, unless it is asked `again`.
     pub async fn post(
@@ -64,12 +77,14 @@ impl Store {
         self.engine.read(work).await
     }
 
-    /// One sender's requests, or with `None` everyone's that have no answer. The oldest come first.
+    /// One sender's requests, or with `None` everyone's that have no answer. The oldest come first, and
+    /// those that were withdrawn are left out.
     pub async fn requests(&self, sender: Option<KeyId>) -> Result<Vec<StoredRequest>> {
         let work = move |db: &Connection| {
             let mut select = db.prepare_cached(
                 "SELECT id, sender, body, approved, reason FROM mail
-                 WHERE iif(?1 IS NULL, approved IS NULL, sender = ?1) ORDER BY rowid LIMIT ?2",
+                 WHERE iif(?1 IS NULL, approved IS NULL, sender = ?1) AND length(body) > 0
+                 ORDER BY rowid LIMIT ?2",
             )?;
             let rows = select.query_map(params![sender.map(|id| id.0), LISTED_MAX], |row| {
                 let (id, sender, body, approved, reason): (Vec<u8>, _, Vec<u8>, Option<bool>, _) =
@@ -84,6 +99,10 @@ impl Store {
 
     pub async fn answer(&self, ids: Vec<Bytes>, answer: Answer) -> Result<()> {
         self.engine.write(AnswerRequests { ids, answer }).await
+    }
+
+    pub async fn withdraw(&self, sender: KeyId, id: Digest) -> Result<Withdrawal> {
+        self.engine.write(WithdrawRequest { sender, id }).await
     }
 }
 
@@ -145,5 +164,38 @@ impl Change for AnswerRequests {
             update.execute(params![&**id, is_approved, reason])?;
         }
         Ok(())
+    }
+}
+
+/// A withdrawn request stays as a refused one without a body. A process that waits for the answer posts the request
+/// again and again, and would bring a deleted one back.
+#[derive(Serialize, Deserialize)]
+pub struct WithdrawRequest {
+    sender: KeyId,
+    id: Digest,
+}
+
+impl Change for WithdrawRequest {
+    type Output = Withdrawal;
+
+    fn apply(&self, step: &mut Step) -> Sql<Withdrawal> {
+        let sender = self.sender.0;
+        let id = self.id.0;
+        let select = "SELECT approved, length(body) = 0 FROM mail WHERE sender = ?1 AND id = ?2";
+        let row = step.db.query_row(select, [sender, id], |row| row.try_into()).optional()?;
+        let Some((approved, is_withdrawn)): Option<(Option<bool>, bool)> = row else {
+            return Ok(Withdrawal::Unknown);
+        };
+        match approved {
+            Some(false) if is_withdrawn => return Ok(Withdrawal::Done),
+            Some(is_approved) => return Ok(Withdrawal::TooLate { is_approved }),
+            None => {}
+        }
+        step.db.execute(
+            "UPDATE mail SET approved = 0, reason = ?3, body = x'' WHERE sender = ?1 AND id = ?2",
+            params![sender, id, WITHDRAWN],
+        )?;
+        step.events.push(Event::Answer);
+        Ok(Withdrawal::Done)
     }
 }

@@ -170,7 +170,13 @@ mod tests {
         let policy = policy.map(str::to_owned);
         let request =
             GrantRequest { topic: name(topic), rights: Rights::SUBSCRIBE, policy, note: String::new() };
-        Waiting { id: Digest([byte; 32]), member: name(member), time_s: 0, request }
+        Waiting {
+            id: Digest([byte; 32]),
+            member: name(member),
+            time_s: 0,
+            request,
+            revoked: Rights::default(),
+        }
     }
 
     /// The first bytes of the ids that a selection picks, among two requests of bob's and two of other members.

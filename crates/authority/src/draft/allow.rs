@@ -100,14 +100,11 @@ pub(super) fn approval(
         return None;
     }
     let topic = ledger.topic(&request.topic)?;
-    let roster = ledger.roster();
-    let mut open = Rights {
+    let open = Rights {
         publish: topic.source() == Source::Publishers,
         subscribe: !topic.has_lock(LockKind::Attribute),
     };
-    for (_, revoked) in topic.revoked.iter().filter(|(id, _)| roster.name_of(id) == roster.name_of(member)) {
-        open = open.without(*revoked);
-    }
+    let open = open.without(ledger.revoked_from(topic, member));
     if request.rights.without(open).any() {
         return None;
     }

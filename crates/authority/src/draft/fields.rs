@@ -1,10 +1,11 @@
 //! Grants on an aggregate topic.
 
 use veilbus_envelope::{
-    AdminRemedy, Error, Name, Result,
+    AdminRemedy, Name, Result,
     aggregate::{ALL_FIELDS, FieldSet, Layout},
     error,
     grant::Grant,
+    grantable::both_roles,
     signature::KeyId,
     statement::TopicStep,
     topic::Topic,
@@ -80,10 +81,4 @@ impl Draft<'_> {
             }
         }
     }
-}
-
-pub fn both_roles(topic: &Name, who: &str) -> Error {
-    error!(Invalid, "{who} may not both publish to the aggregate topic {topic} and subscribe to it").with_hint(
-        "a member that did could work out the others' readings; revoke one right first, or use another member",
-    )
 }

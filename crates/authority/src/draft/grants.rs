@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use veilbus_envelope::{
     AdminRemedy, Error, Name, Result, error,
     grant::{Grant, History, Rights, TeamGrant},
+    grantable::both_roles,
     ledger::Ledger,
     lock::LockKind,
     policy::Policy,
@@ -15,7 +16,7 @@ use veilbus_envelope::{
 
 use super::{
     Draft, Plan,
-    fields::{both_roles, granted_fields},
+    fields::granted_fields,
     links::check_own,
     plan::{Approved, Reading, revoke_first},
 };

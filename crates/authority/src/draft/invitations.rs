@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use veilbus_envelope::{
     Name, Result, error,
     grant::{Grant, Rights},
+    grantable::both_roles,
     identity::Card,
     invitation::{Invitation, InviteToken, Promise},
     lock::LockKind,
@@ -12,7 +13,7 @@ use veilbus_envelope::{
     statement::RosterStep,
 };
 
-use super::{Draft, Grantee, fields::both_roles};
+use super::{Draft, Grantee};
 use crate::{Event, text::unknown};
 
 impl Draft<'_> {

@@ -14,23 +14,13 @@ impl Draft<'_> {
         let name = &topic.name;
         let policy = match (topic.schema(), text) {
             (None, None) => return Ok(None),
-            (Some(schema), Some(text)) => Policy::parse(schema, text)?,
-            (None, Some(_)) => {
-                return Err(error!(Invalid, "{name} has no attributes, so a grant on it takes no policy")
-                    .with_remedy(AdminRemedy::PolicyNeedsAttributeTopic.into()));
-            }
+            (_, Some(text)) => topic.grantable_policy(text)?,
             (Some(schema), None) => {
                 return Err(error!(Invalid, "a reader of {name} needs a policy")
                     .with_remedy(AdminRemedy::AddPolicy { attributes: schema.to_string() }.into()));
             }
         };
-        let program = policy.program()?;
-        if program.steps() == 0 && !program.allows(0) {
-            return Err(error!(Invalid, "no message can meet the policy `{policy}`").with_hint(
-                "an attribute has one value in each message, so join its alternatives with `or`",
-            ));
-        }
-        if program.steps() == 0 && !policy.is_true() {
+        if policy.program()?.steps() == 0 && !policy.is_true() {
             self.warn(Warning::PolicyAllowsAll { policy: policy.to_string() });
         }
         Ok(Some(policy))

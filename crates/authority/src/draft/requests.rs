@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Name, Result, ZoneId,
+    Name, Result, ZoneId, error,
     grant::{Grant, Rights},
     identity::Card,
     ledger::Ledger,
@@ -12,6 +12,7 @@ use veilbus_envelope::{
     request::{GrantRequest, RequestBody, Strike, VerifiedRequest},
     signature::KeyId,
     statement::ChainId,
+    topic::Topic,
 };
 
 use super::{Allowance, Draft, Grantee, allow};
@@ -43,10 +44,18 @@ pub(crate) struct Decision {
 
 /// The part of a request that its sender does not have. Granting the rest again could lift a limit on it.
 pub(crate) fn unmet(ledger: &Ledger, member: &KeyId, request: GrantRequest) -> Option<GrantRequest> {
-    let mut held = ledger.topic(&request.topic).map(|topic| topic.rights(member)).unwrap_or_default();
-    held.subscribe &= request.policy.is_none();
+    let Some(topic) = ledger.topic(&request.topic) else { return Some(request) };
+    let mut held = topic.rights(member);
+    held.subscribe &= request.policy.as_ref().is_none_or(|policy| has_policy(topic, member, policy));
     let rights = request.rights.without(held);
-    rights.any().then_some(GrantRequest { rights, ..request })
+    let policy = request.policy.filter(|_| rights.subscribe);
+    rights.any().then_some(GrantRequest { rights, policy, ..request })
+}
+
+/// Whether the member may read all that meets the policy, in the current epoch.
+fn has_policy(topic: &Topic, member: &KeyId, text: &str) -> bool {
+    let Some(reader) = topic.readers.get(member) else { return false };
+    topic.grantable_policy(text).is_ok_and(|asked| asked.implies(&reader.policy(topic.epoch())))
 }
 
 impl Draft<'_> {
@@ -76,6 +85,7 @@ impl Draft<'_> {
                 RequestBody::Request(GrantRequest { topic, .. })
                 | RequestBody::Strike(Strike { topic, .. })
                 | RequestBody::LinkKey(topic, _) => ChainId::Topic(topic.clone()),
+                RequestBody::Withdrawal(_) => ChainId::Roster,
             };
             if self.is_outdated(&chain) {
                 continue;
@@ -87,13 +97,14 @@ impl Draft<'_> {
                 }
                 RequestBody::Request(request) => match unmet(&self.ledger, &sender, request) {
                     None => Ok(None),
-                    Some(rest) => match allow::approval(allowed, &self.ledger, &sender, &rest) {
-                        Some(terms) => self.attempt(|draft| draft.approve(sender, &rest, terms)).map(Some),
-                        None => continue,
+                    Some(rest) => match self.decide(sender, &rest, allowed) {
+                        Ok(None) => continue,
+                        verdict => verdict,
                     },
                 },
                 RequestBody::Strike(strike) => self.attempt(|draft| draft.heed(sender, &strike)),
                 RequestBody::LinkKey(topic, target) => self.rekey(sender, topic, target),
+                RequestBody::Withdrawal(_) => Err(error!(Invalid, "a withdrawal is for the broker")),
             };
             settlement.decisions.push(Decision { id, chains: vec![chain], verdict });
         }
@@ -134,6 +145,25 @@ impl Draft<'_> {
             chains.extend(topics.map(|topic| topic.chain()));
         }
         chains
+    }
+
+    /// Refuses a request that cannot be granted, and approves one that is on the list. `None` is left to an operator.
+    fn decide(
+        &mut self,
+        sender: KeyId,
+        request: &GrantRequest,
+        allowed: &[Allowance],
+    ) -> Result<Option<Event>> {
+        if let Err(cause) = request.check_grantable(&self.ledger, &sender) {
+            let GrantRequest { topic, rights, .. } = request;
+            return Err(
+                cause.during(format_args!("cannot grant {} {rights} on {topic}", self.name_of(&sender)))
+            );
+        }
+        match allow::approval(allowed, &self.ledger, &sender, request) {
+            Some(terms) => self.attempt(|draft| draft.approve(sender, request, terms)).map(Some),
+            None => Ok(None),
+        }
     }
 
     fn approve(
@@ -261,10 +291,56 @@ mod tests {
     fn a_refused_approval_leaves_nothing_signed() {
         let mut zone = Zone::new().with_aggregate_topic();
         zone.grant("load", "bob", Rights::PUBLISH);
+        zone.change(|draft| draft.revoke(&name("load"), &grantees("bob"), Rights::PUBLISH));
         let signed = zone.authority.entries().len();
         assert!(matches!(ask(&mut zone, "bob", "load", Rights::SUBSCRIBE, "*:subscribe:*"), Some(Err(_))));
         assert_eq!(zone.authority.entries().len(), signed);
-        assert_eq!(zone.rights("load", "bob"), Rights::PUBLISH);
+        assert!(!zone.rights("load", "bob").any());
+    }
+
+    /// The verdict on bob's request when there is no allow-list, or `None` if it waits for an operator.
+    fn ask_unlisted(
+        zone: &mut Zone,
+        topic: &str,
+        rights: Rights,
+        policy: Option<&str>,
+    ) -> Option<Result<Option<Event>>> {
+        let policy = policy.map(str::to_owned);
+        let request = GrantRequest { topic: name(topic), rights, policy, note: String::new() };
+        let requests = vec![received(zone.id("bob"), RequestBody::Request(request))];
+        settle(zone, requests, &[]).decisions.pop().map(|decision| decision.verdict)
+    }
+
+    #[test]
+    fn a_request_that_nobody_could_grant_is_refused_with_its_cause_and_no_other_attribute() {
+        let mut zone = Zone::new().with_attribute_topic().with_aggregate_topic();
+        assert_eq!(ask_unlisted(&mut zone, "records", Rights::SUBSCRIBE, Some("dept=a")), None);
+        assert_eq!(ask_unlisted(&mut zone, "load", Rights::SUBSCRIBE, None), None);
+        assert!(matches!(ask_unlisted(&mut zone, "load", Rights::BOTH, None), Some(Err(_))));
+        zone.grant("load", "bob", Rights::PUBLISH);
+        for (topic, policy, cause) in [
+            ("absent", None, "there is no topic absent"),
+            ("t", Some("true"), "takes no policy"),
+            ("records", Some("ward=3"), "there is no attribute `ward`"),
+            ("records", Some("dept=a and"), "of the policy"),
+            ("records", Some("dept=a and dept=b"), "no message can meet"),
+            ("load", None, "may not both publish"),
+        ] {
+            let refusal = ask_unlisted(&mut zone, topic, Rights::SUBSCRIBE, policy).unwrap().unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::Invalid);
+            assert!(refusal.to_string().contains(cause), "{refusal}");
+            assert!(!format!("{refusal:?}").contains("urgent"), "{refusal:?}");
+        }
+    }
+
+    #[test]
+    fn a_request_for_less_than_the_policy_that_is_held_is_met() {
+        let mut zone = Zone::new().with_attribute_topic();
+        let grant = Grant { policy: Some("dept=a".into()), ..reading() };
+        zone.change(|draft| draft.grant(&name("records"), &grantees("bob"), &grant));
+        let mut ask = |policy| ask_unlisted(&mut zone, "records", Rights::SUBSCRIBE, Some(policy));
+        assert_eq!(ask("dept=a and urgent"), Some(Ok(None)));
+        assert_eq!(ask("dept=a or urgent"), None);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use veilbus_envelope::{
     Digest, ErrorKind, Name, Result,
+    grant::Rights,
     ledger::Ledger,
     request::{GrantRequest, RequestBody, VerifiedRequest},
 };
@@ -23,9 +24,11 @@ pub struct Waiting {
     pub member: Name,
     pub time_s: u64,
     pub request: GrantRequest,
+    /// The rights on the topic that were taken from the member, and not given back.
+    pub revoked: Rights,
 }
 
-/// The requests for what their senders do not have, oldest first.
+/// The requests for what their senders do not have and could be granted, oldest first.
 pub async fn waiting(ledger: &Ledger, connection: &Connection) -> Result<Vec<Waiting>> {
     let mut waiting = Vec::new();
     for received in verify(ledger, fetch(connection).await?) {
@@ -33,8 +36,11 @@ pub async fn waiting(ledger: &Ledger, connection: &Connection) -> Result<Vec<Wai
             received.request
             && let Some(card) = ledger.roster().card(&sender)
             && let Some(request) = unmet(ledger, &sender, request)
+            && request.check_grantable(ledger, &sender).is_ok()
+            && let Some(topic) = ledger.topic(&request.topic)
         {
-            waiting.push(Waiting { id, member: card.name.clone(), time_s, request });
+            let revoked = ledger.revoked_from(topic, &sender);
+            waiting.push(Waiting { id, member: card.name.clone(), time_s, request, revoked });
         }
     }
     Ok(waiting)

@@ -3,9 +3,19 @@
 use std::{fmt, time::SystemTime};
 
 use serde::Serialize;
-use veilbus_client::{Decision, RequestStatus};
+use veilbus_client::{Client, Decision, RequestStatus};
+use veilbus_envelope::{
+    Result,
+    grant::Rights,
+    signature::KeyId,
+    topic::{Reader, Topic},
+};
 
-use crate::{Timestamp, home::Waiting, text::ID_DIGITS};
+use crate::{
+    Subscriber, Timestamp,
+    home::Waiting,
+    text::{ID_DIGITS, names},
+};
 
 /// A member's request for a grant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -31,17 +41,25 @@ pub struct RequestInfo {
     pub state: RequestState,
     /// The reason that was given for a denial.
     pub reason: Option<String>,
+    /// For the authority: the rights on the topic that were taken from this member, or from an earlier card of its
+    /// name, and not given back.
+    pub revoked_before: Option<Rights>,
+    /// For the member, once the request was approved: what it holds of it now, if that is something, and is not what
+    /// it asked for.
+    pub granted: Option<String>,
 }
 
-/// What has become of a request, by the broker's word.
+/// What has become of a request. The answer is the broker's word, and what a member holds is the authority's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum RequestState {
     /// It waits at the broker.
     Pending,
-    /// The authority has approved it.
+    /// The authority has approved it, and the member still has each right that it asked for.
     Approved,
+    /// The authority approved it, and a right has been revoked since, or the topic deleted.
+    Ended,
     /// The authority has refused it.
     Denied,
 }
@@ -54,7 +72,7 @@ impl RequestInfo {
         self
     }
 
-    pub(super) fn waiting(Waiting { id, member, time_s, request }: Waiting) -> Self {
+    pub(super) fn waiting(Waiting { id, member, time_s, request, revoked }: Waiting) -> Self {
         Self {
             id: id.to_string(),
             time: Timestamp(time_s),
@@ -66,10 +84,28 @@ impl RequestInfo {
             note: request.note,
             state: RequestState::Pending,
             reason: None,
+            revoked_before: revoked.any().then_some(revoked),
+            granted: None,
         }
     }
 
-    pub(super) fn own(member: &str, request: RequestStatus) -> Self {
+    /// The requests of the client's member, whose key is `member`. Each approved one is held against its topic's chain.
+    pub(super) async fn own(client: &Client, member: &KeyId) -> Result<Vec<Self>> {
+        let mut requests = Vec::new();
+        for status in client.requests().await? {
+            let mut request = Self::answered(client.name(), status);
+            if request.state == RequestState::Approved {
+                match client.granted_topic(&request.topic).await? {
+                    Some(topic) => request.compare_with_grant(&topic, member),
+                    None => request.state = RequestState::Ended,
+                }
+            }
+            requests.push(request);
+        }
+        Ok(requests)
+    }
+
+    fn answered(member: &str, request: RequestStatus) -> Self {
         let mut info = Self {
             id: request.id,
             time: Timestamp(
@@ -83,6 +119,8 @@ impl RequestInfo {
             note: request.note,
             state: RequestState::Pending,
             reason: None,
+            revoked_before: None,
+            granted: None,
         };
         match request.decision {
             Decision::Approved => info.state = RequestState::Approved,
@@ -94,6 +132,63 @@ impl RequestInfo {
         }
         info
     }
+
+    fn compare_with_grant(&mut self, topic: &Topic, member: &KeyId) {
+        let asked = Rights { publish: self.publish, subscribe: self.subscribe };
+        let held = asked.and(topic.rights(member));
+        if held != asked {
+            self.state = RequestState::Ended;
+        }
+        let limits = match topic.readers.get(member) {
+            Some(reader) if held.subscribe => limits(topic, member, reader, self.policy.as_deref()),
+            _ => Vec::new(),
+        };
+        let rights = if held == asked { held.to_string() } else { format!("only {held}") };
+        if !limits.is_empty() {
+            self.granted = Some(format!("{rights} ({})", limits.join("; ")));
+        } else if held.any() && held != asked {
+            self.granted = Some(rights);
+        }
+    }
+}
+
+/// Each way in which a reader's grant differs from all that meets the policy `asked`, or from the whole topic.
+fn limits(topic: &Topic, member: &KeyId, reader: &Reader, asked: Option<&str>) -> Vec<String> {
+    let Subscriber { policy, fields, publishers, from_epoch, .. } = Subscriber::new(topic, member, reader);
+    let mut limits = Vec::new();
+    if let Some(policy) = policy
+        && !is_policy_as_asked(topic, reader, asked.unwrap_or("true"))
+    {
+        limits.push(format!("policy `{policy}`"));
+    }
+    if let Some(fields) = fields {
+        limits.push(format!("fields {}", names(fields)));
+    }
+    if let Some(publishers) = publishers {
+        limits.push(format!("from {}", names(publishers)));
+    }
+    if from_epoch > topic.first_epoch {
+        limits.push("no history".into());
+    } else if !reads_history_alike(topic, reader) {
+        limits.push("part of the history".into());
+    }
+    limits
+}
+
+fn is_policy_as_asked(topic: &Topic, reader: &Reader, asked: &str) -> bool {
+    let held = reader.policy(topic.epoch());
+    topic.grantable_policy(asked).is_ok_and(|asked| asked.implies(&held) && held.implies(&asked))
+}
+
+/// Whether the reader gets as much of the first epoch as of the current one. One that was widened later may not.
+fn reads_history_alike(topic: &Topic, reader: &Reader) -> bool {
+    let first = topic.first_epoch;
+    let current = topic.epoch();
+    let mut publishers = reader.approvals.keys().map(|approved| approved.as_ref().map(|(_, id)| id));
+    let gained_fields = reader.fields_in(current) & !reader.fields_in(first);
+    publishers.all(|publisher| reader.covers(publisher, first))
+        && reader.policy(current).implies(&reader.policy(first))
+        && topic.layout().is_none_or(|layout| layout.names(gained_fields).is_empty())
 }
 
 impl fmt::Display for RequestState {
@@ -101,7 +196,56 @@ impl fmt::Display for RequestState {
         f.pad(match self {
             Self::Pending => "pending",
             Self::Approved => "approved",
+            Self::Ended => "ended",
             Self::Denied => "denied",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use veilbus_envelope::{
+        Digest,
+        grant::{Grant, History},
+        request::GrantRequest,
+    };
+
+    use super::*;
+    use crate::fixture::{Zone, grantees, name, reading};
+
+    fn grant(zone: &mut Zone, topic: &str, policy: &str, history: History) {
+        let grant = Grant { policy: Some(policy.into()), history, ..reading() };
+        zone.change(|draft| draft.grant(&name(topic), &grantees("bob"), &grant));
+    }
+
+    /// What bob is told that it holds, of an approved request to subscribe.
+    fn granted(zone: &Zone, topic: &str, policy: Option<&str>) -> Option<String> {
+        let policy = policy.map(str::to_owned);
+        let request =
+            GrantRequest { topic: name(topic), rights: Rights::SUBSCRIBE, policy, note: String::new() };
+        let revoked = Rights::default();
+        let waiting = Waiting { id: Digest::default(), member: name("bob"), time_s: 0, request, revoked };
+        let mut info = RequestInfo::waiting(waiting);
+        info.compare_with_grant(&zone.topic(topic), &zone.id("bob"));
+        info.granted
+    }
+
+    #[test]
+    fn a_policy_is_shown_unless_it_means_what_was_asked_for() {
+        let mut zone = Zone::new().with_attribute_topic();
+        grant(&mut zone, "records", "dept=a", History::All);
+        assert_eq!(granted(&zone, "records", Some("dept not in (b, c)")), None);
+        for asked in [None, Some("dept=a or urgent"), Some("dept=a and urgent")] {
+            assert_eq!(granted(&zone, "records", asked).unwrap(), "subscribe (policy `dept=a`)");
+        }
+        grant(&mut zone, "records", "true", History::None);
+        assert_eq!(granted(&zone, "records", None).unwrap(), "subscribe (part of the history)");
+    }
+
+    #[test]
+    fn fields_and_a_missing_history_are_shown() {
+        let mut zone = Zone::new().with_aggregate_topic();
+        grant(&mut zone, "load", "drops", History::None);
+        assert_eq!(granted(&zone, "load", None).unwrap(), "subscribe (fields drops; no history)");
     }
 }

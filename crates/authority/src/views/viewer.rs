@@ -296,13 +296,7 @@ impl Viewer {
     }
 
     pub(super) async fn own_requests(&self) -> Result<Vec<RequestInfo>> {
-        let client = self.client()?;
-        Ok(client
-            .requests()
-            .await?
-            .into_iter()
-            .map(|status| RequestInfo::own(client.name(), status))
-            .collect())
+        RequestInfo::own(self.client()?, &self.home.identity.id()).await
     }
 }
 

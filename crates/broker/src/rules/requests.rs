@@ -8,7 +8,7 @@ use veilbus_envelope::{
     request::{RequestBody, VerifiedRequest},
     signature::KeyId,
 };
-use veilbus_store::{Answer, Posted, Store};
+use veilbus_store::{Answer, Posted, Store, Withdrawal};
 use veilbus_wire::{AnswerRequest, Letter, Verdict};
 
 use super::caller::{Caller, CallerKind};
@@ -25,7 +25,7 @@ pub struct AuthorityRequests {
 
 /// What became of a request that was posted.
 pub enum Posting {
-    /// The statements in force answer it.
+    /// The statements in force answer it, or it was a withdrawal.
     Decided(Verdict),
     /// It is in the store under this identifier.
     Stored(Digest),
@@ -46,9 +46,13 @@ impl AuthorityRequests {
         }
     }
 
-    /// Checks a signed request and stores it, unless the statements in force answer it.
+    /// Checks a signed request and stores it, unless the statements in force answer it. A withdrawal is carried out.
     pub async fn post(&self, sender: KeyId, signed: Bytes) -> Result<Posting> {
         let request = self.verify(sender, signed.clone()).await?;
+        if let RequestBody::Withdrawal(id) = request.body {
+            self.withdraw(request.sender, id).await?;
+            return Ok(Posting::Decided(Verdict { approved: true, reason: String::new() }));
+        }
         let ledger = self.store.ledger();
         let mut quota = QUOTA;
         if let RequestBody::Enrol(card) = &request.body
@@ -101,9 +105,28 @@ impl AuthorityRequests {
         self.store.answer(answer.ids, Answer { is_approved: approved, reason }).await
     }
 
+    async fn withdraw(&self, sender: KeyId, id: Digest) -> Result<()> {
+        match self.store.withdraw(sender, id).await? {
+            Withdrawal::Done => Ok(()),
+            Withdrawal::TooLate { is_approved } => {
+                let answer = if is_approved { "approved" } else { "denied" };
+                Err(error!(Invalid, "it is too late to withdraw the request: the authority has {answer} it"))
+            }
+            Withdrawal::Unknown => Err(error!(Invalid, "the broker has no such request of yours")),
+        }
+    }
+
+    /// Checks the signature, and that a request for a grant could be approved.
     async fn verify(&self, sender: KeyId, signed: Bytes) -> Result<VerifiedRequest> {
         let ledger = self.store.ledger();
-        self.compute.run(move || VerifiedRequest::verify(&ledger, sender, &signed)).await
+        let verify = move || {
+            let request = VerifiedRequest::verify(&ledger, sender, &signed)?;
+            if let RequestBody::Request(asked) = &request.body {
+                asked.check_grantable(&ledger, &request.sender)?;
+            }
+            Ok(request)
+        };
+        self.compute.run(verify).await
     }
 }
 

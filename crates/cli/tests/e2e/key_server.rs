@@ -1,6 +1,9 @@
 //! Requests, and what `authority serve` does by itself.
 
 use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+use veilbus_authority::{Authority, Lock, Rights, TopicOptions};
+use veilbus_client::{Client, RequestOptions};
 use veilbus_testkit::{Running, Zone, eventually};
 
 fn waiting(zone: &Zone) -> Vec<Value> {
@@ -46,18 +49,26 @@ fn requests_are_made_and_decided_with_no_key_server() {
 #[test]
 fn a_member_cannot_fill_the_mailbox() {
     let zone = Zone::new("bob");
-    let client = veilbus_client::Client::open(zone.path("bob")).unwrap();
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        for topic in 0..64 {
-            client
-                .request(&topic.to_string(), veilbus_client::RequestOptions::new().publish(true))
-                .await
-                .unwrap();
+    let authority = Authority::open(zone.path("hq")).unwrap();
+    let client = Client::open(zone.path("bob")).unwrap();
+    Runtime::new().unwrap().block_on(async {
+        // A topic has room for three requests of one member.
+        let kinds = [Rights::PUBLISH, Rights::SUBSCRIBE, Rights::BOTH];
+        for number in 0..64 {
+            let topic = (number / kinds.len()).to_string();
+            let rights = kinds[number % kinds.len()];
+            if rights == kinds[0] {
+                let created = authority.create_topic(&topic, TopicOptions::new().lock(Lock::Compact)).await;
+                assert!(created.unwrap().in_force().is_ok());
+            }
+            let options = RequestOptions::new().publish(rights.publish).subscribe(rights.subscribe);
+            client.request(&topic, options).await.unwrap();
         }
     });
-    zone.run("bob", "request more").exits(3, "64 such letters");
+    zone.run("bob", "request 21").exits(3, "64 such letters");
     zone.run("bob", &format!("request 1 --note {}", "x".repeat(9000))).exits(2, "8192 bytes");
-    zone.run("hq", "requests approve --all").exits(2, "no topic");
+    zone.run("bob", "requests withdraw 21").ok();
+    zone.run("bob", "request 21").ok();
 }
 
 #[test]
@@ -163,7 +174,7 @@ fn a_reported_strike_starts_one_epoch_and_reissues_nothing() {
 fn a_letter_that_the_broker_alters_or_passes_off_is_refused() {
     let mut zone = Zone::with_topic("", "carol dave");
     zone.run("carol", "request t").ok();
-    zone.run("dave", "request u").ok();
+    zone.run("dave", "request t").ok();
     let forge = "UPDATE mail SET body = (SELECT body FROM mail WHERE rowid = 1) WHERE rowid = 2;
                  UPDATE mail SET body = unhex(replace(hex(body), '01740001', '01740101')) WHERE rowid = 1";
     zone.tamper(|zone| zone.store().execute_batch(forge).unwrap());

@@ -40,6 +40,7 @@ mod readings;
 mod refusals;
 mod relays;
 mod releases;
+mod requests;
 mod restores;
 mod retention;
 mod shutdowns;

@@ -48,15 +48,15 @@ fn payloads_subjects_headers_and_file_names_are_spelled_out() {
 }
 
 #[test]
-fn a_members_note_and_policy_are_spelled_out_to_the_authority() {
+fn a_members_note_is_spelled_out_to_the_authority() {
     let zone = Zone::with_topic("", "carol");
-    let options = RequestOptions::new().subscribe(true).note(HOSTILE).policy(HOSTILE);
+    let options = RequestOptions::new().subscribe(true).note(HOSTILE);
     Runtime::new()
         .unwrap()
         .block_on(Client::open(zone.path("carol")).unwrap().request("t", options))
         .unwrap();
     for words in ["requests list", "requests list --json"] {
-        harmless(zone.run_on_terminal("hq", words), 0, 2);
+        harmless(zone.run_on_terminal("hq", words), 0, 1);
     }
 }
 
