@@ -11,5 +11,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut config = prost_build::Config::new();
     config.bytes(["."]);
     config.skip_debug([".veilbus.v1.IssuedKey"]);
+    // Prost derives this only for messages that hold no list of other messages.
+    config.message_attribute(".veilbus.v1.LinkStatus", "#[derive(Eq)]");
     Ok(config.compile_fds(files)?)
 }

@@ -38,6 +38,8 @@ pub struct TopicStatus {
     pub trouble: Option<String>,
     #[doc(hidden)]
     pub standing: Standing,
+    #[doc(hidden)]
+    pub links: wire::LinkStatus,
 }
 
 impl Client {
@@ -69,6 +71,7 @@ impl Client {
                 key_bytes: log.key_bytes,
                 deliveries: log.deliveries,
                 trouble: (!log.trouble.is_empty()).then(|| plain(&log.trouble)),
+                links: log.links.unwrap_or_default(),
             });
         }
         Ok(topics)

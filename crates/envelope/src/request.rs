@@ -149,16 +149,23 @@ impl VerifiedRequest {
 
     /// A sender's requests with the same slot are about the same thing, and the later replaces the earlier.
     pub fn slot(&self) -> Digest {
-        let mut what = Vec::new();
         match &self.body {
-            RequestBody::Request(request) => {
-                codec::append(&(0_u8, &request.topic, request.rights), &mut what)
-            }
-            RequestBody::Strike(strike) => codec::append(&(1_u8, strike), &mut what),
-            RequestBody::Enrol(card) => codec::append(&(2_u8, card.id()), &mut what),
-            RequestBody::LinkKey(topic, _) => codec::append(&(3_u8, topic), &mut what),
-            RequestBody::Withdrawal(request) => codec::append(&(4_u8, request), &mut what),
+            RequestBody::Request(request) => slot(&(0_u8, &request.topic, request.rights)),
+            RequestBody::Strike(strike) => slot(&(1_u8, strike)),
+            RequestBody::Enrol(card) => slot(&(2_u8, card.id())),
+            RequestBody::LinkKey(topic, _) => link_key_slot(topic),
+            RequestBody::Withdrawal(request) => slot(&(4_u8, request)),
         }
-        Digest::of("veilbus 1 letter slot", &[&what])
     }
+}
+
+/// The [slot](VerifiedRequest::slot) of a downstream zone's key for its link of this topic.
+pub fn link_key_slot(topic: &Name) -> Digest {
+    slot(&(3_u8, topic))
+}
+
+fn slot(subject: &impl Serialize) -> Digest {
+    let mut what = Vec::new();
+    codec::append(subject, &mut what);
+    Digest::of("veilbus 1 letter slot", &[&what])
 }

@@ -126,6 +126,11 @@ impl Store {
         self.engine.outlet.is_relay
     }
 
+    /// Whether other brokers may be serving from the same store.
+    pub fn is_shared(&self) -> bool {
+        self.cluster.is_some()
+    }
+
     pub fn ledger(&self) -> Arc<Ledger> {
         self.ledgers().borrow().clone()
     }

@@ -77,6 +77,15 @@ impl Store {
         self.engine.read(work).await
     }
 
+    /// The sender's request in this slot, if it has no answer yet.
+    pub async fn unanswered(&self, sender: KeyId, slot: Digest) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT body FROM mail WHERE sender = ?1 AND slot = ?2 AND approved IS NULL";
+        let work = move |db: &Connection| {
+            Ok(db.prepare_cached(sql)?.query_row([sender.0, slot.0], |row| row.get(0)).optional()?)
+        };
+        self.engine.read(work).await
+    }
+
     /// One sender's requests, or with `None` everyone's that have no answer. The oldest come first, and
     /// those that were withdrawn are left out.
     pub async fn requests(&self, sender: Option<KeyId>) -> Result<Vec<StoredRequest>> {

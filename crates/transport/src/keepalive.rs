@@ -40,12 +40,13 @@ impl Pace {
     };
 
     /// A member pays for each idle probe, perhaps from a battery, and a broker that calls another does not. A caller
-    /// with no other address to turn to gains little by hanging up early.
+    /// with no other address to turn to gains little by hanging up early. A broker is heard from every few seconds
+    /// whether or not it is receiving, so that its source can tell whether it is alive.
     pub fn of_caller(is_broker: bool, has_alternative: bool) -> Self {
         Self {
             idle: Duration::from_secs(if is_broker { 5 } else { 100 }),
             answer: Duration::from_secs(if has_alternative { 5 } else { 15 }),
-            heartbeat: Duration::from_secs(60),
+            heartbeat: Duration::from_secs(if is_broker { 5 } else { 60 }),
             is_caller: true,
         }
     }
@@ -259,6 +260,13 @@ mod tests {
             assert!(end.done.iter().all(|(_, step)| *step == Step::Heartbeat));
             assert_eq!(end.done.len(), count);
         }
+    }
+
+    #[test]
+    fn a_broker_that_follows_a_busy_source_is_heard_every_few_seconds() {
+        let mut follower = End::new(Pace::of_caller(true, false));
+        follower.run(12, 400, false);
+        assert_eq!(follower.done, [(5, Step::Heartbeat), (10, Step::Heartbeat)]);
     }
 
     #[test]

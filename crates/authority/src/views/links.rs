@@ -1,11 +1,11 @@
-//! How a topic's links are faring.
+//! A topic's links.
 
 use std::{fmt, sync::Arc};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use veilbus_envelope::{Name, Result, ledger::Ledger, topic::Topic};
 
-use crate::outcome::{awaited, is_stalled};
+use super::link_state::{Condition, LinkReport, LinkState};
 
 /// A link that carries a topic into this zone, or out of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -25,8 +25,11 @@ pub struct LinkInfo {
     pub links_left: u32,
     /// Whether it carries messages.
     pub state: LinkState,
-    /// Why it does not, in words.
+    /// All that keeps it from being active, in words, the gravest first.
     pub detail: Option<String>,
+    /// Who must act on the gravest of that, such as "the authority of hq". It is `None` if the link is active, and if
+    /// its state is unknown only because another broker would have to be asked.
+    pub actor: Option<String>,
 }
 
 /// Where the zone at a link's other end is.
@@ -39,25 +42,9 @@ pub enum Direction {
     Downstream,
 }
 
-/// Whether a link carries messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LinkState {
-    /// It does.
-    Active,
-    /// A zone upstream has yet to re-key its link for this zone's newest epoch.
-    PendingUpstream,
-    /// The zone downstream has yet to send a key for the topic's present lock.
-    AwaitingKey,
-    /// This zone's broker has stopped copying the topic.
-    Stopped,
-    /// A link on the way has been removed.
-    CutOff,
-}
-
 impl LinkInfo {
-    /// The topic's links that this zone has not removed. `trouble` is what its broker says of its copy.
-    pub(crate) fn of(ledger: &Ledger, topic: &Arc<Topic>, trouble: Option<&str>) -> Result<Vec<Self>> {
+    /// The topic's links that this zone has not removed. `report` is `None` if this zone's broker gave none.
+    pub(crate) fn of(ledger: &Ledger, topic: &Arc<Topic>, report: Option<&LinkReport>) -> Result<Vec<Self>> {
         let mut here: Vec<_> = topic.path().iter().map(|hop| hop.name.to_string()).collect();
         here.push(ledger.zone().name().to_owned());
         let hops_left = topic.hops_left()?;
@@ -65,7 +52,7 @@ impl LinkInfo {
         if let Some(upstream) = &topic.upstream
             && upstream.is_followed
         {
-            let (state, detail) = upstream_state(ledger, topic, trouble);
+            let Condition { state, detail, actor } = Condition::of_upstream(ledger, topic, upstream, report);
             links.push(Self {
                 topic: topic.name.clone(),
                 direction: Direction::Upstream,
@@ -75,10 +62,11 @@ impl LinkInfo {
                 links_left: hops_left - 1,
                 state,
                 detail,
+                actor,
             });
         }
         for (id, link) in topic.links.iter().filter(|(_, link)| link.ended.is_none()) {
-            let is_keyed = topic.first_unkeyed_epoch(link).is_none();
+            let Condition { state, detail, actor } = Condition::of_downstream(ledger, topic, link, report);
             links.push(Self {
                 topic: topic.name.clone(),
                 direction: Direction::Downstream,
@@ -86,32 +74,12 @@ impl LinkInfo {
                 fingerprint: id.to_string(),
                 path: here.iter().cloned().chain([link.name.to_string()]).collect(),
                 links_left: hops_left - 2,
-                state: if is_keyed { LinkState::Active } else { LinkState::AwaitingKey },
-                detail: is_stalled(topic, link).then(|| awaited(&link.name)),
+                state,
+                detail,
+                actor,
             });
         }
         Ok(links)
-    }
-}
-
-/// The state of the link by which a topic comes, and the words for it.
-fn upstream_state(ledger: &Ledger, topic: &Arc<Topic>, trouble: Option<&str>) -> (LinkState, Option<String>) {
-    let provenance = match ledger.provenance(topic) {
-        Ok(provenance) => provenance,
-        Err(cause) => return (LinkState::CutOff, Some(cause.to_string())),
-    };
-    if let Some(cut) = provenance.cut {
-        return (LinkState::CutOff, Some(cut.to_string()));
-    }
-    let awaits_first_key = ledger.link_into(topic).is_some_and(|(_, link)| link.keyings.is_empty());
-    if let Some(zone) = provenance.pending_at
-        && (trouble.is_none() || awaits_first_key)
-    {
-        return (LinkState::PendingUpstream, Some(format!("the authority of {zone} has yet to re-key")));
-    }
-    match trouble {
-        Some(trouble) => (LinkState::Stopped, Some(trouble.to_owned())),
-        None => (LinkState::Active, None),
     }
 }
 
@@ -121,23 +89,5 @@ impl fmt::Display for Direction {
             Self::Upstream => "upstream",
             Self::Downstream => "downstream",
         })
-    }
-}
-
-impl fmt::Display for LinkState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Active => "active",
-            Self::PendingUpstream => "pending upstream",
-            Self::AwaitingKey => "awaiting key",
-            Self::Stopped => "stopped",
-            Self::CutOff => "cut off",
-        })
-    }
-}
-
-impl Serialize for LinkState {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }

@@ -14,6 +14,7 @@ use veilbus_envelope::{
 };
 use veilbus_wire::{TopicLog, plain};
 
+use super::link_state::LinkReport;
 use crate::{LaggingRelay, LinkInfo, ReadSpan, Timestamp, Warning};
 
 /// A topic. The numbers about its log are the broker's word, and `None` if the broker is away.
@@ -167,7 +168,7 @@ pub(super) struct Log {
     pub upload_bytes: u64,
     pub key_bytes: u64,
     pub deliveries: u64,
-    pub trouble: Option<String>,
+    pub links: LinkReport,
 }
 
 impl TopicInfo {
@@ -209,7 +210,7 @@ impl TopicInfo {
                 .map(|given| TeamRights { team: given.team.clone(), rights: given.grant.rights })
                 .collect(),
             zone: topic.path().first().map_or(ledger.zone().name(), |hop| &hop.name).into(),
-            links: LinkInfo::of(ledger, topic, log.and_then(|log| log.trouble.as_deref()))?,
+            links: LinkInfo::of(ledger, topic, log.map(|log| &log.links))?,
             pending_upstream: provenance.is_some_and(|it| it.pending_at.is_some() && it.cut.is_none()),
             messages: log.map(|log| log.messages),
             first_seq: log.map(|log| log.seqs.start),
@@ -291,13 +292,15 @@ impl Log {
                 key_bytes,
                 deliveries,
                 trouble,
+                links,
                 ..
             } = log;
             let trouble = Some(plain(&trouble)).filter(|trouble| !trouble.is_empty());
+            let links = LinkReport { trouble, status: links.unwrap_or_default() };
             let seqs = first_seq..end_seq.max(first_seq);
             by_topic.insert(
                 topic,
-                Self { seqs, messages, lost, bytes, upload_bytes, key_bytes, deliveries, trouble },
+                Self { seqs, messages, lost, bytes, upload_bytes, key_bytes, deliveries, links },
             );
         }
         by_topic

@@ -19,7 +19,7 @@ use veilbus_envelope::{
 };
 use veilbus_home::{Home, lock, member_db::MemberDb, now};
 
-use super::{history::History, overview::Remembered, topics::Log};
+use super::{history::History, link_state::LinkReport, overview::Remembered, topics::Log};
 use crate::{
     AuditEntry, AuditFilter, BrokerEntry, Event, InvitationInfo, LinkInfo, Listing, MemberInfo, RequestInfo,
     Standing, TeamInfo, TopicDetails, TopicInfo, Warning, event::Observer, home::OpenHome, lookout::Lookout,
@@ -251,7 +251,7 @@ impl Viewer {
                     upload_bytes: it.upload_bytes,
                     key_bytes: it.key_bytes,
                     deliveries: it.deliveries,
-                    trouble: it.trouble,
+                    links: LinkReport { trouble: it.trouble, status: it.links },
                 },
             );
         }
@@ -323,7 +323,7 @@ impl Survey {
     fn links(&self) -> Result<Vec<LinkInfo>> {
         let mut links = Vec::new();
         for (topic, log) in self.topics() {
-            links.extend(LinkInfo::of(&self.ledger, topic, log.and_then(|log| log.trouble.as_deref()))?);
+            links.extend(LinkInfo::of(&self.ledger, topic, log.map(|log| &log.links))?);
         }
         Ok(links)
     }

@@ -48,7 +48,7 @@ impl<'a> Follower<'a> {
     /// Returns once the topic has been deleted.
     pub async fn run(mut self) {
         let replica = self.replica;
-        replica.status.clear_trouble(&replica.id.topic);
+        replica.status.set_untried(&replica.id.topic);
         while let Ok(topic) = replica.topic() {
             let began = Instant::now();
             let mut ledgers = replica.store.ledgers().subscribe();
@@ -131,7 +131,7 @@ impl<'a> Follower<'a> {
             ));
         }
         if replica.provenance()?.cut.is_none() {
-            replica.status.clear_trouble(name);
+            replica.status.set_attached(name);
             if self.logged.take().is_some() {
                 tracing::info!("the copy of {name} goes on");
             }

@@ -9,26 +9,31 @@ use std::{
 };
 
 use veilbus_core::Now;
-use veilbus_envelope::{Error, ErrorKind, Name, Result, error, signature::KeyId, topic::Topic};
+use veilbus_envelope::{Error, ErrorKind, Name, Reason, Result, error, signature::KeyId, topic::Topic};
 use veilbus_home::lock;
 use veilbus_store::{Absence, Gap, Store};
+use veilbus_wire::Obstacle;
 
 use crate::time::Time;
+
+/// How a source's error begins when it has no key for the link.
+pub const PENDING_UPSTREAM: &str = "pending upstream";
 
 pub struct ReplicaStatus {
     broker: KeyId,
     store: Arc<Store>,
     time: Time,
-    /// Why each topic's source is not being followed.
-    troubles: Mutex<HashMap<Name, Error>>,
-    parent: Mutex<Parent>,
+    /// How each topic's source is being followed.
+    sources: Mutex<HashMap<Name, Contact>>,
+    /// How a relay's last exchange with its parent ended.
+    parent: Mutex<Contact>,
     /// A relay's lease. It has none before its first, and after it has given one back.
     lease: Mutex<Option<Lease>>,
 }
 
-/// How a relay's last exchange with its parent ended.
-#[derive(PartialEq)]
-enum Parent {
+/// How this broker stands with one that it copies from.
+#[derive(Clone, PartialEq)]
+enum Contact {
     Untried,
     Attached,
     Lost(Error),
@@ -49,8 +54,8 @@ impl ReplicaStatus {
             broker,
             store: store.clone(),
             time: Time::of(store),
-            troubles: Mutex::default(),
-            parent: Mutex::new(Parent::Untried),
+            sources: Mutex::default(),
+            parent: Mutex::new(Contact::Untried),
             lease: Mutex::default(),
         }
     }
@@ -60,23 +65,56 @@ impl ReplicaStatus {
         self.store.is_relay() || topic.is_followed()
     }
 
+    /// Whether a stream of the topic from its source is open.
+    pub fn is_attached(&self, topic: &Name) -> bool {
+        lock(&self.sources).get(topic) == Some(&Contact::Attached)
+    }
+
     /// Why the topic's source is not being followed.
     pub fn trouble(&self, topic: &Name) -> Option<Error> {
-        lock(&self.troubles).get(topic).cloned()
+        match lock(&self.sources).get(topic) {
+            Some(Contact::Lost(trouble)) => Some(trouble.clone()),
+            _ => None,
+        }
     }
 
     /// Whether the source has said that it has nothing more for this broker.
     pub fn is_refused(&self, topic: &Name) -> bool {
-        lock(&self.troubles).get(topic).is_some_and(|trouble| trouble.kind() == ErrorKind::Denied)
+        self.trouble(topic).is_some_and(|trouble| trouble.kind() == ErrorKind::Denied)
+    }
+
+    pub fn set_untried(&self, topic: &Name) {
+        lock(&self.sources).insert(topic.clone(), Contact::Untried);
+    }
+
+    pub fn set_attached(&self, topic: &Name) {
+        lock(&self.sources).insert(topic.clone(), Contact::Attached);
     }
 
     /// Returns whether that is a change.
     pub fn set_trouble(&self, topic: &Name, trouble: &Error) -> bool {
-        lock(&self.troubles).insert(topic.clone(), trouble.clone()).as_ref() != Some(trouble)
+        let lost = Contact::Lost(trouble.clone());
+        lock(&self.sources).insert(topic.clone(), lost.clone()) != Some(lost)
     }
 
-    pub fn clear_trouble(&self, topic: &Name) {
-        lock(&self.troubles).remove(topic);
+    /// What lies behind the trouble that [`Self::describe`] tells of. A refused record is the source's doing.
+    pub async fn obstacle(&self, topic: &Topic) -> Result<Obstacle> {
+        if self.store.is_relay() {
+            return Ok(Obstacle::Broker);
+        }
+        let Some(trouble) = self.trouble(&topic.name) else { return Ok(Obstacle::Source) };
+        let is_rollback = trouble.reason() == Some(Reason::Rollback);
+        Ok(if trouble.to_string().starts_with(PENDING_UPSTREAM) {
+            Obstacle::LinkKey
+        } else if trouble.kind() == ErrorKind::Failed {
+            Obstacle::Broker
+        } else if is_rollback && self.store.awaits_generation(topic).await? {
+            Obstacle::Authority
+        } else if is_rollback || trouble.kind() == ErrorKind::Denied {
+            Obstacle::SourceAuthority
+        } else {
+            Obstacle::Source
+        })
     }
 
     /// Says what is wrong with the topic's replica, or nothing.
@@ -98,8 +136,8 @@ impl ReplicaStatus {
     /// Notes how a relay's exchange with its parent ended, and returns whether that is a change.
     pub fn set_parent(&self, outcome: Result<()>) -> bool {
         let newest = match outcome {
-            Ok(()) => Parent::Attached,
-            Err(cause) => Parent::Lost(cause),
+            Ok(()) => Contact::Attached,
+            Err(cause) => Contact::Lost(cause),
         };
         let mut parent = lock(&self.parent);
         let is_change = *parent != newest;
@@ -110,7 +148,7 @@ impl ReplicaStatus {
     /// Relays that name each other as parents never pass this check, so no call goes round among them.
     pub fn check_attached(&self) -> Result<()> {
         match &*lock(&self.parent) {
-            Parent::Attached => Ok(()),
+            Contact::Attached => Ok(()),
             _ => Err(error!(Unavailable, "the relay is out of touch with the zone's main broker")),
         }
     }
@@ -119,11 +157,11 @@ impl ReplicaStatus {
     /// and one that its parent refuses will hear of no more revocations.
     pub fn check_fit_to_relay(&self) -> Result<()> {
         match &*lock(&self.parent) {
-            Parent::Untried => return Err(error!(Unavailable, "the relay is starting")),
-            Parent::Lost(cause) if cause.kind() == ErrorKind::Denied => {
+            Contact::Untried => return Err(error!(Unavailable, "the relay is starting")),
+            Contact::Lost(cause) if cause.kind() == ErrorKind::Denied => {
                 return Err(error!(Unavailable, "this relay's parent refuses it: {cause}"));
             }
-            Parent::Lost(_) | Parent::Attached => {}
+            Contact::Lost(_) | Contact::Attached => {}
         }
         match self.lease_left() {
             None => Err(error!(Unavailable, "the relay has yet to get a lease from the zone's main broker")),
@@ -169,8 +207,10 @@ impl ReplicaStatus {
 
 #[cfg(test)]
 mod tests {
+    use veilbus_envelope::generation::unsigned_restore;
+
     use super::*;
-    use crate::rules::fixture::{SECOND, Zone, failure};
+    use crate::rules::fixture::{SECOND, Zone, failure, name, ready};
 
     fn leased_relay() -> Zone {
         let zone = Zone::at_relay();
@@ -194,6 +234,34 @@ mod tests {
         assert!(serves());
         assert!(status.drop_lease());
         assert!(!serves());
+    }
+
+    #[test]
+    fn a_replica_is_attached_only_between_its_stream_opening_and_failing() {
+        let zone = Zone::new();
+        let status = &zone.rules.replica_status;
+        let topic = name("t");
+        status.set_untried(&topic);
+        assert!(!status.is_attached(&topic));
+        status.set_attached(&topic);
+        assert!(status.is_attached(&topic));
+        status.set_trouble(&topic, &error!(Unavailable, "the stream ended"));
+        assert!(!status.is_attached(&topic));
+    }
+
+    #[test]
+    fn a_full_disk_here_is_not_laid_at_the_sources_door() {
+        let zone = Zone::new();
+        let status = &zone.rules.replica_status;
+        let topic = zone.rules.store.ledger().topic("t").unwrap().clone();
+        for (trouble, obstacle) in [
+            (error!(Failed: DiskFull, "the disk is full"), Obstacle::Broker),
+            (error!(Unavailable, "no broker answers"), Obstacle::Source),
+            (unsigned_restore(), Obstacle::SourceAuthority),
+        ] {
+            status.set_trouble(&topic.name, &trouble);
+            assert_eq!(ready(status.obstacle(&topic)), Ok(obstacle));
+        }
     }
 
     #[test]

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use veilbus_envelope::{
-    Digest, Result, error,
-    request::{RequestBody, VerifiedRequest},
-    signature::KeyId,
+    Digest, Name, Result, error,
+    link::Link,
+    lock::EpochKey,
+    request::{RequestBody, VerifiedRequest, link_key_slot},
+    signature::{KeyId, Unverified},
 };
 use veilbus_store::{Answer, Posted, Store, Withdrawal};
 use veilbus_wire::{AnswerRequest, Letter, Verdict};
@@ -83,6 +85,16 @@ impl AuthorityRequests {
     /// The authority's answer to a stored request, if it has given one.
     pub async fn verdict_on(&self, id: Digest) -> Result<Option<Verdict>> {
         Ok(self.store.answer_to(id).await?.map(verdict))
+    }
+
+    /// Whether a key that is newer than the link's waits for the authority. One may stay after a re-key by hand.
+    pub async fn is_rekey_due(&self, topic: &Name, link: &Link) -> Result<bool> {
+        let Some(signed) = self.store.unanswered(link.key.id(), link_key_slot(topic)).await? else {
+            return Ok(false);
+        };
+        // The key was verified when it was posted.
+        let key = Unverified::<EpochKey>::parse(&signed);
+        Ok(key.is_ok_and(|key| key.claim.label.epoch > link.newest_epoch()))
     }
 
     /// The requests of `sender`. The authority gets those of everyone.

@@ -4,6 +4,7 @@ mod exposition;
 mod feed;
 mod groups;
 mod key_wait;
+mod links;
 mod publish;
 mod readings;
 mod requests;

@@ -13,8 +13,8 @@ use veilbus_transport::{Liveness, all, from_status, grpc::broker_server::Broker,
 use veilbus_wire::{self as wire, share_request};
 
 use super::{
-    feed::FeedDriver, groups::MemberDriver, key_wait::KeyWaiter, publish, readings::ReadingsDriver, requests,
-    updates::PushDriver,
+    feed::FeedDriver, groups::MemberDriver, key_wait::KeyWaiter, links::LinkMonitor, publish,
+    readings::ReadingsDriver, requests, updates::PushDriver,
 };
 use crate::{
     replica::{Freshener, Sources},
@@ -39,6 +39,7 @@ pub struct Service {
     waiter: KeyWaiter,
     pushes: PushDriver,
     readings: Arc<ReadingsDriver>,
+    links: Arc<LinkMonitor>,
 }
 
 impl Service {
@@ -65,6 +66,7 @@ impl Service {
                 sources: sources.clone(),
             },
             readings: Arc::new(ReadingsDriver::new(rules.readings.clone())),
+            links: Arc::new(LinkMonitor::new(rules.clone())),
             rules,
             sources,
         }
@@ -120,10 +122,15 @@ impl Broker for Service {
     async fn topics(&self, request: Request<wire::TopicsRequest>) -> Answer<Self::TopicsStream> {
         let caller = caller(&request, KNOWN)?;
         let feeds = self.rules.feeds.clone();
+        let links = self.links.clone();
         let names = feeds.visible_topics(&caller, &request.get_ref().topics);
         streamed(stream::iter(names).then(move |name| {
             let feeds = feeds.clone();
-            async move { feeds.describe(name).await }
+            let links = links.clone();
+            async move {
+                let links = links.describe(&name).await?;
+                Ok(wire::TopicLog { links, ..feeds.describe(name).await? })
+            }
         }))
     }
 
@@ -164,10 +171,17 @@ impl Broker for Service {
 
     async fn subscribe(&self, request: Request<wire::SubscribeRequest>) -> Answer<Self::SubscribeStream> {
         let caller = caller(&request, KNOWN)?;
+        let liveness = liveness(&request)?;
         let request = request.into_inner();
         self.freshener.freshen(&caller, &request).await;
         let feed = self.rules.feeds.open(caller, &request).await?;
-        Ok(Response::new(FeedDriver::new(feed, self.waiter.clone()).deliveries()))
+        let topic = feed.topic().clone();
+        let mut deliveries = FeedDriver::new(feed, self.waiter.clone()).deliveries();
+        // A stream with an end only repairs a copy, or asks where the log ends.
+        if caller.kind == Zone && request.end_seq.is_none() {
+            deliveries = self.links.track(topic, caller.zone_id(), liveness, deliveries);
+        }
+        Ok(Response::new(deliveries))
     }
 
     async fn share(&self, request: Request<Streaming<wire::ShareRequest>>) -> Answer<Self::ShareStream> {

@@ -146,13 +146,14 @@ fn check_topic(noun: &str, found: &str, expected: Option<Name>) -> Result<()> {
 }
 
 fn list(links: &[LinkInfo], style: Style) -> Result<()> {
-    style.list(links, ["TOPIC", "DIRECTION", "ZONE", "PATH", "STATE"], |link| {
+    style.list(links, ["TOPIC", "DIRECTION", "ZONE", "PATH", "STATE", "WHO MUST ACT"], |link| {
         [
             link.topic.to_string(),
             link.direction.to_string(),
             link.zone.to_string(),
             link.path.join(" > "),
             link_state(link),
+            link.actor.clone().unwrap_or_default(),
         ]
     })
 }

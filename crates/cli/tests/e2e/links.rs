@@ -166,7 +166,7 @@ fn a_new_offer_re_keys_a_link_by_hand_and_an_old_one_cannot_undo_it() {
     let mut ben = zone.follow("ben", "sub t --from start");
     zone.run("alice", "pub t meanwhile").ok();
     zone.link("hq", "b", "");
-    assert_eq!(zone.uplink("b")["state"], "active");
+    eventually(|| zone.uplink("b")["state"] == "active");
     zone.run("hq", "link accept old.bin --out link.bin").exits(2, "older");
     zone.run("alice", "pub t after").ok();
     ben.await_lines(1);
@@ -184,9 +184,15 @@ fn an_offer_from_an_older_zone_file_gets_its_key_afterwards() {
     zone.hq("grant t alice --publish");
     zone.run("alice", "pub t first").ok();
     zone.hq("link accept offer.bin --out link.bin").says("older zone.pub");
+    assert_eq!(zone.uplink("hq")["state"], "awaiting key");
     zone.run("b", "link import link.bin").exits(0, "pending upstream");
     zone.run("b", "grant t bea --subscribe").ok();
-    assert_eq!(zone.uplink("hq")["state"], "awaiting key");
+    eventually(|| zone.uplink("hq")["state"] == "re-key due");
+    eventually(|| zone.uplink("b")["detail"] == "the authority of hq has yet to re-key");
+    // The wait for the first key does not hide an outage.
+    zone.kill_broker();
+    eventually(|| zone.uplink("b")["state"] == "stopped");
+    zone.start_broker();
     eventually(|| zone.hq("sync").stderr.contains("re-keyed"));
     zone.await_history("bea", &["first"]);
 }
@@ -209,6 +215,7 @@ fn removing_a_link_cuts_off_its_subtree_and_no_other_branch() {
     zone.await_history("dot", &["before", "after"]);
     assert_eq!(zone.history("cat"), ["before"]);
     assert_eq!([&zone.uplink("c")["state"], &zone.uplink("hq")["zone"]], ["cut off", "d"]);
+    assert_eq!(zone.run("b", "link list --json").ok().json()[1]["state"], "cut off");
     zone.run("b", "link import link.bin").exits(2, "another zone");
 
     zone.offer("hq", "b", "--history none").ok();

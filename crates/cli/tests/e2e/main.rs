@@ -26,6 +26,7 @@ mod leases;
 mod liar;
 mod limits;
 mod link_refusals;
+mod link_states;
 mod links;
 mod many_runs;
 mod messages;

@@ -19,6 +19,7 @@ use super::{outbox::Outbox, parts::Feeds, sent::SentKeys};
 use crate::rules::{
     caller::{Caller, CallerKind},
     keys::Halt,
+    replica_status::PENDING_UPSTREAM,
 };
 
 /// On a topic with a key for each publisher, a reader has as many re-encryption keys.
@@ -187,11 +188,14 @@ impl KeySender {
 pub fn unkeyed(ledger: &Ledger, link: &Link) -> Error {
     let upstream = ledger.zone().name();
     if link.keyings.is_empty() {
-        return error!(Unavailable, "pending upstream: the authority of {upstream} has yet to key the link");
+        return error!(
+            Unavailable,
+            "{PENDING_UPSTREAM}: the authority of {upstream} has yet to key the link"
+        );
     }
     error!(
         Unavailable,
-        "pending upstream: {upstream} has upgraded the topic, and the link has no key for that yet; it needs `veilbus \
+        "{PENDING_UPSTREAM}: {upstream} has upgraded the topic, and the link has no key for that yet; it needs `veilbus \
          sync` in the authority's home of {}, and then in that of {upstream}",
         link.name
     )

@@ -72,7 +72,7 @@ impl Feeds {
             .collect()
     }
 
-    /// Where a topic's log stands.
+    /// Where a topic's log stands. What is seen of its links depends on connections, and is left to the driver.
     pub async fn describe(&self, topic: Name) -> Result<TopicLog> {
         let (extent, losses) = self.store.extent_and_losses(topic.clone()).await?;
         let size = self.store.topic_size(topic.clone()).await?;
@@ -86,6 +86,7 @@ impl Feeds {
             key_bytes: size.key_bytes,
             deliveries: self.store.deliveries(topic.clone(), extent.epoch).await?,
             trouble: self.replica_status.describe(&topic).await?,
+            links: None,
         })
     }
 }
