@@ -23,3 +23,22 @@ def press(scope, name):
 def go(page, name):
     page.get_by_role("navigation").get_by_role("link", name=name).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
+
+
+def cells(page, title, holder):
+    """The cells of the row that `holder` heads, in a card's table."""
+    header = page.get_by_role("rowheader", name=re.compile(rf"^{re.escape(holder)}( |$)"))
+    return card(page, title).get_by_role("row").filter(has=header).get_by_role("cell")
+
+
+def confirm(page, verb):
+    """Submits the open dialog, and waits for it to close."""
+    dialog = page.get_by_role("dialog").element_handle()
+    press(page.get_by_role("dialog"), verb)
+    dialog.wait_for_element_state("hidden")
+
+
+def fill(page, **values):
+    """Fills the open dialog's fields. An underscore in a label stands for a space."""
+    for label, value in values.items():
+        page.get_by_role("dialog").get_by_label(label.replace("_", " "), exact=True).fill(value)

@@ -1,75 +1,41 @@
-"""The authority's pages, in Chromium."""
+"""The authority's pages on access and requests, in Chromium."""
 
-import shutil
+import re
 
-import pytest
-from conftest import free_address
-from console_steps import card, go, press
+from console_steps import card, cells, confirm, fill, go, press
 from playwright.sync_api import expect
 
 pytest_plugins = ["console_fixtures"]
 
-
-@pytest.fixture
-def vitals(zone):
-    zone.add("alice", "bob")
-    zone.run("hq", "topic", "create", "vitals")
-    zone.run("hq", "grant", "vitals", "alice", "--publish")
-    zone.run("alice", "pub", "vitals", "pulse 72")
-
-
-def cells(page, title, holder):
-    header = page.get_by_role("rowheader", name=holder, exact=True)
-    return card(page, title).get_by_role("row").filter(has=header).get_by_role("cell")
-
-
-def confirm(page, verb):
-    press(page.get_by_role("dialog"), verb)
-    expect(page.get_by_role("dialog")).to_have_count(0)
+DATE = r"\w{3} \d+, \d{4}, \d+:\d\d\s[AP]M"
 
 
 def test_a_grant_and_a_revocation_by_keyboard_are_in_force(zone, vitals, visit):
+    zone.add("carol")
+    zone.run("alice", "pub", "vitals", "pulse 72")
     hq = visit("hq")
     expect(cells(hq, "Members", "alice")).to_have_text(["–", "vitals", "–"])
     go(hq, "vitals")
     hq.get_by_role("button", name="Grant…").press("Enter")
-    for key in ["b", "Tab", "Enter"]:
-        hq.keyboard.press(key)
-    expect(cells(hq, "Access", "bob")).to_have_text(["–", "everything", "Revoke"])
+    hq.keyboard.insert_text("carol")
+    hq.keyboard.press("Enter")
+    expect(cells(hq, "Access", "carol")).to_have_text(
+        ["–", re.compile(f"^everythinggranted {DATE}$"), "Revoke…"]
+    )
     expect(hq.get_by_role("button", name="Grant…")).to_be_focused()
-    assert zone.run("bob", "sub", "vitals", "--no-follow").stdout == b"pulse 72\n"
+    assert zone.run("carol", "sub", "vitals", "--no-follow").stdout == b"pulse 72\n"
 
-    hq.get_by_role("button", name="Revoke bob").press("Enter")
-    expect(hq.get_by_role("dialog")).to_contain_text("Revoke bob on vitals")
+    hq.get_by_role("button", name="Revoke carol").press("Enter")
+    expect(hq.get_by_role("dialog")).to_contain_text("Revoke carol on vitals")
     hq.keyboard.press("Enter")
     expect(hq.get_by_role("dialog")).to_have_count(0)
-    expect(cells(hq, "Access", "bob")).to_have_count(0)
-    zone.run("bob", "sub", "vitals", "--no-follow", status=3)
+    expect(cells(hq, "Access", "carol")).to_have_count(0)
+    zone.run("carol", "sub", "vitals", "--no-follow", status=3)
 
-
-def test_a_request_is_denied_and_then_approved(zone, vitals, visit):
-    zone.run("alice", "request", "vitals")
-    bob = visit("bob")
-    press(bob, "Ask for a grant…")
-    bob.get_by_label("Topic", exact=True).fill("vitals")
-    bob.get_by_label("Note").fill("<b>night shift</b>")
-    confirm(bob, "Ask")
-
-    hq = visit("hq")
-    go(hq, "Requests")
-    expect(card(hq, "Waiting")).to_contain_text("Note: <b>night shift</b>")
-    press(hq, "Deny alice on vitals")
-    hq.get_by_label("Reason").fill("ask your ward")
-    confirm(hq, "Deny")
-    assert b"denied: ask your ward" in zone.run("alice", "requests", "list").stdout
-
-    press(hq, "Approve bob on vitals")
-    hq.get_by_label("Include what was published before").uncheck()
-    confirm(hq, "Approve")
-    expect(card(hq, "Waiting")).to_contain_text("No request waits")
+    behind = card(hq, "1 publisher yet to confirm the last revocation")
+    expect(behind).to_contain_text("alice")
     zone.run("alice", "pub", "vitals", "pulse 80")
-    go(bob, "vitals")
-    expect(card(bob, "Messages").locator(".text")).to_have_text(["pulse 80"])
+    expect(behind).to_have_count(0)
 
 
 def test_teams_policies_and_fields_are_granted_and_shown(zone, visit):
@@ -80,70 +46,83 @@ def test_teams_policies_and_fields_are_granted_and_shown(zone, visit):
     hq = visit("hq")
     go(hq, "records")
     press(hq, "Grant…")
-    hq.get_by_label("Member or team").select_option("bob")
-    hq.get_by_label("Policy").fill("urgnet")
+    fill(hq, Members_or_teams="bob", Policy="urgnet")
     press(hq, "Grant")
     expect(hq.get_by_role("dialog").get_by_role("alert")).to_contain_text("urgnet")
-    hq.get_by_label("Policy").fill("urgent")
+    fill(hq, Policy="urgent")
     confirm(hq, "Grant")
 
     go(hq, "load")
     press(hq, "Grant…")
-    hq.get_by_label("Member or team").select_option("@nurses")
+    fill(hq, Members_or_teams="@nurses")
     hq.get_by_label("packets").uncheck()
     confirm(hq, "Grant")
 
+    go(hq, "Teams")
+    expect(cells(hq, "Teams", "@nurses")).to_have_text(["1 member", "–", "load: only drops"])
     go(hq, "Members")
     expect(cells(hq, "Members", "bob")).to_have_text(["–", "–", "records: what meets urgent"])
-    expect(cells(hq, "Members", "carol")).to_have_text(["@nurses", "–", "load: only drops"])
-    expect(cells(hq, "Teams", "@nurses")).to_have_text(["carol", "–", "load: only drops"])
+    expect(cells(hq, "Members", "carol")).to_have_text(["@nurses", "–", "load: only drops through @nurses"])
     hq.get_by_role("searchbox").fill("rec")
     expect(hq.get_by_role("rowheader")).to_have_text(["bob"])
 
+    zone.run("hq", "grant", "records", "bob", "--subscribe", "--policy", "true", "--history", "none")
+    widened = re.compile(f"what meets urgent, and everything published since {DATE}")
+    expect(cells(hq, "Members", "bob").last).to_have_text(widened)
+    assert b"bob, before epoch 2: what meets urgent" in zone.run("hq", "topic", "info", "records").stdout
 
-def test_the_authority_reads_only_once_it_has_signed_for_that(vitals, visit):
+
+def test_a_right_from_a_team_says_so_and_is_revoked_by_leaving_the_team(zone, vitals, visit):
+    zone.run("hq", "team", "add", "nurses", "bob")
+    zone.run("hq", "grant", "vitals", "@nurses", "--subscribe")
+    hq = visit("hq")
+    go(hq, "vitals")
+    origins = [re.compile(f"^granted {DATE}$"), re.compile(f"^through @nurses since {DATE}$")]
+    expect(cells(hq, "Access", "bob").locator(".origin")).to_have_text(origins)
+    press(hq, "Revoke bob")
+    press(hq.get_by_role("dialog"), "Revoke")
+    expect(hq.get_by_role("dialog").get_by_role("alert")).to_contain_text("bob may read through @nurses")
+    hq.get_by_label("Remove bob from @nurses").check()
+    confirm(hq, "Revoke")
+    expect(card(hq, "Access").get_by_role("rowheader")).to_have_text(["@nurses", "alice"])
+    zone.run("bob", "sub", "vitals", "--no-follow", status=3)
+
+
+def test_the_authority_reads_only_once_it_has_signed_for_that(zone, vitals, visit):
+    zone.run("alice", "pub", "vitals", "pulse 72")
     hq = visit("hq")
     go(hq, "vitals")
     expect(card(hq, "Contents")).to_contain_text("does not read this topic")
-    press(hq, "Read as the authority…")
+    press(hq, "Read vitals as the authority")
     confirm(hq, "Sign and read")
     expect(card(hq, "Messages")).to_contain_text("pulse 72")
-    expect(cells(hq, "Access", "hq the authority")).to_have_text(["–", "everything", ""])
+    expect(cells(hq, "Access", "hq the authority").nth(1)).to_contain_text("everything")
 
 
-def test_without_a_broker_a_change_is_said_to_be_saved_but_not_in_force(zone, vitals, visit):
-    zone.broker.kill()
-    zone.broker.wait()
+def test_a_request_shows_an_earlier_revocation_and_is_denied_or_approved(zone, vitals, visit):
+    zone.run("alice", "pub", "vitals", "pulse 72")
+    zone.run("hq", "revoke", "vitals", "bob")
+    zone.run("alice", "request", "vitals")
+    bob = visit("bob")
+    press(bob, "Ask for a grant…")
+    fill(bob, Topic="vitals", Note="<b>night shift</b>")
+    confirm(bob, "Ask")
+
     hq = visit("hq")
-    expect(hq.get_by_text("No answer from the broker")).to_be_visible()
-    go(hq, "vitals")
-    press(hq, "Revoke alice")
-    press(hq.get_by_role("dialog"), "Revoke")
-    expect(hq.get_by_role("dialog")).to_contain_text("saved but not yet in force")
+    go(hq, "Requests")
+    expect(card(hq, "Waiting")).to_contain_text("Note: <b>night shift</b>")
+    expect(hq.get_by_role("listitem").filter(has_text="revoked before").locator("strong")).to_have_text(
+        ["bob", "vitals"]
+    )
+    press(hq, "Deny alice on vitals")
+    fill(hq, Reason="ask your ward")
+    confirm(hq, "Deny")
+    assert b"denied: ask your ward" in zone.run("alice", "requests", "list").stdout
 
-
-def test_the_page_says_how_the_broker_differs_from_the_home(zone, vitals, visit):
-    shutil.copytree(zone.path / "hq", zone.path / "copy")
-    zone.run("hq", "revoke", "vitals", "alice", "--broker", free_address(), status=1)
-    hq = visit("hq")
-    expect(hq.locator("#trouble")).to_contain_text("saved but not yet in force")
-    zone.run("copy", "topic", "rotate", "vitals")
-    expect(hq.locator("#trouble")).to_contain_text("has forked")
-
-
-def test_zones_and_links_are_drawn_as_messages_flow(zone, visit):
-    zone.run("hq", "topic", "create", "vitals", "--hops", "3")
-    for upper, lower in [("hq", "clinic"), ("clinic", "lab")]:
-        zone.run(lower, "authority", "init", "--zone", lower, "--broker", free_address())
-        zone.run(lower, "authority", "new-broker", f"{lower}-srv")
-        zone.serve(f"{lower}-srv", "broker")
-        zone.run(lower, "link", "offer", "vitals", "--from", f"{upper}/zone.pub", "--out", f"{lower}.offer")
-        zone.run(upper, "link", "accept", f"{lower}.offer", "--out", f"{lower}.link")
-        zone.run(lower, "link", "import", f"{lower}.link")
-    clinic = visit("clinic")
-    go(clinic, "Zones")
-    drawing = clinic.get_by_role("img", name="clinic and 2 linked zones")
-    expect(drawing.locator(".link.good text")).to_have_text(["vitals", "vitals"])
-    places = {name.text_content(): name.bounding_box()["x"] for name in drawing.locator(".name").all()}
-    assert sorted(places, key=places.get) == ["hq", "clinic", "lab"]
-    expect(card(clinic, "Links")).to_contain_text("hq → clinic → lab")
+    press(hq, "Approve bob on vitals")
+    hq.get_by_label("Include what was published before").uncheck()
+    confirm(hq, "Approve")
+    expect(card(hq, "Waiting")).to_contain_text("No request waits")
+    zone.run("alice", "pub", "vitals", "pulse 80")
+    go(bob, "vitals")
+    expect(card(bob, "Messages").locator(".text")).to_have_text(["pulse 80"])

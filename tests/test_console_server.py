@@ -2,23 +2,13 @@
 
 import json
 import random
+import secrets
 from http.client import HTTPConnection
 
 import pytest
 from console_steps import start_console
 
-ROUTES = [
-    "owner",
-    "overview",
-    "log/feed",
-    "outbox/message",
-    "outbox/reading",
-    "request",
-    "log/download",
-    "log/progress",
-    "action",
-]
-TERMS = {"with_history": True, "policy": None, "fields": []}
+ROUTES = ["zone/status", "zone/members", "admin/act", "admin/zone-file", "log/feed", "outbox/message"]
 
 
 def ask(server, method, path, body=None, **headers):
@@ -41,10 +31,14 @@ def message(topic, payload):
     return json.dumps({"topic": topic, "attributes": []}).encode() + b"\n" + payload
 
 
+def order(action, **values):
+    return {"id": secrets.token_hex(), "title": action, "action": {"action": action} | values}
+
+
 def grant(grantee, subscribe=True):
-    rights = {"publish": False, "subscribe": subscribe}
-    terms = {"rights": rights, "publishers": [], "terms": TERMS}
-    return {"action": "grant", "topic": "vitals", "grantee": grantee} | terms
+    return order(
+        "grant", topic="vitals", grantees=[grantee], rights={"publish": False, "subscribe": subscribe}
+    )
 
 
 @pytest.fixture
@@ -72,19 +66,19 @@ def test_every_route_needs_this_consoles_token(zone, alice):
         assert ask(alice, "POST", f"/api/{route}").status == 401
         for guess in ["", other, alice.token[:-1], alice.token + "0"]:
             assert call(alice, route, Authorization=f"Bearer {guess}")[0] == 401
-    assert call(alice, "owner") == (200, {"name": "alice", "zone": "hq", "is_authority": False})
+    assert call(alice, "zone/status")[1]["owner"] == {"name": "alice", "zone": "hq", "is_authority": False}
     assert alice.log.read_text().count(alice.token) == 1
 
 
 def test_the_token_does_not_excuse_another_host_or_origin(alice):
     port = alice.address.rpartition(":")[2]
     for host in [f"site.example:{port}", f"localhost.example:{port}", "127.0.0.1", ""]:
-        assert call(alice, "owner", Host=host)[0] == 403
+        assert call(alice, "zone/status", Host=host)[0] == 403
         assert ask(alice, "GET", "/", Host=host).status == 403
     for origin in ["null", "http://site.example", "http://127.0.0.1", f"https://{alice.address}"]:
-        assert call(alice, "owner", Origin=origin)[0] == 403
+        assert call(alice, "zone/status", Origin=origin)[0] == 403
     for host in [alice.address, f"localhost:{port}"]:
-        assert call(alice, "owner", Host=host, Origin=f"http://{host}")[0] == 200
+        assert call(alice, "zone/status", Host=host, Origin=f"http://{host}")[0] == 200
 
     page = ask(alice, "GET", "/")
     assert page.status == 200 and b"alice" not in page.body
@@ -137,25 +131,31 @@ def test_bad_input_is_told_its_cause(zone, alice):
             "not a whole number",
         ),
         (alice, "log/download", {"topic": "vitals", "seq": 9}, 404, "message 9"),
-        (alice, "action", grant("alice"), 403, "needs the authority's home"),
+        (alice, "admin/act", grant("alice"), 403, "needs the authority's home"),
+        (alice, "zone/members", {}, 403, "needs the authority's home"),
         (alice, "nowhere", None, 404, "no such page"),
-        (hq, "action", grant("nobody"), 400, "nobody"),
-        (hq, "action", grant("alice", subscribe=False), 400, "choose publishing, reading or both"),
-        (hq, "action", {"action": "deny", "id": "0" * 64}, 400, "no request that waits"),
+        (hq, "admin/act", order("promote"), 400, "malformed"),
     ]:
         found, failure = call(server, route, body)
         assert found == status and words in failure["cause"], (route, found, failure)
 
 
-def test_a_member_named_after_a_request_is_not_approved_in_its_place(zone):
+def test_an_action_that_is_refused_says_why_and_one_that_is_repeated_is_done_once(zone):
     name = "ab" * 32
     zone.add(name)
     zone.run("hq", "topic", "create", "vitals")
     zone.run(name, "request", "vitals")
-    status, failure = call(
-        start_console(zone, "hq"), "action", {"action": "approve", "id": name, "terms": TERMS}
-    )
-    assert status == 400 and "no request that waits" in failure["cause"]
+    hq = start_console(zone, "hq")
+    for body, words in [
+        (grant("nobody"), "nobody"),
+        (grant(name, subscribe=False), "choose publishing, reading or both"),
+        # A member who is named after a request is not approved in its place.
+        (order("approve", id=name), "no request that waits"),
+    ]:
+        assert words in call(hq, "admin/act", body)[1]["failure"]["cause"]
+    rotation = order("rotate", topic="vitals")
+    assert [call(hq, "admin/act", rotation)[1]["state"] for _ in range(2)] == ["in_force"] * 2
+    assert call(hq, "zone/topic", "vitals")[1]["facts"]["epoch"] == 2
 
 
 def test_a_locked_home_is_opened_once_at_the_start(zone):
@@ -169,7 +169,6 @@ def test_a_locked_home_is_opened_once_at_the_start(zone):
 
     hq, alice = (start_console(zone, home, "--passphrase-file", "words") for home in ["hq", "alice"])
     (zone.path / "words").unlink()
-    assert call(hq, "action", grant("alice")) == (200, ["alice may subscribe to vitals"])
+    assert call(hq, "admin/act", grant("alice"))[1]["lines"] == ["alice may subscribe to vitals"]
     assert call(alice, "outbox/message", message("vitals", b"pulse 72")) == (200, 1)
     assert call(alice, "log/feed", {"topic": "vitals", "from": 1, "before": 2})[1]["text"] == "pulse 72"
-    assert call(hq, "overview")[1]["topics"][0]["messages"] == 1

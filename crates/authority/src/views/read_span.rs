@@ -6,6 +6,7 @@ use serde::Serialize;
 use veilbus_envelope::{
     Name,
     grant::TeamGrant,
+    policy::Policy,
     topic::{Reader, Topic},
 };
 
@@ -47,7 +48,7 @@ impl ReadSpan {
         Self {
             // An approval of every publisher is `None`, which makes the whole list `None`.
             publishers: approvals.map(|(approved, _)| Some(approved.as_ref()?.0.clone())).collect(),
-            policy: topic.schema().map(|_| reader.policy(epoch).to_string()),
+            policy: topic.schema().map(|_| policy(reader, epoch).to_string()),
             fields: limiting.map(|layout| layout.names(held).into_iter().map(str::to_owned).collect()),
             ..Self::unlimited(topic, epoch)
         }
@@ -71,6 +72,18 @@ impl ReadSpan {
         let from = topic.started_s(from_epoch).filter(|_| from_epoch > topic.first_epoch).map(Timestamp);
         Self { from_epoch, from, publishers: None, policy: None, fields: None }
     }
+}
+
+/// The reader's policies of an epoch as one, without those that add nothing to another.
+fn policy(reader: &Reader, epoch: u64) -> Policy {
+    let mut widest: Vec<&Policy> = Vec::new();
+    for (policy, _) in reader.policies.iter().filter(|(_, from)| *from <= epoch) {
+        if !widest.iter().any(|other| policy.implies(other)) {
+            widest.retain(|other| !other.implies(policy));
+            widest.push(policy);
+        }
+    }
+    Policy::any(widest)
 }
 
 impl fmt::Display for ReadSpan {

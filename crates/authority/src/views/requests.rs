@@ -12,7 +12,7 @@ use veilbus_envelope::{
 };
 
 use crate::{
-    Subscriber, Timestamp,
+    ReadSpan, Timestamp,
     home::Waiting,
     text::{ID_DIGITS, names},
 };
@@ -140,7 +140,7 @@ impl RequestInfo {
             self.state = RequestState::Ended;
         }
         let limits = match topic.readers.get(member) {
-            Some(reader) if held.subscribe => limits(topic, member, reader, self.policy.as_deref()),
+            Some(reader) if held.subscribe => limits(topic, reader, self.policy.as_deref()),
             _ => Vec::new(),
         };
         let rights = if held == asked { held.to_string() } else { format!("only {held}") };
@@ -153,8 +153,8 @@ impl RequestInfo {
 }
 
 /// Each way in which a reader's grant differs from all that meets the policy `asked`, or from the whole topic.
-fn limits(topic: &Topic, member: &KeyId, reader: &Reader, asked: Option<&str>) -> Vec<String> {
-    let Subscriber { policy, fields, publishers, from_epoch, .. } = Subscriber::new(topic, member, reader);
+fn limits(topic: &Topic, reader: &Reader, asked: Option<&str>) -> Vec<String> {
+    let ReadSpan { policy, fields, publishers, .. } = ReadSpan::in_epoch(topic, reader, topic.epoch());
     let mut limits = Vec::new();
     if let Some(policy) = policy
         && !is_policy_as_asked(topic, reader, asked.unwrap_or("true"))
@@ -167,9 +167,9 @@ fn limits(topic: &Topic, member: &KeyId, reader: &Reader, asked: Option<&str>) -
     if let Some(publishers) = publishers {
         limits.push(format!("from {}", names(publishers)));
     }
-    if from_epoch > topic.first_epoch {
+    if reader.first_epoch() > topic.first_epoch {
         limits.push("no history".into());
-    } else if !reads_history_alike(topic, reader) {
+    } else if ReadSpan::all(topic, reader).len() > 1 {
         limits.push("part of the history".into());
     }
     limits
@@ -178,17 +178,6 @@ fn limits(topic: &Topic, member: &KeyId, reader: &Reader, asked: Option<&str>) -
 fn is_policy_as_asked(topic: &Topic, reader: &Reader, asked: &str) -> bool {
     let held = reader.policy(topic.epoch());
     topic.grantable_policy(asked).is_ok_and(|asked| asked.implies(&held) && held.implies(&asked))
-}
-
-/// Whether the reader gets as much of the first epoch as of the current one. One that was widened later may not.
-fn reads_history_alike(topic: &Topic, reader: &Reader) -> bool {
-    let first = topic.first_epoch;
-    let current = topic.epoch();
-    let mut publishers = reader.approvals.keys().map(|approved| approved.as_ref().map(|(_, id)| id));
-    let gained_fields = reader.fields_in(current) & !reader.fields_in(first);
-    publishers.all(|publisher| reader.covers(publisher, first))
-        && reader.policy(current).implies(&reader.policy(first))
-        && topic.layout().is_none_or(|layout| layout.names(gained_fields).is_empty())
 }
 
 impl fmt::Display for RequestState {

@@ -246,7 +246,7 @@ impl TopicInfo {
 }
 
 impl Subscriber {
-    pub(super) fn new(topic: &Topic, id: &KeyId, reader: &Reader) -> Self {
+    fn new(topic: &Topic, id: &KeyId, reader: &Reader) -> Self {
         let ReadSpan { publishers, policy, fields, .. } = ReadSpan::in_epoch(topic, reader, topic.epoch());
         Self {
             name: reader.name.clone(),

@@ -108,7 +108,7 @@ function otherLosses(losses) {
  * @param {string} label
  */
 function dismissButton(losses, label) {
-  const ids = losses.map(({ topic, index }) => ({ topic, index }));
+  const ids = losses.map(({ topic, index, is_signed }) => ({ topic, index, is_signed }));
   const dismiss = () =>
     call("zone/dismiss", ids).then(refresh, (failure) => tellFailure(failure, "The notice will come back"));
   return button("Dismiss", dismiss, { look: "small", label });

@@ -61,7 +61,7 @@ export function memberPage(_owner, member) {
         "Teams",
         button("Add to a team…", join, { look: "small" }),
         rows.length > 0
-          ? table("Its teams", ["Team", h("span.unseen", "Actions")], rows)
+          ? h("div.listing", table("Its teams", ["Team", h("span.unseen", "Actions")], rows))
           : empty("It is in no team."),
       ),
     ];

@@ -3,7 +3,7 @@
 import { act } from "../admin/act.js";
 import { termsPicker } from "../admin/grants.js";
 import { call } from "../api.js";
-import { button, chip, h, heading } from "../dom.js";
+import { button, chip, h, heading, prose } from "../dom.js";
 import { time, verbs } from "../format.js";
 import { dialog, field, input, rightsPicker } from "../forms.js";
 import { tell, tellFailure } from "../notices.js";
@@ -60,10 +60,10 @@ function row(request, side) {
     asks,
     revokedBefore(request),
     quoted("Asked for", policy),
-    quoted("Granted", granted),
+    granted && h("p", h("span.quiet", "Granted: "), prose(granted)),
     quoted("Note", note),
     quoted("Reason", reason),
-    state === "ended" && h("p.quiet", "It was approved, and that access has ended since."),
+    state === "ended" && h("p.quiet", "It was approved, and a right has ended since."),
   );
   return h("li.request", words, h("div.actions", side));
 }

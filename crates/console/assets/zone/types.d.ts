@@ -47,6 +47,7 @@ interface AdminJob {
 interface AccessLoss {
   topic: string;
   index: number;
+  is_signed: boolean;
   time: string | null;
   ended: Rights;
   narrowed_to: ReadSpan[] | null;

@@ -1,6 +1,6 @@
 // The zone's things in words.
 
-import { chip, h } from "../dom.js";
+import { chip, h, prose } from "../dom.js";
 import { date, topicLink } from "../format.js";
 
 /** @param {ReadSpan} span */
@@ -72,6 +72,6 @@ export function linkTone({ state }) {
 /** @param {LinkInfo} link */
 export const linkState = (link) => [
   chip(link.state, linkTone(link)),
-  link.detail && h("p.quiet", link.detail),
+  link.detail && h("p.quiet", prose(link.detail)),
   link.actor && h("p.quiet", `Who must act: ${link.actor}.`),
 ];

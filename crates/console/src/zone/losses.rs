@@ -19,8 +19,8 @@ pub struct Losses {
 struct Record {
     /// The topics that the broker last left out of the member's list. The home's statements do not show that.
     unlisted: BTreeMap<Name, Unlisted>,
-    /// For each topic, the [place](Loss::index) of the loss whose notice has been dismissed.
-    dismissed: BTreeMap<Name, u64>,
+    /// For each topic, the notice that was dismissed last.
+    dismissed: BTreeMap<Name, NoticeId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -39,10 +39,12 @@ pub struct Notice {
     narrowed_to: Option<Vec<ReadSpan>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct NoticeId {
     topic: Name,
     index: u64,
+    /// A member who is granted less after a revocation is then shown its statement, and told again.
+    is_signed: bool,
 }
 
 impl Losses {
@@ -75,7 +77,7 @@ impl Losses {
         let mut notices = Vec::new();
         for (topic, &Unlisted { index, ended }) in &record.unlisted {
             notices.push(Notice {
-                id: NoticeId { topic: topic.clone(), index },
+                id: NoticeId { topic: topic.clone(), index, is_signed: false },
                 time: None,
                 ended,
                 narrowed_to: None,
@@ -83,19 +85,24 @@ impl Losses {
         }
         for Loss { topic, index, time, ended, narrowed_to, .. } in overview.losses.iter().cloned() {
             if !record.unlisted.contains_key(&topic) {
-                notices.push(Notice { id: NoticeId { topic, index }, time, ended, narrowed_to });
+                notices.push(Notice {
+                    id: NoticeId { topic, index, is_signed: true },
+                    time,
+                    ended,
+                    narrowed_to,
+                });
             }
         }
         notices
     }
 
-    pub fn is_dismissed(&self, NoticeId { topic, index }: &NoticeId) -> bool {
-        lock(&self.record).dismissed.get(topic) == Some(index)
+    pub fn is_dismissed(&self, id: &NoticeId) -> bool {
+        lock(&self.record).dismissed.get(&id.topic) == Some(id)
     }
 
     pub fn dismiss(&self, notices: Vec<NoticeId>) -> Result<()> {
         let mut record = lock(&self.record);
-        record.dismissed.extend(notices.into_iter().map(|NoticeId { topic, index }| (topic, index)));
+        record.dismissed.extend(notices.into_iter().map(|id| (id.topic.clone(), id)));
         self.save(&record)
     }
 

@@ -44,6 +44,7 @@ pub async fn answer(
         "audit" => json(&audit::list(overview, &read(body).await?)),
         "requests" => json(&requests::list(owner, overview, &read(body).await?)),
         "ask" => json(&monitor.after(requests::ask(client, read(body).await?)).await?),
+        "withdraw" => json(&monitor.after(client.withdraw_request(&read::<String>(body).await?)).await?),
         _ => {
             owner.check_authority()?;
             match route {

@@ -1,7 +1,7 @@
 //! What is wrong in the zone, and who must act.
 
 use serde::Serialize;
-use veilbus_authority::{LinkState, Name, Overview, Timestamp, Warning, text::count};
+use veilbus_authority::{LinkInfo, LinkState, Name, Overview, Timestamp, Warning, text::count};
 use veilbus_envelope::{Error, ErrorKind};
 
 use super::{contact::Contact, owner::Owner};
@@ -79,7 +79,7 @@ pub fn find(owner: &Owner, contact: &Contact, overview: &Overview) -> Vec<Troubl
     }
     troubles.extend(upkeep(overview, &authority));
     if owner.is_authority {
-        troubles.extend(links(overview));
+        troubles.extend(links(overview, &authority));
     } else {
         troubles.iter_mut().for_each(|trouble| trouble.remedy = None);
     }
@@ -124,11 +124,24 @@ fn upkeep(overview: &Overview, authority: &str) -> Vec<Trouble> {
     troubles
 }
 
-fn links(overview: &Overview) -> Option<Trouble> {
+/// A link whose state is unknown has an actor only if this zone's broker is away, which is a trouble already.
+fn links(overview: &Overview, authority: &str) -> Vec<Trouble> {
     let links = overview.topics.iter().flat_map(|topic| &topic.links);
-    let broken: Vec<_> = links.filter(|link| link.state != LinkState::Active).collect();
-    let first = broken.first()?;
-    let title = format!("Trouble on {}", count(broken.len() as u64, "link"));
-    let cause = format!("{} with {}: {}", first.topic, first.zone, first.detail.as_ref()?);
-    Some(Trouble::new(title, cause, "").with(Remedy::ShowLinks).mild())
+    let broken = links.filter(|link| !matches!(link.state, LinkState::Active | LinkState::Unknown));
+    let (due, others): (Vec<_>, Vec<_>) = broken.partition(|link| link.state == LinkState::RekeyDue);
+    let mut troubles = Vec::new();
+    if let Some(first) = due.first() {
+        let title = format!("A re-key is due on {}", count(due.len() as u64, "link"));
+        troubles.push(Trouble::new(title, describe(first), authority).with(Remedy::Sync));
+    }
+    if let Some(first) = others.first() {
+        let title = format!("Trouble on {}", count(others.len() as u64, "link"));
+        let actor = first.actor.as_deref().unwrap_or(authority);
+        troubles.push(Trouble::new(title, describe(first), actor).with(Remedy::ShowLinks).mild());
+    }
+    troubles
+}
+
+fn describe(LinkInfo { topic, zone, state, detail, .. }: &LinkInfo) -> String {
+    format!("the link of {topic} with {zone}: {}", detail.clone().unwrap_or_else(|| state.to_string()))
 }
