@@ -18,7 +18,7 @@ use veilbus_envelope::{
     zone::{Address, ZoneFile},
 };
 use veilbus_home::{CARD, Home, files, lock, member_db::MemberDb, now, unlock};
-use veilbus_transport::{Connection, Dialer, Wanted};
+use veilbus_transport::{Connection, Dialer, Traffic, Wanted};
 
 use crate::retry::{Link, Retrier};
 
@@ -96,8 +96,16 @@ impl Client {
     }
 
     /// The same member, with a connection of its own.
-    pub(crate) fn disconnected(self) -> Self {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn disconnected(self) -> Self {
         Self { link: Link::default(), ..self }
+    }
+
+    /// What has moved on the connections of this client and its clones.
+    #[doc(hidden)]
+    pub fn traffic(&self) -> &Traffic {
+        &self.link.traffic
     }
 
     /// Sets how long to go on trying without progress; 30 seconds unless set. A transfer that is moving makes

@@ -59,6 +59,8 @@ pub use sealed::{Unsealer, UploadOptions, Uploaded};
 #[doc(hidden)]
 pub use standing::{Sealing, Standing};
 pub use subscribe::Subscription;
+#[doc(hidden)]
+pub use subscribe::{Attachment, Probe};
 pub use topics::TopicStatus;
 pub use veilbus_core::{Start, SubscribeOptions, Window};
 pub use veilbus_envelope::{

@@ -1,9 +1,14 @@
 //! The topics that a member may use, and where their logs stand.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use veilbus_envelope::{ErrorKind, Name, Result};
-use veilbus_transport::all;
+use veilbus_envelope::{
+    ErrorKind, Name, Result,
+    ledger::Ledger,
+    lock::LockKind,
+    topic::{Topic, denied},
+};
+use veilbus_transport::{Connection, all};
 use veilbus_wire::{self as wire, plain};
 
 use crate::{client::Client, standing::Standing};
@@ -40,6 +45,8 @@ pub struct TopicStatus {
     pub standing: Standing,
     #[doc(hidden)]
     pub links: wire::LinkStatus,
+    #[doc(hidden)]
+    pub is_aggregate: bool,
 }
 
 impl Client {
@@ -56,28 +63,54 @@ impl Client {
                 Err(refusal) if refusal.kind() == ErrorKind::Denied => continue,
                 Err(failure) => return Err(failure),
             };
-            let Some(topic) = ledger.topic(&name) else { continue };
-            topics.push(TopicStatus {
-                standing: Standing::of(&ledger, topic, &self.identity.id()),
-                messages: log.messages(),
-                lost: log.losses(),
-                name: log.topic,
-                first_epoch: topic.first_epoch,
-                may_publish: topic.may_publish(&self.identity.id()),
-                may_subscribe: topic.reader(&self.identity.id()).is_ok(),
-                seqs: log.first_seq..log.end_seq.max(log.first_seq),
-                bytes: log.bytes,
-                upload_bytes: log.upload_bytes,
-                key_bytes: log.key_bytes,
-                deliveries: log.deliveries,
-                trouble: (!log.trouble.is_empty()).then(|| plain(&log.trouble)),
-                links: log.links.unwrap_or_default(),
-            });
+            topics.extend(ledger.topic(&name).map(|topic| self.status_of(&ledger, topic, log)));
         }
         Ok(topics)
+    }
+
+    /// One topic's status. It is [`Denied`](ErrorKind::Denied) unless the member may subscribe to it.
+    #[doc(hidden)]
+    pub async fn topic_to_read(&self, name: &Name) -> Result<TopicStatus> {
+        let attempt = || async {
+            let (connection, ledger) = self.topic(name).await?;
+            let topic = ledger.topic(name).ok_or_else(|| denied(name, "subscribe to"))?;
+            topic.reader(&self.identity.id())?;
+            Ok(self.status_of(&ledger, topic, log_of(&connection, name).await?))
+        };
+        self.retrier(false).retry(attempt).await
+    }
+
+    fn status_of(&self, ledger: &Ledger, topic: &Arc<Topic>, log: wire::TopicLog) -> TopicStatus {
+        TopicStatus {
+            standing: Standing::of(ledger, topic, &self.identity.id()),
+            is_aggregate: topic.has_lock(LockKind::Aggregate),
+            messages: log.messages(),
+            lost: log.losses(),
+            trouble: trouble_of(&log),
+            name: log.topic,
+            first_epoch: topic.first_epoch,
+            may_publish: topic.may_publish(&self.identity.id()),
+            may_subscribe: topic.reader(&self.identity.id()).is_ok(),
+            seqs: log.first_seq..log.end_seq.max(log.first_seq),
+            bytes: log.bytes,
+            upload_bytes: log.upload_bytes,
+            key_bytes: log.key_bytes,
+            deliveries: log.deliveries,
+        }
     }
 
     async fn logs(&self) -> Result<Vec<wire::TopicLog>> {
         all(self.connection().await?.rpc().topics(wire::TopicsRequest::default()).await).await
     }
+}
+
+/// Asks a broker where one topic's log stands.
+pub(crate) async fn log_of(connection: &Connection, topic: &Name) -> Result<wire::TopicLog> {
+    let request = wire::TopicsRequest { topics: vec![topic.to_string()] };
+    let logs = all(connection.rpc().topics(request).await).await?;
+    logs.into_iter().next().ok_or_else(|| denied(topic, "subscribe to"))
+}
+
+pub(crate) fn trouble_of(log: &wire::TopicLog) -> Option<String> {
+    (!log.trouble.is_empty()).then(|| plain(&log.trouble))
 }

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::sync::{
+    mpsc::{self, UnboundedSender},
+    watch,
+};
 use tonic::Streaming;
 use veilbus_core::{
     SubscribeOptions,
@@ -12,7 +15,10 @@ use veilbus_envelope::{Error, ErrorKind, Result, error, ledger::Ledger, lock::Lo
 use veilbus_transport::{Connection, Wanted, from_status};
 use veilbus_wire::{Delivery, ShareRequest};
 
-use super::group_requests::GroupRequests;
+use super::{
+    attachment::{Attached, Attachment},
+    group_requests::GroupRequests,
+};
 use crate::{client::Client, clock, event::Event, message::ChunkSource, retry::Retrier};
 
 /// A reader's place in a topic.
@@ -20,6 +26,10 @@ pub struct Subscription {
     client: Client,
     subscriber: Subscriber,
     stream: Option<OpenStream>,
+    /// What each [`Attachment`] knows of `stream`.
+    attached: watch::Sender<Option<Attached>>,
+    /// The first epoch of the topic that the newest stream is of.
+    first_epoch: u64,
     retrier: Retrier,
     /// The failure that ends the subscription, once the events before it have been taken.
     failure: Option<Error>,
@@ -42,6 +52,8 @@ impl Client {
             retrier: self.retrier(subscriber.follows()),
             subscriber,
             stream: None,
+            attached: watch::Sender::new(None),
+            first_epoch: 0,
             failure: None,
         };
         while let Err(failure) = subscription.attach().await {
@@ -132,6 +144,23 @@ impl Subscription {
         self.subscriber.position()
     }
 
+    /// The epoch in which the topic of the ready events was made. It changes if the subscription reconnects to a
+    /// topic that was deleted and made again.
+    #[doc(hidden)]
+    pub fn first_epoch(&self) -> u64 {
+        self.first_epoch
+    }
+
+    /// A way to check on the stream while [`Self::next`] is waiting.
+    #[doc(hidden)]
+    pub fn attachment(&self) -> Attachment {
+        Attachment {
+            topic: self.subscriber.topic().clone(),
+            attached: self.attached.subscribe(),
+            traffic: self.client.link.traffic.clone(),
+        }
+    }
+
     /// Lets the client's timeout count from the next wait, for a binding that has given up reading ahead.
     #[doc(hidden)]
     pub fn restart_timeout(&mut self) {
@@ -218,7 +247,10 @@ impl Subscription {
             address: connection.address.clone(),
             is_relay: connection.is_relay,
         };
+        let first_epoch = ledger.topic(self.subscriber.topic()).map_or(0, |topic| topic.first_epoch);
         let started = self.subscriber.handle_start(&mut self.client.storage(), peer, ledger, first)?;
+        self.first_epoch = first_epoch;
+        self.attached.send_replace(Some(Attached { connection: connection.clone(), first_epoch }));
         self.stream = Some(stream);
         if started.is_progress {
             self.retrier.progressed();
@@ -231,6 +263,7 @@ impl Subscription {
 
     fn drop_stream(&mut self) {
         self.stream = None;
+        self.attached.send_replace(None);
         self.subscriber.handle_disconnect();
     }
 
