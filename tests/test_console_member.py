@@ -92,38 +92,6 @@ def test_a_damaged_file_is_not_saved_and_the_feed_outlives_the_broker(zone, vita
     assert download.value.failure()
 
 
-def test_a_long_log_is_paged_and_a_revocation_ends_the_feed(zone, vitals, visit):
-    zone.run(
-        "alice", "pub", "vitals", "--lines", input="".join(f"line {n}\n" for n in range(1, 131)).encode()
-    )
-    bob = visit("bob")
-    texts = rows(bob).locator(".text")
-    expect(texts).to_have_text([f"line {n}" for n in range(130, 30, -1)])
-    press(bob, "Earlier")
-    expect(texts).to_have_text([f"line {n}" for n in range(30, 0, -1)])
-    press(bob, "Newest")
-    expect(texts.first).to_have_text("line 130")
-
-    zone.run("hq", "revoke", "vitals", "bob")
-    expect(bob.get_by_text("Your access to this topic has ended")).to_be_visible()
-
-
-def test_a_feed_goes_on_after_a_restore_and_pages_over_the_jump(zone, vitals, visit):
-    zone.run("alice", "pub", "vitals", "kept")
-    zone.run("srv", "store", "copy", "srv", "backup")
-    zone.run("alice", "pub", "vitals", "lost")
-    bob = visit("bob")
-    texts = rows(bob).locator(".text")
-    expect(texts).to_have_text(["lost", "kept"])
-    zone.restore("backup")
-    zone.run("alice", "pub", "vitals", "new")
-    expect(texts).to_have_text(["new", "lost", "kept"])
-    expect(card(bob, "Messages")).to_contain_text("Any messages from 3 on are lost")
-    bob.reload()
-    expect(texts).to_have_text(["new", "kept"])
-    expect(card(bob, "Messages")).to_contain_text("Any messages from 2 on are lost")
-
-
 def test_the_token_leaves_the_address_bar_and_a_page_without_it_shows_nothing(vitals, visit):
     bob = visit("bob")
     expect(bob).to_have_url(f"http://{bob.server.address}/#/topic/vitals")

@@ -27,6 +27,16 @@ def call(server, route, body=None, **headers):
     return response.status, json.loads(response.body)
 
 
+def newest(topic, **filters):
+    return {"topic": topic, "place": {"kind": "newest"}, "filters": filters}
+
+
+def page_lines(server, wanted):
+    authorization = f"Bearer {server.token}"
+    response = ask(server, "POST", "/api/log/page", json.dumps(wanted), Authorization=authorization)
+    return [json.loads(line) for line in response.body.splitlines()]
+
+
 def message(topic, payload):
     return json.dumps({"topic": topic, "attributes": []}).encode() + b"\n" + payload
 
@@ -120,8 +130,9 @@ def test_bad_input_is_told_its_cause(zone, alice):
     hq = start_console(zone, "hq")
     for server, route, body, status, words in [
         (alice, "log/feed", b"{", 400, "malformed"),
-        (alice, "log/feed", {"topic": "no spaces", "from": 1}, 400, "no spaces"),
-        (alice, "log/feed", {"topic": "secrets", "from": 1}, 403, "secrets"),
+        (alice, "log/page", newest("no spaces"), 400, "no spaces"),
+        (alice, "log/page", newest("vitals", subject="icu/#/pulse"), 400, "is not a filter"),
+        (alice, "log/page", newest("vitals", text="x" * 201), 400, "200 characters at most"),
         (alice, "outbox/message", message("secrets", b"text"), 403, "secrets"),
         (
             alice,
@@ -138,6 +149,11 @@ def test_bad_input_is_told_its_cause(zone, alice):
     ]:
         found, failure = call(server, route, body)
         assert found == status and words in failure["cause"], (route, found, failure)
+
+
+def test_a_page_of_another_topic_ends_with_a_denial(alice):
+    failure = page_lines(alice, newest("secrets"))[-1]["failure"]
+    assert failure["is_denial"] and "secrets" in failure["cause"]
 
 
 def test_an_action_that_is_refused_says_why_and_one_that_is_repeated_is_done_once(zone):
@@ -171,4 +187,4 @@ def test_a_locked_home_is_opened_once_at_the_start(zone):
     (zone.path / "words").unlink()
     assert call(hq, "admin/act", grant("alice"))[1]["lines"] == ["alice may subscribe to vitals"]
     assert call(alice, "outbox/message", message("vitals", b"pulse 72")) == (200, 1)
-    assert call(alice, "log/feed", {"topic": "vitals", "from": 1, "before": 2})[1]["text"] == "pulse 72"
+    assert "pulse 72" in [line.get("text") for line in page_lines(alice, newest("vitals"))]

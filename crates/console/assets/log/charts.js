@@ -3,15 +3,20 @@
 import { h } from "../dom.js";
 import { brief } from "../format.js";
 
+/** @typedef {{label: string, value?: Exact, isWithheld?: boolean}} Bar */
+
 /**
- * Each bar is `{label, value, isWithheld}`. Heights are rounded; what `write` makes of a value is not.
+ * Heights are rounded; what `write` makes of a value is not.
  * `ends` label the two ends of the axis; without them each bar has its own label.
+ * @param {{title: string, bars: Bar[], write: (value: Exact) => string, figure?: string, ends: string[] | null}} chart
  */
 export function barChart({ title, bars, write, figure, ends }) {
   const numbers = bars.map(({ value }) => Number(value ?? 0));
   const low = Math.min(0, ...numbers);
   const high = Math.max(low < 0 ? 0 : Number.MIN_VALUE, ...numbers);
+  /** @param {number} amount */
   const share = (amount) => `${(100 * amount) / (high - low)}%`;
+  /** @type {(bar: Bar, place: number) => HTMLElement} */
   const column = ({ label, value, isWithheld }, place) => {
     if (isWithheld) return h("div.column.withheld", { title: `${label}: withheld` });
     if (value === undefined) return h("div.column");

@@ -7,13 +7,16 @@ import { transfer } from "../notices.js";
 
 const LOOK_MS = 250;
 
+/**
+ * @param {string} topic
+ * @param {LogMessage} message
+ */
 export function download(topic, message) {
   // The publisher chose the name, so only its last part counts. The browser then makes that fit for its disk.
-  const name =
-    plain(message.name ?? "")
-      .split(/[/\\]/)
-      .pop()
-      .slice(-200) || `${topic}-${message.seq}`;
+  const lastPart = plain(message.name ?? "")
+    .split(/[/\\]/)
+    .pop();
+  const name = lastPart?.slice(-200) || `${topic}-${message.seq}`;
   return transfer(
     { title: `Downloading ${name}`, failedTitle: `${name} is incomplete` },
     async (progress) => {

@@ -1,61 +1,124 @@
 // A topic's messages, newest first.
 
+import { addressOf, jumpTo } from "./address.js";
+import { button, chip, h } from "../dom.js";
 import { download } from "./download.js";
-import { button, chip, empty, h } from "../dom.js";
-import { remark } from "./follow.js";
+import { isRemark } from "./excerpt.js";
 import { size, time } from "../format.js";
+import { remark } from "./remarks.js";
 
 const TAGS_MAX = 16;
 
-export function messages(topic) {
-  const [list, none, rows] = [h("ol.messages"), empty("No messages to show."), new Map()];
+/** @type {Record<LogHit["part"], string>} */
+const PART_NAMES = {
+  payload: "the contents",
+  name: "the file name",
+  subject: "the subject",
+  header: "a header",
+  attribute: "an attribute",
+  sender: "the sender",
+};
 
-  /** Rows that stay are not touched, so that they keep the focus and the selection. */
-  function draw(events) {
-    const kept = new Set(events);
-    for (const [event, row] of rows) {
-      if (!kept.has(event) && rows.delete(event)) row.remove();
+/**
+ * @param {string} topic
+ * @returns {LogDisplay}
+ */
+export function messages(topic) {
+  const list = h("ol.messages");
+  /** @type {Map<LogEntry, HTMLElement>} */
+  const rows = new Map();
+
+  /**
+   * Rows that stay are not touched, so that they keep the focus and the selection.
+   * @type {LogDisplay["draw"]}
+   */
+  function draw(entries, marked) {
+    const kept = new Set(entries);
+    for (const [entry, row] of rows) {
+      if (!kept.has(entry) && rows.delete(entry)) row.remove();
     }
-    for (const event of events.filter((it) => !rows.has(it))) {
-      rows.set(event, event.kind === "message" ? message(topic, event) : remark(event));
-      list.prepend(rows.get(event));
+    let below = null;
+    let markedRow = null;
+    for (const entry of entries) {
+      if (entry.kind === "window") continue;
+      let row = rows.get(entry);
+      if (!row) {
+        row = isRemark(entry) ? remark(entry) : message(topic, entry);
+        rows.set(entry, list.insertBefore(row, below));
+        if (!isRemark(entry) && entry.seq === marked) markedRow = row;
+      }
+      below = row;
     }
-    none.hidden = events.length > 0;
+    if (markedRow) mark(markedRow);
   }
 
-  return { title: "Messages", length: 100, element: [list, none], draw };
+  return { title: "Messages", noun: "message", element: list, draw };
 }
 
-/** What the signatures prove is on the first line, and nothing that the publisher wrote is. */
-function message(topic, event) {
+/** @param {HTMLElement} row */
+function mark(row) {
+  row.ariaCurrent = "true";
+  row.tabIndex = -1;
+  row.focus({ preventScroll: true });
+  row.scrollIntoView({ block: "center" });
+}
+
+/**
+ * What the signatures prove is on the first line, and nothing that the publisher wrote is.
+ * @param {string} topic
+ * @param {LogMessage} entry
+ */
+function message(topic, entry) {
+  const link = h("a", { href: addressOf(jumpTo(entry.seq)) }, `#${entry.seq}`);
   const sender = h(
     "p.sender",
-    h("strong", event.publisher),
-    h("span.verified", `verified, zone ${event.zone}`),
-    event.is_late && chip("late", "warn"),
-    h("span.when", h("time", { datetime: event.time }, time(event.time)), ` · #${event.seq}`),
+    h("strong", entry.publisher),
+    h("span.verified", `verified, zone ${entry.zone}`),
+    entry.is_late && chip("late", "warn"),
+    h("span.when", h("time", { datetime: entry.time }, time(entry.time)), " · ", link),
   );
-  const tags = [
-    ...(event.subject === null ? [] : [[event.subject, "accent"]]),
-    ...event.attributes.map(([name, value]) => [`${name}=${value}`, "outline"]),
-    ...event.headers.slice(0, TAGS_MAX).map(([key, value]) => [`${key}: ${value}`]),
-    ...(event.headers.length > TAGS_MAX ? [[`${event.headers.length - TAGS_MAX} more headers`]] : []),
-  ];
-  const text = event.text !== null && h("p.text", event.text || h("i.quiet", "empty"), event.is_cut && "…");
-  const labels =
-    tags.length > 0 &&
-    h(
-      "p.chips",
-      tags.map((tag) => chip(...tag)),
-    );
-  return h("li.message", sender, text, (!text || event.is_cut) && payload(topic, event), labels);
+  return h("li.message", sender, body(topic, entry), labels(entry));
 }
 
-function payload(topic, event) {
-  const name = event.name ?? (event.is_cut ? "The whole text" : "Data");
-  const save = button("Download", () => download(topic, event), {
+/**
+ * A text in which a search has found something is shown from around that place.
+ * @param {string} topic
+ * @param {LogMessage} entry
+ */
+function body(topic, entry) {
+  const { text, hit, is_cut } = entry;
+  const file = (text === null || is_cut) && payload(topic, entry);
+  if (text !== null && hit?.part === "payload") return [h("p.text", highlighted(hit)), file];
+  return [
+    text !== null && h("p.text", text || h("i.quiet", "empty"), is_cut && "…"),
+    file,
+    hit && h("p.hit", h("span.quiet", `Found in ${PART_NAMES[hit.part]}: `), h("bdi", highlighted(hit))),
+  ];
+}
+
+/** @param {LogHit} hit */
+const highlighted = ({ before, text, after }) => [before, h("mark", text), after];
+
+/** @param {LogMessage} entry */
+function labels({ subject, attributes, headers }) {
+  const tags = [
+    ...(subject === null ? [] : [chip(subject, "accent")]),
+    ...attributes.map(([name, value]) => chip(`${name}=${value}`, "outline")),
+    ...headers.slice(0, TAGS_MAX).map(([key, value]) => chip(`${key}: ${value}`)),
+  ];
+  if (headers.length > TAGS_MAX) tags.push(chip(`${headers.length - TAGS_MAX} more headers`));
+  return tags.length > 0 && h("p.chips", tags);
+}
+
+/**
+ * @param {string} topic
+ * @param {LogMessage} entry
+ */
+function payload(topic, entry) {
+  const name = entry.name ?? (entry.is_cut ? "The whole text" : "Data");
+  const save = button("Download", () => download(topic, entry), {
     look: "small",
-    label: `Download message ${event.seq}`,
+    label: `Download message ${entry.seq}`,
   });
-  return h("p.file", h("bdi", name), h("span.quiet", size(event.size)), save);
+  return h("p.file", h("bdi", name), h("span.quiet", size(entry.size)), save);
 }

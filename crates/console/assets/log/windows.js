@@ -1,26 +1,40 @@
 // An aggregate topic's windows, as charts and as a table of the same figures.
 
+import { addressOf, jumpTo } from "./address.js";
 import { barChart } from "./charts.js";
-import { empty, fill, h, table, view } from "../dom.js";
-import { remark } from "./follow.js";
+import { h, table, view } from "../dom.js";
+import { isRemark } from "./excerpt.js";
 import { count, decimal, exact, lookUp, time } from "../format.js";
 import { field, select } from "../forms.js";
+import { remark } from "./remarks.js";
 
-/** Each is the key of a window's figures by field, and how to write one. */
-const MEASURES = { sum: exact, mean: decimal, variance: decimal };
+/**
+ * @typedef {object} Series One figure of each window.
+ * @property {string} title
+ * @property {(window: LogWindow) => Exact | undefined} value
+ * @property {(value: Exact) => string} write
+ */
+
+/** @type {LogMeasure[]} Those that the user can choose between. Products are always shown. */
+const MEASURES = ["sum", "mean", "variance"];
 const LABELLED_BUCKETS_MAX = 6;
 
+/** @type {Series} */
+const READINGS = { title: "readings", value: (it) => it.count, write: exact };
+/** @type {Series} */
+const PUBLISHERS = { title: "publishers", value: (it) => it.publishers, write: exact };
+
+/** @returns {LogDisplay} */
 export function windows() {
-  const [remarks, charts, figures, none] = [
-    h("ul.messages"),
-    h("div.charts"),
-    h("div"),
-    empty("No window has closed yet."),
-  ];
-  const measure = select([], { onchange: () => showCharts(shown, measure.value) });
+  const remarks = h("ul.messages");
+  const charts = h("div.charts");
+  const figures = h("div");
+  const measure = select([], { onchange: () => showCharts(shown, chosen()) });
+  const chosen = () => /** @type {LogMeasure} */ (measure.value);
+  const showRemarks = view(remarks, (/** @type {LogRemark[]} */ all) => all.map(remark));
   const showCharts = view(charts, drawCharts);
   const showFigures = view(figures, drawFigures);
-  const showMeasures = view(measure, (names) => names.map((name) => h("option", name)));
+  const showMeasures = view(measure, (/** @type {string[]} */ all) => all.map((name) => h("option", name)));
   const legend = h(
     "p.quiet",
     h("span.key"),
@@ -28,92 +42,131 @@ export function windows() {
   );
   const about = h("p.quiet", "Totals are not signed: they rest on the broker's word.");
   const body = h("div.stack", h("div.toolbar", field("Show", measure), legend), charts, about, figures);
+  /** @type {LogWindow[]} */
   let shown = [];
+  /** @type {LogWindow | undefined} The marked window, once it has been brought into view. */
+  let revealed;
 
-  function draw(events) {
-    shown = events.filter(({ kind }) => kind === "window");
-    fill(remarks, events.filter(({ kind }) => kind !== "window").map(remark));
-    [body.hidden, none.hidden] = [shown.length === 0, shown.length > 0];
-    showMeasures(
-      Object.keys(MEASURES).filter((key) => key !== "variance" || shown.some((it) => it.variance)),
-    );
-    showCharts(shown, measure.value);
-    showFigures(shown);
+  /** @type {LogDisplay["draw"]} */
+  function draw(entries, marked) {
+    shown = entries.filter((it) => it.kind === "window");
+    showRemarks(entries.filter(isRemark));
+    body.hidden = shown.length === 0;
+    showMeasures(MEASURES.filter((key) => key !== "variance" || shown.some((it) => it.variance)));
+    showCharts(shown, chosen());
+    const markedWindow = shown.find((it) => it.seq === marked);
+    const scrolled = figures.firstElementChild?.scrollTop ?? 0;
+    showFigures(shown, marked);
+    figures.firstElementChild?.scrollTo({ top: scrolled });
+    if (markedWindow !== revealed)
+      figures.querySelector("[aria-current]")?.scrollIntoView({ block: "center" });
+    revealed = markedWindow;
   }
 
-  return { title: "Totals", length: 48, element: [remarks, body, none], draw };
+  return { title: "Totals", noun: "window", element: [remarks, body], draw };
 }
 
-/** A series for each field that this reader gets under `key`. */
-function series(windows, key, write = MEASURES[key]) {
+/**
+ * A series for each field that this reader gets under `key`.
+ * @param {LogWindow[]} windows
+ * @param {LogMeasure} key
+ * @returns {Series[]}
+ */
+function series(windows, key) {
   const names = new Set(windows.flatMap((it) => Object.keys(it[key] ?? {})));
   const measure = key === "product" ? "sum" : key;
   return [...names].map((name) => ({
     title: `${name}, ${measure}`,
     value: (it) => lookUp(it[key], name),
-    write,
+    write: measure === "sum" ? exact : (value) => decimal(Number(value)),
   }));
 }
 
-const READINGS = { title: "readings", value: (it) => it.count, write: exact };
-
+/**
+ * @param {LogWindow[]} windows
+ * @param {LogMeasure} measure
+ */
 function drawCharts(windows, measure) {
   if (windows.length === 0) return null;
-  const overTime = ({ title, value, write }) => {
+  const ends = [time(windows[0].start), time(windows[windows.length - 1].end)];
+  /** @param {Series} series */
+  function overTime({ title, value, write }) {
     const bars = windows.map((it) => ({ label: time(it.start), value: value(it), isWithheld: it.withheld }));
-    const newest = bars.findLast((bar) => bar.value !== undefined);
-    return barChart({
-      title,
-      bars,
-      write,
-      figure: newest && write(newest.value),
-      ends: [bars[0].label, time(windows.at(-1).end)],
-    });
-  };
+    const newest = bars.findLast((bar) => bar.value !== undefined)?.value;
+    return barChart({ title, bars, write, figure: newest === undefined ? undefined : write(newest), ends });
+  }
+  const all = [...series(windows, measure), ...series(windows, "product"), READINGS];
   const last = windows.findLast((it) => it.histogram);
-  const histogram = ([name, buckets]) => {
-    const bars = bucketNames(buckets).map((label, place) => ({ label, value: buckets.counts[place] }));
-    const ends = bars.length > LABELLED_BUCKETS_MAX ? [bars[0].label, bars.at(-1).label] : null;
-    return barChart({ title: `${name}, histogram at ${time(last.start)}`, bars, write: exact, ends });
-  };
-  const all = [...series(windows, measure), ...series(windows, "product", exact), READINGS];
-  return [all.map(overTime), Object.entries(last?.histogram ?? {}).map(histogram)];
+  return [all.map(overTime), last && drawHistograms(last)];
 }
 
+/** @param {LogWindow} window */
+function drawHistograms({ start, histogram }) {
+  return Object.entries(histogram ?? {}).map(([name, buckets]) => {
+    const bars = bucketNames(buckets).map((label, place) => ({ label, value: buckets.counts[place] }));
+    const ends = bars.length > LABELLED_BUCKETS_MAX ? [bars[0].label, bars[bars.length - 1].label] : null;
+    return barChart({ title: `${name}, histogram at ${time(start)}`, bars, write: exact, ends });
+  });
+}
+
+/** @param {LogHistogram} histogram */
 function bucketNames({ edges }) {
-  const from = (edge, place) =>
+  const fromEdges = edges.map((edge, place) =>
     place + 1 < edges.length
       ? `${exact(edge)} to ${exact(BigInt(edges[place + 1]) - 1n)}`
-      : `${exact(edge)} or more`;
-  return [`below ${exact(edges[0])}`, ...edges.map(from)];
+      : `${exact(edge)} or more`,
+  );
+  return [`below ${exact(edges[0])}`, ...fromEdges];
 }
 
-function drawFigures(windows) {
+/**
+ * A series for each bucket of each histogram.
+ * @param {LogWindow[]} windows
+ * @returns {Series[]}
+ */
+function bucketSeries(windows) {
   const histograms = new Map(windows.flatMap((it) => Object.entries(it.histogram ?? {})));
-  const buckets = ([name, histogram]) =>
+  return [...histograms].flatMap(([name, histogram]) =>
     bucketNames(histogram).map((bucket, place) => ({
       title: `${name}, ${bucket}`,
-      value: (it) => lookUp(it.histogram, name)?.counts[place],
+      value: (/** @type {LogWindow} */ it) => lookUp(it.histogram, name)?.counts[place],
       write: exact,
-    }));
-  const columns = [
-    { title: "publishers", value: (it) => it.publishers, write: exact },
-    READINGS,
-    ...Object.keys(MEASURES).flatMap((key) => series(windows, key)),
-    ...series(windows, "product", exact),
-    ...[...histograms].flatMap(buckets),
-  ];
-  const cells = (it) => columns.map(({ value, write }) => (value(it) === undefined ? "–" : write(value(it))));
-  const withheld = (it) => h("i.quiet", `withheld: fewer than ${count(it.min_publishers, "publisher")}`);
-  const rows = windows
-    .toReversed()
-    .map((it) => [time(it.start), it.withheld ? withheld(it) : cells(it)].flat());
-  const element = table(
-    "Totals by window",
-    ["Window", ...columns.map(({ title }) => title.split(", ").map((line) => h("div", line)))],
-    rows,
+    })),
   );
-  for (const note of element.querySelectorAll("td > i")) note.parentNode.colSpan = columns.length;
+}
+
+/**
+ * @param {LogWindow[]} windows
+ * @param {number | null} marked
+ */
+function drawFigures(windows, marked) {
+  const columns = [
+    PUBLISHERS,
+    READINGS,
+    ...MEASURES.flatMap((key) => series(windows, key)),
+    ...series(windows, "product"),
+    ...bucketSeries(windows),
+  ];
+  /** @param {LogWindow} window */
+  function row(window) {
+    const { seq, start, withheld, min_publishers = 0 } = window;
+    const link = h(
+      "a",
+      { href: addressOf(jumpTo(seq)), "aria-current": seq === marked && "true" },
+      `#${seq}`,
+    );
+    const head = [time(start), " · ", link];
+    if (withheld) return [head, h("i.quiet", `withheld: fewer than ${count(min_publishers, "publisher")}`)];
+    const cells = columns.map(({ value, write }) => {
+      const figure = value(window);
+      return figure === undefined ? "–" : write(figure);
+    });
+    return [head, ...cells];
+  }
+  const titles = columns.map(({ title }) => title.split(", ").map((line) => h("div", line)));
+  const element = table("Totals by window", ["Window", ...titles], windows.toReversed().map(row));
+  for (const cell of element.querySelectorAll("td:has(> i)"))
+    cell.setAttribute("colspan", `${columns.length}`);
   element.classList.add("figures");
   return element;
 }

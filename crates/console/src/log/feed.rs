@@ -1,122 +1,70 @@
-//! A subscription as lines of JSON. It is read only as fast as the page reads it, so nothing piles up here.
+//! Following a topic from where a page ends, and checking all the while that this works.
 
-use std::ops::Range;
+use std::{convert::Infallible, time::Duration};
 
-use bytes::Bytes;
-use futures_util::{StreamExt, stream};
-use serde::{Deserialize, Serialize};
-use veilbus_client::{Client, Event, Message, Start, SubscribeOptions, Subscription};
+use serde::Deserialize;
+use tokio::time::timeout;
+use veilbus_client::{Attachment, Client, SubscribeOptions};
 use veilbus_envelope::{Name, Result};
 
-use crate::{
-    WindowJson,
-    http::{self, Failure, Response},
+use super::{
+    cursor::{Cursor, FilterWords, Filters, Source},
+    lines::{Halt, Line, Lines},
 };
+use crate::http::Response;
 
-/// The rest of a text is a download.
-const TEXT_BYTES_MAX: usize = 4096;
+/// The pause between probes. Their answers are what keeps a quiet topic's broker from counting as silent.
+const PROBE_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 pub struct Wanted {
     topic: Name,
+    /// The topic's first epoch, as the page gave it.
+    first_epoch: u64,
     from: u64,
-    /// The sequence number before which the feed ends. Without one, the feed follows the topic.
-    before: Option<u64>,
+    #[serde(default)]
+    filters: FilterWords,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-enum Line<'a> {
-    Message(Notice<'a>),
-    Window(WindowJson<'a>),
-    Rejected { seqs: &'a Range<u64>, failure: Failure },
-    Expired { seqs: &'a Range<u64> },
-    NotGranted { seqs: &'a Range<u64> },
-    Lost { seqs: &'a Range<u64> },
-    Repeated { seqs: &'a Range<u64> },
-    Incomplete { publisher: &'a str, bytes: u64 },
-    Ended { failure: Failure },
+pub fn open(client: &Client, Wanted { topic, first_epoch, from, filters }: Wanted) -> Result<Response> {
+    let filters = Filters::parse(filters)?;
+    let work = |client, lines| follow(Source { client, topic, first_epoch, filters }, from.max(1), lines);
+    Ok(Lines::answer(client, work))
 }
 
-/// A message, with no more of its payload than a page can show.
-#[derive(Serialize)]
-struct Notice<'a> {
-    seq: u64,
-    time: String,
-    publisher: &'a str,
-    zone: &'a str,
-    subject: Option<&'a str>,
-    name: Option<&'a str>,
-    headers: Vec<(&'a str, &'a str)>,
-    attributes: Vec<(&'a str, String)>,
-    size: u64,
-    is_late: bool,
-    /// The start of the payload. It is `None` for a file, and for bytes that are not text.
-    text: Option<&'a str>,
-    is_cut: bool,
-}
-
-pub async fn open(client: &Client, Wanted { topic, from, before }: Wanted) -> Result<Response> {
-    let mut options = SubscribeOptions::new().start(Start::Seq(from.max(1))).follow(before.is_none());
-    if let Some(before) = before {
-        options = options.stop_before(before);
+async fn follow(source: Source, from: u64, lines: Lines) -> Result<(), Halt> {
+    let status = source.client.topic_to_read(&source.topic).await?;
+    source.check_topic(status.first_epoch)?;
+    let cursor = source.open(from, SubscribeOptions::new()).await?;
+    let attachment = cursor.subscription.attachment();
+    tokio::select! {
+        Err(halt) = pass_on(cursor, &lines) => Err(halt),
+        // The stream of a removed link attaches, but only to deliver what is left and then to fail.
+        Err(halt) = probe(attachment, &source, &lines), if !status.standing.is_cut => Err(halt),
     }
-    let subscription = client.subscribe(&topic, options).await?;
-    let lines = stream::unfold(Some(subscription), next_line);
-    Ok(http::streamed("application/x-ndjson", lines.map(Ok)))
 }
 
-/// Returns the next line, and the subscription unless a failure has ended it.
-async fn next_line(subscription: Option<Subscription>) -> Option<(Bytes, Option<Subscription>)> {
-    let mut subscription = subscription?;
+async fn pass_on(mut cursor: Cursor<'_>, lines: &Lines) -> Result<Infallible, Halt> {
     loop {
-        match subscription.next().await {
-            Ok(Some(event)) => {
-                if let Some(line) = Line::of(&event) {
-                    return Some((http::line(&line), Some(subscription)));
-                }
+        let step = cursor.step().await?;
+        for upload in step.uploads {
+            lines.send(Line::Incomplete(upload)).await;
+        }
+        lines.send_entries(step.entries, step.seqs).await;
+    }
+}
+
+async fn probe(mut attachment: Attachment, source: &Source, lines: &Lines) -> Result<Infallible, Halt> {
+    loop {
+        let answer = attachment.probe().await;
+        let line = match &answer {
+            Some(log) => {
+                source.check_topic(log.first_epoch)?;
+                Line::Attached { end_seq: log.end_seq, trouble: log.trouble.as_deref() }
             }
-            Ok(None) => return None,
-            Err(cause) => return Some((http::line(&Line::Ended { failure: Failure::from(&cause) }), None)),
-        }
-    }
-}
-
-impl<'a> Line<'a> {
-    fn of(event: &'a Event) -> Option<Self> {
-        Some(match event {
-            Event::Message(message) => Self::Message(Notice::of(message)),
-            Event::Window(window) => Self::Window(WindowJson::of(window)),
-            Event::Rejected { seqs, cause } => Self::Rejected { seqs, failure: cause.into() },
-            Event::Expired { seqs } => Self::Expired { seqs },
-            Event::NotGranted { seqs } => Self::NotGranted { seqs },
-            Event::Lost { seqs } => Self::Lost { seqs },
-            Event::Repeated { seqs } => Self::Repeated { seqs },
-            Event::Incomplete { publisher, bytes } => Self::Incomplete { publisher, bytes: *bytes },
-            _ => return None,
-        })
-    }
-}
-
-impl<'a> Notice<'a> {
-    fn of(message: &'a Message) -> Self {
-        let text = match message.inline() {
-            Some(payload) if message.file_name().is_none() => str::from_utf8(payload).ok(),
-            _ => None,
+            None => Line::Detached,
         };
-        Self {
-            seq: message.seq(),
-            time: humantime::format_rfc3339_seconds(message.time()).to_string(),
-            publisher: message.publisher(),
-            zone: message.zone(),
-            subject: message.subject(),
-            name: message.file_name(),
-            headers: message.headers().collect(),
-            attributes: message.attributes().map(|(name, value)| (name, value.to_string())).collect(),
-            size: message.size(),
-            is_late: message.is_late(),
-            text: text.map(|text| &text[..text.floor_char_boundary(TEXT_BYTES_MAX)]),
-            is_cut: text.is_some_and(|text| text.len() > TEXT_BYTES_MAX),
-        }
+        lines.send(line).await;
+        let _ = timeout(PROBE_PAUSE, attachment.changed()).await;
     }
 }

@@ -1,7 +1,14 @@
-//! Reading a topic's log: its feed, and the payloads of its messages.
+//! Reading a topic's log: its pages, its feed, and the payloads of its messages.
 
+mod cursor;
 mod downloads;
+mod entry;
 mod feed;
+mod holes;
+mod lines;
+mod page;
+mod room;
+mod search;
 mod window;
 
 use hyper::body::Incoming;
@@ -25,7 +32,8 @@ impl Logs {
     /// Answers a call of `/api/log/ROUTE`.
     pub async fn answer(&self, route: &str, body: Incoming) -> Result<Response> {
         Ok(match route {
-            "feed" => feed::open(&self.client, read(body).await?).await?,
+            "page" => page::open(&self.client, read(body).await?)?,
+            "feed" => feed::open(&self.client, read(body).await?)?,
             "download" => json(&self.downloads.offer(&self.client, read(body).await?).await?),
             "progress" => json(&self.downloads.progress(&read::<String>(body).await?)?),
             _ => return Err(http::no_such_page()),

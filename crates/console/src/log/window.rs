@@ -7,7 +7,7 @@ use veilbus_client::{FieldTotals, Totals, Window};
 #[derive(Serialize)]
 pub struct WindowJson<'a> {
     topic: &'a str,
-    seq: u64,
+    pub(super) seq: u64,
     zone: &'a str,
     time: String,
     start: String,
