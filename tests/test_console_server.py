@@ -156,6 +156,18 @@ def test_a_page_of_another_topic_ends_with_a_denial(alice):
     assert failure["is_denial"] and "secrets" in failure["cause"]
 
 
+def test_a_page_far_behind_many_matches_is_whole_and_does_not_read_them_all(zone, alice):
+    zone.run("alice", "pub", "vitals", "--lines", input=b"early\n" * 25_000 + b"late\n" * 26_000)
+    lines = page_lines(alice, newest("vitals", text="early"))
+    seqs = sorted(line["seq"] for line in lines if line["kind"] == "message")
+    assert seqs == list(range(24_901, 25_001))
+    covered = [line["seqs"] for line in lines if line["kind"] == "covered"]
+    assert [it["end"] for it in covered] == [51_001] + [it["start"] for it in covered[:-1]]
+    assert covered[-1]["start"] == 24_901
+    # The stretch that reaches the matches is 25,600 long, and is narrowed down before it is read to its end.
+    assert covered[-1]["end"] < 25_501
+
+
 def test_an_action_that_is_refused_says_why_and_one_that_is_repeated_is_done_once(zone):
     name = "ab" * 32
     zone.add(name)

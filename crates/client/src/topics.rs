@@ -96,6 +96,7 @@ impl Client {
             upload_bytes: log.upload_bytes,
             key_bytes: log.key_bytes,
             deliveries: log.deliveries,
+            links: log.links.unwrap_or_default(),
         }
     }
 

@@ -12,7 +12,7 @@ const SCOPE =
 /** @param {(query: LogQuery) => void} go */
 export function searchForm(go) {
   const text = input({ type: "search", maxlength: SEARCH_CHARS_MAX });
-  const subject = input({ placeholder: "icu/+/pulse or icu/#", autocapitalize: "off" });
+  const subject = input({ placeholder: "icu/+/pulse", autocapitalize: "off" });
   const scope = h("p.quiet.scope", SCOPE);
 
   /** @param {LogFilters} filters */

@@ -7,7 +7,7 @@ import { Excerpt } from "./excerpt.js";
 const LAG_MAX = 2000;
 const RETRY_MS = 1000;
 /** The broker logs each refusal, so those are retried less often. */
-const DENIED_RETRY_MS = 4000;
+const DENIED_RETRY_MS = 2000;
 
 /**
  * @typedef {object} Setback Why the last attempt has ended.

@@ -2,6 +2,9 @@
 
 use std::{iter, ops::Range};
 
+/// Reading this many messages costs about as much as a new subscription.
+const SHORTCUT_MESSAGES_MIN: u64 = 500;
+
 /// The ranges that hold no messages, in order. They are the broker's word, so they only choose what to ask for next:
 /// each of them is still read, and reported by the subscription.
 pub struct Holes(Vec<Range<u64>>);
@@ -27,6 +30,15 @@ impl Holes {
             count = count.saturating_mul(2);
             (!stretch.is_empty()).then_some(stretch)
         })
+    }
+
+    /// The number halfway from `read` to `end`, if going there saves more than it costs to read `read` again.
+    pub fn shortcut(&self, read: Range<u64>, end: u64) -> Option<u64> {
+        let half = self.messages_in(read.end..end) / 2;
+        if half < self.messages_in(read.clone()).max(SHORTCUT_MESSAGES_MIN) {
+            return None;
+        }
+        Some(self.step_back(end, half)).filter(|middle| *middle > read.end)
     }
 
     /// The number that lies `count` messages before `end`, or 1.
@@ -93,6 +105,14 @@ mod tests {
                 count *= 2;
             }
         }
+    }
+
+    #[test]
+    fn a_shortcut_halves_the_messages_that_are_left_if_that_is_worth_it() {
+        let holes = Holes::new(1, &[5_001..1_000_001, 1_000_002..1_000_003]);
+        assert_eq!(holes.shortcut(901..1001, 1_001_002), Some(3501));
+        assert_eq!(holes.shortcut(1..3001, 1_001_002), None);
+        assert_eq!(holes.shortcut(4901..5001, 1_000_500), None);
     }
 
     #[test]

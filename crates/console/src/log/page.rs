@@ -3,7 +3,7 @@
 //! Only the reader can tell which those are, and a log can only be read forwards. So a page that ends at a number is
 //! found by reading ever longer stretches before it.
 
-use std::{ops::Range, time::Duration};
+use std::{collections::VecDeque, ops::Range, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -131,6 +131,13 @@ struct Scan<'a> {
     report_due: Instant,
 }
 
+/// What came of reading a stretch.
+enum Read {
+    Whole(Newest),
+    /// These parts, oldest first, take the stretch's place.
+    Split([Range<u64>; 3]),
+}
+
 impl<'a> Scan<'a> {
     async fn forwards(&mut self, seqs: Range<u64>, room: &mut Room) -> Result<(), Halt> {
         if seqs.is_empty() {
@@ -147,20 +154,43 @@ impl<'a> Scan<'a> {
     }
 
     async fn backwards(&mut self, end: u64, mut room: Room) -> Result<(), Halt> {
-        let stretches: Vec<_> = self.holes.stretches_before(end, room.messages as u64).collect();
-        for stretch in stretches {
-            let mut cursor = self.open(&stretch).await?;
-            let mut newest = Newest::new(stretch, room);
-            while let Some(step) = self.step(&mut cursor).await? {
-                step.entries.into_iter().for_each(|entry| newest.push(entry));
-            }
-            room = newest.room;
-            self.lines.send_entries(newest.entries, newest.seqs).await;
-            if room.is_used_up() {
-                break;
+        let mut stretches: VecDeque<_> = self.holes.stretches_before(end, room.messages as u64).collect();
+        while !room.is_used_up()
+            && let Some(stretch) = stretches.pop_front()
+        {
+            match self.read_stretch(stretch, room).await? {
+                Read::Whole(newest) => {
+                    room = newest.room;
+                    self.lines.send_entries(newest.entries, newest.seqs).await;
+                }
+                Read::Split(parts) => {
+                    for part in parts.into_iter().filter(|part| !part.is_empty()) {
+                        stretches.push_front(part);
+                    }
+                }
             }
         }
         Ok(())
+    }
+
+    /// A long stretch may fill the page many times over, and only its last entries count. So once the page is full,
+    /// the stretch is split, and its newer part is tried first.
+    async fn read_stretch(&mut self, stretch: Range<u64>, room: Room) -> Result<Read, Halt> {
+        let mut cursor = self.open(&stretch).await?;
+        let mut newest = Newest::new(stretch.clone(), room);
+        while let Some(step) = self.step(&mut cursor).await? {
+            for entry in step.entries {
+                newest.push(entry);
+            }
+            let page = newest.seqs.start..step.seqs.end;
+            if newest.room.is_used_up()
+                && let Some(middle) = self.holes.shortcut(page.clone(), stretch.end)
+            {
+                self.looked = self.looked.saturating_sub(self.holes.messages_in(page.clone()));
+                return Ok(Read::Split([stretch.start..page.start, page.start..middle, middle..stretch.end]));
+            }
+        }
+        Ok(Read::Whole(newest))
     }
 
     async fn open(&self, seqs: &Range<u64>) -> Result<Cursor<'a>> {
