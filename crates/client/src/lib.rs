@@ -53,6 +53,8 @@ pub use import::Imported;
 pub use look_up::Found;
 pub use message::{Labels, Message};
 pub use policy::{PolicySource, PolicyVerdict};
+#[doc(hidden)]
+pub use publish::AttendedRun;
 pub use publish::{PublishOptions, Publisher, Receipt};
 pub use requests::{Decision, RequestOptions, RequestStatus};
 pub use sealed::{Unsealer, UploadOptions, Uploaded};

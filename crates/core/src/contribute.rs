@@ -25,7 +25,7 @@ use crate::{
     publish::{
         expiry::ExpiryWatch,
         named::{NamedRun, Stored},
-        run::{Run, RunOptions, publishable},
+        run::{Run, RunOptions},
     },
     retry::{Activity, Retry, is_transient},
     time::{Moment, Now},
@@ -325,7 +325,7 @@ impl Contributor {
     }
 
     fn ask_for_window(&mut self, ledger: &Ledger, now: Now) -> Result<()> {
-        let topic = publishable(ledger, &self.run.topic, &self.run.publisher, now.wall)?;
+        let topic = self.run.publishable(ledger, now.wall)?;
         let layout = layout_of(&topic)?;
         let last = self.window.as_ref();
         if last.is_some_and(|last| last.layout != layout) {
@@ -529,7 +529,8 @@ fn grace_s(layout: &Layout) -> u64 {
     layout.window_s + CLOCK_SKEW_S_MAX
 }
 
-fn layout_of(topic: &Topic) -> Result<Arc<Layout>> {
+/// The fields and windows of a topic that takes readings.
+pub fn layout_of(topic: &Topic) -> Result<Arc<Layout>> {
     topic.layout().cloned().ok_or_else(|| {
         error!(Invalid, "{} takes messages, not readings", topic.name).with_remedy(Remedy::UseAggregateTopic)
     })

@@ -1,6 +1,6 @@
 //! The task behind a publisher. It carries out what its [`Producer`] asks, and decides nothing.
 
-use std::{future::pending, sync::Arc};
+use std::{convert::Infallible, future::pending, sync::Arc};
 
 use tokio::{
     runtime::{self, Handle},
@@ -25,14 +25,27 @@ use crate::{client::Client, clock, retry::Link};
 
 /// Opens the first stream, and leaves a task to serve the queue.
 pub async fn start(client: Client, topic: Name, options: &RunOptions) -> Result<Arc<Queue>> {
-    let producer = Producer::new(client.identity.clone(), topic, options, client.timeout, &mut SystemRng);
-    let queue = producer.queue().clone();
-    let mut driver = Driver { client, producer, runtime: None };
-    let mut session = Session::Closed;
-    driver.drive(&mut session).await?;
+    let (mut driver, session) = Driver::ready(client, topic, options).await?;
+    let queue = driver.producer.queue().clone();
     driver.runtime = Some(Handle::current().id());
     tokio::spawn(async move { driver.serve(session).await });
     Ok(queue)
+}
+
+/// Opens the first stream, and returns the queue with the future that serves it. Dropping that future ends the run at
+/// once, and fails what is queued.
+pub async fn start_attended(
+    client: Client,
+    topic: Name,
+    options: &RunOptions,
+) -> Result<(Arc<Queue>, impl Future<Output = Infallible> + use<>)> {
+    let (mut driver, session) = Driver::ready(client, topic, options).await?;
+    let queue = driver.producer.queue().clone();
+    let serving = async move {
+        driver.serve(session).await;
+        pending().await
+    };
+    Ok((queue, serving))
 }
 
 struct Driver {
@@ -50,6 +63,15 @@ enum Session {
 }
 
 impl Driver {
+    /// A driver whose first stream is open.
+    async fn ready(client: Client, topic: Name, options: &RunOptions) -> Result<(Self, Session)> {
+        let producer = Producer::new(client.identity.clone(), topic, options, client.timeout, &mut SystemRng);
+        let mut driver = Self { client, producer, runtime: None };
+        let mut session = Session::Closed;
+        driver.drive(&mut session).await?;
+        Ok((driver, session))
+    }
+
     async fn serve(&mut self, mut session: Session) {
         // The queue has any failure, and gives it to the application.
         drop(self.drive(&mut session).await);

@@ -1,5 +1,6 @@
 //! Publishing: the application's handle on a queue, and the tasks that empty it.
 
+mod attended;
 pub(crate) mod call;
 mod driver;
 pub(crate) mod host;
@@ -9,6 +10,7 @@ mod recorder;
 mod shutdown;
 
 pub use self::{
+    attended::AttendedRun,
     publisher::{PublishOptions, Publisher},
     receipt::Receipt,
 };

@@ -84,7 +84,7 @@ impl Client {
 /// the background, and dropping the runtime waits for it, as at the end of `#[tokio::main]`. A loss that no call has
 /// returned is then written to standard error. [`std::process::exit`] waits for nothing.
 pub struct Publisher {
-    queue: Arc<Queue>,
+    pub(super) queue: Arc<Queue>,
 }
 
 impl Publisher {

@@ -24,9 +24,9 @@ pub use self::{
     host::{Host, Polled},
     named::{Stored, other_input, shorter_input},
     producer::{Output, Producer},
-    queue::{Draft, FailureWatch, Flush, LargeDraft, Queue},
+    queue::{Draft, FailureWatch, Flush, LargeDraft, Queue, check_message},
     receipt::Receipt,
     recorder::{Recorder, RecorderOutput},
-    run::{RunOptions, publishable},
+    run::{RunOptions, check_not_remade, publishable},
     stream::out_of_turn,
 };

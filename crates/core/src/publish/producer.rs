@@ -23,7 +23,7 @@ use super::{
     keys::DataKeys,
     named::Stored,
     queue::Queue,
-    run::{Run, RunKind, RunOptions, publishable},
+    run::{Run, RunKind, RunOptions},
     stream::{Stream, Unacknowledged, out_of_turn},
 };
 use crate::{
@@ -298,7 +298,7 @@ impl<H: Host> Producer<H> {
     }
 
     fn open(&mut self, ledger: &Ledger, now: Now) -> Result<()> {
-        let topic = publishable(ledger, &self.run.topic, &self.run.publisher, now.wall)?;
+        let topic = self.run.publishable(ledger, now.wall)?;
         self.queue.bind(&topic)?;
         let open = wire::Open {
             topic: topic.name.to_string(),
@@ -328,6 +328,7 @@ impl<H: Host> Producer<H> {
 
         self.report_loss(&topic, stored.count);
 
+        let last_seq = last_seq(&opened.placements, stored.count);
         let mut expiry = ExpiryWatch::default();
         self.outputs.extend(expiry.look(&topic, now.wall).map(Output::Warning));
         self.state = State::Streaming(Box::new(Stream {
@@ -340,7 +341,7 @@ impl<H: Host> Producer<H> {
         self.is_awaiting = false;
         if self.stage == Stage::Starting {
             if self.run.kind == RunKind::Counted {
-                self.queue.set_acknowledged(stored.count);
+                self.queue.set_inherited(stored.count, last_seq);
             }
             self.stage = Stage::Running;
             self.retry.progressed();
@@ -420,4 +421,13 @@ impl<H: Host> Producer<H> {
             self.outputs.push_back(Output::Ended(outcome));
         }
     }
+}
+
+/// The sequence number of the last of a run's `count` messages, if the broker has named its batch's place.
+fn last_seq(placements: &[wire::Placement], count: u64) -> Option<u64> {
+    let last = count.checked_sub(1)?;
+    placements.iter().find_map(|placement| {
+        let offset = last.checked_sub(placement.first).filter(|offset| *offset < placement.count.into())?;
+        placement.seq.checked_add(offset)
+    })
 }

@@ -51,6 +51,8 @@ pub struct Queue<H: Host = Polled> {
 struct State<H: Host> {
     batches: Batches<H>,
     acknowledged: u64,
+    /// See [`Queue::inherited_seq`].
+    inherited_seq: Option<u64>,
     named: Option<NamedRun>,
     /// How chunks are compressed; `None` while no stream is there to tell of compression being switched off.
     compression: Option<Compression>,
@@ -105,6 +107,16 @@ pub struct Flush<H: Host = Polled> {
 /// A wait for the next failure.
 pub struct FailureWatch {
     began: Generation,
+}
+
+/// Refuses what a publisher of `topic` would refuse of a message with these attributes.
+pub fn check_message<'a>(
+    topic: &Topic,
+    attributes: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Result<()> {
+    let queue = Queue::<Polled>::new(topic.name.clone(), None);
+    queue.bind(topic)?;
+    queue.attributes(attributes).map(drop)
 }
 
 /// The application's side.
@@ -301,6 +313,12 @@ impl<H: Host> Queue<H> {
         state.named.as_ref().map_or(state.acknowledged, NamedRun::acknowledged)
     }
 
+    /// The sequence number of the last message that an earlier producer of a counted run has stored. It is `None` if
+    /// there is none, or the log no longer has it.
+    pub fn inherited_seq(&self) -> Option<u64> {
+        self.lock().inherited_seq
+    }
+
     /// How many messages are queued, are lost and unreported, or were skipped and are not compared yet.
     pub fn unconfirmed(&self) -> u64 {
         let state = self.lock();
@@ -380,6 +398,7 @@ impl<H: Host> Queue<H> {
         let state = State {
             batches: Batches::new(),
             acknowledged: 0,
+            inherited_seq: None,
             named: input_key.clone().map(NamedRun::new),
             compression: Some(Compression::None),
             wants_stream: false,
@@ -417,8 +436,10 @@ impl<H: Host> Queue<H> {
     }
 
     /// Notes what an earlier producer of a counted run has stored.
-    pub(super) fn set_acknowledged(&self, count: u64) {
-        self.lock().acknowledged = count;
+    pub(super) fn set_inherited(&self, count: u64, last_seq: Option<u64>) {
+        let mut state = self.lock();
+        state.acknowledged = count;
+        state.inherited_seq = last_seq;
     }
 
     /// Sets how chunks are compressed from here on.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use veilbus_envelope::{
-    Name, Result, Token,
+    Name, Result, Token, error,
     identity::Identity,
     input::InputKey,
     ledger::Ledger,
@@ -25,6 +25,8 @@ pub struct RunOptions {
     /// A counted run has one life: a time-out ends it, and it is never taken up again. A later producer with its token
     /// only shuts out its streams and learns how many of its messages are stored, so the input needs no digest.
     pub counted: Option<Token>,
+    /// The epoch in which the topic was made. With it, the run does not go on in a later topic of the same name.
+    pub first_epoch: Option<u64>,
 }
 
 /// What makes a run idempotent beyond its process.
@@ -42,6 +44,7 @@ pub(crate) struct Run {
     pub token: Token,
     pub kind: RunKind,
     pub key_per_message: bool,
+    first_epoch: Option<u64>,
 }
 
 impl Run {
@@ -51,7 +54,23 @@ impl Run {
             (None, Some(token)) => (RunKind::Counted, token),
             (None, None) => (RunKind::Unnamed, random::bytes(rng)),
         };
-        Self { publisher, topic, token, kind, key_per_message: options.key_per_message }
+        Self {
+            publisher,
+            topic,
+            token,
+            kind,
+            key_per_message: options.key_per_message,
+            first_epoch: options.first_epoch,
+        }
+    }
+
+    /// The run's topic, if the publisher may publish to it at the time `wall`.
+    pub fn publishable(&self, ledger: &Ledger, wall: Duration) -> Result<Arc<Topic>> {
+        let topic = publishable(ledger, &self.topic, &self.publisher, wall)?;
+        if let Some(first_epoch) = self.first_epoch {
+            check_not_remade(&topic, first_epoch)?;
+        }
+        Ok(topic)
     }
 
     /// A new key for the digest of the input; `None` unless the run is named.
@@ -66,4 +85,15 @@ pub fn publishable(ledger: &Ledger, name: &Name, member: &Identity, wall: Durati
     let topic = topic.ok_or_else(|| denied(name, "publish to"))?;
     expiry::check(topic, wall)?;
     Ok(topic.clone())
+}
+
+/// Refuses a topic that has only the name of the one that was made in `first_epoch`. It may have other readers.
+pub fn check_not_remade(topic: &Topic, first_epoch: u64) -> Result<()> {
+    if topic.first_epoch != first_epoch {
+        return Err(error!(
+            Denied,
+            "{} was deleted and made again, and may have other readers now", topic.name
+        ));
+    }
+    Ok(())
 }

@@ -110,5 +110,5 @@ fn run_options(world: &World, node: Node) -> RunOptions {
         Node::NamedPublisher => Some("input".into()),
         _ => None,
     };
-    RunOptions { id, key_per_message: world.scenario.key_per_message, counted: None }
+    RunOptions { id, key_per_message: world.scenario.key_per_message, ..RunOptions::default() }
 }

@@ -136,4 +136,5 @@ fn a_time_out_ends_a_counted_run_and_its_next_producer_learns_the_count() {
     pair.broker.store(&pair.zone, &pair.opens[0].run, late);
     let next = Pair::start(pair.zone, pair.broker, &options);
     assert_eq!((next.queue().acknowledged(), &next.warnings[..]), (2, &[][..]));
+    assert_eq!(next.queue().inherited_seq(), Some(2));
 }
