@@ -3,6 +3,7 @@
 import json
 import random
 import secrets
+import time
 from http.client import HTTPConnection
 
 import pytest
@@ -37,8 +38,33 @@ def page_lines(server, wanted):
     return [json.loads(line) for line in response.body.splitlines()]
 
 
-def message(topic, payload):
-    return json.dumps({"topic": topic, "attributes": []}).encode() + b"\n" + payload
+def message(topic, payload, attributes=(), **part):
+    part = {"id": secrets.token_hex(16), "name": None, "bytes": len(payload)} | part
+    return json.dumps({"topic": topic, "attributes": attributes, "parts": [part]}).encode() + b"\n" + payload
+
+
+def newest_send(server, state):
+    """Waits until the outbox's newest send has this state."""
+    deadline = time.monotonic() + 60
+    while not (sends := call(server, "outbox/list")[1]) or sends[-1]["state"] != state:
+        assert time.monotonic() < deadline, sends
+        time.sleep(0.02)
+    return sends[-1]
+
+
+def publish(server, payload):
+    """Returns the message's sequence number."""
+    assert call(server, "outbox/message", message("vitals", payload)) == (200, {"is_repeat": False})
+    return newest_send(server, "stored")["seq"]
+
+
+def begin_upload(server, size):
+    """Sends all of a file but its last bytes."""
+    body = message("vitals", bytes(size + 10), name="scan.dcm")
+    connection = HTTPConnection(server.address, timeout=120)
+    headers = {"Authorization": f"Bearer {server.token}", "Content-Length": len(body)}
+    connection.request("POST", "/api/outbox/message", body[:-10], headers)
+    return connection
 
 
 def order(action, **values):
@@ -99,7 +125,7 @@ def test_the_token_does_not_excuse_another_host_or_origin(alice):
 
 def test_a_ticket_gives_one_payload_once(alice):
     payload = random.randbytes(1_200_000)
-    assert call(alice, "outbox/message", message("vitals", payload)) == (200, 1)
+    assert publish(alice, payload) == 1
     _, ticket = call(alice, "log/download", {"topic": "vitals", "seq": 1})
     assert call(alice, "log/progress", ticket)[1] == {"bytes": 0, "is_whole": False, "failure": None}
     assert ask(alice, "GET", f"/download/{alice.token}").status == 403
@@ -118,29 +144,57 @@ def test_a_ticket_gives_one_payload_once(alice):
 
 @pytest.mark.parametrize("size", [1000, 2_000_000])
 def test_an_upload_that_breaks_off_is_no_message(alice, size):
-    connection = HTTPConnection(alice.address, timeout=120)
-    headers = {"Authorization": f"Bearer {alice.token}", "Content-Length": size + 1000}
-    connection.request("POST", "/api/outbox/message", message("vitals", bytes(size)), headers)
+    connection = begin_upload(alice, size)
     connection.sock.shutdown(1)
     assert connection.getresponse().status == 500
-    assert call(alice, "outbox/message", message("vitals", b"whole")) == (200, 1)
+    assert "nothing of it was sent" in newest_send(alice, "broken")["trouble"]["cause"]
+    assert publish(alice, b"whole") == 1
+
+
+def test_two_consoles_share_an_outbox_and_one_reports_the_upload_that_died_with_the_other(zone, alice):
+    assert publish(alice, b"first") == 1
+    other = start_console(zone, "alice")
+    second = message("vitals", b"second")
+    assert call(other, "outbox/message", second) == (200, {"is_repeat": False})
+    assert call(alice, "outbox/message", second) == (200, {"is_repeat": True})
+    assert newest_send(other, "stored")["seq"] == 2
+
+    upload = begin_upload(alice, 2_000_000)
+    newest_send(other, "arriving")
+    alice.kill()
+    upload.close()
+    newest_send(other, "broken")
+    assert publish(other, b"third") == 3
+    assert len(list((zone.path / "alice/outbox/spool").iterdir())) == 0
+
+
+def test_texts_share_a_key_record_until_the_epoch_ends(zone, alice):
+    def growth():
+        before = call(alice, "overview")[1]["topics"][0]["bytes"]
+        publish(alice, b"pulse 72")
+        return call(alice, "overview")[1]["topics"][0]["bytes"] - before
+
+    assert growth() > 10_000 > growth()
+    zone.run("hq", "topic", "rotate", "vitals")
+    assert growth() > 10_000 > growth()
 
 
 def test_bad_input_is_told_its_cause(zone, alice):
     hq = start_console(zone, "hq")
+    reading = {"id": "0" * 32, "topic": "vitals"}
     for server, route, body, status, words in [
         (alice, "log/feed", b"{", 400, "malformed"),
         (alice, "log/page", newest("no spaces"), 400, "no spaces"),
         (alice, "log/page", newest("vitals", subject="icu/#/pulse"), 400, "is not a filter"),
         (alice, "log/page", newest("vitals", text="x" * 201), 400, "200 characters at most"),
         (alice, "outbox/message", message("secrets", b"text"), 403, "secrets"),
-        (
-            alice,
-            "outbox/reading",
-            {"topic": "vitals", "values": [["pulse", "7.5"]]},
-            400,
-            "not a whole number",
-        ),
+        (alice, "outbox/message", message("vitals", b"text", id="1"), 400, "32 hexadecimal digits"),
+        (alice, "outbox/message", message("vitals", b"text", [["dept", "icu"]]), 400, "no attributes"),
+        (alice, "outbox/message", message("vitals", b"", bytes=5 << 20), 400, "a text may have 4 MiB"),
+        (alice, "outbox/message", message("vitals", b"", name="all", bytes=1 << 62), 500, "has room for"),
+        (alice, "outbox/reading", reading | {"values": [["pulse", "7.5"]]}, 400, "not a whole number"),
+        (alice, "outbox/reading", reading | {"values": [["pulse", "7"]]}, 400, "takes messages"),
+        (alice, "outbox/cancel", "0" * 32, 404, "no longer has it"),
         (alice, "log/download", {"topic": "vitals", "seq": 9}, 404, "message 9"),
         (alice, "admin/act", grant("alice"), 403, "needs the authority's home"),
         (alice, "zone/members", {}, 403, "needs the authority's home"),
@@ -198,5 +252,5 @@ def test_a_locked_home_is_opened_once_at_the_start(zone):
     hq, alice = (start_console(zone, home, "--passphrase-file", "words") for home in ["hq", "alice"])
     (zone.path / "words").unlink()
     assert call(hq, "admin/act", grant("alice"))[1]["lines"] == ["alice may subscribe to vitals"]
-    assert call(alice, "outbox/message", message("vitals", b"pulse 72")) == (200, 1)
+    assert publish(alice, b"pulse 72") == 1
     assert "pulse 72" in [line.get("text") for line in page_lines(alice, newest("vitals"))]

@@ -1,85 +1,154 @@
-// Sending: text and files with their labels, or a reading.
+// The forms for sending: text and files with their labels, or a reading.
 
-import { call } from "../api.js";
-import { button, card, h } from "../dom.js";
+import { button, card, h, view } from "../dom.js";
 import { count, exact } from "../format.js";
 import { checkbox, field, form, input, option, select } from "../forms.js";
-import { tell, transfer } from "../notices.js";
-import { publish } from "./upload.js";
+import { problem, tellFailure } from "../notices.js";
+import { draftOf, valueOf } from "./draft.js";
+import { handFiles, handReading, handText } from "./handover.js";
+import { listen } from "./sends.js";
+import { statusOf } from "./status.js";
 
-export const compose = (topic) => (topic.aggregate ? readingForm(topic) : messageForm(topic));
+/** @param {TopicShape} topic */
+export const compose = (topic) =>
+  topic.aggregate ? readingForm(topic.name, topic.aggregate) : messageForm(topic.name, topic.attributes);
 
-function messageForm({ name: topic, attributes: definitions }) {
-  const [text, subject, attributes] = [h("textarea", { rows: 2 }), input(), definitions.map(attribute)];
-  const labels = (name) => ({
-    topic,
-    name,
-    subject: subject.value || null,
-    attributes: attributes.map((it) => it.pair()),
-  });
+/**
+ * @param {string} topic
+ * @param {string[]} definitions
+ */
+function messageForm(topic, definitions) {
+  const text = h("textarea", { rows: 2 });
+  const subject = input();
+  const attributes = definitions.map(attribute);
   const picker = h("input", { type: "file", multiple: true, hidden: true });
-  const sent = h("span.quiet", { role: "status" });
+  /** @type {Map<string, OutboxControl>} */
+  const controls = new Map();
+  controls.set("message", text).set("subject", subject);
+  for (const { name, control } of attributes) controls.set(`attribute:${name}`, control);
+  const sender = draftSender(topic, controls);
+
+  /** @returns {OutboxLabels} */
+  const labels = () => ({
+    topic,
+    subject: subject.value || null,
+    attributes: attributes.map(({ name, control }) => [name, valueOf(control)]),
+  });
 
   async function sendText() {
     const payload = text.value;
-    sent.textContent = "";
+    const chosen = labels();
     if (payload === "") throw { cause: "type a message, or choose a file" };
-    const seq = await publish(labels(null), payload);
-    if (text.value === payload) text.value = "";
-    sent.textContent = stored(seq);
+    await sender.send((id) => handText(id, chosen, payload));
   }
 
-  async function sendFiles(files) {
-    if (!element.reportValidity()) return;
-    for (const [file, head] of files.map((file) => [file, labels(file.name)])) await sendFile(file, head);
+  /** @param {File[]} files */
+  function sendFiles(files) {
+    if (files.length === 0 || !element.reportValidity()) return;
+    const what = files.length === 1 ? files[0].name : count(files.length, "file");
+    handFiles(labels(), files).catch((failure) =>
+      tellFailure(failure, `Handing over ${what} did not finish`),
+    );
   }
 
   const choose = button("Send files…", () => element.reportValidity() && picker.click());
+  const labelFields = [field("Subject", subject), attributes.map((it) => it.element)];
   const element = form(
-    [
-      field("Message", text),
-      h(
-        "div.fields",
-        field("Subject", subject),
-        attributes.map((it) => it.element),
-      ),
-    ],
-    [h("button.primary", "Send"), choose, picker, h("span.quiet.wide", "or drop them here"), sent],
+    [field("Message", text), h("div.fields", labelFields), sender.warning],
+    [h("button.primary", "Send"), choose, picker, h("span.quiet.wide", "or drop them here"), sender.status],
     sendText,
   );
   text.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
     if (key === "Enter" && (ctrlKey || metaKey)) element.requestSubmit();
   });
   picker.addEventListener("change", () => {
-    sendFiles([...picker.files]);
+    sendFiles([...(picker.files ?? [])]);
     picker.value = "";
   });
   const warning = attributes.length > 0 && h("small.quiet", "The broker sees attribute values");
   return takeDrops(card("Send a message", warning, element), sendFiles);
 }
 
-const stored = (seq) => (seq === null ? "Stored" : `Stored as message ${seq}`);
+/**
+ * @param {string} topic
+ * @param {AggregateInfo} aggregate
+ */
+function readingForm(topic, { fields, min_publishers }) {
+  const inputs = fields.map(({ name, low, high }) => ({ name, control: integer(low, high) }));
+  const sender = draftSender(topic, new Map(inputs.map(({ name, control }) => [`value:${name}`, control])));
 
-function sendFile(file, labels) {
-  const stopper = new AbortController();
-  const words = { title: `Sending ${file.name}`, failedTitle: `Sending ${file.name} did not finish` };
-  return transfer({ ...words, cancel: () => stopper.abort() }, async (onProgress) => {
-    const seq = await publish(labels, file, { onProgress, signal: stopper.signal });
-    return `sent ${file.name}. ${stored(seq)}`;
-  });
+  function sendReading() {
+    const values = inputs.map(({ name, control }) => [name, control.value]);
+    return sender.send((id) => handReading(id, topic, values));
+  }
+
+  const valueFields = inputs.map(({ name, control }) => field(name, control));
+  const element = form(
+    [h("div.fields", valueFields), sender.warning],
+    [h("button.primary", "Send"), sender.status],
+    sendReading,
+  );
+  const about = `Readers get only the totals of a window, and only if it has ${count(min_publishers, "publisher")}.`;
+  return card("Send a reading", null, h("p.quiet", about), element);
 }
 
+/**
+ * Ties a form's controls to the topic's draft. `status` follows the last send, since the outbox may be out of sight,
+ * and `warning` says when the draft is not kept.
+ * @param {string} topic
+ * @param {Map<string, OutboxControl>} controls
+ */
+function draftSender(topic, controls) {
+  const draft = draftOf(topic);
+  const status = h("span.quiet", { role: "status" });
+  const warning = h("div.draft-warning", { "aria-live": "polite" });
+  const showStatus = view(status, (/** @type {string} */ words) => words);
+  const showWarning = view(
+    warning,
+    (/** @type {Failure | null} */ trouble) => trouble && problem(trouble, "The draft is not kept"),
+  );
+  // A browser writes a form's contents to disk with its history, unless they are marked like this.
+  for (const control of controls.values()) control.autocomplete = "off";
+  draft.bind(controls, showWarning);
+
+  /** @param {(id: string) => Promise<OutboxAccepted>} hand */
+  async function send(hand) {
+    listen("form", () => {});
+    showStatus("");
+    const { id, is_repeat } = await draft.send(hand);
+    if (is_repeat) return showStatus("The outbox had this already, and does not send it again");
+    showStatus("In the outbox");
+    listen("form", (sends) => {
+      const sent = sends.find((it) => it.id === id);
+      if (sent) showStatus(`In the outbox: ${statusOf(sent).word.toLowerCase()}`);
+    });
+  }
+
+  return { status, warning, send };
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {(files: File[]) => void} take
+ */
 function takeDrops(element, take) {
+  /** @param {boolean} isOver */
   const mark = (isOver) => element.classList.toggle("target", isOver);
-  element.addEventListener("dragover", ({ dataTransfer }) => mark(dataTransfer.types.includes("Files")));
+  element.addEventListener("dragover", ({ dataTransfer }) =>
+    mark(dataTransfer?.types.includes("Files") ?? false),
+  );
   element.addEventListener("dragleave", () => mark(false));
   element.addEventListener("drop", ({ dataTransfer }) => {
     mark(false);
-    if (dataTransfer.files.length > 0) take([...dataTransfer.files]);
+    take([...(dataTransfer?.files ?? [])]);
   });
   return element;
 }
 
+/**
+ * @param {Exact} low
+ * @param {Exact} high
+ */
 function integer(low, high) {
   const range = `${exact(low)} to ${exact(high)}`;
   const placeholder = range.length > 24 ? "A whole number" : range;
@@ -91,34 +160,16 @@ function integer(low, high) {
   });
 }
 
-/** A definition is `urgent`, `dept=a,b,c` or `level=0..7`. */
+/** @param {string} definition It is `urgent`, `dept=a,b,c` or `level=0..7`. */
 function attribute(definition) {
   const [name, values] = definition.split("=");
   if (values === undefined) {
-    const box = checkbox();
-    return { element: option(name, box), pair: () => [name, String(box.checked)] };
+    const control = checkbox();
+    return { name, control, element: option(name, control) };
   }
   const range = /^(-?\d+)\.\.(-?\d+)$/.exec(values);
   const control = range
     ? integer(range[1], range[2])
     : select(["", ...values.split(",")], { required: true });
-  return { element: field(name, control), pair: () => [name, control.value] };
-}
-
-function readingForm({ name: topic, aggregate: { fields, min_publishers } }) {
-  const inputs = fields.map(({ name, low, high }) => [name, integer(low, high)]);
-  const element = form(
-    h(
-      "div.fields",
-      inputs.map((it) => field(...it)),
-    ),
-    h("button.primary", "Send"),
-    async () => {
-      await call("outbox/reading", { topic, values: inputs.map(([name, { value }]) => [name, value]) });
-      element.reset();
-      tell("The reading is stored.");
-    },
-  );
-  const about = `Readers get only the totals of a window, and only if it has ${count(min_publishers, "publisher")}.`;
-  return card("Send a reading", null, h("p.quiet", about), element);
+  return { name, control, element: field(name, control) };
 }

@@ -1,101 +1,103 @@
-//! What a member sends: messages and readings.
+//! What a member sends: texts, files and readings, each stored once or reported.
+//!
+//! The [`intake`] checks a send and puts it in the [`store`], and then the page has its answer. The [`courier`] gives
+//! each send to a [`lane`], which tries until the broker has it. The page only ever shows what the store says.
 
-use std::{convert::Infallible, future::pending, io, sync::Arc};
+mod courier;
+mod drafts;
+mod entry;
+mod intake;
+mod lane;
+mod listing;
+mod progress;
+mod spool;
+mod store;
 
-use futures_util::TryStreamExt;
-use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
-use serde::Deserialize;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
-use tokio_util::io::StreamReader;
-use veilbus_client::{Client, Labels, PublishOptions, Reading};
-use veilbus_envelope::{Context, Name, Result, chunk::CHUNK_BYTES, error};
-use veilbus_gateway::PublisherPool;
+use std::{convert::Infallible, sync::Arc};
+
+use hyper::body::Incoming;
+use veilbus_client::Client;
+use veilbus_envelope::{Error, Result, error};
 use veilbus_home::Home;
 
-use crate::http::{self, JSON_BYTES_MAX, Response, json, read};
+use self::{entry::Id, listing::Listed, progress::Progress, store::Store};
+use crate::http::{self, Response, json, read};
+
+/// The outbox's folder in the home, and the salt of its key.
+const FOLDER: &str = "outbox";
 
 pub struct Outbox {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
     client: Client,
-    publishers: PublisherPool,
-}
-
-#[derive(Deserialize)]
-struct Head {
-    topic: Name,
-    subject: Option<String>,
-    name: Option<String>,
-    attributes: Vec<(String, String)>,
-}
-
-#[derive(Deserialize)]
-struct Values {
-    topic: Name,
-    /// The values are as they were typed, since JavaScript would round a large number.
-    values: Vec<(String, String)>,
+    store: Store,
+    progress: Progress,
 }
 
 impl Outbox {
-    pub fn open(_home: &Home, client: Client) -> Result<Self> {
-        Ok(Self { publishers: PublisherPool::new(client.clone()), client })
+    pub fn open(home: &Home, client: Client) -> Result<Self> {
+        let store = Store::open(&home.path.join(FOLDER), client.state_key(FOLDER.as_bytes()))?;
+        Ok(Self { shared: Arc::new(Shared { client, store, progress: Progress::default() }) })
     }
 
     /// Answers a call of `/api/outbox/ROUTE`.
     pub async fn answer(&self, route: &str, body: Incoming) -> Result<Response> {
+        let shared = &*self.shared;
         Ok(match route {
-            "message" => json(&self.message(body).await?),
-            "reading" => json(&self.reading(read(body).await?).await?),
+            "check" => json(&intake::check(shared, read(body).await?).await?),
+            "message" => json(&intake::messages(shared, body).await?),
+            "reading" => json(&intake::reading(shared, read(body).await?).await?),
+            "list" => json(&self.list()?),
+            "cancel" => json(&self.cancel(read(body).await?)?),
+            "retry" => json(&self.retry(read(body).await?)?),
+            "clear" => json(&shared.store.clear(&read::<Vec<Id>>(body).await?)?),
+            "payload" => self.payload(read(body).await?).await?,
+            "draft" => json(&drafts::load(&shared.store, read(body).await?)?),
+            "save-draft" => json(&drafts::save(&shared.store, read(body).await?)?),
             _ => return Err(http::no_such_page()),
         })
     }
 
     /// Sends what waits, for as long as the console serves.
     pub async fn run(&self) -> Infallible {
-        pending().await
+        courier::run(self.shared.clone()).await
     }
 
-    /// The body is a line of JSON and then the payload. Returns the message's number once it is stored.
-    async fn message(&self, body: Incoming) -> Result<Option<u64>> {
-        let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= CHUNK_BYTES as u64);
-        let mut source = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-        let stored = self.publish(&mut source, is_small).await;
-        // A browser reads no answer until it has sent the whole body.
-        drop(tokio::io::copy_buf(&mut source, &mut tokio::io::sink()).await);
-        stored
+    fn list(&self) -> Result<Vec<Listed>> {
+        let mut listed = Vec::new();
+        for entry in self.shared.store.entries()? {
+            let bytes_moved = self.shared.progress.bytes_moved(entry.id);
+            listed.push(Listed::new(entry, bytes_moved, now_s()));
+        }
+        Ok(listed)
     }
 
-    async fn publish(&self, mut source: impl AsyncBufRead + Unpin, is_small: bool) -> Result<Option<u64>> {
-        let mut line = Vec::new();
-        let mut start = (&mut source).take(JSON_BYTES_MAX as u64);
-        start.read_until(b'\n', &mut line).await.context("cannot read the request")?;
-        let Head { topic, subject, name, attributes } = http::parse(&line)?;
-        let mut labels = Labels::new();
-        if let Some(subject) = subject {
-            labels = labels.subject(subject);
-        }
-        if let Some(name) = name {
-            labels = labels.file_name(name);
-        }
-        for (name, value) in attributes {
-            labels = labels.attribute(name, value);
-        }
-        // A large payload has a publisher of its own, so that nothing waits behind it or fails with it.
-        let publisher = if is_small {
-            self.publishers.publisher(&topic).await?
-        } else {
-            Arc::new(self.client.publisher(&topic, PublishOptions::new()).await?)
-        };
-        publisher.send_stream(source, &labels).await?.stored().await
+    fn cancel(&self, id: Id) -> Result<()> {
+        self.shared.store.update(id, |entry| entry.cancel(now_s()))?.ok_or_else(not_listed)
     }
 
-    async fn reading(&self, Values { topic, values }: Values) -> Result<()> {
-        let mut reading = Reading::new();
-        for (field, text) in values {
-            let Ok(value) = text.trim().parse() else {
-                return Err(error!(Invalid, "{field}: {text:?} is not a whole number of up to 64 bits"));
-            };
-            reading = reading.value(field, value);
-        }
-        self.client.contributor(&topic, PublishOptions::new()).await?.send(&reading).await
+    /// The send goes to the topic that has its name now, as far as the home knows.
+    fn retry(&self, id: Id) -> Result<()> {
+        let Shared { client, store, .. } = &*self.shared;
+        let entry = store.entry(id)?.ok_or_else(not_listed)?;
+        let topic = client.known_publishable(&entry.topic.parse()?);
+        let first_epoch = topic.map_or(entry.first_epoch, |topic| topic.first_epoch);
+        store.update(id, |entry| entry.retry(first_epoch, now_s()))?.ok_or_else(not_listed)
     }
+
+    async fn payload(&self, id: Id) -> Result<Response> {
+        let store = &self.shared.store;
+        let payload = store.entry(id)?.and_then(|entry| entry.kept_payload()).ok_or_else(not_listed)?;
+        Ok(http::streamed("application/octet-stream", store.spool.read(payload).await?))
+    }
+}
+
+fn not_listed() -> Error {
+    error!(Gone, "the send has ended, and the outbox no longer has it")
+}
+
+fn now_s() -> u64 {
+    veilbus_home::now().as_secs()
 }
