@@ -2,15 +2,13 @@
 
 import json
 import random
-import select
-import threading
-import time
 from contextlib import suppress
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 from console_outages import Outage, Proxy
 from console_steps import card, go, press
+from mqtt_devices import eventually
 from playwright.sync_api import expect
 
 pytest_plugins = ["console_fixtures"]
@@ -60,13 +58,6 @@ def total(zone):
     return sum(json.loads(line)["sum"]["drops"] for line in windows.splitlines())
 
 
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def ask(page, route, body=None):
     """Calls the page's console without the browser, so a proxy's thread may do it too."""
     headers = {"Authorization": f"Bearer {page.server.token}"}
@@ -107,26 +98,39 @@ def lost_answers(zone):
 
 
 class Detour(Proxy):
-    """Keeps back what the caller sends from the moment that `holds()`, to let it arrive late."""
+    """Keeps back what callers send from the moment that `holds()`, to let a request arrive late."""
 
     def __init__(self, target):
         self.holds = lambda: False
-        self.is_holding = threading.Event()
-        self.released = threading.Event()
+        self.held = {}
         super().__init__(target)
+
+    def catch_request(self):
+        """Waits for a request with a lattice ciphertext, and returns a function that delivers it."""
+        sizes = [0]
+
+        def is_whole():
+            sizes.append(max(map(len, list(self.held.values())), default=0))
+            return sizes[-1] > 10_000 and sizes[-10:] == sizes[-1:] * 10
+
+        eventually(is_whole)
+        sink, request = max(list(self.held.items()), key=lambda item: len(item[1]))
+        return lambda: sink.sendall(request)
 
     def _pass(self, source, sink, is_answer):
         with suppress(OSError):
-            while data := source.recv(1 << 20):
-                if not is_answer and not self.is_holding.is_set() and self.holds():
-                    time.sleep(0.3)
-                    data += source.recv(1 << 20) if select.select([source], [], [], 0)[0] else b""
-                    self.is_holding.set()
-                    self.released.wait()
-                    # What follows would only call the request off.
-                    return sink.sendall(data)
-                sink.sendall(data)
-        return None
+            while data := source.recv(1 << 16):
+                if not is_answer and (self.held or self.holds()):
+                    self.held[sink] = self.held.get(sink, b"") + data
+                else:
+                    sink.sendall(data)
+
+
+@pytest.fixture
+def detour(zone):
+    detour = Detour(zone.broker.address)
+    yield detour
+    detour.close()
 
 
 def test_texts_and_files_outlast_an_outage_a_change_of_page_and_a_reload(zone, vitals, visit, outage):
@@ -136,7 +140,7 @@ def test_texts_and_files_outlast_an_outage_a_change_of_page_and_a_reload(zone, v
     send(alice, "second")
     large = random.randbytes(400_000).hex()
     send_files(alice, {"scan.dcm": large.encode(), "note.txt": b"third"})
-    until(lambda: count_waiting(alice) == 4)
+    eventually(lambda: count_waiting(alice) == 4)
     go(alice, "Requests")
     alice.reload()
     expect(state(alice, "")).to_have_text(["Waiting"] * 4)
@@ -169,11 +173,11 @@ def test_readings_in_an_outage_are_checked_at_once_and_count_once(zone, load, vi
     expect(state(alice, "")).to_have_text(["Waiting", "Waiting", "Cancelled"])
     drops.fill("7")
     if outage.kind == "unanswered":
-        until(lambda: total(zone) == 1)
+        eventually(lambda: total(zone) == 1)
 
     outage.end()
     expect(card(alice, "Outbox")).to_contain_text("2 stored")
-    until(lambda: total(zone) >= 21)
+    eventually(lambda: total(zone) >= 21)
     assert total(zone) == 21
     alice.reload()
     expect(drops).to_have_value("7")
@@ -187,7 +191,7 @@ def test_a_cancel_prevents_delivery_or_says_that_it_is_too_late(zone, vitals, vi
     send_files(alice, {"note.txt": b"regretted"})
     is_stored = outage.kind == "unanswered"
     if is_stored:
-        until(lambda: "regretted" in received(zone))
+        eventually(lambda: "regretted" in received(zone))
     row(alice, "note.txt").get_by_role("button", name="Cancel").click()
     expect(state(alice, "note.txt")).to_have_text("Cancelling" if is_stored else "Cancelled")
 
@@ -200,26 +204,42 @@ def test_a_cancel_prevents_delivery_or_says_that_it_is_too_late(zone, vitals, vi
 
 
 @pytest.mark.parametrize("overtakes", [True, False])
-def test_a_text_on_its_way_is_cancelled_only_by_a_console_that_overtakes_it(zone, vitals, visit, overtakes):
-    detour = Detour(zone.broker.address)
+def test_a_cancel_that_overtakes_a_text_shuts_it_out(zone, vitals, visit, detour, overtakes):
     alice = open_form(visit, "--broker", detour.address)
     detour.holds = has_left(alice)
     send(alice, "regretted")
-    assert detour.is_holding.wait(60)
+    deliver = detour.catch_request()
     press(alice, "Cancel: regretted")
-    expect(row(alice, "regretted")).to_contain_text("unknown whether it is stored")
+    expect(state(alice, "regretted")).to_have_text("Cancelling")
     kill(alice)
     if not overtakes:
-        detour.released.set()
-        until(lambda: received(zone))
+        deliver()
+        eventually(lambda: received(zone))
 
     alice = open_form(visit)
     expect(state(alice, "regretted")).to_have_text("Cancelled" if overtakes else "Too late")
-    detour.released.set()
+    if overtakes:
+        deliver()
     send(alice, "after")
     expect(state(alice, "after")).to_have_text("Stored")
     assert received(zone) == (["after"] if overtakes else ["regretted", "after"])
-    detour.close()
+
+
+def test_a_cancel_that_overtakes_a_reading_leaves_it_unknown(zone, load, visit, detour):
+    alice = open_form(visit, "--broker", detour.address)
+    detour.holds = has_left(alice)
+    send_reading(alice, 7)
+    deliver = detour.catch_request()
+    press(alice, "Cancel: drops 7")
+    expect(state(alice, "drops")).to_have_text("Cancelling")
+    kill(alice)
+
+    alice = open_form(visit)
+    expect(state(alice, "drops")).to_have_text("Unknown")
+    deliver()
+    eventually(lambda: total(zone) == 7)
+    press(alice, "Check again: drops 7")
+    expect(state(alice, "drops")).to_have_text("Too late")
 
 
 def test_sends_and_drafts_are_sealed_and_outlive_the_console(zone, visit, lost_answers):
@@ -243,10 +263,10 @@ def test_sends_and_drafts_are_sealed_and_outlive_the_console(zone, visit, lost_a
     lost_answers.begin(has_left(alice))
     send(alice, "private text")
     send_files(alice, {"private.txt": b"private file"})
-    until(lambda: count_waiting(alice) == 2)
+    eventually(lambda: count_waiting(alice) == 2)
     text_box(alice).fill("private draft")
-    until(lambda: "private draft" in str(ask(alice, "draft", {"topic": "vitals"})))
-    until(lambda: received(zone) == ["private text"])
+    eventually(lambda: "private draft" in str(ask(alice, "draft", {"topic": "vitals"})))
+    eventually(lambda: received(zone) == ["private text"])
     assert "private" not in alice.evaluate("JSON.stringify([localStorage, sessionStorage])")
 
     kill(alice)
@@ -274,7 +294,7 @@ def test_a_draft_is_stored_once_after_a_lost_answer_and_from_two_tabs(zone, vita
         };
     }""")
     text_box(alice).fill("once")
-    until(lambda: ask(alice, "draft", {"topic": "vitals"}))
+    eventually(lambda: ask(alice, "draft", {"topic": "vitals"}))
     twin = alice.context.new_page()
     twin.goto(alice.server.url)
     expect(text_box(twin)).to_have_value("once")
@@ -306,7 +326,7 @@ def test_a_large_file_holds_up_no_text_and_a_reload_reports_it(zone, vitals, vis
     slow = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 200_000}
     network.send("Network.enable")
     network.send("Network.emulateNetworkConditions", slow)
-    send_files(alice, {"scan.dcm": bytes(12_000_000), "note.txt": b"behind the scan"})
+    send_files(alice, {"scan.dcm": bytes(8_000_000), "note.txt": b"behind the scan"})
     expect(row(alice, "scan.dcm").get_by_role("progressbar")).to_be_visible()
     send(alice, "pulse 72")
     expect(row(alice, "pulse 72")).to_contain_text("Stored as message 1")
@@ -327,7 +347,7 @@ def test_after_a_revocation_only_what_never_left_has_failed(zone, vitals, visit,
     long_text = "never left " * 20
     for text in ["in doubt", long_text, "unwanted"]:
         send(alice, text)
-    until(lambda: received(zone))
+    eventually(lambda: received(zone))
     zone.run("hq", "revoke", "vitals", "alice")
     lost_answers.end()
     expect(state(alice, "")).to_have_text(["Failed", "Failed", "Unknown"])
@@ -352,7 +372,7 @@ def test_a_text_reaches_a_topic_that_was_made_again_only_when_it_is_retried(
     lost_answers.begin(has_left(alice))
     send(alice, "in doubt")
     send(alice, "never left")
-    until(lambda: received(zone))
+    eventually(lambda: received(zone))
     zone.run("hq", "topic", "delete", "vitals", "--yes")
     zone.run("hq", "topic", "create", "vitals")
     zone.run("hq", "grant", "vitals", "alice", "--publish")

@@ -2,12 +2,14 @@
 
 import json
 import random
+import resource
 import secrets
-import time
+import signal
 from http.client import HTTPConnection
 
 import pytest
 from console_steps import start_console
+from mqtt_devices import eventually
 
 ROUTES = ["zone/status", "zone/members", "admin/act", "admin/zone-file", "log/feed", "outbox/message"]
 
@@ -45,11 +47,8 @@ def message(topic, payload, attributes=(), **part):
 
 def newest_send(server, state):
     """Waits until the outbox's newest send has this state."""
-    deadline = time.monotonic() + 60
-    while not (sends := call(server, "outbox/list")[1]) or sends[-1]["state"] != state:
-        assert time.monotonic() < deadline, sends
-        time.sleep(0.02)
-    return sends[-1]
+    eventually(lambda: [send["state"] for send in call(server, "outbox/list")[1][-1:]] == [state])
+    return call(server, "outbox/list")[1][-1]
 
 
 def publish(server, payload):
@@ -161,11 +160,32 @@ def test_two_consoles_share_an_outbox_and_one_reports_the_upload_that_died_with_
 
     upload = begin_upload(alice, 2_000_000)
     newest_send(other, "arriving")
+    spool = zone.path / "alice/outbox/spool"
+    eventually(lambda: any(spool.iterdir()))
     alice.kill()
     upload.close()
     newest_send(other, "broken")
     assert publish(other, b"third") == 3
-    assert len(list((zone.path / "alice/outbox/spool").iterdir())) == 0
+    eventually(lambda: not any(spool.iterdir()))
+
+
+def test_a_full_disk_refuses_new_sends_and_loses_none(zone, alice):
+    assert publish(alice, b"first") == 1
+    zone.broker.send_signal(signal.SIGSTOP)
+    assert call(alice, "outbox/message", message("vitals", b"waiting"))[0] == 200
+    upload = begin_upload(alice, 1000)
+    newest_send(alice, "arriving")
+    limits = resource.prlimit(alice.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(alice.pid, resource.RLIMIT_FSIZE, (0, limits[1]))
+    upload.send(bytes(10))
+    assert "free space" in json.load(upload.getresponse())["hint"]
+    zone.broker.send_signal(signal.SIGCONT)
+    assert "free space" in call(alice, "outbox/message", message("vitals", b"refused"))[1]["hint"]
+
+    resource.prlimit(alice.pid, resource.RLIMIT_FSIZE, limits)
+    newest_send(alice, "broken")
+    assert publish(alice, b"last") == 3
+    assert zone.run("alice", "sub", "vitals", "--no-follow").stdout == b"first\nwaiting\nlast\n"
 
 
 def test_texts_share_a_key_record_until_the_epoch_ends(zone, alice):

@@ -100,7 +100,7 @@ function readingForm(topic, { fields, min_publishers }) {
  */
 function draftSender(topic, controls) {
   const draft = draftOf(topic);
-  const status = h("span.quiet", { role: "status" });
+  const status = h("span.quiet.send-status", { role: "status" });
   const warning = h("div.draft-warning", { "aria-live": "polite" });
   const showStatus = view(status, (/** @type {string} */ words) => words);
   const showWarning = view(

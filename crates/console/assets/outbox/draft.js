@@ -123,8 +123,8 @@ class Draft {
     const kept = draft.fields.filter(([name]) => !(is_sent && isPayload(name)));
     // What was typed while the answer was on its way comes first.
     this.#fields = new Map([...kept, ...this.#fields]);
-    if (this.#version > 0) this.#change();
-    else if (!is_sent) this.#id = draft.id;
+    if (this.#version > 0 || is_sent) this.#change();
+    else this.#id = draft.id;
     this.#show();
   }
 

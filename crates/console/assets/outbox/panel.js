@@ -86,6 +86,6 @@ export function showOutbox(element) {
  */
 function summarise(sends, isStale) {
   const groups = Map.groupBy(sends, (send) => statusOf(send).word.toLowerCase());
-  const counts = Array.from(groups, ([word, group]) => `${group.length} ${word}`).join(" · ");
+  const counts = Array.from(groups, ([word, group]) => `${group.length}\u00a0${word}`).join(" · ");
   return isStale ? `${counts}, when the console last answered` : counts;
 }

@@ -2,7 +2,7 @@
 
 import { AWAY, call } from "../api.js";
 import { button, chip, h, prose, view } from "../dom.js";
-import { sentence, topicLink } from "../format.js";
+import { topicLink } from "../format.js";
 import { dialog, field } from "../forms.js";
 import { tellFailure } from "../notices.js";
 import { post } from "./handover.js";
@@ -20,7 +20,7 @@ export function row() {
   /** @param {OutboxSend} send */
   function update(send) {
     const title = titleOf(send);
-    showWords(title, send.topic, statusOf(send), send.trouble);
+    showWords(title, send.topic, statusOf(send), explain(send));
     showButtons(send.id, title, choicesOf(send));
     const hasBar = send.kind === "file" && isUnderWay(send) && send.bytes_moved !== null;
     bar.hidden = !hasBar;
@@ -35,7 +35,7 @@ export function row() {
  * @param {string} title
  * @param {string} topic
  * @param {OutboxStatus} status
- * @param {Failure | null} trouble
+ * @param {string | null} trouble
  */
 function describe(title, topic, { word, tone, detail }, trouble) {
   return [
@@ -46,13 +46,19 @@ function describe(title, topic, { word, tone, detail }, trouble) {
       topic && h("a", { href: topicLink(topic) }, topic),
     ),
     h("p.quiet", detail),
-    trouble && h("p.quiet.trouble", prose(explain(trouble))),
+    trouble && h("p.quiet.trouble", "Cause: ", prose(trouble)),
   ];
 }
 
-/** @param {Failure} trouble */
-const explain = ({ cause, hint }) =>
-  hint ? `${sentence(cause)}. ${sentence(hint)}.` : `${sentence(cause)}.`;
+/**
+ * Why a send is held up. The next step is left out while the console is still trying by itself.
+ * @param {OutboxSend} send
+ */
+function explain(send) {
+  if (!send.trouble) return null;
+  const { cause, hint } = send.trouble;
+  return hint && !isUnderWay(send) ? `${cause}; ${hint}` : cause;
+}
 
 /** Each is given the send's id and its title. */
 const ACTIONS = {

@@ -236,11 +236,14 @@ impl<'a> HandOver<'a> {
                 entry.kept_payload().is_some()
             })
         };
-        let is_kept = spooled.and_then(arrive).inspect_err(|failure| self.break_off(failure))?;
-        // A send that was cancelled before its turn has only now got its file.
-        if is_kept != Some(true) {
+        let is_whole = spooled.is_ok();
+        let is_kept = spooled.and_then(arrive);
+        // A part of a file may hold the room that is needed to note the failure. A send that was cancelled before its
+        // turn has only now got its file.
+        if !is_whole || matches!(is_kept, Ok(None | Some(false))) {
             self.store.spool.remove(payload);
         }
+        is_kept.inspect_err(|failure| self.break_off(failure))?;
         self.unfinished.retain(|other| *other != id);
         Ok(())
     }

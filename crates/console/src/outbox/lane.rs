@@ -113,7 +113,7 @@ impl Lane {
 
     async fn attempt(&mut self, entry: &Entry) -> Result<()> {
         // Nothing leaves for a broker that is away or would refuse it, so such a send can be cancelled at once.
-        let topic = self.client.current_publishable(&entry.topic.parse()?).await?;
+        let topic = self.client.current_publishable(&entry.topic.parse()?).await.map_err(hint_at_grant)?;
         check_not_remade(&topic, entry.first_epoch)
             .map_err(|refusal| refusal.with_hint("a retry sends it to the new topic"))?;
         match (&entry.content, &entry.departure) {
@@ -196,6 +196,14 @@ fn depart(store: &Store, id: Id, place: Option<(Token, u64)>) -> Result<()> {
     match store.update(id, |entry| entry.depart(place, now_s()))? {
         Some(true) => Ok(()),
         _ => Err(error!(Failed, "the send is being cancelled")),
+    }
+}
+
+/// The client's hint for a missing grant names commands, and the page has its own way.
+fn hint_at_grant(failure: Error) -> Error {
+    match (failure.kind(), failure.reason()) {
+        (ErrorKind::Denied, None) => failure.with_hint("ask for a grant, and then retry"),
+        _ => failure,
     }
 }
 

@@ -132,18 +132,22 @@ impl Store {
     /// Changes a send, and returns `None` if it is not listed. One that is taken up again goes to the end of the order.
     pub fn update<T>(&self, id: Id, change: impl FnOnce(&mut Entry) -> T) -> Result<Option<T>> {
         let mut released = None;
+        let mut is_changed = false;
         let outcome = lock(&self.database).write(|db| {
             let Found::Listed(before) = self.find(db, id)? else { return Ok(None) };
             let mut entry = Entry::clone(&before);
             let outcome = change(&mut entry);
-            if entry != *before {
+            is_changed = entry != *before;
+            if is_changed {
                 let is_retried = before.is_stopped() && entry.is_under_way();
                 self.put(db, &entry, (!is_retried).then_some(entry.position))?;
                 released = before.kept_payload().filter(|_| entry.kept_payload().is_none());
-                self.changed.notify_one();
             }
             Ok(Some(outcome))
         })?;
+        if is_changed {
+            self.changed.notify_one();
+        }
         if let Some(payload) = released {
             self.spool.remove(payload);
         }

@@ -138,3 +138,13 @@ fn a_time_out_ends_a_counted_run_and_its_next_producer_learns_the_count() {
     assert_eq!((next.queue().acknowledged(), &next.warnings[..]), (2, &[][..]));
     assert_eq!(next.queue().inherited_seq(), Some(2));
 }
+
+#[test]
+fn a_run_opens_only_in_the_topic_for_which_it_was_made() {
+    for (epochs_later, opens) in [(0, 1), (1, 0)] {
+        let zone = Zone::new(compact());
+        let first_epoch = Some(zone.topic().first_epoch + epochs_later);
+        let pair = Pair::start(zone, Broker::default(), &RunOptions { first_epoch, ..RunOptions::default() });
+        assert_eq!((pair.opens.len(), pair.ended.is_some()), (opens, opens == 0));
+    }
+}
