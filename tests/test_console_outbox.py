@@ -183,6 +183,19 @@ def test_readings_in_an_outage_are_checked_at_once_and_count_once(zone, load, vi
     expect(drops).to_have_value("7")
 
 
+def test_a_reading_in_doubt_counts_once_after_a_restart(zone, load, visit, lost_answers):
+    alice = open_form(visit, *lost_answers.words)
+    lost_answers.begin(has_left(alice))
+    send_reading(alice, 1)
+    send_reading(alice, 20)
+    eventually(lambda: total(zone) == 1)
+    kill(alice)
+
+    expect(card(open_form(visit), "Outbox")).to_contain_text("2 stored")
+    eventually(lambda: total(zone) >= 21)
+    assert total(zone) == 21
+
+
 def test_a_cancel_prevents_delivery_or_says_that_it_is_too_late(zone, vitals, visit, outage):
     alice = open_form(visit, *outage.words)
     send(alice, "before")
