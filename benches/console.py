@@ -21,6 +21,14 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 ROOT = Path(__file__).parents[1]
 CARDS_AT_ONCE = 500
+# This looks at every frame, where a locator would look ever more rarely.
+AWAIT_TEXT = """async ([selector, text]) => {
+    const deadline = performance.now() + 60_000;
+    while (![...document.querySelectorAll(selector)].some((it) => it.textContent.includes(text))) {
+        if (performance.now() > deadline) throw new Error(`${selector} never showed ${text}`);
+        await new Promise(requestAnimationFrame);
+    }
+}"""
 Times = dict[str, list[float]]
 
 
@@ -91,12 +99,7 @@ def timed(times: Times, step: str, act: Callable[[], object], shown: Callable[[]
 
 
 def await_text(page: Page, selector: str, text: str) -> Callable[[], object]:
-    """Looks at every frame, where a locator would look ever more rarely."""
-    check = "([selector, text]) => document.querySelector(selector)?.textContent.includes(text)"
-    return lambda: page.evaluate(
-        f"(wanted) => new Promise((done) => {{ const look = () => (({check})(wanted) ? done() : requestAnimationFrame(look)); look(); }})",
-        [selector, text],
-    )
+    return lambda: page.evaluate(AWAIT_TEXT, [selector, text])
 
 
 @contextmanager
@@ -122,7 +125,7 @@ def open_page(page: Page, times: Times, step: str, path: str, text: str) -> None
 
 def time_authority(page: Page, times: Times) -> None:
     for step, path, text in [
-        ("Filter the members", "members?filter=member-77", "member-77"),
+        ("Filter the members", "members?filter=member-77", "member-770"),
         ("The list of topics", "topics", "ward-9"),
         ("A topic that every member reads", "topic/news", "member-9"),
         ("A member with every topic", "member/member-0", "ward-9"),

@@ -3,7 +3,6 @@
 import queue
 import socket
 import subprocess
-import time
 import urllib.error
 import urllib.request
 
@@ -51,13 +50,6 @@ def metric(server, name):
     lines = fetch(server, "/metrics")[1].splitlines()
     (value,) = [line.split()[1] for line in lines if line.startswith(f"veilbus_mqtt_{name} ")]
     return int(value)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def stop(server, how="terminate"):

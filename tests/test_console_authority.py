@@ -84,6 +84,7 @@ def test_a_right_from_a_team_says_so_and_is_revoked_by_leaving_the_team(zone, vi
     expect(hq.get_by_role("dialog").get_by_role("alert")).to_contain_text("bob may read through @nurses")
     hq.get_by_label("Remove bob from @nurses").check()
     confirm(hq, "Revoke")
+    expect(card(hq, "Notices")).to_contain_text("removed bob from @nurses")
     expect(card(hq, "Access").get_by_role("rowheader")).to_have_text(["@nurses", "alice"])
     zone.run("bob", "sub", "vitals", "--no-follow", status=3)
 

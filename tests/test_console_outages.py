@@ -93,6 +93,27 @@ def test_an_action_whose_dialog_is_closed_shows_its_failure_after_a_reload(zone,
     expect(hq.locator("#connection")).to_have_text("Connection unknown")
 
 
+def test_a_revocation_stays_marked_while_a_relay_lacks_it(zone, vitals, visit):
+    zone.run("hq", "authority", "new-broker", "edge", "--relay", "--lease", "10m")
+    relay = zone.serve("edge", "broker", "--listen", "127.0.0.1:0")
+    zone.run("bob", "sub", "vitals", "--no-follow", "--broker", relay.address)
+    hq = visit("hq")
+    go(hq, "vitals")
+    relay.send_signal(signal.SIGSTOP)
+    press(hq, "Revoke bob")
+    press(hq.get_by_role("dialog"), "Revoke")
+    press(hq, "Close")
+    behind = card(hq, "A revocation is not in force at the relay edge")
+    expect(behind).to_contain_text("Who must act: whoever runs edge")
+    expect(cells(hq, "Access", "bob").nth(1)).to_have_text("revocation not in force")
+    later = visit("hq")
+    expect(cells(later, "Members", "bob").last).to_have_text("vitals: revocation not in force")
+    relay.send_signal(signal.SIGCONT)
+    expect(cells(hq, "Access", "bob")).to_have_count(0)
+    expect(behind).to_have_count(0)
+    zone.run("bob", "sub", "vitals", "--no-follow", "--broker", relay.address, status=3)
+
+
 def test_a_revocation_on_a_forked_chain_is_not_taken_for_one_in_force(zone, vitals, visit):
     shutil.copytree(zone.path / "hq", zone.path / "copy")
     zone.run("hq", "revoke", "vitals", "bob", "--broker", free_address(), status=1)

@@ -6,9 +6,9 @@ from contextlib import suppress
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
+from conftest import eventually
 from console_outages import Outage, Proxy
 from console_steps import card, go, press
-from mqtt_devices import eventually
 from playwright.sync_api import expect
 
 pytest_plugins = ["console_fixtures"]

@@ -4,12 +4,13 @@ import json
 import random
 import resource
 import secrets
+import shutil
 import signal
 from http.client import HTTPConnection
 
 import pytest
+from conftest import eventually, free_address
 from console_steps import start_console
-from mqtt_devices import eventually
 
 ROUTES = ["zone/status", "zone/members", "admin/act", "admin/zone-file", "log/feed", "outbox/message"]
 
@@ -188,15 +189,34 @@ def test_a_full_disk_refuses_new_sends_and_loses_none(zone, alice):
     assert zone.run("alice", "sub", "vitals", "--no-follow").stdout == b"first\nwaiting\nlast\n"
 
 
-def test_texts_share_a_key_record_until_the_epoch_ends(zone, alice):
-    def growth():
-        before = call(alice, "overview")[1]["topics"][0]["bytes"]
-        publish(alice, b"pulse 72")
-        return call(alice, "overview")[1]["topics"][0]["bytes"] - before
+def test_a_home_from_a_backup_neither_repeats_nor_disowns_what_its_original_has_sent(zone, alice):
+    assert publish(alice, b"first") == 1
+    zone.broker.kill()
+    zone.broker.wait()
+    for text in [b"pay 100", b"pay 200"]:
+        assert call(alice, "outbox/message", message("vitals", text))[0] == 200
+    alice.terminate()
+    alice.wait()
+    shutil.copytree(zone.path / "alice", zone.path / "backup")
+    restored = start_console(zone, "backup", "--broker", free_address())
+    assert call(restored, "outbox/cancel", newest_send(restored, "waiting")["id"])[0] == 200
+    restored.terminate()
+    restored.wait()
 
-    assert growth() > 10_000 > growth()
-    zone.run("hq", "topic", "rotate", "vitals")
-    assert growth() > 10_000 > growth()
+    zone.serve("srv", "broker")
+    assert newest_send(start_console(zone, "alice"), "stored")["seq"] == 3
+    too_late = newest_send(start_console(zone, "backup"), "stored")
+    assert (too_late["seq"], too_late["wants_cancel"]) == (3, True)
+    assert zone.run("alice", "sub", "vitals", "--no-follow").stdout == b"first\npay 100\npay 200\n"
+
+
+def test_a_damaged_outbox_leaves_the_other_pages_working(zone):
+    (zone.path / "hq/outbox").mkdir()
+    (zone.path / "hq/outbox/outbox.db").write_bytes(b"not a database" * 1000)
+    hq = start_console(zone, "hq")
+    [trouble] = call(hq, "zone/status")[1]["troubles"]
+    assert trouble["title"] == "Nothing can be sent" and "aside" in trouble["hint"]
+    assert call(hq, "admin/act", order("add_to_team", team="nurses", members=[]))[1]["state"] == "in_force"
 
 
 def test_bad_input_is_told_its_cause(zone, alice):

@@ -7,11 +7,11 @@ import time
 from pathlib import Path
 
 import mqtt_packets as raw
+from conftest import eventually
 from mqtt_devices import (
     PATIENCE,
     V3,
     Device,
-    eventually,
     gateway,
     metric,
     monitored_gateway,

@@ -5,8 +5,8 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from conftest import free_address
-from mqtt_devices import Device, eventually, gateway, mosquitto, prepare, stop, stored
+from conftest import eventually, free_address
+from mqtt_devices import Device, gateway, mosquitto, prepare, stop, stored
 
 MOSQUITTO = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
 

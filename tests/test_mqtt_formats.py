@@ -6,8 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 import mqtt_packets as raw
-from conftest import free_address
-from mqtt_devices import V3, Device, eventually, gateway, mosquitto, state_bytes, stop
+from conftest import eventually, free_address
+from mqtt_devices import V3, Device, gateway, mosquitto, state_bytes, stop
 
 FIXTURE = Path(__file__).parents[1] / "crates/cli/tests/data/format-2"
 

@@ -3,9 +3,9 @@
 import time
 
 import pytest
-from conftest import free_address
+from conftest import eventually, free_address
 from mqtt_access import wait_for_log
-from mqtt_devices import Device, eventually, metric, monitored_gateway, prepare
+from mqtt_devices import Device, metric, monitored_gateway, prepare
 
 
 @pytest.fixture

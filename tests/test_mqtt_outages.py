@@ -8,12 +8,11 @@ import time
 import mqtt_packets as raw
 import paho.mqtt.client as paho
 import pytest
-from conftest import free_address
+from conftest import eventually, free_address
 from mqtt_access import wait_for_log
 from mqtt_devices import (
     V3,
     Device,
-    eventually,
     fetch,
     gateway,
     metric,

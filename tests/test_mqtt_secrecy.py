@@ -6,8 +6,9 @@ from contextlib import closing
 
 import mqtt_packets as raw
 import pytest
+from conftest import eventually
 from mqtt_access import reload, wait_for_log, write_private
-from mqtt_devices import Device, eventually, gateway, prepare, properties, state_bytes, stop, stored
+from mqtt_devices import Device, gateway, prepare, properties, state_bytes, stop, stored
 
 
 def sealed_values(zone, member):

@@ -23,6 +23,14 @@ impl Compute {
         Self(Pool::Threads(Arc::new(Semaphore::new(cores))))
     }
 
+    /// A pool of the same kind with one worker, for work whose cost a caller chooses. It takes no permit of this one.
+    pub fn aside(&self) -> Self {
+        match self.0 {
+            Pool::Threads(_) => Self(Pool::Threads(Arc::new(Semaphore::new(1)))),
+            Pool::Inline => Self::inline(),
+        }
+    }
+
     /// A pool that works on its caller's thread, and needs no runtime.
     pub fn inline() -> Self {
         Self(Pool::Inline)
@@ -34,7 +42,12 @@ impl Compute {
     ) -> Result<T> {
         match &self.0 {
             Pool::Threads(cores) => {
-                let _core = cores.acquire().await.context("the broker is stopping")?;
+                let core = cores.clone().acquire_owned().await.context("the broker is stopping")?;
+                // The work goes on if its caller hangs up, so it keeps the permit itself.
+                let work = move || {
+                    let _core = core;
+                    work()
+                };
                 tokio::task::spawn_blocking(work).await.context("a worker of the broker failed")?
             }
             Pool::Inline => work(),

@@ -9,8 +9,6 @@ export function takeToken() {
   return true;
 }
 
-export const authorization = () => `Bearer ${sessionStorage.getItem("token")}`;
-
 /** @type {Failure} */
 export const AWAY = {
   cause: "the console does not answer",
@@ -21,18 +19,16 @@ export const AWAY = {
 const unanswered = () => Promise.reject(AWAY);
 
 /**
+ * For a body or an answer that is not JSON, or with `keepalive` for a call that must outlive the page.
  * @param {string} route
- * @param {unknown} body
- * @param {AbortSignal} [signal]
+ * @param {Blob | string} body
+ * @param {{signal?: AbortSignal, keepalive?: boolean}} [options]
  */
-async function post(route, body, signal) {
-  const options = {
-    method: "POST",
-    headers: { authorization: authorization() },
-    body: JSON.stringify(body ?? null),
-    signal,
-  };
-  const response = await fetch(`/api/${route}`, options).catch(unanswered);
+export async function post(route, body, options) {
+  const headers = { authorization: `Bearer ${sessionStorage.getItem("token")}` };
+  const response = await fetch(`/api/${route}`, { method: "POST", headers, body, ...options }).catch(
+    unanswered,
+  );
   if (!response.ok) throw await response.json().catch(() => AWAY);
   return response;
 }
@@ -44,7 +40,7 @@ async function post(route, body, signal) {
  * @returns {Promise<any>}
  */
 export async function call(route, body, signal) {
-  const response = await post(route, body, signal);
+  const response = await post(route, JSON.stringify(body ?? null), { signal });
   return response.json().catch(unanswered);
 }
 
@@ -56,7 +52,7 @@ export async function call(route, body, signal) {
  * @returns {AsyncGenerator<any[]>}
  */
 export async function* stream(route, body, signal) {
-  const response = await post(route, body, signal);
+  const response = await post(route, JSON.stringify(body ?? null), { signal });
   if (!response.body) throw AWAY;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   yield [];

@@ -78,7 +78,7 @@ export function form(fields, buttons, submit) {
     if (element.ariaBusy) return;
     element.ariaBusy = "true";
     fill(alert);
-    await submit().catch((failure) => fill(alert, problem(failure)));
+    await submit().catch((failure) => fill(alert, problem(failure)).scrollIntoView({ block: "nearest" }));
     element.ariaBusy = null;
   });
   return element;

@@ -12,7 +12,7 @@ mod outbox;
 mod routes;
 mod zone;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::pending, net::SocketAddr, sync::Arc, time::Duration};
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -41,7 +41,8 @@ pub struct Console {
 struct State {
     guard: Guard,
     client: Client,
-    outbox: Outbox,
+    /// An outbox that cannot be opened must not take the other pages with it.
+    outbox: Result<Outbox>,
     logs: Logs,
     monitor: Monitor,
     /// In a member's home, this is the refusal that every action gets.
@@ -70,7 +71,7 @@ impl Console {
         let listener = listener.map_err(|cause| cause.with_remedy(Remedy::ChooseOtherPort))?;
         let state = State {
             guard: Guard::new(listener.local_addr().context("cannot listen")?),
-            outbox: Outbox::open(&home, client.clone())?,
+            outbox: Outbox::open(&home, client.clone()),
             logs: Logs::new(client.clone()),
             client,
             monitor: Monitor::new(&home, broker)?,
@@ -91,16 +92,27 @@ impl Console {
 
     /// Serves until `stop`, and then lets the authority's actions finish.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
-        let State { monitor, authority, jobs, .. } = &*self.state;
+        let State { monitor, authority, jobs, outbox, .. } = &*self.state;
         let finished = async {
             stop.await;
             jobs.finish().await;
+            if monitor.is_push_due() {
+                tracing::warn!(
+                    "some changes are saved but not yet in force; run `veilbus sync` once the broker is back"
+                );
+            }
+        };
+        let sending = async {
+            match outbox {
+                Ok(outbox) => outbox.run().await,
+                Err(_) => pending().await,
+            }
         };
         tokio::select! {
             () = finished => {}
             never = monitor.run(authority.as_ref().ok(), jobs) => match never {},
             never = self.accept() => match never {},
-            never = self.state.outbox.run() => match never {},
+            never = sending => match never {},
         }
     }
 

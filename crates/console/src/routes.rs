@@ -54,9 +54,9 @@ async fn route(state: &Arc<State>, request: Request<Incoming>) -> Result<Respons
     let route = path.strip_prefix("/api/").filter(|_| head.method == Method::POST);
     let route = route.ok_or_else(http::no_such_page)?;
     Ok(match route.split_once('/').unwrap_or_default() {
-        ("outbox", route) => state.outbox.answer(route, body).await?,
+        ("outbox", route) => state.outbox.as_ref().map_err(Clone::clone)?.answer(route, body).await?,
         ("log", route) => state.logs.answer(route, body).await?,
-        ("zone", route) => zone::answer(&state.monitor, &state.jobs, &state.client, route, body).await?,
+        ("zone", route) => zone::answer(state, route, body).await?,
         ("admin", route) => admin::answer(state, route, body).await?,
         _ => return Err(http::no_such_page()),
     })

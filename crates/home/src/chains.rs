@@ -128,9 +128,16 @@ pub fn newest(db: &Connection, ledger: &Ledger, chain: &ChainId) -> Sql<Option<B
 
 /// The ledger of every stored chain.
 pub fn load_all(db: &Connection, zone_key: &VerifyingKey) -> Sql<Ledger> {
+    let mut ledger = Ledger::new(zone_key);
+    extend_all(db, &mut ledger)?;
+    Ok(ledger)
+}
+
+/// Adds to `ledger` whatever is stored and it lacks.
+pub fn extend_all(db: &Connection, ledger: &mut Ledger) -> Sql<()> {
     let mut select = db.prepare("SELECT DISTINCT chain FROM statements")?;
     let names = select.query_map([], |row| row.get::<_, String>(0))?;
     let mut chains = names.map(|name| Ok(name?.parse()?)).collect::<Sql<Vec<ChainId>>>()?;
     chains.retain(|chain| !chain.is_foreign());
-    load(db, zone_key, &chains)
+    extend(db, ledger, &chains)
 }

@@ -157,14 +157,14 @@ pub fn belongs_to_home(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let stem =
         ["-wal", "-shm", "-journal"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(&name);
-    let is_own =
-        [IDENTITY, DATABASE, CARD, ZONE, "lock", "key-server.lock", "pushing.lock", "cluster", "outbox"]
-            .contains(&stem);
+    let is_own = [IDENTITY, DATABASE, CARD, ZONE, "lock", "key-server.lock", "pushing.lock", "cluster"]
+        .contains(&stem);
+    let is_consoles = ["outbox", "console-notices.json"].contains(&stem);
     let is_gateways = stem.starts_with("mqtt") && (stem.ends_with(".db") || stem.ends_with(".lock"));
     let home = match stem {
         "working.db" => folder_of(path).join(".."),
         _ if folder_of(path).canonicalize().is_ok_and(|folder| is_brokers_store(&folder)) => return true,
-        _ if is_own || is_gateways => folder_of(path).to_owned(),
+        _ if is_own || is_consoles || is_gateways => folder_of(path).to_owned(),
         _ => return false,
     };
     home.join(IDENTITY).exists()

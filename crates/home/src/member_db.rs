@@ -50,6 +50,11 @@ impl MemberDb {
         self.database.read(|db| chains::load_all(db, &self.zone_key))
     }
 
+    /// Adds to `ledger` whatever is stored and it lacks.
+    pub fn extend(&mut self, ledger: &mut Ledger) -> Result<()> {
+        self.database.read(|db| chains::extend_all(db, ledger))
+    }
+
     /// The ledger of the zone's chain and `chain`, and the latter's newest statement.
     pub fn ledger_and_newest(&mut self, chain: &ChainId) -> Result<(Ledger, Option<Bytes>)> {
         self.database.read(|db| chains::load_with_newest(db, &self.zone_key, chain))

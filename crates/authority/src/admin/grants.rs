@@ -7,8 +7,8 @@ use veilbus_envelope::{
 };
 use veilbus_home::member_db::MemberDb;
 
-use super::{parse_all, require_any};
-use crate::{Authority, Grantee, Outcome, Terms, text::names, workflow::AwaitRelays};
+use super::{parse_all, parse_team, require_any};
+use crate::{Authority, Grantee, Outcome, Terms, draft::Draft, text::names, workflow::AwaitRelays};
 
 /// What a grant allows.
 #[derive(Clone, Debug, Default)]
@@ -125,15 +125,35 @@ impl Authority {
     ///
     /// It waits, for up to 35 seconds, until no relay can be serving without the revocation.
     pub async fn revoke(&self, topic: &str, grantees: &[&str], rights: Rights) -> Result<Outcome> {
+        self.revoke_and_remove(topic, grantees, rights, &[]).await
+    }
+
+    /// Like [`Self::revoke`], but in the same change the members first leave `teams`, which would otherwise go on
+    /// lending them the rights. They lose what those teams lend on every topic.
+    pub async fn revoke_and_remove(
+        &self,
+        topic: &str,
+        grantees: &[&str],
+        rights: Rights,
+        teams: &[&str],
+    ) -> Result<Outcome> {
         require_any(grantees, "member or team")?;
         check_rights(rights)?;
         let topic: Name = topic.parse()?;
+        let teams = teams.iter().map(|team| parse_team(team)).collect::<Result<Vec<_>>>()?;
+        let leaving: Vec<Name> = if teams.is_empty() { Vec::new() } else { parse_all(grantees)? };
         let grantees: Vec<Grantee> = parse_all(grantees)?;
         let has_team = grantees.iter().any(|grantee| matches!(grantee, Grantee::Team(_)));
         let rest = if has_team { "members keep what they have otherwise" } else { "a new epoch has started" };
         let done = format!("{} may no longer {} {topic}; {rest}", names(&grantees), verbs(rights, "or"));
-        let mut workflow = self.begin_topic(&topic).await?;
-        let mut outcome = workflow.take_away(done, |draft| draft.revoke(&topic, &grantees, rights)).await?;
+        let mut workflow =
+            if teams.is_empty() { self.begin_topic(&topic).await? } else { self.begin().await? };
+        let change = |draft: &mut Draft| {
+            teams.iter().try_for_each(|team| draft.remove_from_team(team, &leaving))?;
+            draft.revoke(&topic, &grantees, rights)
+        };
+        let mut outcome = workflow.take_away(done, change).await?;
+        outcome.notes.extend(teams.iter().map(|team| format!("removed {} from @{team}", names(&leaving))));
         if outcome.is_in_force() {
             outcome.publishers_behind = workflow.publishers_behind(&topic).await;
         }

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use veilbus_envelope::{Error, Name, Result, ledger::Ledger, statement::ChainId, topic::Topic};
 use veilbus_home::{lock, member_db::MemberDb, now};
 
-use super::{access::AccessFacts, history::History};
+use super::{access::AccessFacts, history::History, viewer::Survey};
 use crate::{
     Access, AuditEntry, AuditEvent, Direction, InvitationInfo, LaggingRelay, Loss, RequestInfo, Standing,
-    TopicInfo, Viewer, home::ReadChains,
+    Timestamp, TopicInfo, Viewer, home::ReadChains,
 };
 
 /// What a home knows of its zone, and how much of that is known to be in force.
@@ -21,8 +21,8 @@ pub struct Overview {
     pub requests: Result<Vec<RequestInfo>>,
     /// What the lists may lack, or show too early.
     pub standing: Standing,
-    /// The relays that lack a revocation; `None` if that is unknown.
-    pub relays_behind: Option<Vec<LaggingRelay>>,
+    /// The relays that lack a revocation, by the broker's last word.
+    pub relays_behind: Vec<LaggingRelay>,
     /// How many invitees wait for a [`sync`](crate::Authority::sync) or a key server to let them in.
     pub invitees: usize,
     /// Whether the broker was restored, and takes no messages until a [`sync`](crate::Authority::sync) has signed that.
@@ -32,6 +32,7 @@ pub struct Overview {
     #[doc(hidden)]
     pub ledger: Ledger,
     history: History,
+    is_push_due: bool,
     /// For each chain that has any, the entries that are not known to be in force.
     unconfirmed: BTreeMap<ChainId, Vec<AuditEntry>>,
 }
@@ -39,10 +40,18 @@ pub struct Overview {
 /// What a [`Viewer`] keeps between its calls.
 #[derive(Default)]
 pub(super) struct Remembered {
+    /// The authority's chains.
     pub chains: Option<ReadChains>,
+    pub member_ledger: Option<Ledger>,
+    /// A member's signed loss on each topic, and the length of the chain from which it follows.
+    losses: BTreeMap<Name, (u64, Option<Loss>)>,
     history: History,
     /// For each chain that was not all in force when the broker last answered, how far it was.
     reach: BTreeMap<ChainId, Reach>,
+    /// The relays that lacked a revocation when the broker last answered.
+    relays_behind: Vec<LaggingRelay>,
+    /// The lengths of the broker's chains when no relay last lacked one.
+    relayed: Option<BTreeMap<ChainId, u64>>,
 }
 
 /// How many of a chain's statements are known to have reached the broker.
@@ -64,11 +73,8 @@ impl Viewer {
     /// Shows what the home knows without calling the broker, which is `away` for that cause. In a member's home the
     /// topics are those that its statements admit it to, so they may include one that it has lost.
     pub fn overview_offline(&self, away: Error) -> Result<Overview> {
-        let ledger = if self.is_authority() {
-            self.open_home()?.ledger().clone()
-        } else {
-            MemberDb::open(&self.home)?.whole_ledger()?
-        };
+        let ledger =
+            if self.is_authority() { self.open_home()?.ledger().clone() } else { self.member_ledger()? };
         let id = self.home.identity.id();
         let shown = ledger.topics().filter(|topic| self.is_authority() || topic.admits(&id));
         let topics = shown.map(|topic| TopicInfo::new(&ledger, topic, None, now())).collect::<Result<_>>()?;
@@ -96,25 +102,34 @@ impl Viewer {
         let survey = self.survey(None).await?;
         let requests = self.waiting_requests(&survey.ledger, &survey.standing).await;
         let topics = survey.topic_infos()?;
-        let mut overview = self.assemble(survey.ledger, topics, requests, survey.standing)?;
-        if overview.standing.away.is_none()
-            && let Err(away) = self.ask_what_waits(&mut overview).await
-        {
-            overview.standing.away = Some(away);
+        let Survey { ledger, mut standing, .. } = survey;
+        let mut invitees = 0;
+        let mut awaits_restore = false;
+        if standing.away.is_none() {
+            let questions = async {
+                self.ask_for_relays(&ledger, &standing).await?;
+                invitees = self.lookout.invitees(&ledger).await?;
+                awaits_restore = self.lookout.awaits_restore(&ledger).await?;
+                Ok(())
+            };
+            standing.away = questions.await.err();
         }
-        Ok(overview)
+        Ok(Overview { invitees, awaits_restore, ..self.assemble(ledger, topics, requests, standing)? })
     }
 
-    async fn ask_what_waits(&self, overview: &mut Overview) -> Result<()> {
-        overview.relays_behind = Some(self.lookout.lagging_relays(&overview.ledger).await?);
-        overview.invitees = self.lookout.invitees(&overview.ledger).await?;
-        overview.awaits_restore = self.lookout.awaits_restore(&overview.ledger).await?;
+    async fn ask_for_relays(&self, ledger: &Ledger, standing: &Standing) -> Result<()> {
+        let relays = self.lookout.lagging_relays(ledger).await?;
+        let mut remembered = lock(&self.remembered);
+        if relays.is_empty() {
+            remembered.relayed = standing.lengths.clone();
+        }
+        remembered.relays_behind = relays;
         Ok(())
     }
 
     async fn member_overview(&self) -> Result<Overview> {
         // A topic that another process learns of during the survey would otherwise pass for a lost one.
-        let before = MemberDb::open(&self.home)?.whole_ledger()?;
+        let before = self.member_ledger()?;
         let survey = self.survey(None).await?;
         let topics = survey.topic_infos()?;
         let mut overview =
@@ -146,24 +161,25 @@ impl Viewer {
             topics,
             requests,
             standing,
-            relays_behind: None,
+            relays_behind: Vec::new(),
             invitees: 0,
             awaits_restore: false,
             losses: Vec::new(),
             ledger,
             history,
+            is_push_due: false,
             unconfirmed: BTreeMap::new(),
         };
         if self.is_authority() {
-            overview.unconfirmed = self.unconfirmed(&overview)?;
+            self.find_unconfirmed(&mut overview)?;
         } else {
             overview.losses = self.signed_losses(&overview)?;
         }
         Ok(overview)
     }
 
-    fn unconfirmed(&self, overview: &Overview) -> Result<BTreeMap<ChainId, Vec<AuditEntry>>> {
-        let Overview { ledger, history, standing, .. } = overview;
+    fn find_unconfirmed(&self, overview: &mut Overview) -> Result<()> {
+        let Overview { ledger, history, standing, .. } = &*overview;
         let pushed_lengths = self.open_home()?.pushed_lengths()?;
         let mut remembered = lock(&self.remembered);
         let mut reaches = BTreeMap::new();
@@ -182,30 +198,65 @@ impl Viewer {
         if standing.lengths.is_some() {
             remembered.reach = reaches.clone();
         }
+        let Remembered { relays_behind, relayed, .. } = &*remembered;
+        let lease_start = oldest_lease_start(ledger, relays_behind);
         let mut unconfirmed = BTreeMap::new();
-        for (chain, Reach { stored, pushed }) in reaches {
-            let mut entries = history.entries_from(&chain, stored.min(pushed)).to_vec();
-            entries.retain(|entry| entry.index >= stored || !entry.event.revokes());
-            unconfirmed.insert(chain, entries);
+        for chain in ledger.chains() {
+            let length = ledger.length(chain);
+            let reach = reaches.get(chain).copied().unwrap_or(Reach { stored: length, pushed: length });
+            let relayed = match (relayed, lease_start) {
+                _ if relays_behind.is_empty() => length,
+                (Some(lengths), _) => lengths.get(chain).copied().unwrap_or(0),
+                (None, Some(start)) => {
+                    let later = history.entries_from(chain, 0).iter().find(|entry| entry.time >= start);
+                    later.map_or(length, |entry| entry.index)
+                }
+                (None, None) => length,
+            };
+            let first_revocation = reach.stored.min(relayed);
+            let first_other = reach.stored.min(reach.pushed);
+            let mut entries = history.entries_from(chain, first_revocation.min(first_other)).to_vec();
+            entries.retain(|entry| {
+                entry.index >= if entry.event.revokes() { first_revocation } else { first_other }
+            });
+            if !entries.is_empty() {
+                unconfirmed.insert(chain.clone(), entries);
+            }
         }
-        Ok(unconfirmed)
+        overview.relays_behind = relays_behind.clone();
+        overview.is_push_due = !reaches.is_empty();
+        overview.unconfirmed = unconfirmed;
+        Ok(())
     }
 
     fn signed_losses(&self, Overview { ledger, history, .. }: &Overview) -> Result<Vec<Loss>> {
         let identity = &self.home.identity;
+        let member = (&identity.id(), &**identity.name());
+        let known = &mut lock(&self.remembered).losses;
         let mut losses = Vec::new();
         for topic in ledger.topics() {
-            let statements = || MemberDb::open(&self.home)?.statements(&topic.chain());
-            losses.extend(Loss::signed(
-                ledger,
-                history,
-                topic,
-                (&identity.id(), identity.name()),
-                statements,
-            )?);
+            let length = ledger.length(&topic.chain());
+            let (known_length, loss) = known.entry(topic.name.clone()).or_default();
+            if *known_length != length {
+                let statements = || MemberDb::open(&self.home)?.statements(&topic.chain());
+                *loss = Loss::signed(ledger, history, topic, member, statements)?;
+                *known_length = length;
+            }
+            losses.extend(loss.clone());
         }
         Ok(losses)
     }
+}
+
+/// When the oldest of these relays' leases began. A relay that got one had every revocation that was in force then.
+fn oldest_lease_start(ledger: &Ledger, relays: &[LaggingRelay]) -> Option<Timestamp> {
+    let zone = ledger.zone();
+    let start = |relay: &LaggingRelay| {
+        let (id, _) = zone.brokers.iter().chain(&zone.removed).find(|(_, name)| **name == relay.name)?;
+        // The lease's end is rounded up, and a statement's time down.
+        Some(Timestamp(relay.lease_ends?.0.saturating_sub(zone.lease(id).as_secs() + 2)))
+    };
+    relays.iter().filter_map(start).min()
 }
 
 impl Overview {
@@ -216,11 +267,12 @@ impl Overview {
     }
 
     /// Whether a [`push`](crate::Authority::push) is due.
-    pub fn has_unconfirmed(&self) -> bool {
-        !self.unconfirmed.is_empty()
+    pub fn is_push_due(&self) -> bool {
+        self.is_push_due
     }
 
-    /// The saved changes that are not known to be in force at the main broker, chain by chain.
+    /// The saved changes that are not known to be in force, chain by chain. While a relay is behind, they include the
+    /// revocations since this viewer last saw that none was, or else since that relay's lease began.
     pub fn unconfirmed(&self) -> impl Iterator<Item = &AuditEntry> {
         self.unconfirmed.values().flatten()
     }

@@ -137,7 +137,7 @@ impl Viewer {
     pub async fn audit(&self, filter: AuditFilter) -> Result<Listing<Vec<AuditEntry>>> {
         let topic = filter.parsed_topic()?;
         let (ledger, standing) = if self.home.identity.role() == Role::Member {
-            (MemberDb::open(&self.home)?.whole_ledger()?, Standing::default())
+            (self.member_ledger()?, Standing::default())
         } else {
             self.compare(topic.as_ref()).await?
         };
@@ -198,6 +198,15 @@ impl Viewer {
         Ok(home)
     }
 
+    /// What a member's home knows. This too reads only the statements that no earlier call has.
+    pub(super) fn member_ledger(&self) -> Result<Ledger> {
+        let known = lock(&self.remembered).member_ledger.clone();
+        let mut ledger = known.unwrap_or_else(|| Ledger::new(self.home.identity.zone_key()));
+        MemberDb::open(&self.home)?.extend(&mut ledger)?;
+        lock(&self.remembered).member_ledger = Some(ledger.clone());
+        Ok(ledger)
+    }
+
     async fn list<T>(&self, view: impl FnOnce(&Ledger) -> T) -> Result<Listing<T>> {
         let (ledger, standing) = self.compare(None).await?;
         Ok(Listing { value: view(&ledger), standing })
@@ -217,7 +226,7 @@ impl Viewer {
     pub(super) async fn survey(&self, topic: Option<&Name>) -> Result<Survey> {
         if !self.is_authority() {
             let logs = self.logs_by_client().await?;
-            let ledger = MemberDb::open(&self.home)?.whole_ledger()?;
+            let ledger = self.member_ledger()?;
             return Ok(Survey { ledger, standing: Standing::default(), logs, is_authority: false });
         }
         let (ledger, mut standing) = self.compare(topic).await?;

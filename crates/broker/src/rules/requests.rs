@@ -23,6 +23,8 @@ const QUOTA: u64 = 64;
 pub struct AuthorityRequests {
     store: Arc<Store>,
     compute: Compute,
+    /// A policy can take a large part of a second to compile, which must delay no delivery.
+    policies: Compute,
 }
 
 /// What became of a request that was posted.
@@ -35,7 +37,7 @@ pub enum Posting {
 
 impl AuthorityRequests {
     pub(super) fn new(store: &Arc<Store>, compute: &Compute) -> Self {
-        Self { store: store.clone(), compute: compute.clone() }
+        Self { store: store.clone(), compute: compute.clone(), policies: compute.aside() }
     }
 
     /// The sender that a caller speaks for. A relay names one of its own callers, and a request's signature shows
@@ -131,14 +133,14 @@ impl AuthorityRequests {
     /// Checks the signature, and that a request for a grant could be approved.
     async fn verify(&self, sender: KeyId, signed: Bytes) -> Result<VerifiedRequest> {
         let ledger = self.store.ledger();
-        let verify = move || {
-            let request = VerifiedRequest::verify(&ledger, sender, &signed)?;
-            if let RequestBody::Request(asked) = &request.body {
-                asked.check_grantable(&ledger, &request.sender)?;
-            }
-            Ok(request)
-        };
-        self.compute.run(verify).await
+        let request = self.compute.run(move || VerifiedRequest::verify(&ledger, sender, &signed)).await?;
+        if let RequestBody::Request(asked) = &request.body {
+            let pool = if asked.policy.is_some() { &self.policies } else { &self.compute };
+            let asked = asked.clone();
+            let ledger = self.store.ledger();
+            pool.run(move || asked.check_grantable(&ledger, &sender)).await?;
+        }
+        Ok(request)
     }
 }
 

@@ -18,7 +18,7 @@ export function showBanners({ unconfirmed, troubles, losses, is_connected }) {
   if (unconfirmed && !is_connected) hadUnconfirmed = true;
   if (hadUnconfirmed && !unconfirmed) {
     hadUnconfirmed = false;
-    tell("The broker now has every saved change.");
+    tell("Every saved change is now in force.");
   }
   show(unconfirmed, troubles, losses);
 }
@@ -39,13 +39,14 @@ function draw(unconfirmed, troubles, losses) {
 }
 
 /** @param {UnconfirmedChanges} unconfirmed */
-function changes({ entries, total, has_revocation, failure }) {
+function changes({ entries, total, has_revocation, is_push_due, failure }) {
   const rest = total - entries.length;
   const content = [
-    has_revocation && h("p", "Until the broker has them, those who were revoked can go on as before."),
+    has_revocation && h("p", "Meanwhile, those who were revoked can go on as before."),
     h("ul", entries.map(change), rest > 0 && h("li", `and ${count(rest, "other")}`)),
     failure && h("p", prose(`The last try failed: ${failure.cause}`)),
-    h("p.quiet", "The console sends them by itself once the broker takes them. Keep it running."),
+    is_push_due &&
+      h("p.quiet", "The console sends these by itself when the broker is back. Keep it running."),
   ];
   const all = h("a", { href: "#/audit?unconfirmed=1" }, "Show all");
   return banner(has_revocation ? "bad" : "warn", "Saved, but not yet in force", content, all);

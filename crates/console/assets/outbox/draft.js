@@ -1,7 +1,7 @@
 // What is typed into a topic's form. The server keeps it, sealed; the browser's storage never has it.
 
-import { call } from "../api.js";
-import { drawId, post } from "./handover.js";
+import { call, post } from "../api.js";
+import { drawId } from "./handover.js";
 
 const SAVE_DELAY_MS = 300;
 const SAVE_RETRY_MS = 3000;
@@ -97,7 +97,7 @@ class Draft {
     if (version === this.#savedVersion) return;
     const body = this.#body();
     try {
-      await post("save-draft", body, { keepalive: body.size <= KEEPALIVE_BYTES_MAX });
+      await post("outbox/save-draft", body, { keepalive: body.size <= KEEPALIVE_BYTES_MAX });
       this.#savedVersion = Math.max(this.#savedVersion, version);
       this.#report(null);
     } catch (failure) {

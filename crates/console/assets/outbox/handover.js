@@ -1,6 +1,6 @@
 // Handing sends to the console's server. Once it has answered, they no longer depend on this page.
 
-import { AWAY, authorization, call } from "../api.js";
+import { AWAY, call, post } from "../api.js";
 import { refresh } from "./sends.js";
 
 /** @type {Failure} */
@@ -26,18 +26,6 @@ export function drawId() {
 }
 
 /**
- * Like `call`, for a body or an answer that is not JSON, or for a call that must outlive the page.
- * @param {string} route
- * @param {Blob | string} body
- */
-export async function post(route, body, { keepalive = false } = {}) {
-  const options = { method: "POST", headers: { authorization: authorization() }, body, keepalive };
-  const response = await fetch(`/api/outbox/${route}`, options).catch(() => Promise.reject(AWAY));
-  if (!response.ok) throw await response.json().catch(() => AWAY);
-  return response;
-}
-
-/**
  * @param {string} route
  * @param {Blob | string} body
  * @param {Failure} unanswered What a lost answer means.
@@ -47,7 +35,7 @@ async function handOver(route, body, unanswered) {
   underWay += 1;
   refresh();
   try {
-    const response = await post(route, body);
+    const response = await post(`outbox/${route}`, body);
     return await response.json().catch(() => Promise.reject(AWAY));
   } catch (failure) {
     throw failure === AWAY ? unanswered : failure;

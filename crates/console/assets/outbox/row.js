@@ -1,11 +1,10 @@
 // One send in the outbox, with what the user can do about it.
 
-import { AWAY, call } from "../api.js";
+import { AWAY, call, post } from "../api.js";
 import { button, chip, h, prose, view } from "../dom.js";
 import { topicLink } from "../format.js";
 import { dialog, field } from "../forms.js";
 import { tellFailure } from "../notices.js";
-import { post } from "./handover.js";
 import { isUnderWay, refresh } from "./sends.js";
 import { statusOf, titleOf } from "./status.js";
 
@@ -140,7 +139,7 @@ async function discard(id, title) {
 
 /** @param {string} id */
 async function showText(id) {
-  const response = await post("payload", JSON.stringify(id));
+  const response = await post("outbox/payload", JSON.stringify(id));
   const text = h("textarea", { rows: 8, readonly: true, autocomplete: "off" });
   text.value = await response.text().catch(() => Promise.reject(AWAY));
   const copy = () => navigator.clipboard.writeText(text.value);

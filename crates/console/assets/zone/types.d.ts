@@ -32,6 +32,7 @@ interface UnconfirmedChanges {
   entries: AuditEntry[];
   total: number;
   has_revocation: boolean;
+  is_push_due: boolean;
   failure: Failure | null;
 }
 

@@ -96,11 +96,7 @@ impl Action {
                 authority.grant(&topic, &strs(&grantees), ReaderTerms::grant(terms.as_ref(), rights)).await
             }
             Self::Revoke { topic, grantee, rights, teams } => {
-                for team in teams {
-                    // The revocation pushes whatever this leaves pending, and its outcome tells of both.
-                    drop(authority.remove_from_team(&team, &[&grantee]).await?);
-                }
-                authority.revoke(&topic, &[&grantee], rights).await
+                authority.revoke_and_remove(&topic, &[&grantee], rights, &strs(&teams)).await
             }
             Self::Approve { id, terms } => {
                 let terms = terms.as_ref().map_or_else(Terms::new, ReaderTerms::terms);

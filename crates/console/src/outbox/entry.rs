@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use veilbus_client::{Labels, Reading};
-use veilbus_envelope::{Error, Result, Token, error};
+use veilbus_envelope::{Digest, Error, Result, Token, error};
 use zeroize::Zeroizing;
 
 pub type Text = Zeroizing<String>;
@@ -94,8 +94,6 @@ pub enum State {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Departure {
     pub at_s: u64,
-    /// A message's counted run, and its number there. A reading has a run that is named after its id.
-    pub place: Option<(Token, u64)>,
     /// A refusal that came after it had left. It is the cause of the failure, if the send proves not to be stored.
     pub refusal: Option<Trouble>,
 }
@@ -174,13 +172,29 @@ impl Entry {
     }
 
     /// Notes that the send is about to leave, and tells whether it may.
-    pub fn depart(&mut self, place: Option<(Token, u64)>, now_s: u64) -> bool {
+    pub fn depart(&mut self, now_s: u64) -> bool {
         if self.state != State::Waiting || self.wants_cancel {
             return false;
         }
-        self.departure.get_or_insert(Departure { at_s: now_s, place, refusal: None });
+        self.departure.get_or_insert(Departure { at_s: now_s, refusal: None });
         self.trouble = None;
         true
+    }
+
+    /// Notes that another copy of the outbox has had the send, and may have sent it.
+    pub fn doubt(&mut self) {
+        if matches!(self.state, State::Waiting | State::Failed) {
+            self.departure.get_or_insert(Departure { at_s: self.accepted_s, refusal: None });
+        }
+        if self.state == State::Failed {
+            self.state = State::Unknown;
+        }
+    }
+
+    /// The token of a message's counted run.
+    pub fn run_token(&self) -> Token {
+        let digest = Digest::of("veilbus 1 console run", &[&self.id.0, &self.first_epoch.to_le_bytes()]);
+        *digest.0.first_chunk().expect("a digest is longer than a token")
     }
 
     pub fn store(&mut self, seq: Option<u64>, now_s: u64) {
@@ -343,7 +357,7 @@ pub(super) mod tests {
 
     fn departed() -> Entry {
         let mut entry = waiting(1);
-        assert!(entry.depart(Some(([7; 16], 0)), 0));
+        assert!(entry.depart(0));
         entry
     }
 
@@ -352,7 +366,7 @@ pub(super) mod tests {
         for mut entry in [arriving(1), waiting(1)] {
             entry.cancel(5);
             entry.arrive(Text::default());
-            assert!(!entry.depart(None, 6));
+            assert!(!entry.depart(6));
             assert_eq!(entry.state, State::Cancelled { at_s: 5 });
             assert!(entry.kept_payload().is_none());
         }
@@ -363,7 +377,7 @@ pub(super) mod tests {
         let mut entry = departed();
         entry.cancel(5);
         assert_eq!(entry.state, State::Waiting);
-        assert!(!entry.depart(None, 6));
+        assert!(!entry.depart(6));
 
         let mut too_late = entry.clone();
         too_late.store(Some(3), 7);

@@ -1,8 +1,8 @@
 //! Getting the sends of one topic's track stored, one at a time and each once.
 //!
-//! Messages share a counted run. After any failure, or a cancel, that run is dropped and opened once more, which shuts
-//! out what is still on its way and tells whether the message is stored. A reading has a named run of its own, so it
-//! counts once however often it is sent; but nothing shuts out a copy that is on its way.
+//! Each send has a run of its own, which follows from its id. It is therefore stored once however often it is sent,
+//! also from a copy of the home, and readers drop a second copy that a lying broker has coaxed out of the console.
+//! Opening a message's run again shuts out what is still on its way. Nothing shuts out a reading.
 
 use std::{convert::Infallible, fs::File, future::pending, io, pin::pin, sync::Arc, time::Duration};
 
@@ -12,11 +12,7 @@ use tokio::{sync::watch, time::sleep};
 use tokio_util::io::StreamReader;
 use veilbus_client::{AttendedRun, Client, PublishOptions, Reading};
 use veilbus_core::{contribute::layout_of, publish::check_not_remade, retry::Backoff};
-use veilbus_envelope::{
-    Error, ErrorKind, Reason, Result, Token, error,
-    random::{self, SystemRng},
-    topic::Topic,
-};
+use veilbus_envelope::{Error, ErrorKind, Reason, Result, error, random::SystemRng, topic::Topic};
 
 use super::{
     Shared,
@@ -26,8 +22,6 @@ use super::{
 };
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
-/// An idle lane gives up its run after this long. A new run costs a key record, and a delivery for each reader.
-const IDLE_TIME_MAX: Duration = Duration::from_secs(600);
 /// A broker remembers a run for 30 days at least. After this long, its silence about one proves nothing.
 const DOUBT_TIME_MAX_S: u64 = 29 * 24 * 3600;
 /// A reading that has waited for longer than this, and than a window, is not sent unless the user asks again.
@@ -44,16 +38,8 @@ pub struct Turn {
 pub struct Lane {
     shared: Arc<Shared>,
     client: Client,
-    /// The run, while all its messages are stored. An attempt takes it, and only a success puts it back.
-    run: Option<Run>,
     /// No other console may open a run while this lane could still write to it.
     _courier_lock: Arc<File>,
-}
-
-struct Run {
-    attended: AttendedRun,
-    token: Token,
-    epoch: u64,
 }
 
 impl Turn {
@@ -64,10 +50,10 @@ impl Turn {
 
 impl Lane {
     pub fn new(shared: Arc<Shared>, client: Client, courier_lock: Arc<File>) -> Self {
-        Self { shared, client, run: None, _courier_lock: courier_lock }
+        Self { shared, client, _courier_lock: courier_lock }
     }
 
-    pub async fn run(mut self, mut turns: watch::Receiver<Option<Turn>>) {
+    pub async fn run(self, mut turns: watch::Receiver<Option<Turn>>) {
         loop {
             let turn = *turns.borrow_and_update();
             tokio::select! {
@@ -80,17 +66,15 @@ impl Lane {
         }
     }
 
-    async fn serve(&mut self, turn: Option<Turn>) -> Infallible {
+    async fn serve(&self, turn: Option<Turn>) -> Infallible {
         if let Some(turn) = turn {
             self.deliver(turn).await;
         }
-        sleep(IDLE_TIME_MAX).await;
-        self.run = None;
         pending().await
     }
 
     /// Makes attempts for as long as the send waits.
-    async fn deliver(&mut self, turn: Turn) {
+    async fn deliver(&self, turn: Turn) {
         let mut backoff = BACKOFF;
         loop {
             let attempted = match self.shared.store.entry(turn.id) {
@@ -101,7 +85,6 @@ impl Lane {
                 Err(failure) => Err(failure),
             };
             let Err(failure) = attempted else { continue };
-            self.run = None;
             // If the failure cannot be noted, the next attempt meets it again.
             drop(self.shared.store.update(turn.id, |entry| match is_final(&failure) {
                 true => entry.refuse(&failure),
@@ -111,47 +94,36 @@ impl Lane {
         }
     }
 
-    async fn attempt(&mut self, entry: &Entry) -> Result<()> {
+    async fn attempt(&self, entry: &Entry) -> Result<()> {
         // Nothing leaves for a broker that is away or would refuse it, so such a send can be cancelled at once.
         let topic = self.client.current_publishable(&entry.topic.parse()?).await.map_err(hint_at_grant)?;
         check_not_remade(&topic, entry.first_epoch)
             .map_err(|refusal| refusal.with_hint("a retry sends it to the new topic"))?;
-        match (&entry.content, &entry.departure) {
-            (Content::Message(_), Some(departure)) => self.find_out(entry.id, departure, &topic).await,
-            (Content::Message(message), None) => self.publish(entry.id, message, &topic).await,
-            (Content::Reading(values), _) => self.contribute(entry, &parse_reading(values)?, &topic).await,
-            (Content::Damaged, _) => unreachable!("a damaged send never waits"),
+        match &entry.content {
+            Content::Message(message) => self.publish(entry, message, &topic).await,
+            Content::Reading(values) => self.contribute(entry, &parse_reading(values)?, &topic).await,
+            Content::Damaged => unreachable!("a damaged send never waits"),
         }
     }
 
-    async fn publish(&mut self, id: Id, message: &Message, topic: &Topic) -> Result<()> {
-        let mut run = match self.run.take() {
-            // A run that has been idle has not heard of a new epoch, and would seal under the old one's key.
-            Some(run) if run.epoch == topic.epoch() => run,
-            _ => {
-                let token = random::bytes(&mut SystemRng);
-                Run { attended: self.client.attended_run(topic, token).await?, token, epoch: topic.epoch() }
-            }
-        };
+    /// Opening the run gives the broker's last word on whether an earlier attempt has stored the message.
+    async fn publish(&self, entry: &Entry, message: &Message, topic: &Topic) -> Result<()> {
+        let id = entry.id;
+        let mut run = self.client.attended_run(topic, entry.run_token()).await?;
+        if run.stored_count() > 0 {
+            return self.note(id, |entry| entry.store(run.inherited_seq(), now_s()));
+        }
+        if let Some(departure) = &entry.departure {
+            return match may_be_forgotten(departure, now_s()) {
+                Some(trouble) => self.note(id, |entry| entry.stop(trouble)),
+                None => self.note(id, |entry| entry.come_back(now_s())),
+            };
+        }
         let seq = send_in(&self.shared, &mut run, id, message).await?;
-        self.run = Some(run);
         self.note(id, |entry| entry.store(seq, now_s()))
     }
 
-    /// Ends the run in which a message left, and takes the broker's word on whether it is stored.
-    async fn find_out(&mut self, id: Id, departure: &Departure, topic: &Topic) -> Result<()> {
-        let (token, number) = departure.place.expect("a message leaves in a counted run");
-        let run = self.client.attended_run(topic, token).await?;
-        if run.stored_count() > number {
-            return self.note(id, |entry| entry.store(run.inherited_seq(), now_s()));
-        }
-        match may_be_forgotten(departure, now_s()) {
-            Some(trouble) => self.note(id, |entry| entry.stop(trouble)),
-            None => self.note(id, |entry| entry.come_back(now_s())),
-        }
-    }
-
-    async fn contribute(&mut self, entry: &Entry, reading: &Reading, topic: &Topic) -> Result<()> {
+    async fn contribute(&self, entry: &Entry, reading: &Reading, topic: &Topic) -> Result<()> {
         let name = format!("console/{}", String::from(entry.id));
         let options = PublishOptions::new().id(name).made_in(entry.first_epoch);
         let mut contributor = self.client.contributor(&topic.name, options).await?;
@@ -167,7 +139,7 @@ impl Lane {
         if contributor.room() == 0 {
             return Err(error!(Unavailable, "the open window is full, so the reading waits for the next"));
         }
-        depart(&self.shared.store, entry.id, None)?;
+        depart(&self.shared.store, entry.id)?;
         contributor.send(reading).await?;
         self.note(entry.id, |entry| entry.store(None, now_s()))
     }
@@ -178,22 +150,21 @@ impl Lane {
 }
 
 /// Notes the departure only at the payload's end, since until then a cancel needs no answer from the broker.
-async fn send_in(shared: &Shared, run: &mut Run, id: Id, message: &Message) -> Result<Option<u64>> {
-    let place = (run.token, run.attended.stored_count());
+async fn send_in(shared: &Shared, run: &mut AttendedRun, id: Id, message: &Message) -> Result<Option<u64>> {
     let meter = shared.progress.meter(id);
     let pieces = shared.store.spool.read(message.payload).await?;
-    let end = stream::once(async { depart(&shared.store, id, Some(place)).map(|()| Bytes::new()) });
+    let end = stream::once(async { depart(&shared.store, id).map(|()| Bytes::new()) });
     let mut own_failure = None;
     let source = pieces.inspect_ok(|piece| meter.add(piece.len())).chain(end).map_err(|failure| {
         own_failure = Some(failure);
         io::Error::from(io::ErrorKind::Other)
     });
-    let stored = run.attended.publish(pin!(StreamReader::new(source)), &message.labels()).await;
+    let stored = run.publish(pin!(StreamReader::new(source)), &message.labels()).await;
     stored.map_err(|failure| own_failure.unwrap_or(failure))
 }
 
-fn depart(store: &Store, id: Id, place: Option<(Token, u64)>) -> Result<()> {
-    match store.update(id, |entry| entry.depart(place, now_s()))? {
+fn depart(store: &Store, id: Id) -> Result<()> {
+    match store.update(id, |entry| entry.depart(now_s()))? {
         Some(true) => Ok(()),
         _ => Err(error!(Failed, "the send is being cancelled")),
     }
@@ -265,7 +236,7 @@ mod tests {
     #[test]
     fn a_reading_that_has_left_is_never_called_cancelled() {
         let mut entry = reading();
-        entry.depart(None, 0);
+        entry.depart(0);
         assert!(hold_reading(&entry, 60, 1).is_none());
         entry.cancel(1);
         entry.stop(hold_reading(&entry, 60, 1).unwrap());
@@ -275,7 +246,7 @@ mod tests {
     #[test]
     fn a_retry_does_not_repeat_a_reading_that_the_broker_may_have_forgotten() {
         let mut entry = reading();
-        entry.depart(None, 0);
+        entry.depart(0);
         entry.accepted_s = DOUBT_TIME_MAX_S;
         assert!(hold_reading(&entry, 60, DOUBT_TIME_MAX_S).is_none());
         assert!(hold_reading(&entry, 60, DOUBT_TIME_MAX_S + 1).is_some());

@@ -17,7 +17,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use hyper::body::Incoming;
 use veilbus_client::Client;
-use veilbus_envelope::{Error, Result, error};
+use veilbus_envelope::{Error, ErrorKind, Result, error};
 use veilbus_home::Home;
 
 use self::{entry::Id, listing::Listed, progress::Progress, store::Store};
@@ -38,7 +38,17 @@ struct Shared {
 
 impl Outbox {
     pub fn open(home: &Home, client: Client) -> Result<Self> {
-        let store = Store::open(&home.path.join(FOLDER), client.state_key(FOLDER.as_bytes()))?;
+        let folder = home.path.join(FOLDER);
+        let store = Store::open(&folder, client.state_key(FOLDER.as_bytes())).map_err(|cause| {
+            let hint = match cause.kind() {
+                ErrorKind::Tampered => format!(
+                    "move {} aside, which gives up its drafts and sends, and restart the console",
+                    folder.display()
+                ),
+                _ => "put that right, and restart the console".into(),
+            };
+            cause.during("cannot open the outbox").with_hint(hint)
+        })?;
         Ok(Self { shared: Arc::new(Shared { client, store, progress: Progress::default() }) })
     }
 

@@ -1,9 +1,11 @@
 //! The outbox's folder in the home. All consoles of the home share it, and each change is one transaction.
 
 use std::{
-    fs::File,
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
+    time::UNIX_EPOCH,
 };
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
@@ -62,7 +64,30 @@ impl Store {
         wal::check(&file)?;
         let mut database = Database::open(&file, SCHEMA)?;
         database.pragma("secure_delete = ON")?;
-        Ok(Self { folder: folder.into(), database: Mutex::new(database), key, spool, changed: Notify::new() })
+        let store = Self {
+            folder: folder.into(),
+            database: Mutex::new(database),
+            key,
+            spool,
+            changed: Notify::new(),
+        };
+        store.doubt_if_copied(&file)?;
+        Ok(store)
+    }
+
+    /// A database that is another file than at the last start is a copy, such as one from a backup.
+    fn doubt_if_copied(&self, database: &Path) -> Result<()> {
+        let metadata = fs::metadata(database).context("cannot read the outbox")?;
+        let born = metadata.created().unwrap_or(UNIX_EPOCH).duration_since(UNIX_EPOCH).unwrap_or_default();
+        let origin = format!("{} {}", metadata.ino(), born.as_nanos());
+        let file = self.folder.join("origin");
+        if fs::read(&file).is_ok_and(|known| known == origin.as_bytes()) {
+            return Ok(());
+        }
+        for entry in self.entries()? {
+            self.update(entry.id, Entry::doubt)?;
+        }
+        files::write_secret(&file, origin.as_bytes())
     }
 
     /// The file that is locked by the one console that sends.

@@ -15,29 +15,23 @@ mod topics;
 mod troubles;
 
 use hyper::body::Incoming;
-use veilbus_client::Client;
 use veilbus_envelope::{Name, Result};
 
 use self::list::Query;
 pub use self::monitor::Monitor;
 use crate::{
-    admin::Jobs,
+    State,
     http::{self, Response, json, read},
 };
 
 /// Answers a call of `/api/zone/ROUTE`.
-pub async fn answer(
-    monitor: &Monitor,
-    jobs: &Jobs,
-    client: &Client,
-    route: &str,
-    body: Incoming,
-) -> Result<Response> {
+pub async fn answer(state: &State, route: &str, body: Incoming) -> Result<Response> {
+    let State { monitor, client, .. } = state;
     let snapshot = monitor.snapshot().await?;
     let overview = &snapshot.overview;
     let owner = &monitor.owner;
     Ok(match route {
-        "status" => json(&status::status(monitor, &snapshot, jobs)),
+        "status" => json(&status::status(state, &snapshot)),
         "dismiss" => json(&monitor.losses.dismiss(read(body).await?)?),
         "topics" => json(&topics::list(owner, overview, &read(body).await?)),
         "topic" => json(&topics::one(owner, overview, &read::<String>(body).await?)),

@@ -85,7 +85,7 @@ impl Monitor {
         })
     }
 
-    /// With an `authority`, this also pushes its saved changes, whenever none of `jobs` is at it.
+    /// With an `authority`, this also pushes its saved changes.
     pub async fn run(&self, authority: Option<&Authority>, jobs: &Jobs) -> Infallible {
         let pushing = async {
             match authority {
@@ -117,6 +117,15 @@ impl Monitor {
         let outcome = change.await;
         self.refresh().await;
         outcome
+    }
+
+    /// Whether the last look found a change that the broker lacks.
+    pub fn is_push_due(&self) -> bool {
+        self.newest_has(Overview::is_push_due)
+    }
+
+    fn newest_has(&self, holds: impl Fn(&Overview) -> bool) -> bool {
+        matches!(&*self.newest.borrow(), Some(Look { outcome: Ok(snapshot), .. }) if holds(&snapshot.overview))
     }
 
     pub fn contact(&self) -> Contact {
@@ -156,14 +165,14 @@ impl Monitor {
             let began = Instant::now();
             let overview = off_thread(look_online(self.viewer.clone())).await;
             let is_push_due =
-                overview.as_ref().is_ok_and(|it| it.has_unconfirmed() && it.standing.away.is_none());
-            if is_push_due {
-                self.push_due.notify_waiters();
-            }
-            if overview.as_ref().is_ok_and(|overview| !overview.has_unconfirmed()) {
+                overview.as_ref().is_ok_and(|it| it.is_push_due() && it.standing.away.is_none());
+            if overview.as_ref().is_ok_and(|overview| !overview.is_push_due()) {
                 *lock(&self.push_failure) = None;
             }
             self.publish(began, overview);
+            if is_push_due {
+                self.push_due.notify_waiters();
+            }
             self.rest(began, &mut contact, &mut wake).await;
         }
     }
@@ -213,7 +222,10 @@ impl Monitor {
         let mut pause = PAUSE_MIN;
         loop {
             self.push_due.notified().await;
-            if jobs.is_busy() {
+            // A job may be issuing the very keys that are missing. A revocation waits for no job.
+            if jobs.is_busy()
+                && !self.newest_has(|overview| overview.unconfirmed().any(|it| it.event.revokes()))
+            {
                 continue;
             }
             let authority = authority.clone();

@@ -11,10 +11,7 @@ use super::{
     owner::Owner,
     troubles::{self, Trouble},
 };
-use crate::{
-    admin::{JobView, Jobs},
-    http::Failure,
-};
+use crate::{State, admin::JobView, http::Failure};
 
 /// The sidebar has this many topics, and the page of topics the rest.
 const TOPICS_NAMED_MAX: usize = 12;
@@ -43,11 +40,14 @@ struct Unconfirmed<'a> {
     entries: Vec<&'a AuditEntry>,
     total: usize,
     has_revocation: bool,
+    /// Whether the main broker lacks any of them. Otherwise they wait for a relay.
+    is_push_due: bool,
     /// Why the console's last push did not put them in force.
     failure: Option<Failure>,
 }
 
-pub fn status<'a>(monitor: &'a Monitor, snapshot: &'a Snapshot, jobs: &Jobs) -> Status<'a> {
+pub fn status<'a>(state: &'a State, snapshot: &'a Snapshot) -> Status<'a> {
+    let State { monitor, jobs, outbox, .. } = state;
     let overview = &snapshot.overview;
     let contact = monitor.contact();
     let mut topics: Vec<_> = overview.topics.iter().map(|topic| (&*topic.name, topic.lock)).collect();
@@ -57,7 +57,7 @@ pub fn status<'a>(monitor: &'a Monitor, snapshot: &'a Snapshot, jobs: &Jobs) -> 
     Status {
         owner: &monitor.owner,
         is_connected: !matches!(contact, Contact::Away { .. }) && overview.standing.away.is_none(),
-        troubles: troubles::find(&monitor.owner, &contact, overview),
+        troubles: troubles::find(&monitor.owner, &contact, overview, outbox.as_ref().err()),
         unconfirmed: unconfirmed(monitor, overview),
         jobs: jobs.list(),
         losses: snapshot.losses.iter().filter(|loss| !monitor.losses.is_dismissed(&loss.id)).collect(),
@@ -80,5 +80,11 @@ fn unconfirmed<'a>(monitor: &Monitor, overview: &'a Overview) -> Option<Unconfir
     let total = entries.len();
     entries.truncate(CHANGES_NAMED_MAX);
     let failure = monitor.push_failure().filter(|_| overview.standing.away.is_none());
-    Some(Unconfirmed { entries, total, has_revocation, failure: failure.as_ref().map(Failure::from) })
+    Some(Unconfirmed {
+        entries,
+        total,
+        has_revocation,
+        is_push_due: overview.is_push_due(),
+        failure: failure.as_ref().map(Failure::from),
+    })
 }

@@ -56,10 +56,11 @@ impl Trouble {
     }
 }
 
-pub fn find(owner: &Owner, contact: &Contact, overview: &Overview) -> Vec<Trouble> {
+pub fn find(owner: &Owner, contact: &Contact, overview: &Overview, outbox: Option<&Error>) -> Vec<Trouble> {
     let authority =
         if owner.is_authority { "you".to_owned() } else { format!("the authority of {}", owner.zone) };
     let mut troubles = Vec::from_iter(absence(contact, overview, &authority));
+    troubles.extend(outbox.map(|cause| Trouble::of_error("Nothing can be sent", cause, "you")));
     if let Some(cause) = overview.standing.outdated.first() {
         troubles.push(Trouble::of_error("The broker has statements that this home lacks", cause, &authority));
     }
@@ -68,7 +69,7 @@ pub fn find(owner: &Owner, contact: &Contact, overview: &Overview) -> Vec<Troubl
         let actor = "whoever runs the machine whose clock is wrong";
         troubles.push(Trouble::new("The clocks differ", cause, actor).mild());
     }
-    for relay in overview.relays_behind.iter().flatten() {
+    for relay in &overview.relays_behind {
         let end =
             relay.lease_ends.map_or("it is upgraded".to_owned(), |end| format!("its lease ends at {end}"));
         troubles.push(Trouble::new(
@@ -76,6 +77,10 @@ pub fn find(owner: &Owner, contact: &Contact, overview: &Overview) -> Vec<Troubl
             format!("it may serve revoked readers until it reconnects, or {end}"),
             format!("whoever runs {}", relay.name),
         ));
+    }
+    if owner.is_authority && overview.standing.away.is_some() && !overview.ledger.zone().relays.is_empty() {
+        let cause = "only the main broker can tell whether they have every revocation, and each serves until its lease ends";
+        troubles.push(Trouble::new("The state of the relays is unknown", cause, BROKERS_OPERATOR).mild());
     }
     troubles.extend(upkeep(overview, &authority));
     if owner.is_authority {
