@@ -11,7 +11,7 @@ from http.client import HTTPConnection
 
 from conftest import free_address
 from console_outages import Proxy
-from console_steps import card, press
+from console_steps import card, go, press
 from playwright.sync_api import expect
 
 pytest_plugins = ["console_fixtures"]
@@ -118,6 +118,7 @@ def test_a_relay_that_has_lost_its_source_is_not_live(zone, vitals, visit):
     relay = zone.serve("relay", "broker", "--listen", free_address())
     publish(zone, 1, 1)
     bob = visit("bob", "--broker", relay.address)
+    go(bob, "vitals")
     expect(texts(bob)).to_have_text(lines(1, 1))
     expect(status(bob)).to_have_text("Live")
     zone.broker.kill()

@@ -16,7 +16,7 @@ def test_a_member_is_told_of_a_revocation_that_it_did_not_watch_until_it_dismiss
     zone.broker.wait()
     bob = visit("bob")
     go(bob, "Topics")
-    expect(card(bob, "Topics")).to_contain_text("You have a grant on no topic")
+    expect(card(bob, "Topics")).to_contain_text("knows of no grant of yours")
     press(bob, "Dismiss the notice on vitals")
     expect(card(bob, "Your access to vitals has ended")).to_have_count(0)
     bob = visit("bob")

@@ -185,7 +185,11 @@ function whyUnread(topic) {
   if (!topic) return null;
   const { name, owner, mark, exists, hasHadAccess } = topic;
   if (!owner.is_authority) {
-    return empty(hasHadAccess ? "Your access to this topic has ended." : "You have no grant on this topic.");
+    return empty(
+      hasHadAccess
+        ? "Your access to this topic has ended."
+        : "This home knows of no grant of yours on this topic.",
+    );
   }
   if (mark === "removed")
     return empty("The topic is deleted here. Until the broker has that, its members can use it.");

@@ -33,7 +33,7 @@ export function topicsPage({ is_authority, zone }) {
   const list = listCard({
     title: "Topics",
     route: "topics",
-    none: is_authority ? "No topics yet." : "You have a grant on no topic.",
+    none: is_authority ? "No topics yet." : "This home knows of no grant of yours.",
     draw: (/** @type {TopicEntry[]} */ rows) => table("All topics", titles, rows.map(row)),
   });
   const top = is_authority
