@@ -1,5 +1,6 @@
 """The authority's pages on access and requests, in Chromium."""
 
+import json
 import re
 
 from console_steps import card, cells, confirm, fill, go, press
@@ -79,6 +80,8 @@ def test_a_right_from_a_team_says_so_and_is_revoked_by_leaving_the_team(zone, vi
     go(hq, "vitals")
     origins = [re.compile(f"^granted {DATE}$"), re.compile(f"^through @nurses since {DATE}$")]
     expect(cells(hq, "Access", "bob").locator(".origin")).to_have_text(origins)
+    bob = json.loads(zone.run("hq", "topic", "info", "vitals", "--json").stdout)["access"][-1]
+    assert [source["team"] for source in bob["sources"]] == [None, "nurses"]
     press(hq, "Revoke bob")
     press(hq.get_by_role("dialog"), "Revoke")
     expect(hq.get_by_role("dialog").get_by_role("alert")).to_contain_text("bob may read through @nurses")

@@ -5,6 +5,7 @@ mod audit;
 mod audit_event;
 mod chain_reader;
 pub(crate) mod history;
+mod in_force;
 mod link_state;
 mod links;
 mod losses;

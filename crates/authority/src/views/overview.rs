@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use veilbus_envelope::{Error, Name, Result, ledger::Ledger, statement::ChainId, topic::Topic};
 use veilbus_home::{lock, member_db::MemberDb, now};
 
-use super::{access::AccessFacts, history::History, viewer::Survey};
+use super::{access::AccessFacts, history::History, in_force::InForce, viewer::Survey};
 use crate::{
     Access, AuditEntry, AuditEvent, Direction, InvitationInfo, LaggingRelay, Loss, RequestInfo, Standing,
-    Timestamp, TopicInfo, Viewer, home::ReadChains,
+    TopicInfo, Viewer, home::ReadChains,
 };
 
 /// What a home knows of its zone, and how much of that is known to be in force.
@@ -46,21 +46,7 @@ pub(super) struct Remembered {
     /// A member's signed loss on each topic, and the length of the chain from which it follows.
     losses: BTreeMap<Name, (u64, Option<Loss>)>,
     history: History,
-    /// For each chain that was not all in force when the broker last answered, how far it was.
-    reach: BTreeMap<ChainId, Reach>,
-    /// The relays that lacked a revocation when the broker last answered.
-    relays_behind: Vec<LaggingRelay>,
-    /// The lengths of the broker's chains when no relay last lacked one.
-    relayed: Option<BTreeMap<ChainId, u64>>,
-}
-
-/// How many of a chain's statements are known to have reached the broker.
-#[derive(Clone, Copy)]
-struct Reach {
-    /// Those that it has. A revocation among them is in force.
-    stored: u64,
-    /// Those that a push has left with it, with all their keys.
-    pushed: u64,
+    in_force: InForce,
 }
 
 impl Viewer {
@@ -73,12 +59,17 @@ impl Viewer {
     /// Shows what the home knows without calling the broker, which is `away` for that cause. In a member's home the
     /// topics are those that its statements admit it to, so they may include one that it has lost.
     pub fn overview_offline(&self, away: Error) -> Result<Overview> {
-        let ledger =
-            if self.is_authority() { self.open_home()?.ledger().clone() } else { self.member_ledger()? };
+        let mut standing = Standing { away: Some(away.clone()), ..Standing::default() };
+        let ledger = if self.is_authority() {
+            let mut home = self.open_home()?;
+            standing.pushed = home.pushed_lengths()?;
+            home.ledger().clone()
+        } else {
+            self.member_ledger()?
+        };
         let id = self.home.identity.id();
         let shown = ledger.topics().filter(|topic| self.is_authority() || topic.admits(&id));
         let topics = shown.map(|topic| TopicInfo::new(&ledger, topic, None, now())).collect::<Result<_>>()?;
-        let standing = Standing { away: Some(away.clone()), ..Standing::default() };
         self.assemble(ledger, topics, Err(away), standing)
     }
 
@@ -107,7 +98,8 @@ impl Viewer {
         let mut awaits_restore = false;
         if standing.away.is_none() {
             let questions = async {
-                self.ask_for_relays(&ledger, &standing).await?;
+                let relays = self.lookout.lagging_relays(&ledger).await?;
+                lock(&self.remembered).in_force.note_relays(relays, &standing);
                 invitees = self.lookout.invitees(&ledger).await?;
                 awaits_restore = self.lookout.awaits_restore(&ledger).await?;
                 Ok(())
@@ -115,16 +107,6 @@ impl Viewer {
             standing.away = questions.await.err();
         }
         Ok(Overview { invitees, awaits_restore, ..self.assemble(ledger, topics, requests, standing)? })
-    }
-
-    async fn ask_for_relays(&self, ledger: &Ledger, standing: &Standing) -> Result<()> {
-        let relays = self.lookout.lagging_relays(ledger).await?;
-        let mut remembered = lock(&self.remembered);
-        if relays.is_empty() {
-            remembered.relayed = standing.lengths.clone();
-        }
-        remembered.relays_behind = relays;
-        Ok(())
     }
 
     async fn member_overview(&self) -> Result<Overview> {
@@ -171,62 +153,14 @@ impl Viewer {
             unconfirmed: BTreeMap::new(),
         };
         if self.is_authority() {
-            self.find_unconfirmed(&mut overview)?;
+            let in_force = &mut lock(&self.remembered).in_force;
+            overview.is_push_due = in_force.note_chains(&overview.ledger, &overview.standing);
+            overview.unconfirmed = in_force.unconfirmed(&overview.ledger, &overview.history);
+            overview.relays_behind = in_force.relays_behind.clone();
         } else {
             overview.losses = self.signed_losses(&overview)?;
         }
         Ok(overview)
-    }
-
-    fn find_unconfirmed(&self, overview: &mut Overview) -> Result<()> {
-        let Overview { ledger, history, standing, .. } = &*overview;
-        let pushed_lengths = self.open_home()?.pushed_lengths()?;
-        let mut remembered = lock(&self.remembered);
-        let mut reaches = BTreeMap::new();
-        for chain in ledger.chains() {
-            let length = ledger.length(chain);
-            let pushed = pushed_lengths.get(chain).copied().unwrap_or(length);
-            let stored = match (&standing.lengths, remembered.reach.get(chain)) {
-                (Some(lengths), _) => lengths.get(chain).copied().unwrap_or(0),
-                (None, Some(last)) if last.pushed == pushed => last.stored,
-                (None, _) => pushed,
-            };
-            if stored.min(pushed) < length {
-                reaches.insert(chain.clone(), Reach { stored, pushed });
-            }
-        }
-        if standing.lengths.is_some() {
-            remembered.reach = reaches.clone();
-        }
-        let Remembered { relays_behind, relayed, .. } = &*remembered;
-        let lease_start = oldest_lease_start(ledger, relays_behind);
-        let mut unconfirmed = BTreeMap::new();
-        for chain in ledger.chains() {
-            let length = ledger.length(chain);
-            let reach = reaches.get(chain).copied().unwrap_or(Reach { stored: length, pushed: length });
-            let relayed = match (relayed, lease_start) {
-                _ if relays_behind.is_empty() => length,
-                (Some(lengths), _) => lengths.get(chain).copied().unwrap_or(0),
-                (None, Some(start)) => {
-                    let later = history.entries_from(chain, 0).iter().find(|entry| entry.time >= start);
-                    later.map_or(length, |entry| entry.index)
-                }
-                (None, None) => length,
-            };
-            let first_revocation = reach.stored.min(relayed);
-            let first_other = reach.stored.min(reach.pushed);
-            let mut entries = history.entries_from(chain, first_revocation.min(first_other)).to_vec();
-            entries.retain(|entry| {
-                entry.index >= if entry.event.revokes() { first_revocation } else { first_other }
-            });
-            if !entries.is_empty() {
-                unconfirmed.insert(chain.clone(), entries);
-            }
-        }
-        overview.relays_behind = relays_behind.clone();
-        overview.is_push_due = !reaches.is_empty();
-        overview.unconfirmed = unconfirmed;
-        Ok(())
     }
 
     fn signed_losses(&self, Overview { ledger, history, .. }: &Overview) -> Result<Vec<Loss>> {
@@ -246,17 +180,6 @@ impl Viewer {
         }
         Ok(losses)
     }
-}
-
-/// When the oldest of these relays' leases began. A relay that got one had every revocation that was in force then.
-fn oldest_lease_start(ledger: &Ledger, relays: &[LaggingRelay]) -> Option<Timestamp> {
-    let zone = ledger.zone();
-    let start = |relay: &LaggingRelay| {
-        let (id, _) = zone.brokers.iter().chain(&zone.removed).find(|(_, name)| **name == relay.name)?;
-        // The lease's end is rounded up, and a statement's time down.
-        Some(Timestamp(relay.lease_ends?.0.saturating_sub(zone.lease(id).as_secs() + 2)))
-    };
-    relays.iter().filter_map(start).min()
 }
 
 impl Overview {

@@ -33,6 +33,8 @@ pub struct Standing {
     pub outdated: Vec<Error>,
     /// How many statements of each chain the broker has, if it was asked.
     pub(super) lengths: Option<BTreeMap<ChainId, u64>>,
+    /// How far each chain has been pushed with all its keys, unless that is to its end.
+    pub(super) pushed: BTreeMap<ChainId, u64>,
 }
 
 /// Saved changes that are not known to be in force. `Display` says so in one line.
@@ -63,13 +65,13 @@ impl Standing {
         let unpushed =
             if chains.is_empty() { None } else { Some(Unpushed { chains, is_certain: lengths.is_ok() }) };
         let away = lengths.as_ref().err().cloned();
+        let pushed = home.pushed_lengths()?;
         let mut lengths = lengths.ok();
         if let Some(lengths) = &mut lengths {
             // Past a fork, the broker's statements are not this home's.
-            let pushed = home.pushed_lengths()?;
-            lengths.extend(pushed.into_iter().filter(|(chain, _)| outdated.contains_key(chain)));
+            lengths.extend(pushed.clone().into_iter().filter(|(chain, _)| outdated.contains_key(chain)));
         }
-        Ok(Self { away, unpushed, outdated: outdated.into_values().collect(), lengths })
+        Ok(Self { away, unpushed, outdated: outdated.into_values().collect(), lengths, pushed })
     }
 
     /// What to tell whoever reads the listing, besides the error of [`Self::check`].

@@ -15,7 +15,7 @@ use veilbus_envelope::{
 use veilbus_wire::{TopicLog, plain};
 
 use super::link_state::LinkReport;
-use crate::{LaggingRelay, LinkInfo, ReadSpan, Timestamp, Warning};
+use crate::{Access, LaggingRelay, LinkInfo, ReadSpan, Timestamp, Warning};
 
 /// A topic. The numbers about its log are the broker's word, and `None` if the broker is away.
 #[derive(Clone, Debug, Serialize)]
@@ -106,6 +106,8 @@ pub struct TopicDetails {
     pub publishers_behind: Option<Vec<Name>>,
     /// The relays that lack a revocation.
     pub relays_behind: Option<Vec<LaggingRelay>>,
+    /// Each right with its source and date, and the changes that are not in force. Only the authority has this.
+    pub access: Option<Vec<Access>>,
 }
 
 /// What one reader may read.

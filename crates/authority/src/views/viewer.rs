@@ -19,11 +19,14 @@ use veilbus_envelope::{
 };
 use veilbus_home::{Home, lock, member_db::MemberDb, now};
 
-use super::{history::History, link_state::LinkReport, overview::Remembered, topics::Log};
+use super::{
+    access::AccessFacts, history::History, in_force::InForce, link_state::LinkReport, overview::Remembered,
+    topics::Log,
+};
 use crate::{
-    AuditEntry, AuditFilter, BrokerEntry, Event, InvitationInfo, LinkInfo, Listing, MemberInfo, RequestInfo,
-    Standing, TeamInfo, TopicDetails, TopicInfo, Warning, event::Observer, home::OpenHome, lookout::Lookout,
-    text::unknown,
+    Access, AuditEntry, AuditFilter, BrokerEntry, Event, InvitationInfo, LaggingRelay, LinkInfo, Listing,
+    MemberInfo, RequestInfo, Standing, TeamInfo, TopicDetails, TopicInfo, Warning, event::Observer,
+    home::OpenHome, lookout::Lookout, text::unknown,
 };
 
 /// Lists what a home knows, after bringing it up to date with the broker. It signs nothing.
@@ -276,14 +279,34 @@ impl Viewer {
             });
         };
         let info = TopicInfo::new(&survey.ledger, topic, log, now())?;
-        let mut details = TopicDetails { info, publishers_behind: None, relays_behind: None };
+        let mut details = TopicDetails { info, publishers_behind: None, relays_behind: None, access: None };
         if self.is_authority()
             && survey.standing.away.is_none()
             && let Err(cause) = self.ask_reach(&survey.ledger, topic, &mut details).await
         {
             self.observer.warn(Warning::ReachUnknown(cause));
         }
+        if self.is_authority() {
+            details.access =
+                Some(self.access(survey, topic, details.relays_behind.clone().unwrap_or_default())?);
+        }
         Ok(details)
+    }
+
+    fn access(
+        &self,
+        survey: &Survey,
+        topic: &Topic,
+        relays_behind: Vec<LaggingRelay>,
+    ) -> Result<Vec<Access>> {
+        let Survey { ledger, standing, .. } = survey;
+        let mut history = History::default();
+        history.read(&self.home, ledger)?;
+        let mut in_force = InForce::default();
+        in_force.note_relays(relays_behind, standing);
+        in_force.note_chains(ledger, standing);
+        let unconfirmed = in_force.unconfirmed(ledger, &history).remove(&topic.chain()).unwrap_or_default();
+        Ok(AccessFacts::new(ledger, &history, topic, &unconfirmed).all())
     }
 
     async fn ask_reach(&self, ledger: &Ledger, topic: &Topic, details: &mut TopicDetails) -> Result<()> {
