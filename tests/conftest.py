@@ -41,12 +41,12 @@ class Zone:
         assert ended.returncode == status, ended.stderr
         return ended
 
-    def serve(self, home, *words, env=None):
+    def serve(self, home, *words, env=None, launcher=()):
         """Starts a server. Its `address` is what follows `listening on`, and `log` the path of its standard error."""
         log = self.path / f"server-{len(self.servers)}.log"
         with log.open("wb") as stderr:
             server = subprocess.Popen(
-                [PROGRAM, "--home", home, *words], cwd=self.path, stderr=stderr, env=env
+                [*launcher, PROGRAM, "--home", home, *words], cwd=self.path, stderr=stderr, env=env
             )
         self.servers.append(server)
         while "\n" not in (rest := log.read_text().partition("listening on ")[2]):

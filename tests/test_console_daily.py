@@ -57,11 +57,12 @@ def test_a_card_is_added_with_its_fingerprint_shown_and_then_replaced_and_remove
 
 
 def test_an_invitee_joins_with_what_the_page_gives_and_is_let_in_from_it(zone, vitals, visit):
+    zone.run("hq", "team", "add", "sensors")
     hq = visit("hq")
     go(hq, "Invitations")
     press(hq, "Invite…")
     press(hq, "Add a grant")
-    fill(hq, How_many_members="2", For_how_long="3 Days", Teams="@sensors", Topic="vitals")
+    fill(hq, How_many_members="2", For_how_long="3 Days", Teams="Sensors", Topic="VITALS")
     hq.get_by_label("Rights").select_option("publish")
     confirm(hq, "Invite")
     token = hq.get_by_label("Token", exact=True).input_value()
@@ -88,7 +89,7 @@ def test_a_team_is_made_filled_emptied_and_deleted(zone, vitals, visit):
     confirm(hq, "Save")
     hq.get_by_role("link", name="@nurses").click()
     press(hq, "Add…")
-    fill(hq, Members="bob;")
+    fill(hq, Members="BOB;")
     confirm(hq, "Save")
     press(hq, "Remove alice from @nurses")
     confirm(hq, "Remove")

@@ -1,11 +1,13 @@
 """What the authority's pages say around an outage, in Chromium."""
 
+import fcntl
 import json
 import shutil
 import signal
+from pathlib import Path
 
-from conftest import free_address
-from console_steps import card, cells, confirm, fill, go, press
+from conftest import eventually, free_address
+from console_steps import card, cells, confirm, fill, go, press, start_console
 from playwright.sync_api import expect
 
 pytest_plugins = ["console_fixtures"]
@@ -78,12 +80,13 @@ def test_an_action_whose_dialog_is_closed_shows_its_failure_after_a_reload(zone,
     go(hq, "vitals")
     press(hq, "Grant…")
     fill(hq, Members_or_teams="nobody")
-    zone.broker.send_signal(signal.SIGSTOP)
-    press(hq, "Grant")
-    press(hq, "Close")
-    expect(card(hq, "Under way: Grant nobody on vitals")).to_be_visible()
-    hq.reload()
-    zone.broker.send_signal(signal.SIGCONT)
+    # Another command has the home's lock, so the action waits for as long as the test likes.
+    with (zone.path / "hq/lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        press(hq, "Grant")
+        press(hq, "Close")
+        expect(card(hq, "Under way: Grant nobody on vitals")).to_be_visible()
+        hq.reload()
     failure = card(hq, "Failed: Grant nobody on vitals")
     expect(failure).to_contain_text("no member nobody")
     press(hq, "Dismiss Grant nobody on vitals")
@@ -91,6 +94,24 @@ def test_an_action_whose_dialog_is_closed_shows_its_failure_after_a_reload(zone,
 
     hq.server.kill()
     expect(hq.locator("#connection")).to_have_text("Connection unknown")
+
+
+def test_a_revocation_that_waits_for_a_frozen_broker_is_saved_when_the_console_is_stopped(
+    zone, vitals, visit
+):
+    hq = visit("hq")
+    go(hq, "vitals")
+    press(hq, "Revoke bob")
+    zone.broker.send_signal(signal.SIGSTOP)
+    press(hq.get_by_role("dialog"), "Revoke")
+    hq.keyboard.press("Escape")
+    expect(card(hq, "Under way: Revoke bob on vitals").or_(card(hq, NOT_IN_FORCE)).first).to_be_visible()
+    hq.server.terminate()
+    hq.server.wait()
+    assert "not known to be in force" in hq.server.log.read_text()
+    zone.broker.send_signal(signal.SIGCONT)
+    start_console(zone, "hq")
+    eventually(lambda: has_revoked(zone, "bob"))
 
 
 def test_a_revocation_stays_marked_while_a_relay_lacks_it(zone, vitals, visit):
@@ -112,6 +133,21 @@ def test_a_revocation_stays_marked_while_a_relay_lacks_it(zone, vitals, visit):
     expect(cells(hq, "Access", "bob")).to_have_count(0)
     expect(behind).to_have_count(0)
     zone.run("bob", "sub", "vitals", "--no-follow", "--broker", relay.address, status=3)
+
+
+def test_a_brokers_full_disk_shows_until_it_has_room(zone, visit):
+    zone.broker.kill()
+    zone.broker.wait()
+    (zone.path / "small").mkdir()
+    script = 'mount -t tmpfs -o size=64m none small && cp -a srv/. small && exec "$@"'
+    broker = zone.serve("small", "broker", launcher=["unshare", "-rm", "sh", "-c", script, "sh"])
+    hq = visit("hq")
+    filler = Path(f"/proc/{broker.pid}/cwd/small/filler")
+    filler.write_bytes(bytes(shutil.disk_usage(filler.parent).free - (1 << 20)))
+    full = card(hq, "The broker's disk is full")
+    expect(full).to_contain_text("Who must act: whoever runs the broker")
+    filler.unlink()
+    expect(full).to_have_count(0)
 
 
 def test_a_revocation_on_a_forked_chain_is_not_taken_for_one_in_force(zone, vitals, visit):

@@ -1,6 +1,10 @@
 """What a member is told of its access and its requests, in Chromium."""
 
-from console_steps import card, confirm, fill, go, press
+import sqlite3
+from contextlib import closing
+
+from conftest import eventually
+from console_steps import card, confirm, fill, go, press, start_console
 from playwright.sync_api import expect
 
 pytest_plugins = ["console_fixtures"]
@@ -68,4 +72,20 @@ def test_an_impossible_request_is_refused_at_once_and_a_possible_one_can_be_with
     press(alice, "Withdraw the request to read vitals")
     confirm(alice, "Withdraw")
     expect(card(alice, "Your requests")).to_contain_text("You have asked for nothing yet")
+    assert b"alice" not in zone.run("hq", "requests", "list").stdout
+
+
+def test_a_request_that_a_grant_has_met_is_approved_and_does_not_come_back(zone, vitals, visit):
+    zone.run("alice", "request", "vitals")
+    zone.run("hq", "grant", "vitals", "alice", "--subscribe")
+    alice = visit("alice")
+    go(alice, "Requests")
+    state = card(alice, "Your requests").get_by_role("listitem").locator(".chip")
+    expect(state).to_have_text("approved")
+
+    start_console(zone, "hq")
+    with closing(sqlite3.connect(zone.path / "srv/state.db")) as store:
+        eventually(lambda: store.execute("SELECT approved FROM mail").fetchall() == [(1,)])
+    zone.run("hq", "revoke", "vitals", "alice", "--subscribe")
+    expect(state).to_have_text("ended")
     assert b"alice" not in zone.run("hq", "requests", "list").stdout

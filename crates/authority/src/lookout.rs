@@ -10,7 +10,7 @@ use veilbus_home::lock;
 use veilbus_transport::{Connection, Wanted, all};
 use veilbus_wire::{TopicLog, TopicsRequest};
 
-use crate::home::{self, LiveEpochs, OpenHome, Waiting};
+use crate::home::{self, LiveEpochs, OpenHome, Unattended, Waiting};
 
 const STALL_TIME_MAX: Duration = Duration::from_secs(10);
 
@@ -42,12 +42,8 @@ impl Lookout {
         Ok(self.look(ledger, |connection| async move { connection.restore_report().await }).await?.is_some())
     }
 
-    /// How many invitees wait to be let in.
-    pub async fn invitees(&self, ledger: &Ledger) -> Result<usize> {
-        if ledger.roster().invitations.values().all(|invited| invited.closure(0).is_some()) {
-            return Ok(0);
-        }
-        self.look(ledger, |connection| async move { home::invitees(ledger, &connection).await }).await
+    pub async fn unattended(&self, ledger: &Ledger) -> Result<Unattended> {
+        self.look(ledger, |connection| async move { home::unattended(ledger, &connection).await }).await
     }
 
     /// Where the log of `topic` stands, or of each topic.

@@ -41,7 +41,12 @@ pub enum AwaitRelays {
 
 impl<'a> Workflow<'a> {
     pub async fn begin(authority: &'a Authority, mut home: OpenHome) -> Self {
-        let connection = home.connect(authority.broker.as_ref()).await;
+        let absence = async { authority.absence.clone()?.wait_for(Option::is_some).await.ok()?.clone() };
+        let connection = tokio::select! {
+            biased;
+            Some(cause) = absence => Err(cause),
+            connection = home.connect(authority.broker.as_ref()) => connection,
+        };
         let before = home.ledger().clone();
         Self { authority, home, connection, before }
     }

@@ -212,6 +212,7 @@ fn start(cli: Cli) -> Result<()> {
         let drain_time = match cli.command {
             Command::Broker(_) => veilbus_broker::DRAIN_TIME_MAX,
             Command::Mqtt(_) => veilbus_mqtt::STOP_TIME_MAX,
+            Command::Console(_) => veilbus_console::STOP_TIME_MAX,
             Command::Authority(admin::zone::Command::Serve { .. }) => {
                 veilbus_authority::KeyServer::STOP_TIME_MAX
             }

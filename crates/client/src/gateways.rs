@@ -16,7 +16,7 @@ use veilbus_envelope::{
 };
 use veilbus_home::now;
 use veilbus_transport::{Wanted, all};
-use veilbus_wire::StatementsRequest;
+use veilbus_wire::{ReadyReply, StatementsRequest};
 
 use crate::{Client, Labels, PublishOptions, Publisher};
 
@@ -58,7 +58,12 @@ impl Client {
 
     /// The time since 1970 by the broker's clock, which is only its word.
     pub async fn broker_time(&self) -> Result<Duration> {
-        self.retrier(false).retry(|| async { self.connection().await?.time().await }).await
+        Ok(Duration::from_millis(self.broker_health().await?.time_ms))
+    }
+
+    /// The broker's word on its clock and its disk.
+    pub async fn broker_health(&self) -> Result<ReadyReply> {
+        self.retrier(false).retry(|| async { self.connection().await?.health().await }).await
     }
 
     /// Whether the authority has signed the deletion of the topic that was made in `first_epoch`. A mere refusal could

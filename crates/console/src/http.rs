@@ -58,11 +58,11 @@ pub fn line(value: &impl Serialize) -> Bytes {
 /// An error as the page shows it.
 #[derive(Clone, Serialize)]
 pub struct Failure {
-    cause: String,
-    hint: Option<String>,
+    pub cause: String,
+    pub hint: Option<String>,
     /// The [name](veilbus_envelope::Reason::name) of the particular cause, where the error has one.
-    reason: Option<&'static str>,
-    is_denial: bool,
+    pub reason: Option<&'static str>,
+    pub is_denial: bool,
 }
 
 impl From<&Error> for Failure {

@@ -26,6 +26,9 @@ use veilbus_transport::accept;
 
 use crate::{admin::Jobs, guard::Guard, log::Logs, outbox::Outbox, zone::Monitor};
 
+/// The time that [`Console::serve`] should be given to return once it is told to stop.
+pub const STOP_TIME_MAX: Duration = Duration::from_secs(8);
+
 /// The most connections at once. A browser opens six.
 const CONNECTIONS_MAX: usize = 128;
 const HEAD_TIME_MAX: Duration = Duration::from_secs(10);
@@ -90,18 +93,9 @@ impl Console {
         self.state.guard.url()
     }
 
-    /// Serves until `stop`, and then lets the authority's actions finish.
+    /// Serves until `stop`, and then lets the authority's actions save their changes.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
         let State { monitor, authority, jobs, outbox, .. } = &*self.state;
-        let finished = async {
-            stop.await;
-            jobs.finish().await;
-            if monitor.is_push_due() {
-                tracing::warn!(
-                    "some changes are saved but not yet in force; run `veilbus sync` once the broker is back"
-                );
-            }
-        };
         let sending = async {
             match outbox {
                 Ok(outbox) => outbox.run().await,
@@ -109,11 +103,18 @@ impl Console {
             }
         };
         tokio::select! {
-            () = finished => {}
+            () = stop => {}
             never = monitor.run(authority.as_ref().ok(), jobs) => match never {},
             never = self.accept() => match never {},
             never = sending => match never {},
         }
+        monitor.stop();
+        if jobs.is_busy() || monitor.is_push_due() {
+            tracing::warn!(
+                "some changes are not known to be in force; run `veilbus sync` once the broker answers"
+            );
+        }
+        jobs.finish().await;
     }
 
     async fn accept(&self) -> Infallible {

@@ -18,7 +18,7 @@ use veilbus_envelope::{
 use crate::{
     Channel, Dialer, MESSAGE_BYTES_MAX, Traffic, Wanted, from_status,
     grpc::broker_client::BrokerClient,
-    wire::{Head, HeadsRequest, ReadyRequest, StatementsRequest, Update, Want},
+    wire::{Head, HeadsRequest, ReadyReply, ReadyRequest, StatementsRequest, Update, Want},
 };
 
 /// The limit on a list that is held whole. A full mailbox of the longest requests takes half of it.
@@ -58,8 +58,12 @@ impl Connection {
 
     /// The time since 1970 by the broker's clock, which is only its word.
     pub async fn time(&self) -> Result<Duration> {
-        let reply = self.rpc().ready(ReadyRequest {}).await.map_err(from_status)?;
-        Ok(Duration::from_millis(reply.get_ref().time_ms))
+        Ok(Duration::from_millis(self.health().await?.time_ms))
+    }
+
+    /// The broker's word on its clock and its disk.
+    pub async fn health(&self) -> Result<ReadyReply> {
+        Ok(self.rpc().ready(ReadyRequest {}).await.map_err(from_status)?.into_inner())
     }
 
     /// How far the clock `now` is from the broker's at least, in whole seconds, and whether it is "ahead of" that or

@@ -18,6 +18,7 @@ use std::{
     str::FromStr,
 };
 
+use tokio::sync::watch;
 use veilbus_envelope::{
     Error, Name, Result, error,
     identity::{Card, Role},
@@ -62,6 +63,8 @@ pub struct Authority {
     pub(crate) home: Home,
     pub(crate) broker: Option<Address>,
     pub(crate) observer: Observer,
+    /// Holds a cause while no change should wait for the broker.
+    pub(crate) absence: Option<watch::Receiver<Option<Error>>>,
     /// The passphrase that the home was opened with, which also locks its backups.
     passphrase: Option<Passphrase>,
 }
@@ -145,6 +148,7 @@ impl Authority {
             home: home.require(Role::Authority)?,
             broker: None,
             observer: Observer::default(),
+            absence: None,
             passphrase,
         })
     }
@@ -158,6 +162,14 @@ impl Authority {
     #[must_use]
     pub fn on_event(self, observe: impl Fn(Event) + Send + Sync + 'static) -> Self {
         Self { observer: Observer::new(observe), ..self }
+    }
+
+    /// For a program that watches the broker itself. Once `absence` holds a cause, a change stops waiting for a
+    /// connection, and is saved as pending.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn unless_absent(self, absence: watch::Receiver<Option<Error>>) -> Self {
+        Self { absence: Some(absence), ..self }
     }
 
     /// The zone's name.

@@ -73,7 +73,7 @@ fn find<'a>(waiting: &'a [Waiting], word: &str) -> Result<&'a Waiting> {
     match meant[..] {
         [only] => Ok(only),
         [] => Err(error!(Invalid, "no request that waits has the id or the sender {word}")
-            .with_hint("`veilbus requests list` shows those that do")),
+            .with_hint("it may have been withdrawn or answered")),
         _ => Err(error!(
             Invalid,
             "{word} could mean the requests {}",

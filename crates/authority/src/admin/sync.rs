@@ -15,7 +15,7 @@ use veilbus_wire::bundle;
 
 use crate::{
     Authority, Outcome, Pending, WaitingLink, Warning,
-    home::{Exported, OpenHome, await_other_pushes},
+    home::{self, Exported, OpenHome, await_other_pushes},
     text::unknown,
     workflow::Workflow,
 };
@@ -67,11 +67,19 @@ impl SyncFileOptions {
 
 impl Authority {
     /// Puts every saved change in force at the main broker. Unlike [`Self::sync`] it signs no statement and waits
-    /// for no relay, so a program can call it unattended whenever the broker is back.
+    /// for no relay, so a program can call it unattended whenever the broker is back. It also answers the requests
+    /// for what their senders have.
     pub async fn push(&self) -> Result<Outcome> {
         await_other_pushes(&self.home).await?;
         let mut workflow = self.begin().await?;
         let status = workflow.put_in_force().await;
+        if status.is_ok() {
+            let connection = workflow.connection?;
+            let met = home::unattended(workflow.home.ledger(), &connection).await?.met;
+            if !met.is_empty() {
+                home::answer(&connection, met, None).await?;
+            }
+        }
         Ok(Outcome::new(false, status, vec!["the main broker has every change".into()]))
     }
 

@@ -26,7 +26,7 @@ use std::{
 pub use allow::Allowance;
 pub(crate) use brokers::founding;
 pub use grants::{Grantee, Terms, parse_rights};
-pub(crate) use requests::{Decision, Received, unmet};
+pub(crate) use requests::{Decision, Received, lacking, unmet};
 use veilbus_envelope::{
     CLOCK_SKEW_MAX, Error, ErrorKind, Name, Result,
     identity::Identity,

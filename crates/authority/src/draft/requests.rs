@@ -45,11 +45,16 @@ pub(crate) struct Decision {
 /// The part of a request that its sender does not have. Granting the rest again could lift a limit on it.
 pub(crate) fn unmet(ledger: &Ledger, member: &KeyId, request: GrantRequest) -> Option<GrantRequest> {
     let Some(topic) = ledger.topic(&request.topic) else { return Some(request) };
-    let mut held = topic.rights(member);
-    held.subscribe &= request.policy.as_ref().is_none_or(|policy| has_policy(topic, member, policy));
-    let rights = request.rights.without(held);
+    let rights = lacking(topic, member, request.rights, request.policy.as_deref());
     let policy = request.policy.filter(|_| rights.subscribe);
     rights.any().then_some(GrantRequest { rights, policy, ..request })
+}
+
+/// Those of the `asked` rights that the member does not have, or has only under a narrower policy.
+pub(crate) fn lacking(topic: &Topic, member: &KeyId, asked: Rights, policy: Option<&str>) -> Rights {
+    let mut held = topic.rights(member);
+    held.subscribe &= policy.is_none_or(|policy| has_policy(topic, member, policy));
+    asked.without(held)
 }
 
 /// Whether the member may read all that meets the policy, in the current epoch.

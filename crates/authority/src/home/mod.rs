@@ -38,7 +38,7 @@ pub use self::{
     holdups::list_chains,
     keys::LiveEpochs,
     push::await_other_pushes,
-    requests::{Waiting, answer, invitees, waiting},
+    requests::{Unattended, Waiting, answer, unattended, waiting},
     scope::ReadChains,
 };
 use crate::{

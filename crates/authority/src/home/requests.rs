@@ -46,12 +46,28 @@ pub async fn waiting(ledger: &Ledger, connection: &Connection) -> Result<Vec<Wai
     Ok(waiting)
 }
 
-/// How many invitees wait to be let in, by the broker's word.
-pub async fn invitees(ledger: &Ledger, connection: &Connection) -> Result<usize> {
-    let is_invitation = |sender: &[u8]| {
-        sender.try_into().is_ok_and(|id| ledger.roster().invitations.contains_key(&Digest(id)))
-    };
-    Ok(fetch(connection).await?.iter().filter(|stored| is_invitation(&stored.sender)).count())
+/// What waits at the broker, and needs no decision.
+#[derive(Default)]
+pub struct Unattended {
+    /// How many invitees wait to be let in.
+    pub invitees: usize,
+    /// The requests for what their senders have already.
+    pub met: Vec<Bytes>,
+}
+
+pub async fn unattended(ledger: &Ledger, connection: &Connection) -> Result<Unattended> {
+    let mut unattended = Unattended::default();
+    for Received { id, request } in verify(ledger, fetch(connection).await?) {
+        let Ok(VerifiedRequest { sender, body, .. }) = request else { continue };
+        match body {
+            RequestBody::Enrol(_) => unattended.invitees += 1,
+            RequestBody::Request(request) => {
+                unattended.met.extend(unmet(ledger, &sender, request).is_none().then_some(id))
+            }
+            RequestBody::Strike(_) | RequestBody::LinkKey(..) | RequestBody::Withdrawal(_) => {}
+        }
+    }
+    Ok(unattended)
 }
 
 /// Tells the senders of these requests that they were approved, or why not.

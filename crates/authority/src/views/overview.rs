@@ -8,7 +8,8 @@ use veilbus_home::{lock, member_db::MemberDb, now};
 use super::{access::AccessFacts, history::History, in_force::InForce, viewer::Survey};
 use crate::{
     Access, AuditEntry, AuditEvent, Direction, InvitationInfo, LaggingRelay, Loss, RequestInfo, Standing,
-    TopicInfo, Viewer, home::ReadChains,
+    TopicInfo, Viewer,
+    home::{ReadChains, Unattended},
 };
 
 /// What a home knows of its zone, and how much of that is known to be in force.
@@ -25,6 +26,8 @@ pub struct Overview {
     pub relays_behind: Vec<LaggingRelay>,
     /// How many invitees wait for a [`sync`](crate::Authority::sync) or a key server to let them in.
     pub invitees: usize,
+    /// How many requests ask for what their senders have. A [`push`](crate::Authority::push) answers them.
+    pub met_requests: usize,
     /// Whether the broker was restored, and takes no messages until a [`sync`](crate::Authority::sync) has signed that.
     pub awaits_restore: bool,
     /// In a member's home: the access that it has lost.
@@ -94,19 +97,25 @@ impl Viewer {
         let requests = self.waiting_requests(&survey.ledger, &survey.standing).await;
         let topics = survey.topic_infos()?;
         let Survey { ledger, mut standing, .. } = survey;
-        let mut invitees = 0;
+        let mut unattended = Unattended::default();
         let mut awaits_restore = false;
         if standing.away.is_none() {
             let questions = async {
                 let relays = self.lookout.lagging_relays(&ledger).await?;
                 lock(&self.remembered).in_force.note_relays(relays, &standing);
-                invitees = self.lookout.invitees(&ledger).await?;
+                unattended = self.lookout.unattended(&ledger).await?;
                 awaits_restore = self.lookout.awaits_restore(&ledger).await?;
                 Ok(())
             };
             standing.away = questions.await.err();
         }
-        Ok(Overview { invitees, awaits_restore, ..self.assemble(ledger, topics, requests, standing)? })
+        let Unattended { invitees, met } = unattended;
+        Ok(Overview {
+            invitees,
+            met_requests: met.len(),
+            awaits_restore,
+            ..self.assemble(ledger, topics, requests, standing)?
+        })
     }
 
     async fn member_overview(&self) -> Result<Overview> {
@@ -145,6 +154,7 @@ impl Viewer {
             standing,
             relays_behind: Vec::new(),
             invitees: 0,
+            met_requests: 0,
             awaits_restore: false,
             losses: Vec::new(),
             ledger,

@@ -13,6 +13,7 @@ use veilbus_envelope::{
 
 use crate::{
     ReadSpan, Timestamp,
+    draft::lacking,
     home::Waiting,
     text::{ID_DIGITS, names},
 };
@@ -89,15 +90,23 @@ impl RequestInfo {
         }
     }
 
-    /// The requests of the client's member, whose key is `member`. Each approved one is held against its topic's chain.
+    /// The requests of the client's member, whose key is `member`. Each that was not denied is held against its topic's chain.
     pub(super) async fn own(client: &Client, member: &KeyId) -> Result<Vec<Self>> {
         let mut requests = Vec::new();
         for status in client.requests().await? {
             let mut request = Self::answered(client.name(), status);
-            if request.state == RequestState::Approved {
-                match client.granted_topic(&request.topic).await? {
-                    Some(topic) => request.compare_with_grant(&topic, member),
-                    None => request.state = RequestState::Ended,
+            if request.state != RequestState::Denied {
+                let topic = client.granted_topic(&request.topic).await?;
+                // A grant can meet a request that the authority has not answered, and no longer lists.
+                if topic.as_ref().is_some_and(|topic| {
+                    !lacking(topic, member, request.rights(), request.policy.as_deref()).any()
+                }) {
+                    request.state = RequestState::Approved;
+                }
+                match (request.state, topic) {
+                    (RequestState::Approved, Some(topic)) => request.compare_with_grant(&topic, member),
+                    (RequestState::Approved, None) => request.state = RequestState::Ended,
+                    _ => {}
                 }
             }
             requests.push(request);
@@ -133,8 +142,12 @@ impl RequestInfo {
         info
     }
 
+    fn rights(&self) -> Rights {
+        Rights { publish: self.publish, subscribe: self.subscribe }
+    }
+
     fn compare_with_grant(&mut self, topic: &Topic, member: &KeyId) {
-        let asked = Rights { publish: self.publish, subscribe: self.subscribe };
+        let asked = self.rights();
         let held = asked.and(topic.rights(member));
         if held != asked {
             self.state = RequestState::Ended;

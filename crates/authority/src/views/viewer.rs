@@ -18,6 +18,7 @@ use veilbus_envelope::{
     zone::Address,
 };
 use veilbus_home::{Home, lock, member_db::MemberDb, now};
+use veilbus_wire::ReadyReply;
 
 use super::{
     access::AccessFacts, history::History, in_force::InForce, link_state::LinkReport, overview::Remembered,
@@ -153,14 +154,14 @@ impl Viewer {
         self.listing(entries, standing)
     }
 
-    /// Asks the broker for the time since 1970 by its clock, which shows that it answers.
+    /// Asks the broker about its clock and its disk, which also shows that it answers.
     #[doc(hidden)]
-    pub async fn broker_time(&self) -> Result<Duration> {
+    pub async fn broker_health(&self) -> Result<ReadyReply> {
         if !self.is_authority() {
-            return self.client()?.broker_time().await;
+            return self.client()?.broker_health().await;
         }
         self.lookout
-            .look(&self.home.zone_ledger()?, |connection| async move { connection.time().await })
+            .look(&self.home.zone_ledger()?, |connection| async move { connection.health().await })
             .await
     }
 

@@ -103,7 +103,7 @@ impl Access {
             Ok(caller(CallerKind::Invitee))
         } else {
             Err(error!(Denied, "you are not a member of this zone: your card was not added, or was removed")
-                .with_hint("send your card.pub to the authority, who runs `veilbus member add`"))
+                .with_hint("send your card.pub to the authority, who runs `veilbus member add`; an invitee waits for its next sync"))
         }
     }
 

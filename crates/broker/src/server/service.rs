@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     replica::{Freshener, Sources},
+    room::is_disk_full,
     rules::{
         AuthorityRequests, Caller,
         CallerKind::{self, Authority, Invitee, Member, Relay, Zone},
@@ -107,7 +108,10 @@ impl Broker for Service {
     type LettersStream = Items<wire::Letter>;
 
     async fn ready(&self, _: Request<wire::ReadyRequest>) -> Answer<wire::ReadyReply> {
-        Ok(Response::new(wire::ReadyReply { time_ms: self.rules.time.wall().as_millis() as u64 }))
+        Ok(Response::new(wire::ReadyReply {
+            time_ms: self.rules.time.wall().as_millis() as u64,
+            is_disk_full: self.rules.store.check_room().is_err_and(|failure| is_disk_full(&failure)),
+        }))
     }
 
     async fn statements(&self, request: Request<wire::StatementsRequest>) -> Answer<Self::StatementsStream> {

@@ -31,7 +31,7 @@ function messageForm(topic, definitions) {
   /** @returns {OutboxLabels} */
   const labels = () => ({
     topic,
-    subject: subject.value || null,
+    subject: subject.value.trim() || null,
     attributes: attributes.map(({ name, control }) => [name, valueOf(control)]),
   });
 

@@ -18,7 +18,7 @@ export function requestsPage({ is_authority }) {
     title: is_authority ? "Waiting" : "Your requests",
     route: "requests",
     none: is_authority ? "No request waits." : "You have asked for nothing yet.",
-    unknown: "This is unknown: requests wait at the broker, which does not answer.",
+    unknown: "This is unknown: requests wait at the broker, which has not shown them.",
     draw: (/** @type {GrantRequest[]} */ requests) => {
       const rows = requests.map((request) =>
         row(request, is_authority ? answers(request) : outcome(request)),

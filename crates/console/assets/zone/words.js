@@ -42,21 +42,31 @@ export const topicAnchor = (name) => h("a", { href: topicLink(name) }, name);
 export const fingerprint = (digits) => h("code.fingerprint", digits.replace(/.{8}(?!$)/g, "$& "));
 
 /**
- * In the largest of `units` that divides it, so that the server reads the same value back.
- * @param {Exact} value
- * @param {Record<string, number>} units The largest comes first, and the last is 1.
+ * Exact, so that the server reads the same time back.
+ * @param {number} seconds
  */
-function inWholeUnits(value, units) {
-  const [name, size] = Object.entries(units).filter(([, size]) => BigInt(value) % BigInt(size) === 0n)[0];
-  return `${BigInt(value) / BigInt(size)}${name}`;
+export function duration(seconds) {
+  const parts = {
+    d: Math.floor(seconds / 86_400),
+    h: Math.floor(seconds / 3600) % 24,
+    min: Math.floor(seconds / 60) % 60,
+    s: seconds % 60,
+  };
+  return Object.entries(parts)
+    .flatMap(([unit, number]) => (number > 0 ? [number + unit] : []))
+    .join(" ");
 }
 
-/** @param {number} seconds */
-export const duration = (seconds) => inWholeUnits(seconds, { d: 86_400, h: 3600, min: 60, s: 1 });
+const SIZE_UNITS = Object.entries({ GiB: 2 ** 30, GB: 1e9, MiB: 2 ** 20, MB: 1e6, KiB: 2 ** 10, kB: 1e3 });
 
-/** @param {Exact} bytes */
-export const exactSize = (bytes) =>
-  inWholeUnits(bytes, { GiB: 2 ** 30, GB: 1e9, MiB: 2 ** 20, MB: 1e6, KiB: 2 ** 10, kB: 1e3, B: 1 });
+/**
+ * In the largest unit that divides it, so that the server reads the same size back.
+ * @param {Exact} bytes
+ */
+export function exactSize(bytes) {
+  const [unit, size] = SIZE_UNITS.find(([, size]) => BigInt(bytes) % BigInt(size) === 0n) ?? ["B", 1];
+  return `${BigInt(bytes) / BigInt(size)}${unit}`;
+}
 
 /**
  * A link is green only when it is known to work.

@@ -2,10 +2,11 @@
 
 use serde::Deserialize;
 use veilbus_authority::{Authority, Invitation, Outcome, Rights, Selection, Terms};
-use veilbus_envelope::{Result, error};
+use veilbus_envelope::{Result, error, ledger::Ledger};
 
 use super::{
     cards::CheckedCard,
+    names,
     terms::{InvitationForm, ReaderTerms},
     topic_form::{SettingsForm, TopicForm},
 };
@@ -86,6 +87,25 @@ pub enum Action {
 }
 
 impl Action {
+    /// Corrects the letter case of the names that were typed, and not picked from a list.
+    pub fn correct_names(&mut self, ledger: &Ledger) -> Result<()> {
+        match self {
+            Self::Grant { grantees, terms, .. } => {
+                grantees.iter_mut().try_for_each(|grantee| names::grantee(ledger, grantee))?;
+                for publisher in terms.iter_mut().flat_map(|terms| &mut terms.publishers) {
+                    names::member(ledger, publisher);
+                }
+            }
+            Self::AddToTeam { team, members } => {
+                names::team(ledger, team);
+                members.iter_mut().for_each(|member| names::member(ledger, member));
+            }
+            Self::Invite { form } => form.correct_names(ledger),
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// An invitation goes to `keep` as soon as it is saved, since its token is stored nowhere.
     pub async fn carry_out(self, authority: &Authority, keep: impl FnOnce(&Invitation)) -> Result<Outcome> {
         match self {

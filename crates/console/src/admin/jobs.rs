@@ -55,8 +55,9 @@ enum JobState {
 pub async fn run(
     state: Arc<State>,
     authority: Authority,
-    Order { id, title, action }: Order,
+    Order { id, title, mut action }: Order,
 ) -> Result<JobView> {
+    action.correct_names(&state.monitor.snapshot().await?.overview.ledger)?;
     if state.jobs.add(&id, title)? {
         tokio::spawn(carry_out(state.clone(), authority, id.clone(), action));
     }
@@ -71,7 +72,8 @@ pub async fn run(
 async fn carry_out(state: Arc<State>, authority: Authority, id: String, action: Action) {
     let job = Job { state: state.clone(), id };
     let observed = job.clone();
-    let authority = authority.on_event(move |event| observed.note(&event));
+    let authority =
+        authority.unless_absent(state.monitor.absence()).on_event(move |event| observed.note(&event));
     let kept = job.clone();
     let keep = move |invitation: &Invitation| kept.change(|view| view.token = Some(invitation.token.clone()));
     let work = off_thread(async move { action.carry_out(&authority, keep).await });
@@ -105,7 +107,7 @@ impl JobView {
         match outcome {
             Ok(outcome) if outcome.status == Status::InForce => {
                 self.state = JobState::InForce;
-                self.lines.extend(outcome.summary());
+                self.lines.extend(outcome.summary().into_iter().filter(|line| !points_to_listing(line)));
             }
             Ok(outcome) => {
                 self.state = JobState::Saved;
@@ -113,7 +115,8 @@ impl JobView {
             }
             Err(cause) => {
                 self.state = JobState::Failed;
-                self.failure = Some(Failure::from(&cause));
+                let hint = cause.hint().filter(|hint| !points_to_listing(hint));
+                self.failure = Some(Failure { hint: hint.map(str::to_owned), ..Failure::from(&cause) });
             }
         }
     }
@@ -165,6 +168,11 @@ impl Jobs {
         });
         added
     }
+}
+
+/// Whether the words send the operator to a command that lists what the pages show anyway.
+fn points_to_listing(words: &str) -> bool {
+    words.contains(" list` shows") || words.contains("`veilbus topic info")
 }
 
 fn is_any_running(jobs: &[JobView]) -> bool {

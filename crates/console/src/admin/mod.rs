@@ -3,6 +3,7 @@
 mod action;
 mod cards;
 mod jobs;
+mod names;
 mod terms;
 mod topic_form;
 

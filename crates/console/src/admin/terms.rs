@@ -2,9 +2,13 @@
 
 use serde::Deserialize;
 use veilbus_authority::{GrantOptions, History, InviteGrant, InviteOptions, Rights, Terms, typed};
-use veilbus_envelope::{Result, error};
+use veilbus_envelope::{Result, error, ledger::Ledger};
 
-use super::{action::strs, topic_form::parsed};
+use super::{
+    action::strs,
+    names,
+    topic_form::{parsed, whole},
+};
 
 /// What a reader gets.
 #[derive(Deserialize)]
@@ -15,7 +19,7 @@ pub struct ReaderTerms {
     /// The fields of an aggregate topic. An empty list means all of them.
     fields: Vec<String>,
     /// On a topic with a key for each publisher, those that may be read. An empty list means all of them.
-    publishers: Vec<String>,
+    pub publishers: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -59,9 +63,14 @@ impl ReaderTerms {
 }
 
 impl InvitationForm {
+    pub fn correct_names(&mut self, ledger: &Ledger) {
+        self.teams.iter_mut().for_each(|team| names::team(ledger, team));
+        self.grants.iter_mut().for_each(|grant| names::topic(ledger, &mut grant.topic));
+    }
+
     pub fn options(&self) -> Result<InviteOptions> {
         let mut options = InviteOptions::new()
-            .uses(parsed("the number of members", &self.uses, str::parse)?)
+            .uses(parsed("the number of members", &self.uses, whole)?)
             .lifetime(parsed("the lifetime", &self.lifetime, typed::duration)?)
             .history(history(self.with_history));
         for team in &self.teams {

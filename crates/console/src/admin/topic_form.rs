@@ -1,7 +1,7 @@
 //! A topic's lock and settings, as their forms send them. Numbers, times and sizes are as they were typed, and an
 //! empty one means the default.
 
-use std::{fmt::Display, time::Duration};
+use std::{fmt::Display, str::FromStr, time::Duration};
 
 use serde::Deserialize;
 use veilbus_authority::{
@@ -83,7 +83,7 @@ impl TopicForm {
             options = options.expiry(time_limit("the expiry", expiry)?);
         }
         if let Some(hops) = hops {
-            options = options.hops(parsed("the hops", hops, str::parse)?);
+            options = options.hops(parsed("the hops", hops, whole)?);
         }
         Ok(options.compress(compression(compress.unwrap_or_default())))
     }
@@ -102,7 +102,7 @@ impl SettingsForm {
             changes = changes.compress(compression(compress));
         }
         if let Some(hops) = &self.hops {
-            changes = changes.hops(parsed("the hops", hops, str::parse)?);
+            changes = changes.hops(parsed("the hops", hops, whole)?);
         }
         Ok(changes)
     }
@@ -128,10 +128,10 @@ impl AggregateForm {
         if let Some(window) = optional("the window", &self.window, typed::duration)? {
             aggregate = aggregate.window(window);
         }
-        if let Some(publishers) = optional("the fewest publishers", &self.min_publishers, str::parse)? {
+        if let Some(publishers) = optional("the fewest publishers", &self.min_publishers, whole)? {
             aggregate = aggregate.min_publishers(publishers);
         }
-        if let Some(readings) = optional("the most readings", &self.max_readings, str::parse)? {
+        if let Some(readings) = optional("the most readings", &self.max_readings, whole)? {
             aggregate = aggregate.max_readings(readings);
         }
         for product in &self.products {
@@ -148,7 +148,7 @@ impl FieldForm {
     fn add_to(&self, mut aggregate: Aggregate) -> Result<Aggregate> {
         let name = self.name.trim();
         let range = format!("the range of {name}");
-        match (optional(&range, &self.low, str::parse)?, optional(&range, &self.high, str::parse)?) {
+        match (optional(&range, &self.low, whole)?, optional(&range, &self.high, whole)?) {
             (Some(low), Some(high)) => aggregate = aggregate.range(Some(name), low..=high)?,
             (None, None) => {}
             _ => return Err(error!(Invalid, "{range} needs both its ends, or neither")),
@@ -156,7 +156,7 @@ impl FieldForm {
         if self.edges.is_empty() {
             return Ok(aggregate);
         }
-        let edges = self.edges.iter().map(|edge| parsed(&format!("the buckets of {name}"), edge, str::parse));
+        let edges = self.edges.iter().map(|edge| parsed(&format!("the buckets of {name}"), edge, whole));
         aggregate.histogram(name, edges.collect::<Result<_>>()?)
     }
 }
@@ -172,6 +172,10 @@ fn time_limit(what: &str, text: &str) -> Result<Option<Duration>> {
         Some(Limit::Seconds(seconds)) => Ok(Some(Duration::from_secs(seconds))),
         Some(Limit::Bytes(_)) => Err(error!(Invalid, "{what}: write a time such as 12h or 30d")),
     }
+}
+
+pub fn whole<T: FromStr>(text: &str) -> Result<T, &'static str> {
+    text.parse().map_err(|_| "write a whole number in its range, with no commas or points")
 }
 
 fn optional<T, E: Display>(what: &str, text: &str, parse: fn(&str) -> Result<T, E>) -> Result<Option<T>> {

@@ -12,7 +12,11 @@ use tokio::{sync::watch, time::sleep};
 use tokio_util::io::StreamReader;
 use veilbus_client::{AttendedRun, Client, PublishOptions, Reading};
 use veilbus_core::{contribute::layout_of, publish::check_not_remade, retry::Backoff};
-use veilbus_envelope::{Error, ErrorKind, Reason, Result, error, random::SystemRng, topic::Topic};
+use veilbus_envelope::{
+    Error, ErrorKind, Reason, Result, error,
+    random::SystemRng,
+    topic::{Topic, denied},
+};
 
 use super::{
     Shared,
@@ -96,7 +100,8 @@ impl Lane {
 
     async fn attempt(&self, entry: &Entry) -> Result<()> {
         // Nothing leaves for a broker that is away or would refuse it, so such a send can be cancelled at once.
-        let topic = self.client.current_publishable(&entry.topic.parse()?).await.map_err(hint_at_grant)?;
+        let topic = self.client.current_publishable(&entry.topic.parse()?).await;
+        let topic = topic.map_err(|failure| hint_at_grant(&entry.topic, failure))?;
         check_not_remade(&topic, entry.first_epoch)
             .map_err(|refusal| refusal.with_hint("a retry sends it to the new topic"))?;
         match &entry.content {
@@ -171,10 +176,11 @@ fn depart(store: &Store, id: Id) -> Result<()> {
 }
 
 /// The client's hint for a missing grant names commands, and the page has its own way.
-fn hint_at_grant(failure: Error) -> Error {
-    match (failure.kind(), failure.reason()) {
-        (ErrorKind::Denied, None) => failure.with_hint("ask for a grant, and then retry"),
-        _ => failure,
+fn hint_at_grant(topic: &str, failure: Error) -> Error {
+    if failure.hint() == denied(topic, "use").hint() {
+        failure.with_hint("ask for a grant, and then retry")
+    } else {
+        failure
     }
 }
 

@@ -43,9 +43,11 @@ pub fn list<'a>(overview: &'a Overview, wanted: &'a Wanted) -> Audit<'a> {
     let Wanted { action, from_s, until_s, query, .. } = wanted;
     let member = wanted.member.trim();
     let topic = wanted.topic.trim();
-    let has_member = |entry: &&AuditEntry| {
-        member.is_empty() || entry.event.member().is_some_and(|name| name.eq_ignore_ascii_case(member))
+    // A team is also found without its `@`.
+    let is_meant = |name: String| {
+        [&*name, name.trim_start_matches('@')].iter().any(|it| it.eq_ignore_ascii_case(member))
     };
+    let has_member = |entry: &&AuditEntry| member.is_empty() || entry.event.member().is_some_and(is_meant);
     let has_topic = |entry: &&AuditEntry| {
         topic.is_empty() || entry.topic.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(topic))
     };

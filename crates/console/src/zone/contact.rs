@@ -21,6 +21,7 @@ pub enum Contact {
     Up {
         /// Whether the broker's clock differs from this machine's.
         is_skewed: bool,
+        is_disk_full: bool,
     },
     Away {
         since: Timestamp,
@@ -54,7 +55,7 @@ pub async fn probe(viewer: &Viewer, contact: &watch::Sender<Contact>) -> Infalli
     };
     loop {
         let asked = now();
-        let mut question = pin!(viewer.broker_time());
+        let mut question = pin!(viewer.broker_health());
         let answer = match timeout(SILENCE_MAX, &mut question).await {
             Ok(answer) => answer,
             Err(_) => {
@@ -63,9 +64,11 @@ pub async fn probe(viewer: &Viewer, contact: &watch::Sender<Contact>) -> Infalli
             }
         };
         match answer {
-            Ok(theirs) => {
+            Ok(health) => {
+                let theirs = Duration::from_millis(health.time_ms);
                 let nearest = theirs.max(asked).min(now());
-                set(contact, Contact::Up { is_skewed: nearest.abs_diff(theirs) > CLOCK_SKEW_MAX });
+                let is_skewed = nearest.abs_diff(theirs) > CLOCK_SKEW_MAX;
+                set(contact, Contact::Up { is_skewed, is_disk_full: health.is_disk_full });
             }
             Err(cause) => lose(cause),
         }

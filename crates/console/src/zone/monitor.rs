@@ -8,11 +8,11 @@ use std::{
 };
 
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, SetOnce, watch},
     time::{Instant, sleep, timeout},
 };
 use veilbus_authority::{Authority, Overview, Viewer};
-use veilbus_envelope::{Context, Error, Name, Result};
+use veilbus_envelope::{Context, Error, Name, Result, error};
 use veilbus_home::{Home, lock};
 
 use super::{
@@ -39,11 +39,14 @@ pub struct Monitor {
     /// This viewer's connection carries only the probes.
     prober: Viewer,
     contact: watch::Sender<Contact>,
+    /// Why no action should wait for the broker, while that is so.
+    absence: watch::Sender<Option<Error>>,
     newest: watch::Sender<Option<Look>>,
     /// Ends the pause before the next look.
     wake: watch::Sender<()>,
     /// Tells the pusher that the broker has answered, and lacks a change.
     push_due: Notify,
+    stopped: SetOnce<()>,
     last_call: Mutex<Instant>,
     /// Why the last push left a change out of force.
     push_failure: Mutex<Option<Error>>,
@@ -77,9 +80,11 @@ impl Monitor {
             viewer: viewer()?,
             prober: viewer()?,
             contact: watch::Sender::new(Contact::Untried),
+            absence: watch::Sender::new(None),
             newest: watch::Sender::new(None),
             wake: watch::Sender::new(()),
             push_due: Notify::new(),
+            stopped: SetOnce::new(),
             last_call: Mutex::new(Instant::now()),
             push_failure: Mutex::default(),
         })
@@ -97,6 +102,7 @@ impl Monitor {
             never = contact::probe(&self.prober, &self.contact) => never,
             never = self.keep_looking_online() => never,
             never = self.keep_looking_offline() => never,
+            never = self.keep_absence() => never,
             never = pushing => never,
         }
     }
@@ -128,6 +134,16 @@ impl Monitor {
         matches!(&*self.newest.borrow(), Some(Look { outcome: Ok(snapshot), .. }) if holds(&snapshot.overview))
     }
 
+    pub fn absence(&self) -> watch::Receiver<Option<Error>> {
+        self.absence.subscribe()
+    }
+
+    /// Has the actions that wait for a connection save their changes now. Call it once [`Self::run`] has been dropped.
+    pub fn stop(&self) {
+        let _ = self.stopped.set(());
+        self.absence.send_replace(Some(error!(Unavailable, "the console has stopped")));
+    }
+
     pub fn contact(&self) -> Contact {
         self.contact.borrow().clone()
     }
@@ -153,7 +169,19 @@ impl Monitor {
         let mut newest = self.newest.subscribe();
         self.wake.send_replace(());
         let is_new = |look: &Option<Look>| look.as_ref().is_some_and(|look| look.began >= asked);
-        drop(timeout(REFRESH_TIME_MAX, newest.wait_for(is_new)).await);
+        let renewed = async { drop(newest.wait_for(is_new).await) };
+        tokio::select! {
+            _ = timeout(REFRESH_TIME_MAX, renewed) => {}
+            _ = self.stopped.wait() => {}
+        }
+    }
+
+    async fn keep_absence(&self) -> Infallible {
+        let mut contact = self.contact.subscribe();
+        loop {
+            self.absence.send_replace(contact.borrow_and_update().absence().cloned());
+            drop(contact.changed().await);
+        }
     }
 
     async fn keep_looking_online(&self) -> Infallible {
@@ -164,8 +192,9 @@ impl Monitor {
             wake.mark_unchanged();
             let began = Instant::now();
             let overview = off_thread(look_online(self.viewer.clone())).await;
-            let is_push_due =
-                overview.as_ref().is_ok_and(|it| it.is_push_due() && it.standing.away.is_none());
+            let is_push_due = overview
+                .as_ref()
+                .is_ok_and(|it| (it.is_push_due() || it.met_requests > 0) && it.standing.away.is_none());
             if overview.as_ref().is_ok_and(|overview| !overview.is_push_due()) {
                 *lock(&self.push_failure) = None;
             }

@@ -1,7 +1,7 @@
 //! What shows on every page.
 
 use serde::Serialize;
-use veilbus_authority::{AuditEntry, AuditEvent, Overview, RequestState};
+use veilbus_authority::{AuditEntry, AuditEvent, ErrorKind, Overview, RequestState};
 
 use super::{
     contact::Contact,
@@ -20,7 +20,8 @@ const CHANGES_NAMED_MAX: usize = 5;
 #[derive(Serialize)]
 pub struct Status<'a> {
     owner: &'a Owner,
-    /// Whether the broker has answered both the last probe and the last look at the zone.
+    /// Whether the broker has answered both the last probe and the last look at the zone. A look can also fail for a
+    /// cause in the home, such as a full disk.
     is_connected: bool,
     troubles: Vec<Trouble>,
     unconfirmed: Option<Unconfirmed<'a>>,
@@ -56,7 +57,8 @@ pub fn status<'a>(state: &'a State, snapshot: &'a Snapshot) -> Status<'a> {
     let requests = overview.requests.as_ref().ok();
     Status {
         owner: &monitor.owner,
-        is_connected: !matches!(contact, Contact::Away { .. }) && overview.standing.away.is_none(),
+        is_connected: !matches!(contact, Contact::Away { .. })
+            && overview.standing.away.as_ref().is_none_or(|cause| cause.kind() == ErrorKind::Failed),
         troubles: troubles::find(&monitor.owner, &contact, overview, outbox.as_ref().err()),
         unconfirmed: unconfirmed(monitor, overview),
         jobs: jobs.list(),

@@ -64,7 +64,12 @@ pub fn find(owner: &Owner, contact: &Contact, overview: &Overview, outbox: Optio
     if let Some(cause) = overview.standing.outdated.first() {
         troubles.push(Trouble::of_error("The broker has statements that this home lacks", cause, &authority));
     }
-    if *contact == (Contact::Up { is_skewed: true }) {
+    if let Contact::Up { is_disk_full: true, .. } = contact {
+        let cause = "it takes no messages until it has room; reading, revoking and deleting still work";
+        let actor = format!("whoever runs the broker, or {authority}, by a shorter retention");
+        troubles.push(Trouble::new("The broker's disk is full", cause, actor));
+    }
+    if let Contact::Up { is_skewed: true, .. } = contact {
         let cause = "this machine's clock differs from the broker's, so dates and expiries may be wrong";
         let actor = "whoever runs the machine whose clock is wrong";
         troubles.push(Trouble::new("The clocks differ", cause, actor).mild());
@@ -99,7 +104,11 @@ fn absence(contact: &Contact, overview: &Overview, authority: &str) -> Option<Tr
     let trouble = match cause.kind() {
         ErrorKind::Denied => Trouble::of_error("The broker refuses this home", cause, authority),
         ErrorKind::Tampered => Trouble::of_error("The broker cannot be trusted", cause, authority),
-        _ => Trouble::new("No answer from the broker", cause, BROKERS_OPERATOR),
+        ErrorKind::Unavailable => Trouble::new("No answer from the broker", cause, BROKERS_OPERATOR),
+        _ => {
+            let actor = "you if the cause is on this machine, and otherwise whoever runs the broker";
+            Trouble::of_error("These pages cannot be kept up to date", cause, actor)
+        }
     };
     Some(Trouble { since, ..trouble })
 }
