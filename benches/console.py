@@ -21,6 +21,7 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 ROOT = Path(__file__).parents[1]
 CARDS_AT_ONCE = 500
+MESSAGES = 200_000
 # This looks at every frame, where a locator would look ever more rarely.
 AWAIT_TEXT = """async ([selector, text]) => {
     const deadline = performance.now() + 60_000;
@@ -39,9 +40,13 @@ class Zone:
         self.program = program
         self.path = path
 
-    def run(self, home: str, *words: str) -> None:
+    def run(self, home: str, *words: str, stdin: bytes = b"") -> None:
         ended = subprocess.run(
-            [self.program, "--home", home, *words], cwd=self.path, capture_output=True, check=False
+            [self.program, "--home", home, *words],
+            cwd=self.path,
+            input=stdin,
+            capture_output=True,
+            check=False,
         )
         if ended.returncode != 0:
             raise SystemExit(ended.stderr.decode())
@@ -90,6 +95,11 @@ class Zone:
                 "hq", "grant", topic, members[0], *members[ward::topic_count], "--publish", "--subscribe"
             )
 
+    def publish(self) -> None:
+        """The oldest message alone has the word `needle`."""
+        lines = b"needle\n" + b"".join(b"%200d\n" % number for number in range(1, MESSAGES))
+        self.run("member-0", "pub", "ward-10", "--lines", stdin=lines)
+
 
 def timed(times: Times, step: str, act: Callable[[], object], shown: Callable[[], object]) -> None:
     began = time.perf_counter()
@@ -114,12 +124,12 @@ def console(zone: Zone, browser: Browser, home: str, times: Times, first: tuple[
         print(f"{home}'s console peaked at {int(peak_kib) // 1024} MiB")
 
 
-def open_page(page: Page, times: Times, step: str, path: str, text: str) -> None:
+def open_page(page: Page, times: Times, step: str, path: str, text: str, within: str = ".listing") -> None:
     timed(
         times,
         step,
         lambda: page.evaluate(f"location.hash = '#/{path}'"),
-        await_text(page, "#page .listing", text),
+        await_text(page, f"#page {within}", text),
     )
 
 
@@ -142,6 +152,16 @@ def time_authority(page: Page, times: Times) -> None:
     timed(times, "Revoke", lambda: page.keyboard.press("Enter"), await_text(page, "#tray", "may no longer"))
 
 
+def time_member(page: Page, times: Times) -> None:
+    open_page(page, times, "A member's list of every topic", "topics", "ward-9")
+    for step, query, text in [
+        ("The newest messages", "", f"#{MESSAGES}"),
+        ("Jump to a number", "?at=777", "#777"),
+        ("Search the whole log", "?q=needle", "needle"),
+    ]:
+        open_page(page, times, step, f"topic/ward-10{query}", text, within=".message")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--members", type=int, default=5000)
@@ -161,13 +181,14 @@ def main() -> None:
         stack.enter_context(zone.serve("srv", "broker"))
         if is_new:
             zone.fill(options.members, options.topics)
+            zone.publish()
         chromium = stack.enter_context(sync_playwright()).chromium
         browser = chromium.launch(executable_path=shutil.which("chromium"))
         for _ in range(options.rounds):
             with console(zone, browser, "hq", times, ("#page .listing", "member-0")) as page:
                 time_authority(page, times)
             with console(zone, browser, "member-0", times, ("#page", "compact lock")) as page:
-                open_page(page, times, "A member's list of every topic", "topics", "ward-9")
+                time_member(page, times)
     for step, seconds in times.items():
         print(f"{step:<50}{statistics.median(seconds):7.2f} s ({min(seconds):.2f} to {max(seconds):.2f})")
 
