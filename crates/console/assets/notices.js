@@ -55,13 +55,12 @@ export function tellFailure(failure, title) {
 
 /**
  * Shows a bar until `work`, which is given a function that moves it, returns some words or fails.
- * @param {{title: string, failedTitle: string, cancel?: () => void}} options
+ * @param {{title: string, failedTitle: string}} options
  * @param {(move: (fraction: number) => void) => Promise<string>} work
  */
-export async function transfer({ title, failedTitle, cancel }, work) {
+export async function transfer({ title, failedTitle }, work) {
   const bar = h("progress", { "aria-label": title });
-  const stop = cancel && button("Cancel", cancel, { look: "small", label: `Cancel: ${title}` });
-  const notice = tray.appendChild(h("div.notice", h("div", h("p", title), bar), stop));
+  const notice = tray.appendChild(h("div.notice", h("div", h("p", title), bar)));
   try {
     settle(notice, h("p", sentence(await work((fraction) => (bar.value = fraction)))), { stays: false });
   } catch (failure) {

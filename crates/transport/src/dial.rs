@@ -1,6 +1,6 @@
 //! The calling end of a connection.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
@@ -71,9 +71,7 @@ impl Connection {
     pub async fn clock_skew(&self, now: fn() -> Duration) -> Option<(Duration, &'static str)> {
         let asked = now();
         let theirs = self.time().await.ok()?;
-        let nearest = theirs.max(asked).min(now());
-        let skew = Duration::from_secs(nearest.abs_diff(theirs).as_secs());
-        (skew > CLOCK_SKEW_MAX).then_some((skew, if nearest > theirs { "ahead of" } else { "behind" }))
+        skew_from(theirs, asked..now())
     }
 
     /// Brings one chain of `ledger` up to the broker's, and adds what was new to `entries` as it comes.
@@ -138,6 +136,13 @@ impl Connection {
         }
         Ok(reply.lacking)
     }
+}
+
+/// [`Connection::clock_skew`], for a broker that said `theirs` while this machine's clock ran through `call`.
+pub fn skew_from(theirs: Duration, call: Range<Duration>) -> Option<(Duration, &'static str)> {
+    let nearest = theirs.max(call.start).min(call.end);
+    let skew = Duration::from_secs(nearest.abs_diff(theirs).as_secs());
+    (skew > CLOCK_SKEW_MAX).then_some((skew, if nearest > theirs { "ahead of" } else { "behind" }))
 }
 
 /// A relay that had not confirmed a push when the main broker answered.

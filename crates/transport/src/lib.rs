@@ -31,7 +31,7 @@ use std::{
 };
 
 pub use channel::Channel;
-pub use dial::{Connection, LateRelay, all};
+pub use dial::{Connection, LateRelay, all, skew_from};
 pub use dialer::{Dialer, Wanted};
 pub use executor::absorbing_wake;
 pub use listen::{Peer, serve};

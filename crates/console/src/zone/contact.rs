@@ -7,8 +7,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 use veilbus_authority::{Timestamp, Viewer};
-use veilbus_envelope::{CLOCK_SKEW_MAX, Error, ErrorKind, error};
+use veilbus_envelope::{Error, ErrorKind, error};
 use veilbus_home::now;
+use veilbus_transport::skew_from;
 
 const PROBE_PAUSE: Duration = Duration::from_secs(1);
 /// An answer that takes longer may still come, but until it does the broker is not known to work.
@@ -66,8 +67,7 @@ pub async fn probe(viewer: &Viewer, contact: &watch::Sender<Contact>) -> Infalli
         match answer {
             Ok(health) => {
                 let theirs = Duration::from_millis(health.time_ms);
-                let nearest = theirs.max(asked).min(now());
-                let is_skewed = nearest.abs_diff(theirs) > CLOCK_SKEW_MAX;
+                let is_skewed = skew_from(theirs, asked..now()).is_some();
                 set(contact, Contact::Up { is_skewed, is_disk_full: health.is_disk_full });
             }
             Err(cause) => lose(cause),

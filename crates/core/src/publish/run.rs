@@ -22,8 +22,8 @@ pub struct RunOptions {
     pub key_per_message: bool,
     /// The token of a counted run, which goes with no `id`.
     ///
-    /// A counted run has one life: a time-out ends it, and it is never taken up again. A later producer with its token
-    /// only shuts out its streams and learns how many of its messages are stored, so the input needs no digest.
+    /// A time-out ends a counted run's producer. A later one with its token shuts out its streams, and learns how many
+    /// of its messages are stored. The input has no digest, so that producer may send only what the earlier one would.
     pub counted: Option<Token>,
     /// The epoch in which the topic was made. With it, the run does not go on in a later topic of the same name.
     pub first_epoch: Option<u64>,
